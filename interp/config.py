@@ -1,0 +1,62 @@
+"""The shape of a model, in TransformerLens's words plus the few fields that its config lacks."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Architecture = Literal["decoder", "encoder-decoder", "classifier", "masked"]
+
+
+@dataclass(frozen=True)
+class Config:
+    """What a task asks to have built, and what `lens.describe` finds in a model."""
+
+    d_vocab: int
+    n_ctx: int
+    d_model: int
+    n_layers: int
+    n_heads: int
+    d_head: int
+    d_mlp: int = 0
+    """0 for an attention-only model."""
+    d_vocab_out: int | None = None
+    act_fn: str = "relu"
+    normalization_type: Literal["LN", "LNPre", "RMS", "RMSPre"] | None = "LN"
+    eps: float = 1e-5
+    positional_embedding_type: str = "standard"
+    """`standard` (learned) or `rotary`; a classifier or encoder-decoder also takes `sinusoidal`, `alibi`, `none`."""
+    attention_dir: Literal["causal", "bidirectional"] = "causal"
+    attn_scale: float | None = None
+    """What attention scores are divided by; the root of `d_head` unless given."""
+    n_key_value_heads: int | None = None
+    gated_mlp: bool = False
+    parallel_attn_mlp: bool = False
+    rotary_adjacent_pairs: bool = False
+
+    architecture: Architecture = "decoder"
+    n_encoder_layers: int = 0
+    window_size: int | None = None
+    """A token sees only tokens fewer than this many places away."""
+    pooling: Literal["mean", "min"] = "mean"
+    """A classifier's verdict: the mean over positions, or that of the position least sure of the last class."""
+
+    @property
+    def kv_heads(self) -> int:
+        return self.n_key_value_heads or self.n_heads
+
+    @property
+    def outputs(self) -> int:
+        return self.d_vocab_out or self.d_vocab
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.architecture == "encoder-decoder"
+
+    @property
+    def causal(self) -> bool:
+        """Whether the stack that gives the output hides later tokens from earlier ones."""
+        return self.attention_dir == "causal"
+
+    @property
+    def pads_freely(self) -> bool:
+        """Whether padding on the right is invisible without a mask, which TransformerLens does not always honour."""
+        return self.causal and self.architecture == "decoder"

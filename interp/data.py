@@ -1,0 +1,224 @@
+"""Examples as users hold them (`Batch`), and as a model reads them (`Feed`)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from interp.config import Config
+from interp.errors import InputError
+from interp.text import Codec, IdCodec
+
+PAD = -1
+"""Fills rows on the right. It is no model's token, so lengths are never stored apart from the tokens."""
+
+_TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
+
+
+def lengths(tokens: Int[Tensor, "row position"]) -> Int[Tensor, " row"]:
+    return (tokens != PAD).sum(1)
+
+
+def unpadded(row: Int[Tensor, " position"]) -> list[int]:
+    return row[row != PAD].tolist()
+
+
+def padded(rows: Any) -> Int[Tensor, "row position"]:
+    """Rows of any lengths as one tensor. A flat sequence is one token a row."""
+    if isinstance(rows, Tensor | np.ndarray):
+        tensor = torch.as_tensor(rows).cpu()
+        if tensor.is_floating_point() or tensor.ndim not in (1, 2):
+            raise InputError(f"tokens must be whole numbers in rows, not {tensor.dtype} of shape {tuple(tensor.shape)}")
+        return (tensor[:, None] if tensor.ndim == 1 else tensor).long()
+    arrays = [np.atleast_1d(np.asarray(row)) for row in rows]
+    table = np.full((len(arrays), max(map(len, arrays), default=0)), PAD)
+    for line, array in zip(table, arrays, strict=True):
+        if array.size and array.dtype.kind not in "iu":
+            raise InputError(f"tokens must be whole numbers, not {array.tolist()!r}; for text, use read_prompts")
+        line[: len(array)] = array
+    return torch.from_numpy(table)
+
+
+def widened(tokens: Tensor, width: int) -> Tensor:
+    """Padded, or cut, to a width."""
+    return torch.nn.functional.pad(tokens, (0, width - tokens.shape[1]), value=PAD)
+
+
+def trimmed(tokens: Tensor) -> Tensor:
+    return tokens[:, : int(lengths(tokens).max())] if len(tokens) else tokens
+
+
+def stacked(*parts: Tensor) -> Tensor:
+    width = max(part.shape[1] for part in parts)
+    return torch.cat([widened(part, width) for part in parts])
+
+
+def joined(first: Tensor, second: Tensor) -> Tensor:
+    """Each row of `first` followed at once by the same row of `second`."""
+    both = torch.cat([first, torch.full_like(second, PAD)], 1)
+    places = lengths(first)[:, None] + torch.arange(second.shape[1])
+    return trimmed(both.scatter(1, places, second))
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Prompts and their answers, as token ids. Build one with `Batch.from_tokens` or `read_prompts`."""
+
+    prompts: Int[Tensor, "row position"]
+    """What comes before the answer. In an encoder-decoder, the decoder's start token and any output given to it."""
+    answers: Int[Tensor, "row answer"]
+    wrong: Int[Tensor, "row wrong"] | None = None
+    corrupt: Int[Tensor, "row _"] | None = None
+    """Stands in for `source` if there is one, else for `prompts`, and has the same lengths."""
+    source: Int[Tensor, "row source"] | None = None
+    codec: Codec = field(default_factory=IdCodec, repr=False)
+    metric: str | None = None
+    """The metric that suits these examples, if not the one that their fields suggest."""
+    classes: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
+    """Named classes of tokens, for attention scores."""
+    warnings: tuple[str, ...] = ()
+    """What any result on these examples must say."""
+
+    @classmethod
+    def from_tokens(
+        cls, prompts: Any, answers: Any, *, wrong: Any = None, corrupt: Any = None, source: Any = None
+    ) -> "Batch":
+        """From tensors, arrays or lists of token ids. Rows may differ in length; an answer may be one id."""
+        given = {"prompts": prompts, "answers": answers, "wrong": wrong, "corrupt": corrupt, "source": source}
+        tensors: dict[str, Any] = {name: padded(rows) for name, rows in given.items() if rows is not None}
+        for name, tokens in tensors.items():
+            if len(tokens) != len(tensors["prompts"]):
+                raise InputError(f"there are {len(tensors['prompts'])} prompts but {len(tokens)} rows of {name}")
+            well_formed = (tokens >= 0) == (torch.arange(tokens.shape[1]) < lengths(tokens)[:, None])
+            if not well_formed.all() or not lengths(tokens).all():
+                raise InputError(f"a row of {name} is empty or holds a negative token id")
+        batch = cls(**tensors)
+        if batch.corrupt is not None and (uneven := lengths(batch.corrupt) != lengths(batch.inputs)).any():
+            raise InputError(f"row {int(uneven.nonzero()[0]) + 1}: the clean and corrupt prompts differ in length")
+        return batch
+
+    def __len__(self) -> int:
+        return len(self.prompts)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        rows = [rows] if isinstance(rows, int) else rows
+        return replace(self, **{name: trimmed(tokens[rows]) for name, tokens in self._tokens().items()})  # type: ignore[arg-type]
+
+    @property
+    def inputs(self) -> Int[Tensor, "row position"]:
+        """The question: the source if there is one, else the prompt."""
+        return self.prompts if self.source is None else self.source
+
+    def corrupted(self) -> "Batch":
+        """The corrupt prompts, with the clean ones' answers."""
+        if self.corrupt is None:
+            raise InputError("this analysis needs corrupt prompts: a `corrupt` column, or a task's pairs()")
+        if self.source is None:
+            return replace(self, prompts=self.corrupt, corrupt=None)
+        return replace(self, source=self.corrupt, corrupt=None)
+
+    def with_wrong_rows(self) -> "Batch":
+        """Every row, and then every row again with its wrong answer as the answer."""
+        assert self.wrong is not None
+        twice = self[torch.arange(len(self)).repeat(2)]
+        return replace(twice, answers=stacked(self.answers, self.wrong), wrong=None)
+
+    def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
+        return [self.codec.label(token) for token in unpadded(tokens)]
+
+    def chunks(self, config: Config, tokens: int) -> Iterator[Int[Tensor, " row"]]:
+        """Row numbers in groups of like length, each about `tokens` tokens in all.
+
+        Where padding could be seen, a group's questions have one length, so no result depends on a mask.
+        """
+        questions = lengths(self.inputs)
+        total = lengths(self.prompts) + lengths(self.answers) - 1 + (0 if self.source is None else questions)
+        groups = [torch.arange(len(self))]
+        if not config.pads_freely:
+            groups = [(questions == length).nonzero()[:, 0] for length in questions.unique()]
+        for rows in groups:
+            rows = rows[total[rows].argsort(descending=True, stable=True)]
+            while len(rows):
+                count = max(1, tokens // int(total[rows[0]]))
+                yield rows[:count]
+                rows = rows[count:]
+
+    def check_fits(self, config: Config) -> None:
+        """Refuse examples that this model cannot read or answer."""
+        if not len(self):
+            raise InputError("there are no examples")
+        if config.has_encoder != (self.source is not None):
+            raise InputError("an encoder-decoder needs examples with a source, and no other model takes them")
+        for name, tokens in self._tokens().items():
+            limit = config.outputs if name in ("answers", "wrong") else config.d_vocab
+            if tokens.max() >= limit:
+                raise InputError(f"{name} hold token {int(tokens.max())}, but this model's ids end at {limit - 1}")
+        answers = lengths(self.answers)
+        answers = answers if self.wrong is None else answers.maximum(lengths(self.wrong))
+        if answers.max() > 1 and (not config.causal or config.architecture == "classifier"):
+            raise InputError(
+                f"row {int(answers.argmax()) + 1}: an answer has several tokens, but this model is not a causal "
+                "decoder and can be scored on one only"
+            )
+        needed = (lengths(self.prompts) + answers - 1).maximum(lengths(self.inputs))
+        if needed.max() > config.n_ctx:
+            raise InputError(
+                f"row {int(needed.argmax()) + 1} needs {int(needed.max())} tokens, "
+                f"more than the model's context of {config.n_ctx}"
+            )
+
+    def _tokens(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """One forward pass: the tokens that go in, answers teacher-forced, and the positions whose output is scored."""
+
+    tokens: Int[Tensor, "row position"]
+    scored: Int[Tensor, "row answer"]
+    prompt_lengths: Int[Tensor, " row"]
+    source: Int[Tensor, "row source"] | None = None
+
+    @classmethod
+    def of(cls, batch: Batch, config: Config, device: torch.device | str = "cpu") -> "Feed":
+        prompt_lengths = lengths(batch.prompts)
+        forced = batch.answers[:, :-1].masked_fill(batch.answers[:, 1:] == PAD, PAD)
+        tokens = joined(batch.prompts, forced)
+        if config.architecture == "classifier":
+            scored = torch.arange(tokens.shape[1]).expand_as(tokens)
+        elif config.architecture == "masked":
+            blanks = tokens == (PAD - 1 if (mask := batch.codec.special("mask")) is None else mask)
+            if (blanks.sum(1) != 1).any():
+                raise InputError("each prompt for a masked language model must hold its mask token exactly once")
+            scored = blanks.nonzero()[:, 1:]
+        else:
+            scored = prompt_lengths[:, None] - 1 + torch.arange(batch.answers.shape[1])
+            scored = scored.minimum(lengths(tokens)[:, None] - 1)
+        source = None if batch.source is None else batch.source.to(device)
+        return cls(tokens.to(device), scored.to(device), prompt_lengths.to(device), source)
+
+    def side(self, on_source: bool) -> Int[Tensor, "row position"]:
+        """The encoder's tokens, or those of the stack that gives the output."""
+        return self.source if on_source and self.source is not None else self.tokens
+
+    def mask(self, on_source: bool, positions: Sequence[int] | None = None) -> Bool[Tensor, "row position"]:
+        """The real tokens at some positions, or at all. Negative positions count back from the prompt's end."""
+        tokens = self.side(on_source)
+        if positions is None:
+            return tokens != PAD
+        ends = lengths(tokens) if on_source else self.prompt_lengths
+        chosen = torch.tensor(positions, device=tokens.device)
+        places = torch.where(chosen < 0, ends[:, None] + chosen, chosen)
+        return (torch.arange(tokens.shape[1], device=tokens.device)[:, None] == places[:, None]).any(2) & (
+            tokens != PAD
+        )
+
+
+def at_positions(values: Tensor, positions: Int[Tensor, "row answer"]) -> Tensor:
+    """`values[row, positions[row]]` for each row."""
+    return values[torch.arange(len(values), device=values.device)[:, None], positions]

@@ -1,0 +1,143 @@
+"""A cached run, and the same run under many edits with only what they change computed again."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from interp.data import PAD, Feed
+from interp.edits import Other, Outcome, Write, apply_writes
+from interp.engine import forward
+from interp.engine.cells import Cells, Plan
+from interp.engine.weights import Weights
+from interp.sites import Kind, Site, output_stack, sites
+
+CHUNK_FLOATS = 3_500_000
+"""Edits share a matrix product until its widest activation is this large: enough to fill the kernel, and small
+enough for the allocator to reuse."""
+
+_CACHED: tuple[Kind, ...] = ("resid_pre", "k", "v", "z")
+
+
+@dataclass(frozen=True, eq=False)
+class _Reach:
+    """What one edit can change, and from which step of the encoder and of the decoder on."""
+
+    index: int
+    source: Bool[Tensor, " row"]
+    output: Bool[Tensor, "row position"]
+    first: tuple[tuple[int, int], tuple[int, int]]
+
+
+class EngineRun:
+    def __init__(
+        self,
+        weights: Weights,
+        feed: Feed,
+        standing: Sequence[Write],
+        record: Collection[Site],
+        columns: Tensor | None,
+        replayable: bool,
+    ) -> None:
+        self._w, self._feed, self._standing, self._columns = weights, feed, standing, columns
+        self._encoded = Site("resid_post", weights.config.n_encoder_layers - 1, "enc")
+        kept = set(record)
+        if replayable:
+            kept |= {self._encoded, *(site for kind in _CACHED for site in sites(weights.config, kind))}
+        activations: dict[Site, Tensor] = {}
+
+        def visit(site: Site, value: Tensor) -> Tensor:
+            value = apply_writes(standing, site, value)
+            if site in kept:
+                activations[site] = value.contiguous()
+            return value
+
+        watched = kept | {write.site for write in standing}
+        self._hidden = forward.hidden(weights, feed, visit if watched else None, watched)
+        self.outcome = Outcome(forward.unembed(weights, self._hidden, feed, columns), activations)
+
+    def replay(
+        self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
+    ) -> Iterator[tuple[int, Outcome]]:
+        reaches = []
+        for index, pending in enumerate(edits):
+            if reach := self._reach(index, pending):
+                reaches.append(reach)
+            else:
+                yield index, self.outcome
+        owner = self._owners(other)
+        for chunk in self._chunks(reaches, owner):
+            outcomes = self._replay(chunk, [edits[reach.index] for reach in chunk], owner, frozen, frozenset(record))
+            yield from zip((reach.index for reach in chunk), outcomes, strict=True)
+
+    def _reach(self, index: int, pending: Sequence[Write]) -> _Reach | None:
+        c, real = self._w.config, self._feed.tokens != PAD
+        source, output = torch.zeros_like(real[:, 0]), torch.zeros_like(real)
+        in_encoder, in_decoder = [(c.n_encoder_layers, 0)], []
+        for write in pending:
+            if write.site.on_source:
+                source |= write.changes.any(1)
+            else:
+                output |= write.changes
+            if write.site.stack == "enc":
+                in_encoder.append(write.site.order)
+            in_decoder.append(Site("k", 0, "cross").order if write.site.stack == "enc" else write.site.order)
+        output = output.cummax(1).values if c.causal else output.any(1, keepdim=True)
+        output = (output | source[:, None]) & real
+        return _Reach(index, source, output, (min(in_encoder), min(in_decoder))) if output.any() else None
+
+    def _owners(self, other: Other | None) -> Int[Tensor, "row position"]:
+        """For each token, the first row that has the same prefix and is edited alike there."""
+        feed = self._feed
+        rows = torch.arange(len(feed.tokens), device=feed.tokens.device)
+        if not self._w.config.pads_freely:
+            return rows[:, None].expand_as(feed.tokens)
+        base = self._w.config.d_vocab + 1
+        marks = feed.tokens + 1 if other is None else (feed.tokens + 1) * base + other.tokens + 1
+        prefix, owners = feed.prompt_lengths, []  # the prompt's length fixes which positions an edit names
+        for column in marks.T:
+            prefix = (prefix * base * base + column).unique(return_inverse=True)[1]
+            owners.append(torch.empty_like(rows).scatter_reduce(0, prefix, rows, "amin", include_self=False)[prefix])
+        return torch.stack(owners, 1)
+
+    def _chunks(self, reaches: list[_Reach], owner: Tensor) -> Iterator[list[_Reach]]:
+        c, feed = self._w.config, self._feed
+        own = owner == torch.arange(len(owner), device=owner.device)[:, None]
+        source_width = 0 if feed.source is None else feed.source.shape[1]
+        for _, alike in itertools.groupby(sorted(reaches, key=lambda r: r.first), key=lambda r: r.first):
+            group = list(alike)
+            cells = sum(int((r.output & own).sum()) + int(r.source.sum()) * source_width for r in group)
+            keys = len(group) * len(owner) * max(owner.shape[1], source_width) * c.n_heads * c.d_head
+            floats = max(cells * max(c.d_mlp, 3 * c.d_model), keys, len(group) * self.outcome.logits.numel() // 2)
+            count = min(len(group), -(-floats // CHUNK_FLOATS))
+            for part in range(count):
+                yield group[part * len(group) // count : (part + 1) * len(group) // count]
+
+    def _replay(
+        self, chunk: list[_Reach], edits: list[Sequence[Write]], owner: Tensor, frozen: bool, record: frozenset[Site]
+    ) -> list[Outcome]:
+        w, feed, cached = self._w, self._feed, self.outcome.activations
+        dirty, (in_encoder, in_decoder) = torch.stack([reach.output for reach in chunk]), chunk[0].first
+        plan = Plan(cached, self._standing, edits, dirty.any(2).nonzero().T.contiguous(), frozen, record)
+        memory = None
+        if feed.source is not None:
+            changed = torch.stack([reach.source for reach in chunk])[:, :, None].expand(-1, *feed.source.shape)
+            source = Cells(plan, changed.contiguous(), owner[:, :1].expand_as(feed.source), in_encoder)
+            entry = Site("resid_pre", in_encoder[0], "enc")
+            memory = forward.encode(w, source.cached(entry if entry in cached else self._encoded), source, entry.layer)
+        outputs = torch.zeros_like(dirty[0]).scatter(1, feed.scored, True)
+        cells = Cells(plan, dirty, owner, in_decoder, outputs)
+        entry = Site("resid_pre", in_decoder[0], output_stack(w.config))
+        x = forward.decode(w, cells.cached(entry), cells, memory, entry.layer)
+        slots = cells.scored().slots.gather(2, feed.scored.expand(len(chunk), -1, -1))
+        places = torch.arange(feed.scored.numel(), device=x.device).view_as(feed.scored)
+        logits = forward.unembed(w, Cells.spread(x, slots, self._hidden.flatten(0, 1), places), feed, self._columns)
+        return [
+            Outcome(
+                logits[i], {site: plan.recorded[site][i] if site in plan.recorded else cached[site] for site in record}
+            )
+            for i in range(len(chunk))
+        ]

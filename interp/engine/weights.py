@@ -1,0 +1,142 @@
+"""Weights under TransformerLens's names (a `State`), and the same as the 2-D matrices that the engine multiplies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import einops
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from interp.config import Config
+from interp.engine.kernels import prepared_linear
+from interp.sites import Site, Stack, output_stack, sites
+
+State = dict[str, Tensor]
+
+ROTARY = "rotary.frequencies"
+"""In a `State`, a pretrained model's rotary frequencies. They are no parameter, and are never saved."""
+
+_MLP = {"W_in": "in.weight", "b_in": "in.bias", "W_gate": "gate.weight", "W_out": "out.weight", "b_out": "out.bias"}
+
+
+def block_name(site: Site) -> str:
+    return {"": "blocks", "enc": "encoder"}.get(site.stack, "decoder") + f".{site.layer}"
+
+
+def attention_name(site: Site) -> str:
+    return block_name(site) + (".cross_attn" if site.stack == "cross" else ".attn")
+
+
+def norm_name(site: Site) -> str:
+    """The norm before the attention or the MLP that a site belongs to."""
+    if site.kind in ("neurons", "mlp_out"):
+        return block_name(site) + (".ln3" if site.stack == "dec" else ".ln2")
+    return block_name(site) + (".ln2" if site.stack == "cross" else ".ln1")
+
+
+def final_norm_name(stack: Stack) -> str:
+    return {"": "ln_final", "enc": "encoder_final_ln"}.get(stack, "decoder_final_ln")
+
+
+def position_name(stack: Stack) -> str:
+    return "encoder_pos_embed.W_pos" if stack == "enc" else "pos_embed.W_pos"
+
+
+def shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    """The name and shape of each weight of a model that Headwise builds."""
+    c = config
+    found: dict[str, tuple[int, ...]] = {"embed.W_E": (c.d_vocab, c.d_model), "unembed.W_U": (c.d_model, c.outputs)}
+    stacks: list[Stack] = ["enc", "dec"] if c.has_encoder else [""]
+    if c.positional_embedding_type == "standard":
+        found |= {position_name(stack): (c.n_ctx, c.d_model) for stack in stacks}
+    for site in sites(c, "z"):
+        name = attention_name(site)
+        for letter, heads in (("Q", c.n_heads), ("K", c.kv_heads), ("V", c.kv_heads)):
+            found |= {f"{name}.W_{letter}": (heads, c.d_model, c.d_head), f"{name}.b_{letter}": (heads, c.d_head)}
+        found |= {f"{name}.W_O": (c.n_heads, c.d_head, c.d_model), f"{name}.b_O": (c.d_model,)}
+    for site in sites(c, "mlp_out"):
+        name = block_name(site) + ".mlp"
+        found |= {f"{name}.W_in": (c.d_model, c.d_mlp), f"{name}.W_out": (c.d_mlp, c.d_model)}
+        if c.gated_mlp:
+            found[f"{name}.W_gate"] = (c.d_model, c.d_mlp)
+        else:
+            found |= {f"{name}.b_in": (c.d_mlp,), f"{name}.b_out": (c.d_model,)}
+    norms = [norm_name(site) for site in sites(c, "z") + sites(c, "mlp_out")] + [final_norm_name(s) for s in stacks]
+    parts = {"LN": "wb", "RMS": "w"}.get(c.normalization_type or "", "")
+    return found | {f"{norm}.{part}": (c.d_model,) for norm in norms for part in parts}
+
+
+@dataclass(eq=False)
+class Weights:
+    """Matrices are `[out, in]`, with queries, keys and values fused. A bias or gain that a model lacks is absent."""
+
+    config: Config
+    tensors: dict[str, Tensor]
+    frozen: bool = False
+    """Whether the tensors will neither change nor need gradients, so that a faster kernel may keep its own copy."""
+    _prepared: dict[tuple[str, int, int | None], Callable[[Tensor], Tensor]] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def from_state(cls, config: Config, state: State, *, frozen: bool = False) -> "Weights":
+        rest = dict(state)
+        tensors = {"unembed.weight": rest.pop("unembed.W_U").T}
+        if "unembed.b_U" in rest:
+            tensors["unembed.bias"] = rest.pop("unembed.b_U")
+        for site in sites(config, "z"):
+            name = attention_name(site)
+            inputs = [rest.pop(f"{name}.W_{letter}") for letter in "QKV"]
+            biases = [rest.pop(f"{name}.b_{letter}", None) for letter in "QKV"]
+            tensors[f"{name}.qkv.weight"] = torch.cat([w.mT for w in inputs]).flatten(0, 1)
+            if any(bias is not None for bias in biases):
+                filled = [torch.zeros_like(w[:, 0]) if b is None else b for w, b in zip(inputs, biases, strict=True)]
+                tensors[f"{name}.qkv.bias"] = torch.cat(filled).flatten()
+            tensors[f"{name}.out.weight"] = rest.pop(f"{name}.W_O").flatten(0, 1).T
+            if f"{name}.b_O" in rest:
+                tensors[f"{name}.out.bias"] = rest.pop(f"{name}.b_O")
+        for name, tensor in rest.items():
+            owner, _, part = name.rpartition(".")
+            tensors[f"{owner}.{_MLP.get(part, part)}"] = tensor.t() if part in _MLP else tensor
+        return cls(config, tensors, frozen)
+
+    def to_state(self) -> State:
+        """The inverse of `from_state`, as fresh tensors."""
+        c, rest = self.config, dict(self.tensors)
+        state = {"unembed.W_U": rest.pop("unembed.weight").T}
+        heads = [c.n_heads, c.kv_heads, c.kv_heads]
+        for site in sites(c, "z"):
+            name = attention_name(site)
+            inputs = einops.rearrange(rest.pop(f"{name}.qkv.weight"), "(head d) model -> head model d", d=c.d_head)
+            biases = rest.pop(f"{name}.qkv.bias").view(-1, c.d_head)
+            for letter, weight, bias in zip("QKV", inputs.split(heads), biases.split(heads), strict=True):
+                state |= {f"{name}.W_{letter}": weight, f"{name}.b_{letter}": bias}
+            state[f"{name}.W_O"] = rest.pop(f"{name}.out.weight").T.reshape(c.n_heads, c.d_head, c.d_model)
+            state[f"{name}.b_O"] = rest.pop(f"{name}.out.bias")
+        for site in sites(c, "mlp_out"):
+            name = block_name(site) + ".mlp"
+            state |= {f"{name}.{a}": rest.pop(f"{name}.{b}").t() for a, b in _MLP.items() if f"{name}.{b}" in rest}
+        return {name: t.detach().clone(memory_format=torch.contiguous_format) for name, t in (state | rest).items()}
+
+    def linear(self, name: str, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+        """Apply a matrix and its bias, or only the outputs from `start` to `stop`."""
+        key = (name, start, stop)
+        if key in self._prepared:
+            return self._prepared[key](x)
+        weight, bias = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
+        if start or stop:
+            weight, bias = weight[start:stop], None if bias is None else bias[start:stop]
+        if not self.frozen:
+            return functional.linear(x, weight, bias)
+        self._prepared[key] = prepared_linear(weight, bias)
+        return self._prepared[key](x)
+
+    def norm(self, name: str, x: Tensor) -> Tensor:
+        kind, gain = self.config.normalization_type, self.tensors.get(f"{name}.w")
+        if kind is None:
+            return x
+        if kind.startswith("RMS"):
+            return functional.rms_norm(x, x.shape[-1:], gain, self.config.eps)
+        return functional.layer_norm(x, x.shape[-1:], gain, self.tensors.get(f"{name}.b"), self.config.eps)
+
+    def final_norm(self, x: Tensor) -> Tensor:
+        return self.norm(final_norm_name(output_stack(self.config)), x)

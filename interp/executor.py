@@ -1,0 +1,135 @@
+"""Two ways to run a model, one answer: the engine where it has earned trust, and hooks elsewhere."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, get_args
+
+import torch
+from torch import Tensor
+
+from interp.config import Config
+from interp.data import Batch, Feed, lengths
+from interp.edits import Other, Outcome, Write
+from interp.engine.forward import ACTIVATIONS
+from interp.engine.positions import SCHEMES
+from interp.engine.replay import EngineRun
+from interp.engine.weights import Weights
+from interp.errors import InputError, require_choice
+from interp.hooked import HookedRun, check_editable
+from interp.lens import Model
+from interp.lens.describe import describe, sample_weight, soft_caps
+from interp.lens.hooks import has_user_hooks
+from interp.lens.state import read_state
+from interp.sites import Site
+
+Choice = Literal["auto", "engine", "hooks"]
+
+CACHE_FLOATS = 48_000_000
+"""Examples are taken in chunks whose activations are about this large, so memory does not grow with their number."""
+
+
+class Run(Protocol):
+    outcome: Outcome
+
+    def replay(
+        self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Each edit's number and outcome, in any order. With `frozen`, unedited heads keep this run's outputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Executor:
+    config: Config
+    device: torch.device
+    model: Model = None
+    weights: Weights | None = None
+    """The engine runs if there are any."""
+    reason: str | None = None
+    """Why hooks run where the engine was wanted."""
+    _editable: set[Site] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return "engine" if self.weights else "hooks"
+
+    def feed(self, batch: Batch) -> Feed:
+        return Feed.of(batch, self.config, self.device)
+
+    def run(
+        self,
+        feed: Feed,
+        *,
+        standing: Sequence[Write] = (),
+        record: Collection[Site] = (),
+        columns: Tensor | None = None,
+        will_edit: Collection[Site] = (),
+    ) -> Run:
+        """One forward pass with the `standing` writes made, ready to be replayed with edits at `will_edit`."""
+        if self.weights:
+            return EngineRun(self.weights, feed, standing, record, columns, replayable=bool(will_edit))
+        if unchecked := {*will_edit, *(write.site for write in standing)} - self._editable:
+            check_editable(self.model, self.config, feed, unchecked)
+            self._editable.update(unchecked)
+        return HookedRun(self.model, self.config, feed, standing, record, columns)
+
+    def chunks(self, batch: Batch, *, patterns: bool = False) -> Iterator[Tensor]:
+        """The batch's row numbers, in groups that fit the memory budget."""
+        c = self.config
+        layers = c.n_layers * (2 if c.has_encoder else 1) + c.n_encoder_layers
+        per_token = 4 * c.d_model * layers + 2 * max(c.d_mlp, 3 * c.d_model)
+        scored = batch.answers.shape[1] / float(lengths(batch.prompts).float().mean() + batch.answers.shape[1] - 1)
+        per_token += int(c.outputs * (2 * scored if self.weights else 1))
+        width = max(batch.inputs.shape[1], batch.prompts.shape[1] + batch.answers.shape[1])
+        per_token += c.n_heads * width * (layers if patterns or not self.weights else 1)
+        return batch.chunks(c, min(CACHE_FLOATS // per_token, 16_384))
+
+
+def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Executor:
+    """An executor for these examples. The engine is used only if it gives the model's own output on the longest."""
+    require_choice("executor", choice, get_args(Choice))
+    if not isinstance(batch, Batch):
+        raise InputError(
+            f"expected examples as a Batch, not a {type(batch).__name__}; "
+            "use read_prompts, Batch.from_tokens or a task's data()"
+        )
+    config, device = describe(model), sample_weight(model).device
+    batch.check_fits(config)
+    hooks = Executor(config, device, model)
+    if choice == "hooks":
+        return hooks
+    if not (reason := _beyond_engine(model, config)):
+        try:
+            engine = Executor(config, device, model, Weights.from_state(config, read_state(model), frozen=True))
+            reason = _disagreement(engine, hooks, batch)
+        except InputError:
+            raise
+        except (KeyError, RuntimeError):  # a weight is missing or has another shape
+            reason = "the engine does not cover this architecture"
+        if not reason:
+            return engine
+    if choice == "engine":
+        raise InputError(f"the engine cannot run this model: {reason}; use the hooks executor")
+    return Executor(config, device, model, reason=reason)
+
+
+def _beyond_engine(model: Model, config: Config) -> str | None:
+    if has_user_hooks(model):
+        return "the model has hooks attached"
+    if (dtype := sample_weight(model).dtype) not in (torch.float32, torch.float64):
+        return f"the model's weights are {dtype}"
+    if config.positional_embedding_type not in SCHEMES:
+        return f"the engine does not cover {config.positional_embedding_type} positions"
+    if config.d_mlp and config.act_fn not in ACTIVATIONS:
+        return f"the engine does not cover the {config.act_fn} activation"
+    if soft_caps(model):
+        return "the engine does not cover soft-capping"
+    return None
+
+
+def _disagreement(engine: Executor, hooks: Executor, batch: Batch) -> str | None:
+    longest = batch[int((lengths(batch.inputs) + lengths(batch.answers)).argmax())]
+    ours, theirs = (executor.run(executor.feed(longest)).outcome.logits for executor in (engine, hooks))
+    gap = float((ours - theirs).abs().max())
+    if gap <= 2e-5 * max(float(theirs.abs().max()), 0.5):
+        return None
+    return f"the engine's logits differ from the model's own by {gap:.2g}"

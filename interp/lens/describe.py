@@ -1,0 +1,90 @@
+"""What a model is: its shape, its device, its tokenizer."""
+
+import math
+import re
+from typing import Any
+
+import torch
+
+from interp.config import Architecture, Config
+from interp.errors import InputError
+from interp.lens import Model, is_bridge
+from interp.text import Codec, IdCodec, TokenizerCodec
+
+CODEC = "headwise_codec"
+"""The attribute under which the models that Headwise builds or loads keep their codec."""
+
+
+def describe(model: Model) -> Config:
+    if not hasattr(model, "hook_dict") or not hasattr(model, "cfg"):
+        raise InputError(
+            f"expected a TransformerLens model, not a {type(model).__name__}; "
+            "use run.model, or interp.load_pretrained(name)"
+        )
+    cfg = model.cfg
+    if isinstance(cfg, Config):
+        return cfg
+    encoder_layers, decoder_layers = _depth(model, "encoder"), _depth(model, "decoder")
+    architecture: Architecture = "encoder-decoder" if encoder_layers else "masked" if _is_masked(model) else "decoder"
+    # TransformerLens takes any attention_dir but "causal" to be bidirectional, and so must we.
+    causal = bool(encoder_layers) or (architecture == "decoder" and cfg.attention_dir == "causal")
+    scale = float(cfg.attn_scale) if cfg.attn_scale > 0 and not math.isclose(cfg.attn_scale**2, cfg.d_head) else None
+    norms: dict[str, Any] = {name.upper(): name for name in ("LN", "LNPre", "RMS", "RMSPre")}
+    return Config(
+        d_vocab=cfg.d_vocab,
+        n_ctx=cfg.n_ctx,
+        d_model=cfg.d_model,
+        n_layers=decoder_layers or cfg.n_layers,
+        n_heads=cfg.n_heads,
+        d_head=cfg.d_head,
+        d_mlp=0 if cfg.attn_only else cfg.d_mlp or 4 * cfg.d_model,
+        d_vocab_out=cfg.d_vocab_out if cfg.d_vocab_out > 0 else None,
+        act_fn=cfg.act_fn or "relu",
+        normalization_type=norms.get(str(cfg.normalization_type).upper()),
+        eps=cfg.eps,
+        positional_embedding_type=cfg.positional_embedding_type,
+        attention_dir="causal" if causal else "bidirectional",
+        attn_scale=scale if cfg.use_attn_scale or is_native(model) else 1.0,
+        n_key_value_heads=cfg.n_key_value_heads,
+        gated_mlp=cfg.gated_mlp,
+        parallel_attn_mlp=cfg.parallel_attn_mlp and not is_native(model),
+        rotary_adjacent_pairs=cfg.rotary_adjacent_pairs or is_native(model),
+        architecture=architecture,
+        n_encoder_layers=encoder_layers,
+    )
+
+
+def is_native(model: Model) -> bool:
+    """Made by `boot_native`, which ignores some of its config."""
+    return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
+
+
+def soft_caps(model: Model) -> dict[str, float]:
+    """The caps on `attn_scores` and `output_logits` that the model has."""
+    caps = {what: getattr(model.cfg, f"{what}_soft_cap", None) for what in ("attn_scores", "output_logits")}
+    return {what: cap for what, cap in caps.items() if cap and cap > 0}
+
+
+def sample_weight(model: Model) -> torch.Tensor:
+    """One of the model's tensors, for its device and type."""
+    return next((model.original_model if is_bridge(model) else model).parameters())
+
+
+def codec_of(model: Model) -> Codec:
+    if hasattr(model, CODEC):
+        return getattr(model, CODEC)
+    architecture = describe(model).architecture
+    if getattr(model, "tokenizer", None) is None:
+        return IdCodec()
+    settings = getattr(model.original_model, "config", None) if is_bridge(model) else model.cfg
+    return TokenizerCodec(model.tokenizer, architecture, getattr(settings, "decoder_start_token_id", None))
+
+
+def _depth(model: Model, stack: str) -> int:
+    layers = [re.match(rf"{stack}(?:_blocks)?\.(\d+)\.", name) for name in model.hook_dict]
+    return max((int(match[1]) + 1 for match in layers if match), default=0)
+
+
+def _is_masked(model: Model) -> bool:
+    name = type(model.original_model if is_bridge(model) else model).__name__
+    return name == "HookedEncoder" or name.endswith("ForMaskedLM")

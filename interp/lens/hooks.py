@@ -1,0 +1,118 @@
+"""Which hook each site is, and running a model with ours attached."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.config import Config
+from interp.data import Feed
+from interp.engine.weights import block_name
+from interp.errors import InputError
+from interp.lens import Model, is_bridge
+from interp.sites import Component, Kind, Site
+
+HOOKS: dict[Kind, str] = {
+    "resid_pre": "hook_resid_pre",
+    "q": "attn.hook_q",
+    "k": "attn.hook_k",
+    "v": "attn.hook_v",
+    "pattern": "attn.hook_pattern",
+    "z": "attn.hook_z",
+    "attn_out": "hook_attn_out",
+    "resid_mid": "hook_resid_mid",
+    "neurons": "mlp.hook_post",
+    "mlp_out": "hook_mlp_out",
+    "resid_post": "hook_resid_post",
+}
+
+
+def hook_names(site: Site) -> tuple[str, ...]:
+    """What a site's hook may be called: first as in version 3, then as in a bridged encoder-decoder."""
+    hook = HOOKS[site.kind]
+    if site.stack == "cross":
+        hook = hook.replace("attn", "cross_attn")
+    name = f"{block_name(site)}.{hook}"
+    if not site.stack:
+        return (name,)
+    if site.stack == "dec":
+        hook = hook.replace("attn.", "self_attn.")
+    return name, f"{block_name(site).replace('.', '_blocks.')}.{hook}"
+
+
+def has_user_hooks(model: Model) -> bool:
+    """A bridge hangs torch hooks of its own on the modules that it wraps, so there only hook points count."""
+    modules = model.hook_dict.values() if is_bridge(model) else model.modules()
+    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+
+
+@contextmanager
+def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Tensor], Tensor]) -> Iterator[None]:
+    """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
+    points, watched = model.hook_dict, set(watched)
+    # On a bridge, a tensor returned at hook_resid_mid reaches only the MLP. The same change to attn_out reaches all.
+    rerouted = {site for site in watched if site.kind == "resid_mid" and is_bridge(model)}
+    entering: dict[Site, Tensor] = {}
+
+    def visit(site: Site, value: Tensor) -> Tensor:
+        if site in watched and site.kind == "pattern":
+            return callback(site, value.transpose(1, 2)).transpose(1, 2)
+        value = callback(site, value) if site in watched else value
+        middle = site.at("resid_mid") if site.stack != "cross" else None
+        if middle in rerouted and site.kind == "resid_pre":
+            entering[middle] = value
+        elif middle in rerouted and site.kind == "attn_out":
+            stream = entering.pop(middle) + value
+            value = value + (callback(middle, stream) - stream)
+        return value
+
+    def hook_for(site: Site) -> Callable[..., Tensor | None]:
+        def function(value: Tensor, hook: Any) -> Tensor | None:
+            result = visit(site, value)
+            return None if result.data_ptr() == value.data_ptr() else result
+
+        return function
+
+    def detach(point: Any, handle: Any) -> None:
+        handle.hook.remove()
+        point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
+
+    with ExitStack() as stack:
+        for site in (watched - rerouted) | {site.at(kind) for site in rerouted for kind in ("resid_pre", "attn_out")}:
+            point = next((points[name] for name in hook_names(site) if name in points), None)
+            if point is None:
+                raise InputError(f"this model has no hook for {Component(site)} ({hook_names(site)[-1]})")
+            # Permanent, so that the clean-up at the end of the user's own run_with_cache leaves it in place.
+            point.add_hook(hook_for(site), is_permanent=True)
+            stack.callback(detach, point, point.fwd_hooks[-1])
+        yield
+
+
+@contextmanager
+def evaluating(model: Model) -> Iterator[None]:
+    """No dropout and no gradients, and every module's mode put back afterwards."""
+    modules = [*model.modules(), *(model.original_model.modules() if is_bridge(model) else ())]
+    training = [module for module in modules if module.training]
+    try:
+        for module in training:
+            module.training = False
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def call(model: Model, config: Config, feed: Feed) -> Tensor:
+    """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
+    tokens = feed.tokens.clamp(min=0)
+    with evaluating(model):
+        if feed.source is None:
+            return model(tokens)
+        if is_bridge(model):
+            return model(feed.source, decoder_input_ids=tokens)
+        if isinstance(model.cfg, Config):
+            return model(feed.source, tokens)
+        return model(feed.source, tokens, one_zero_attention_mask=torch.ones_like(feed.source))

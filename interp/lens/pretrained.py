@@ -1,0 +1,117 @@
+"""Pretrained models by Hugging Face name or folder."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from interp.data import Feed, lengths
+from interp.devices import checked_device
+from interp.errors import InputError
+from interp.lens import Model, major_version
+from interp.lens.describe import CODEC, describe
+from interp.lens.hooks import call
+from interp.text import IdCodec, TokenizerCodec
+
+
+def load_pretrained(name: str | os.PathLike[str], *, device: str = "cpu") -> Model:
+    """A TransformerLens model in float32 whose weights, and so whose activations, are the original's.
+
+    Nothing is folded or centred: folding the value bias would change what zero ablation means. Only safetensors
+    are read and no code from the model's repository runs. A model that TransformerLens does not reproduce is refused.
+    """
+    name, target = str(name), checked_device(device)
+    original, tokenizer = _from_hub_or_folder(name)
+    tokens = torch.arange(3, 9)[None] % original.config.vocab_size
+    source = tokens.flip(1) if original.config.is_encoder_decoder else None
+    with torch.no_grad():
+        expected = (original(tokens) if source is None else original(source, decoder_input_ids=tokens)).logits
+    try:
+        model = _wrap(name, original, copy.deepcopy(tokenizer))  # TransformerLens invents a BOS for its copy
+        config = describe(model)
+        found = call(model, config, Feed(tokens, tokens, lengths(tokens), source))
+    except (ValueError, NotImplementedError, AttributeError, TypeError) as error:
+        raise InputError(f"TransformerLens cannot run {name!r}: {_first_line(error)}") from error
+    if found.shape != expected.shape or not (found - expected).abs().max() <= 1e-3 * expected.abs().max():
+        raise InputError(f"TransformerLens does not reproduce the output of {name!r}, so it cannot be analysed")
+    start = getattr(original.config, "decoder_start_token_id", None)
+    setattr(model, CODEC, TokenizerCodec(tokenizer, config.architecture, start) if tokenizer else IdCodec())
+    return model if target.type == "cpu" else model.to(target)
+
+
+def _from_hub_or_folder(name: str) -> tuple[Any, Any]:
+    import transformers
+    from safetensors import SafetensorError
+
+    folder = Path(name)
+    if folder.is_dir() and not (folder / "config.json").is_file():
+        raise InputError(f"the folder {name} holds no model: it has neither run.json nor config.json")
+    try:
+        settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        masked = any(kind.endswith("ForMaskedLM") for kind in settings.architectures or ())
+        kind = "Seq2SeqLM" if settings.is_encoder_decoder else "MaskedLM" if masked else "CausalLM"
+        original, loading = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
+            name,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        tokenizer = None
+        if not folder.is_dir() or any(folder.glob("tokenizer*")) or any(folder.glob("vocab*")):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"cannot load the model {name!r}: {_first_line(error)}") from error
+    if missing := sorted(loading["missing_keys"]):  # Transformers would fill them with random numbers
+        raise InputError(f"{name!r} is not a whole language model: it has no weights for {', '.join(missing[:3])}")
+    return original.eval(), tokenizer
+
+
+def _wrap(name: str, original: Any, tokenizer: Any) -> Model:
+    from transformer_lens.model_bridge import TransformerBridge
+
+    if original.config.model_type == "t5" and major_version() == 3:
+        return _hooked_t5(original)
+    if tokenizer is None:
+        from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
+
+        return build_bridge_from_module(original, architecture=type(original).__name__, hf_config=original.config)
+    return TransformerBridge.boot_transformers(name, hf_model=original, tokenizer=tokenizer, device="cpu")
+
+
+def _hooked_t5(original: Any) -> Model:
+    """Version 3's bridge cannot run T5, and its own T5 loader knows only some names."""
+    from transformer_lens import HookedEncoderDecoder, HookedTransformerConfig
+    from transformer_lens.pretrained.weight_conversions import convert_t5_weights
+
+    t5 = original.config
+    cfg = HookedTransformerConfig(
+        d_model=t5.d_model,
+        d_head=t5.d_kv,
+        n_heads=t5.num_heads,
+        d_mlp=t5.d_ff,
+        d_vocab=t5.vocab_size,
+        n_layers=t5.num_layers,
+        n_ctx=getattr(t5, "n_positions", 512),
+        eps=t5.layer_norm_epsilon,
+        act_fn=t5.dense_act_fn,
+        normalization_type="RMS",
+        positional_embedding_type="relative_positional_bias",
+        relative_attention_max_distance=t5.relative_attention_max_distance,
+        relative_attention_num_buckets=t5.relative_attention_num_buckets,
+        attention_dir="bidirectional",
+        use_attn_scale=False,
+        tie_word_embeddings=getattr(t5, "scale_decoder_outputs", t5.tie_word_embeddings),
+        device="cpu",
+    )
+    model = HookedEncoderDecoder(cfg)
+    # Not strict, since T5 has no biases; the caller's comparison of outputs catches any weight that went astray.
+    model.load_state_dict(convert_t5_weights(original, cfg) | {"unembed.W_U": original.lm_head.weight.T}, strict=False)
+    return model.eval()
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,76 @@
+"""From the logits at the answer's positions to one value per example."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.data import PAD, Batch
+from interp.errors import InputError, require_choice
+
+Logits = Float[Tensor, "row answer token"]
+Values = Float[Tensor, " row"]
+
+MetricSpec = str | Callable[[Tensor, Batch], Tensor] | None
+"""A metric's name, the user's own `function(logits, batch)`, or None for the one that suits the examples."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: Callable[[Tensor, Batch, Tensor], Tensor]
+    """Of the logits, the batch, and the logits of the clean, unedited run."""
+    sign: int = 1
+    """-1 if lower is better."""
+
+
+def _picked(values: Tensor, tokens: Tensor) -> Tensor:
+    tokens = tokens.to(values.device)
+    return values.gather(2, tokens.clamp(min=0)[:, :, None])[:, :, 0].masked_fill(tokens == PAD, 0).sum(1)
+
+
+def _accuracy(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    """Teacher-forced, which for the whole answer is the same as greedy generation."""
+    answers = batch.answers.to(logits.device)
+    return ((logits.argmax(2) == answers) | (answers == PAD)).all(1).float()
+
+
+def _logprob(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    return _picked(logits.log_softmax(2), batch.answers)
+
+
+def _loss(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    return -_logprob(logits, batch, clean) / (batch.answers != PAD).sum(1).to(logits.device)
+
+
+def _kl(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    before = clean.double().log_softmax(2)
+    divergence = (before.exp() * (before - logits.double().log_softmax(2))).sum(2)
+    return divergence.masked_fill(batch.answers.to(logits.device) == PAD, 0).sum(1)
+
+
+def _logit_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    """For single tokens. Longer answers take a run each, and the sweep subtracts their `logprob`s."""
+    assert batch.wrong is not None
+    return _picked(logits, batch.answers) - _picked(logits, batch.wrong)
+
+
+ACCURACY = Metric("accuracy", _accuracy)
+LOGPROB = Metric("logprob", _logprob)
+LOGIT_DIFF = Metric("logit_diff", _logit_diff)
+LOSS = Metric("loss", _loss, -1)
+KL = Metric("kl", _kl, -1)
+METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, LOSS, KL)}
+
+
+def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
+    if callable(spec):
+        own = spec
+        return Metric(getattr(own, "__name__", "custom"), lambda logits, rows, _: torch.as_tensor(own(logits, rows)))
+    name = spec or batch.metric or ("logprob" if batch.wrong is None else "logit_diff")
+    require_choice("metric", name, METRICS)
+    if name == "logit_diff" and batch.wrong is None:
+        raise InputError("logit_diff needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
+    return METRICS[name]

@@ -1,0 +1,125 @@
+"""The places in a model that can be read and replaced, and the names that users call them by."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from interp.config import Config
+from interp.errors import InputError
+
+Stack = Literal["", "enc", "dec", "cross"]
+Kind = Literal[
+    "resid_pre", "q", "k", "v", "pattern", "z", "attn_out", "resid_mid", "neurons", "mlp_out", "resid_post"
+]  # fmt: skip
+
+HEAD_KINDS: tuple[Kind, ...] = ("q", "k", "v", "pattern", "z")
+_ATTENTION: tuple[Kind, ...] = (*HEAD_KINDS, "attn_out")
+_STEPS = (
+    "resid_pre", *_ATTENTION, "resid_mid", *(f"cross {kind}" for kind in _ATTENTION), "neurons", "mlp_out", "resid_post"
+)  # fmt: skip
+_SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn"}
+_NAME = re.compile(r"(?:(enc|dec|cross)\.)?l(\d+)(?:h(\d+))?(?:\.([a-z_]+))?")
+
+Names = str | Iterable[str]
+"""Components as users give them: `"L9H6"`, `"L9H6,L9H9"`, or a list of such strings."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One activation of one layer, laid out `[row, position, feature]` or `[row, position, head, feature]`.
+
+    A pattern's features are its key positions, so that it is sliced and patched like any other activation.
+    """
+
+    kind: Kind
+    layer: int
+    stack: Stack = ""
+
+    def at(self, kind: Kind) -> "Site":
+        return replace(self, kind=kind)
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """Sorts the sites of the encoder, or of the decoder, as the forward pass meets them."""
+        return self.layer, _STEPS.index(f"cross {self.kind}" if self.stack == "cross" else self.kind)
+
+    @property
+    def on_source(self) -> bool:
+        """Whether its positions are those of the encoder's input."""
+        return self.stack == "enc" or (self.stack == "cross" and self.kind in ("k", "v"))
+
+
+@dataclass(frozen=True)
+class Component:
+    """A site, or one head of it."""
+
+    site: Site
+    head: int | None = None
+
+    def __str__(self) -> str:
+        stack = f"{self.site.stack}." if self.site.stack else ""
+        head = "" if self.head is None else f"H{self.head}"
+        return f"{stack}L{self.site.layer}{head}{_SUFFIXES.get(self.site.kind, '.' + self.site.kind)}"
+
+
+def output_stack(config: Config) -> Stack:
+    return "dec" if config.has_encoder else ""
+
+
+def sites(config: Config, kind: Kind) -> list[Site]:
+    """Every site of one kind that the model has."""
+    if kind in ("neurons", "mlp_out") and not config.d_mlp:
+        return []
+    if kind == "resid_mid" and (config.parallel_attn_mlp or not config.d_mlp):
+        return []
+    depths: dict[Stack, int] = {"enc": config.n_encoder_layers, output_stack(config): config.n_layers}
+    if config.has_encoder and kind in _ATTENTION:
+        depths["cross"] = config.n_layers
+    return [Site(kind, layer, stack) for stack, depth in depths.items() for layer in range(depth)]
+
+
+def components(config: Config, kind: Kind) -> list[Component]:
+    """Every component of one kind. Keys and values belong to key/value heads, of which there may be fewer."""
+    heads = range(config.kv_heads if kind in ("k", "v") else config.n_heads) if kind in HEAD_KINDS else [None]
+    return [Component(site, head) for site in sites(config, kind) for head in heads]
+
+
+def parse_name(name: str) -> Component | None:
+    """The component that a name spells, whether or not a given model has it."""
+    match = _NAME.fullmatch(name.lower())
+    if not match:
+        return None
+    stack, layer, head, suffix = match.groups()
+    kind = {None: "z", "mlp": "mlp_out", "attn": "attn_out"}.get(suffix, suffix)
+    if kind not in _STEPS or kind == "neurons":
+        return None
+    return Component(Site(cast(Kind, kind), int(layer), cast(Stack, stack or "")), int(head) if head else None)
+
+
+def parse(names: Names, config: Config) -> tuple[Component, ...]:
+    """The model's components by name, each once, in the order given."""
+    text = names if isinstance(names, str) else ",".join(map(str, names))
+    found = {}
+    for name in re.findall(r"[^\s,+]+", text):
+        component = parse_name(name)
+        if component is None or component not in components(config, component.site.kind):
+            raise InputError(f"this model has no component {name!r}; it has {_inventory(config, component)}")
+        found[component] = None
+    if not found:
+        raise InputError(f"no component was named; this model has {_inventory(config, None)}")
+    return tuple(found)
+
+
+def group_name(group: Iterable[Component]) -> str:
+    return "+".join(map(str, group))
+
+
+def _inventory(config: Config, asked: Component | None) -> str:
+    kinds: list[Kind] = ["z", "mlp_out", *([asked.site.kind] if asked else [])]
+    spans = []
+    for kind in dict.fromkeys(kinds):
+        for stack in dict.fromkeys(site.stack for site in sites(config, kind)):
+            members = [c for c in components(config, kind) if c.site.stack == stack]
+            spans.append(f"{members[0]} to {members[-1]}" if len(members) > 1 else str(members[0]))
+    return ", ".join(spans)

@@ -1,0 +1,155 @@
+"""The engine equals hooks, on any config and any edit."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from models import answer_length, configs, random_batch, random_model, random_state
+
+from interp import InputError
+from interp.edits import Edit
+from interp.engine import replay
+from interp.executor import choose_executor
+from interp.lens.build import build
+from interp.lens.describe import describe
+from interp.lens.hooks import HOOKS
+from interp.means import measure_means
+from interp.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB
+from interp.sites import components
+from interp.sweep import sweep
+
+pytestmark = pytest.mark.lens
+KINDS = [kind for kind in HOOKS if kind != "neurons"]
+
+
+def both(model, batch, edits, metrics, **options):
+    engine, hooks = (
+        sweep(choose_executor(model, batch, name), batch, edits, metrics, **options) for name in ("engine", "hooks")
+    )
+    for part in ("clean", "other", "edited"):
+        torch.testing.assert_close(getattr(engine, part), getattr(hooks, part), atol=1e-4, rtol=1e-4)
+    return engine
+
+
+@st.composite
+def cases(draw):
+    config, seed = draw(configs()), draw(st.integers(0, 99))
+    answer = answer_length(config, draw(st.sampled_from([1, 3])))
+    batch = random_batch(config, seed=seed, ragged=draw(st.booleans()), answer=answer)
+    metrics = draw(st.sampled_from([[LOGIT_DIFF], [LOGPROB, KL], [LOGIT_DIFF, LOGPROB]]))
+    positions = draw(st.sampled_from([None, None, (1,), (-1,), (0, -2)]))
+    return config, build(config, random_state(config, seed)), batch, metrics, positions
+
+
+@given(cases(), st.sampled_from(["zero", "mean", "corrupt", "donor"]), st.booleans())
+def test_ablation(case, method, with_standing):
+    config, model, batch, metrics, positions = case
+    parts = components(config, "z") + components(config, "mlp_out")
+    source = "zero" if method == "zero" else "other"
+    if method == "mean":
+        source = measure_means(choose_executor(model, batch), batch, {part.site for part in parts})
+    other = {"corrupt": batch.corrupted(), "donor": batch[torch.arange(len(batch)).roll(1)]}.get(method)
+    edits = [Edit((part,), source, positions) for part in parts] + [Edit(tuple(parts[::2]), source, positions)]
+    standing = Edit(tuple(parts[1::3]), source, positions) if with_standing else None
+    both(model, batch, edits, metrics, other=other, standing=standing)
+
+
+@given(cases(), st.booleans())
+def test_patching_at_every_kind_of_site(case, into_other):
+    config, model, batch, metrics, positions = case
+    edits = [Edit((part,), "other", positions) for kind in KINDS for part in components(config, kind) if not part.head]
+    both(model, batch, edits, metrics, other=batch.corrupted(), into_other=into_other)
+
+
+@settings(max_examples=30)
+@given(cases(), st.sampled_from(["q", "k", "v", None]))
+def test_path_patching(case, kind):
+    config, model, batch, metrics, positions = case
+    to = tuple(components(config, kind)[1::2] or components(config, kind)) if kind else ()
+    senders = components(config, "z")[::2] + components(config, "mlp_out")
+    both(model, batch, [Edit((part,), "other", positions, to) for part in senders], metrics, other=batch.corrupted())
+
+
+def test_the_answer_does_not_depend_on_chunks_or_neighbours(monkeypatch):
+    model = random_model()
+    batch = random_batch(describe(model), rows=12, answer=3)
+    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    together = both(model, batch, edits, [LOGIT_DIFF]).edited
+    assert together.std(1).min() > 1e-3
+    monkeypatch.setattr(replay, "CHUNK_FLOATS", 1)
+    alone = torch.cat([both(model, batch[row], edits, [LOGIT_DIFF]).edited for row in range(len(batch))], 2)
+    torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
+
+
+def test_an_edit_that_changes_nothing_costs_nothing(monkeypatch):
+    model = random_model()
+    batch = random_batch(describe(model))
+    monkeypatch.setattr(replay.EngineRun, "_replay", None)
+    edits = [Edit((head,), "other") for head in components(describe(model), "z")]
+    measured = sweep(choose_executor(model, batch), batch, edits, [LOGPROB], other=batch)
+    assert (measured.edited == measured.clean[:, None]).all()
+
+
+def test_the_users_hooks_are_obeyed_and_kept():
+    model = random_model()
+    batch = random_batch(describe(model))
+    edit = Edit(tuple(components(describe(model), "z")[:2]), "zero")
+    expected = sweep(choose_executor(model, batch), batch, [edit], [LOGPROB]).edited[:, 0]
+    model.add_hook("blocks.0.attn.hook_z", lambda z, hook: z * 0)
+    executor = choose_executor(model, batch)
+    assert (executor.name, executor.reason) == ("hooks", "the model has hooks attached")
+    torch.testing.assert_close(sweep(executor, batch, [edit], [LOGPROB]).clean, expected, atol=1e-5, rtol=0)
+    assert len(model.hook_dict["blocks.0.attn.hook_z"].fwd_hooks) == 1
+    with pytest.raises(InputError, match="hooks attached"):
+        choose_executor(model, batch, "engine")
+
+
+def test_a_model_that_the_engine_gets_wrong_runs_on_hooks():
+    model = random_model()
+    batch = random_batch(describe(model))
+    forward = model.forward
+    model.forward = lambda tokens: forward(tokens) * 1.001
+    executor = choose_executor(model, batch)
+    assert executor.name == "hooks"
+    assert "differ from the model's own" in executor.reason
+
+
+def test_the_model_is_left_as_found_after_an_interrupt():
+    model = random_model().train()
+    batch = random_batch(describe(model))
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    calls = []
+
+    def interrupt(value, hook):
+        calls.append(hook)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+
+    model.add_hook("blocks.1.hook_resid_post", interrupt)
+    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    with pytest.raises(KeyboardInterrupt):
+        sweep(choose_executor(model, batch), batch, edits, [ACCURACY])
+    assert sum(len(point._forward_hooks) for point in set(model.hook_dict.values())) == 1
+    assert model.training
+    assert all(torch.equal(before[name], weight) for name, weight in model.state_dict().items())
+
+
+@pytest.mark.parametrize("executor", ["auto", "hooks"])
+def test_a_non_finite_output_is_an_error(executor):
+    config = describe(random_model())
+    state = random_state(config)
+    state["blocks.0.mlp.b_out"][0] = torch.nan
+    batch = random_batch(config)
+    with pytest.raises(InputError, match="not finite"):
+        sweep(choose_executor(build(config, state), batch, executor), batch, [], [ACCURACY])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("architecture", ["decoder", "encoder-decoder"])
+def test_cuda_equals_cpu(architecture):
+    model = random_model(architecture=architecture)
+    batch = random_batch(describe(model), answer=3)
+    edits = [Edit((head,), "other") for head in components(describe(model), "z")]
+    expected = both(model, batch, edits, [LOGIT_DIFF], other=batch.corrupted()).edited
+    found = both(model.to("cuda"), batch, edits, [LOGIT_DIFF], other=batch.corrupted()).edited
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
