@@ -1,0 +1,106 @@
+"""Three-digit addition on an encoder-decoder with 24 heads."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from interp.config import Config
+from interp.errors import InputError
+from tasks.recipe import Recipe
+from tasks.task import START, Rows, Task, blocks, digits, number
+
+PLUS = 10
+CARRY_CLASSES = ("none", "simple", "cascade 1", "cascade 2")
+
+
+@dataclass(frozen=True)
+class Addition(Task):
+    """The sum of two numbers below 1000: `491+112` gives `0603`."""
+
+    separator = ""
+
+    def tokens(self) -> Sequence[str]:
+        return [*"0123456789+", START]
+
+    def config(self) -> Config:
+        return Config(
+            d_vocab=12,
+            n_ctx=7,
+            d_model=64,
+            n_layers=2,
+            n_heads=4,
+            d_head=16,
+            d_mlp=256,
+            architecture="encoder-decoder",
+            n_encoder_layers=2,
+        )
+
+    def recipe(self) -> Recipe:
+        return Recipe(steps=1500, optimizer="muon", lr=5e-3, eval_every=150)
+
+    def draw(self, count: int, rng: Generator) -> Rows:
+        return _laid_out(*rng.integers(10, size=(2, count, 3)))
+
+    def draw_training(self, count: int, rng: Generator) -> Rows:
+        """A carry passes through a column that sums to 9. That is rare, so it is made common."""
+        a, b = rng.integers(10, size=(2, count, 3))
+        return _laid_out(a, np.where(rng.random((count, 3)) < 0.2, 9 - a, b))
+
+    def solve(self, inputs: Rows) -> Rows:
+        return digits(number(inputs[:, :3]) + number(inputs[:, 4:]), 4)
+
+    def everything(self) -> Iterator[Rows]:
+        return (_laid_out(digits(block // 1000, 3), digits(block, 3)) for block in blocks(1_000_000))
+
+    def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
+        """Change one digit so that its column carries if it did not, and does not if it did."""
+        rows, column, side = (
+            np.arange(len(inputs)),
+            rng.integers(3, size=len(inputs)),
+            rng.integers(2, size=len(inputs)),
+        )
+        carried = carries(inputs)
+        carried_in = np.pad(carried[:, 1:], [(0, 0), (0, 1)])
+        needed = 10 - inputs[rows, column + 4 * (1 - side)] - carried_in[rows, column]  # the least digit that carries
+        low, high = np.where(carried[rows, column], (0 * needed, needed), (needed, 0 * needed + 10))
+        partners = inputs.copy()
+        partners[rows, column + 4 * side] = np.where(
+            low < high, rng.integers(low, np.maximum(high, low + 1)), inputs[rows, column + 4 * side]
+        )
+        return partners
+
+    def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
+        carried = carries(inputs)
+        passed_on = (carried & (column_sums(inputs) == 9)).sum(1)
+        return {"carry": np.array(CARRY_CLASSES)[np.where(carried.any(1), 1 + passed_on, 0)]}
+
+    def classes(self) -> Mapping[str, Sequence[int]]:
+        return {"operator": [PLUS]}
+
+    def encode(self, text: str) -> list[int]:
+        if not (match := re.fullmatch(r"\s*([0-9]{1,3})\s*\+\s*([0-9]{1,3})\s*=?\s*", text)):
+            raise InputError(f"expected a sum of two numbers below 1000, such as 491+112, not {text!r}")
+        return super().encode(f"{match[1]:0>3}+{match[2]:0>3}")
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]:
+        """A spreadsheet drops leading zeros, so `603` is `0603`."""
+        return super().encode_answer(prompt, answer.strip().zfill(4))
+
+
+def column_sums(inputs: Rows) -> Rows:
+    """Of the hundreds, tens and units."""
+    return inputs[:, :3] + inputs[:, 4:]
+
+
+def carries(inputs: Rows) -> NDArray[np.bool_]:
+    """Whether the hundreds, tens and units columns each carry."""
+    a, b, moduli = number(inputs[:, :3])[:, None], number(inputs[:, 4:])[:, None], np.array([1000, 100, 10])
+    return a % moduli + b % moduli >= moduli
+
+
+def _laid_out(a: Rows, b: Rows) -> Rows:
+    return np.column_stack([a, np.full(len(a), PLUS), b])

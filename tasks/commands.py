@@ -1,0 +1,80 @@
+"""What each command of `python -m tasks` does and prints."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import asdict, fields
+
+from interp.errors import InputError
+from interp.intervals import proportion_interval
+from interp.textfiles import read_text
+from tasks.evaluation import evaluate, generate
+from tasks.recipe import Recipe
+from tasks.registry import TASKS, configure, parse_settings
+from tasks.runs import load
+from tasks.training import train
+
+
+def _list(options: Namespace) -> None:
+    for name, kind in TASKS.items():
+        print(f"{name:<12}{(kind.__doc__ or '').splitlines()[0]}")
+        if settings := asdict(kind()):
+            print(" " * 12 + "settings: " + ", ".join(f"{key}={value}" for key, value in settings.items()))
+    print("\nEvery task also takes: " + ", ".join(field.name for field in fields(Recipe)))
+
+
+def _train(options: Namespace) -> None:
+    settings = parse_settings(options.set)
+    configure(options.task, settings)  # so that a key such as `seed` is refused as a setting
+    run = train(
+        options.task, seed=options.seed, out=options.out, overwrite=options.overwrite, device=options.device, **settings
+    )  # type: ignore[arg-type]
+    print(f"{options.out}: {run.step} steps, validation accuracy {run.history.validation_accuracy.iloc[-1]:.4f}")
+
+
+def _evaluate(options: Namespace) -> None:
+    run, settings = load(options.run, task=options.task), parse_settings(options.set)
+    run.task_with(**settings)
+    shared = {key: getattr(options, key) for key in ("split", "examples", "exhaustive", "seed", "device")}
+    result = evaluate(run, **shared, **settings)
+    low, high = proportion_interval(result.examples - result.wrong, result.examples)
+    scope = "all" if options.exhaustive else options.split
+    if options.json:
+        record = {"accuracy": result.accuracy, "examples": result.examples, "wrong": result.wrong, "split": scope}
+        record |= {} if options.exhaustive else {"low": low, "high": high}
+        tables = {"slices": result.slices.to_dict("records"), "errors": result.errors.to_dict("records")}
+        print(json.dumps(record | tables | {"warnings": result.warnings}))
+        return
+    where = "all inputs" if options.exhaustive else f"{scope} split; 95% interval {low:.4%} to {high:.4%}"
+    print(f"accuracy {result.accuracy:.4%}: {result.wrong:,} wrong of {result.examples:,} ({where})")
+    for warning in result.warnings:
+        print(f"warning: {warning}")
+    for table in (result.slices.drop(columns=["low", "high"]), result.errors.head(10)):
+        if len(table):
+            print("\n" + table.to_string(index=False))
+
+
+def _generate(options: Namespace) -> None:
+    run = load(options.run, task=options.task)
+    if options.file is None:
+        print(generate(run, options.prompt, device=options.device)[0])
+        return
+    lines = read_text(options.file).splitlines()
+    prompts = {index: line for index, line in enumerate(lines) if line.strip()}
+    if not prompts:
+        raise InputError(f"{options.file} is empty")
+    for index, line in prompts.items():
+        try:
+            run.task.encode(line)
+        except InputError as error:
+            raise InputError(f"{options.file}, line {index + 1}: {error}") from error
+    answers = dict(zip(prompts, generate(run, list(prompts.values()), device=options.device), strict=True))
+    print("\n".join(answers.get(index, "") for index in range(max(prompts) + 1)))  # line for line, blank ones too
+
+
+COMMANDS: dict[str, Callable[[Namespace], None]] = {
+    "list": _list,
+    "train": _train,
+    "evaluate": _evaluate,
+    "generate": _generate,
+}

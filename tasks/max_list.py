@@ -1,0 +1,86 @@
+"""The largest value of a list, on one attention head."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from interp.config import Config
+from interp.errors import InputError
+from tasks.recipe import Recipe
+from tasks.task import Rows, Task, blocks, digits
+
+VALUES, LONGEST = 64, 10
+
+
+@dataclass(frozen=True)
+class MaxList(Task):
+    """The largest of up to ten values from 0 to 63: `3 9 1` gives `9`."""
+
+    length: int | None = None
+    """Of every list; if not given, lists have 1 to `width` values."""
+    width: int = 0
+    """Lists are padded with 0 to this many tokens: `length` if that is given at training, else 10."""
+    values: Literal["uniform", "close"] = "uniform"
+    """Whether the values of a validation or test list lie anywhere, or within 3 of each other."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "width", self.width or self.length or LONGEST)
+        if not 1 <= self.width <= LONGEST or not (self.length is None or 1 <= self.length <= self.width):
+            raise InputError(f"length must be 1 to {min(max(self.width, 1), LONGEST)}, not {self.length}")
+
+    def tokens(self) -> Sequence[str]:
+        return [str(value) for value in range(VALUES)]
+
+    def config(self) -> Config:
+        return Config(d_vocab=VALUES, n_ctx=LONGEST, d_model=32, n_layers=1, n_heads=1, d_head=32)
+
+    def recipe(self) -> Recipe:
+        return Recipe(steps=6000, batch_size=512, pool=500_000, lr=1e-2, weight_decay=0, eval_every=300)
+
+    def draw(self, count: int, rng: Generator) -> Rows:
+        if self.values == "close":
+            return self._below(rng.integers(VALUES, size=count), np.full(count, 3), rng)
+        return self._below(np.full(count, VALUES - 1), np.full(count, VALUES), rng)
+
+    def draw_training(self, count: int, rng: Generator) -> Rows:
+        """Uniform lists seldom have a low maximum or a close runner-up, so both are made common."""
+        top = np.where(rng.random(count) < 0.25, VALUES - 1, rng.integers(VALUES, size=count))
+        return self._below(top, rng.choice([1, 2, 4, 8, VALUES, VALUES], size=count), rng)
+
+    def solve(self, inputs: Rows) -> Rows:
+        return inputs.max(1, keepdims=True)
+
+    def everything(self) -> Iterator[Rows]:
+        if (length := self.length or self.width) > 4:
+            raise InputError("max-list can be evaluated on all inputs only up to length 4; set length")
+        return (
+            np.pad(digits(block, length, VALUES), [(0, 0), (0, self.width - length)])
+            for block in blocks(VALUES**length)
+        )
+
+    def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
+        """Lower the largest value, so that another wins."""
+        partners, rows = inputs.copy(), np.arange(len(inputs))
+        partners[rows, inputs.argmax(1)] = rng.integers(np.maximum(inputs.max(1), 1))
+        return partners
+
+    def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
+        ranked = np.sort(np.pad(inputs, [(0, 0), (1, 0)]))
+        names = np.array(["0", "1", "2", "3 to 4", "5 to 8", "9 or more"])
+        return {"gap": names[np.searchsorted([0, 1, 2, 4, 8], ranked[:, -1] - ranked[:, -2])]}
+
+    def encode(self, text: str) -> list[int]:
+        values = super().encode(text.strip().strip("[]"))
+        if not 1 <= len(values) <= self.width:
+            raise InputError(f"this model takes 1 to {self.width} values, but {text!r} has {len(values)}")
+        return values + [0] * (self.width - len(values))
+
+    def _below(self, top: Rows, spread: Rows, rng: Generator) -> Rows:
+        """Lists whose values are uniform from `top - spread` to `top`."""
+        values = rng.integers(np.maximum(top - spread, 0)[:, None], top[:, None] + 1, size=(len(top), self.width))
+        length = self.length or rng.integers(1, self.width + 1, size=(len(top), 1))
+        return np.where(np.arange(self.width) < length, values, 0)

@@ -1,0 +1,55 @@
+"""How a model is trained. One dataclass is the Python API, the `--set` keys and the saved JSON."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from interp.errors import InputError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int = 2000
+    batch_size: int = 128
+    pool: int = 100_000
+    """Training examples are drawn once, this many at most, and then shuffled each epoch."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon takes the blocks' matrices and leaves the rest to AdamW."""
+    lr: float = 3e-3
+    weight_decay: float = 0.1
+    """On the blocks' matrices."""
+    other_decay: float | None = None
+    """On embeddings, gains and biases; `weight_decay` unless given."""
+    beta1: float = 0.9
+    beta2: float = 0.98
+    warmup: int = 50
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    decay_fraction: float = 0.5
+    """The last part of training, over which the schedule takes the rate to zero."""
+    clip: float | None = 1.0
+    """The largest gradient norm."""
+    embed_std: float = 1.0
+    init_std: float | None = None
+    """Of the initial matrices; one over the root of a matrix's inputs unless given."""
+    eval_every: int = 100
+    checkpoint_every: int | None = None
+    """Steps between the checkpoints that are kept; a tenth of `steps` unless given, and 0 for none."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            positive = name in ("batch_size", "pool", "lr", "clip", "eval_every", "decay_fraction")
+            if isinstance(value, int | float) and not (0 < value < math.inf or (value == 0 and not positive)):
+                raise InputError(f"{name} must be {'above 0' if positive else '0 or more'}, not {value}")
+        if max(self.beta1, self.beta2) >= 1 or self.decay_fraction > 1:
+            raise InputError("beta1 and beta2 must be below 1, and decay_fraction at most 1")
+
+    def rate(self, step: int) -> float:
+        """The learning rate of the update that leads from `step` to `step + 1`."""
+        left = min(1.0, (self.steps - step) / (self.decay_fraction * self.steps))
+        decay = {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "constant": 1.0}[self.schedule]
+        return self.lr * min(1.0, (step + 1) / max(self.warmup, 1)) * decay
+
+    def keeps(self, step: int) -> bool:
+        """Whether the weights after this many steps are kept as a checkpoint."""
+        every = max(1, self.steps // 10) if self.checkpoint_every is None else self.checkpoint_every
+        return every > 0 and step % every == 0 and step < self.steps

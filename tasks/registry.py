@@ -1,0 +1,98 @@
+"""Tasks by name, and settings from text."""
+
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields, is_dataclass, replace
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from interp.errors import InputError, require_choice
+from tasks.addition import Addition
+from tasks.max_list import MaxList
+from tasks.recipe import Recipe
+from tasks.task import Task
+
+TASKS: dict[str, type[Task]] = {
+    "addition": Addition,
+    "max-list": MaxList,
+}
+
+TaskSpec = str | Task | type[Task]
+"""A built-in task's name, `module:Class`, a task class, or a task."""
+
+T = TypeVar("T")
+
+
+def task_class(spec: TaskSpec) -> type[Task]:
+    if not isinstance(spec, str):
+        found: Any = type(spec) if isinstance(spec, Task) else spec
+    elif ":" not in spec:
+        require_choice("task", spec, TASKS)
+        found = TASKS[spec]
+    else:
+        module, _, name = spec.partition(":")
+        try:
+            found = getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
+            raise InputError(f"cannot import the task {spec!r}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise InputError(f"{spec!r} is not a subclass of tasks.Task")
+    if found.__abstractmethods__:
+        raise InputError(f"the task {found.__name__} must define {', '.join(sorted(found.__abstractmethods__))}")
+    return found
+
+
+def task_name(kind: type[Task]) -> str:
+    return next((name for name, known in TASKS.items() if known is kind), f"{kind.__module__}:{kind.__name__}")
+
+
+def is_loaded(name: str) -> bool:
+    """Whether the task's class can be had without importing anything."""
+    module, colon, _ = name.partition(":")
+    return not colon or module in sys.modules
+
+
+def configure(spec: TaskSpec, settings: Mapping[str, Any]) -> tuple[Task, Recipe]:
+    """A task and its recipe, with settings for either. Values may be text, as from a command line."""
+    kind = task_class(spec)
+    own, of_recipe = [field.name for field in fields(kind)], [field.name for field in fields(Recipe)]
+    for key in settings:
+        require_choice("setting", key, own + of_recipe)
+    given = {key: value for key, value in settings.items() if key in own}
+    task = from_settings(kind, (asdict(spec) if isinstance(spec, Task) else {}) | given)
+    return task, with_settings(task.recipe(), {key: value for key, value in settings.items() if key not in own})
+
+
+def from_settings(kind: type[T], settings: Mapping[str, Any]) -> T:
+    return kind(**_typed(kind, settings))
+
+
+def with_settings(value: T, settings: Mapping[str, Any]) -> T:
+    return replace(value, **_typed(type(value), settings))  # type: ignore[type-var]
+
+
+def parse_settings(pairs: Sequence[str]) -> dict[str, str]:
+    """`--set` arguments."""
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
+    return {key.strip().replace("-", "_"): value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def _typed(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    assert is_dataclass(kind)
+    names, hints, typed = [field.name for field in fields(kind)], get_type_hints(kind), {}
+    for key, value in settings.items():
+        if key not in names:
+            raise InputError(
+                f"unknown setting {key!r}; " + (f"choose from {', '.join(names)}" if names else "there are none")
+            )
+        adapter = TypeAdapter(hints[key])
+        optional = type(None) in getattr(hints[key], "__args__", ())
+        try:
+            typed[key] = adapter.validate_python(None if optional and str(value).lower() == "none" else value)
+        except ValidationError as error:
+            raise InputError(f"{key}={value!r} is not valid: {error.errors()[0]['msg'].lower()}") from error
+    return typed

@@ -1,0 +1,217 @@
+"""A trained model with all that made it, and its folder on disk."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors.torch
+import torch
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from interp.config import Config
+from interp.data import Batch
+from interp.engine.weights import State, Weights, shapes
+from interp.errors import InputError, require_choice
+from interp.executor import Executor, choose_executor
+from interp.files import csv_bytes, json_bytes, versions, write_files
+from interp.lens import Model
+from interp.lens.build import build, check_buildable
+from interp.lens.state import check_state, read_state
+from tasks.recipe import Recipe
+from tasks.registry import TaskSpec, from_settings, is_loaded, task_class, task_name, with_settings
+from tasks.task import Task
+
+FORMAT = 1
+RUN, WEIGHTS, HISTORY, RESUME = "run.json", "model.safetensors", "history.csv", "checkpoints/resume.safetensors"
+HISTORY_COLUMNS = ["step", "train_loss", "train_accuracy", "validation_loss", "validation_accuracy"]
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that decides a run's weights."""
+
+    task: Task
+    config: Config
+    recipe: Recipe
+    seed: int
+
+    def to_json(self) -> dict[str, Any]:
+        task = {"name": task_name(type(self.task)), "settings": asdict(self.task)}
+        whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
+        return json.loads(json.dumps(whole))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """What `train` and `load` return."""
+
+    spec: Spec
+    history: pd.DataFrame
+    step: int
+    _state: State
+    _checkpoints: Mapping[int, State | Path] = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        return self.spec.task
+
+    @cached_property
+    def model(self) -> Model:
+        return build(self.spec.config, self._state, self.task)
+
+    @property
+    def steps(self) -> list[int]:
+        """The training steps whose weights `at` can give."""
+        return sorted({*self._checkpoints, self.step})
+
+    def at(self, step: int) -> "Run":
+        """The run as it stood at a checkpoint."""
+        require_choice("checkpoint", step, self.steps)
+        if step == self.step:
+            return self
+        earlier = {kept: source for kept, source in self._checkpoints.items() if kept < step}
+        return Run(self.spec, self.history[self.history.step <= step], step, self._checkpoint(step), earlier)
+
+    def task_with(self, **settings: Any) -> Task:
+        """The task with other settings, such as longer inputs, that the same model can take."""
+        task = with_settings(self.task, settings)
+        if task.config() != self.task.config() or list(task.tokens()) != list(self.task.tokens()):
+            raise InputError(f"{', '.join(settings)} cannot all be changed after training: the model would differ")
+        return task
+
+    def save(self, folder: Folder, *, overwrite: bool = False) -> None:
+        """Write the run's folder, with the model's weights as they now are."""
+        folder = Path(folder)
+        with locked(folder):
+            if not overwrite and ((folder / RUN).exists() or (folder / RESUME).exists()):
+                raise InputError(f"{folder} already holds a run; choose another folder, or overwrite it")
+            write_run(folder, self)
+
+    def __repr__(self) -> str:
+        accuracy = f", validation accuracy {self.history.validation_accuracy.iloc[-1]:.4f}" if len(self.history) else ""
+        return f"<Run of {self.task!r}, seed {self.spec.seed}, {self.step} steps{accuracy}>"
+
+    def _checkpoint(self, step: int) -> State:
+        source = self._checkpoints[step]
+        return read_weights(source, self.spec.config) if isinstance(source, Path) else source
+
+    def _current_state(self) -> State:
+        if "model" not in vars(self):
+            return self._state
+        state, names = read_state(self.model), shapes(self.spec.config)
+        if "unembed.b_U" in state and state["unembed.b_U"].any():
+            raise InputError("this model's unembed.b_U is no longer zero, and a run folder cannot hold it")
+        return {name: state[name].cpu().contiguous() for name in names}
+
+
+def executor_for(run: Run, batch: Batch, device: torch.device) -> Executor:
+    """The engine on the run's weights, which spares importing TransformerLens unless the model is already in use."""
+    if "model" in vars(run):
+        return choose_executor(run.model, batch)
+    batch.check_fits(run.spec.config)
+    state = {name: tensor.to(device) for name, tensor in run._state.items()}
+    return Executor(run.spec.config, device, weights=Weights.from_state(run.spec.config, state, frozen=True))
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The operating system holds the lock, so a killed process leaves none behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"another process is writing the run in {folder}") from error
+    with lock:
+        yield
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoints/step-{step:07d}.safetensors"
+
+
+def checkpoint_files(folder: Path) -> dict[int, Path]:
+    matches = ((re.fullmatch(r"step-(\d+)", path.stem), path) for path in folder.glob("checkpoints/*.safetensors"))
+    return {int(match[1]): path.resolve() for match, path in matches if match}
+
+
+def write_run(folder: Path, run: Run) -> None:
+    """`run.json` goes last: a folder that has one is finished."""
+    files = {
+        checkpoint_name(step): safetensors.torch.save(run._checkpoint(step))
+        for step, source in run._checkpoints.items()
+        if source != (folder / checkpoint_name(step)).resolve()
+    }
+    record = {"format": FORMAT, **run.spec.to_json(), "step": run.step, "versions": versions()}
+    files |= {
+        WEIGHTS: safetensors.torch.save(run._current_state()),
+        HISTORY: csv_bytes(run.history),
+        RUN: json_bytes(record),
+    }
+    write_files(folder, files)
+    for step, path in checkpoint_files(folder).items():
+        if step not in run._checkpoints:
+            path.unlink()
+    (folder / RESUME).unlink(missing_ok=True)
+
+
+def read_weights(path: Path, config: Config) -> State:
+    try:
+        state = safetensors.torch.load(path.read_bytes())
+        check_state(config, state)
+        if not all(tensor.is_floating_point() and tensor.isfinite().all() for tensor in state.values()):
+            raise InputError("some weights are not finite numbers")
+    except (OSError, SafetensorError, InputError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    return {name: tensor.float() for name, tensor in state.items()}
+
+
+def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
+    """Open a run folder. One made with your own task needs `task`, unless its module is already imported."""
+    folder = Path(folder)
+    if not (folder / RUN).is_file():
+        if (folder / RESUME).is_file():
+            raise InputError(f"the run in {folder} is unfinished; the command that began it will finish it")
+        raise InputError(f"{folder} is not a run folder: it has no {RUN}")
+    with _reading(folder / RUN):
+        record = json.loads((folder / RUN).read_bytes())
+        version = int(record["format"])
+    if version != FORMAT:
+        raise InputError(f"{folder} has format {version}, but this Headwise reads format {FORMAT}; upgrade Headwise")
+    with _reading(folder / RUN):
+        name = str(record["task"]["name"])
+    if task is None and not is_loaded(name):
+        raise InputError(f"{folder} was trained on the task {name}; to let that code be imported, pass --task {name}")
+    kind = task_class(task or name)
+    with _reading(folder / RUN):
+        config, recipe = from_settings(Config, record["config"]), from_settings(Recipe, record["recipe"])
+        check_buildable(config)
+        spec, step = (
+            Spec(from_settings(kind, record["task"]["settings"]), config, recipe, int(record["seed"])),
+            int(record["step"]),
+        )
+        if len(spec.task.tokens()) != config.d_vocab:
+            raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")
+    with _reading(folder / HISTORY):
+        history = pd.read_csv(io.BytesIO((folder / HISTORY).read_bytes()), float_precision="round_trip")
+        history[HISTORY_COLUMNS].astype(float)
+    return Run(spec, history, step, read_weights(folder / WEIGHTS, config), checkpoint_files(folder))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
+        raise InputError(f"{path} is damaged: {cause}") from error

@@ -1,0 +1,213 @@
+"""What a task is. Four methods are required; the rest have defaults."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, get_args
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from interp.config import Config
+from interp.data import PAD, Batch, joined, lengths, padded, stacked, trimmed
+from interp.engine.weights import State
+from interp.errors import InputError, require_choice
+from tasks.recipe import Recipe
+
+Rows = NDArray[np.int64]
+"""Token ids, `[row, position]`, short rows filled on the right with -1."""
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+START, END = "<start>", "<end>"
+"""Tokens with a meaning, if a task lists them: what an encoder-decoder's decoder begins with, and what ends an answer."""
+
+MAX_EXAMPLES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A frozen dataclass whose fields are its `--set` keys."""
+
+    separator: ClassVar[str] = " "
+    """What is written between the tokens of an answer."""
+
+    @abstractmethod
+    def tokens(self) -> Sequence[str]:
+        """The text of each token id."""
+
+    @abstractmethod
+    def config(self) -> Config: ...
+
+    @abstractmethod
+    def draw(self, count: int, rng: Generator) -> Rows:
+        """Random inputs, as validation and test should see them."""
+
+    @abstractmethod
+    def solve(self, inputs: Rows) -> Rows:
+        """The answer to each input."""
+
+    def recipe(self) -> Recipe:
+        return Recipe()
+
+    def draw_training(self, count: int, rng: Generator) -> Rows:
+        """Random inputs to train on, where hard ones can be made common."""
+        return self.draw(count, rng)
+
+    def everything(self) -> Iterator[Rows]:
+        """Every possible input, in blocks, if there are few enough."""
+        raise InputError("this task has too many inputs, with these settings, to evaluate them all")
+
+    def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
+        """A partner for each input. By default another input of its length."""
+        order = np.lexsort((rng.random(len(inputs)), (inputs != PAD).sum(1)))
+        return inputs[np.roll(order, 1)[order.argsort()]]
+
+    def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
+        """Ways to split results, such as by carry class: a label for each input."""
+        return {}
+
+    def classes(self) -> Mapping[str, Sequence[int]]:
+        """Named classes of tokens, such as digits, for attention scores."""
+        return {}
+
+    def warnings(self) -> tuple[str, ...]:
+        """What any result with these settings must say."""
+        return ()
+
+    def initialise(self, state: State, rng: Generator) -> State:
+        """A chance to change the random initial weights."""
+        return state
+
+    def split_of(self, inputs: Rows) -> NDArray[np.int64]:
+        """0 for training, 1 for validation, 2 for test: 80, 10 and 10% by a hash of the input, whatever the seed."""
+        return np.maximum((fingerprints(inputs) % np.uint64(10)).astype(np.int64) - 7, 0)
+
+    def inputs(self, split: Split, count: int, rng: Generator) -> Rows:
+        """Up to `count` inputs of a split. Those for training may repeat; the others are distinct."""
+        draw, found = self.draw_training if split == "train" else self.draw, torch.empty(0, 1, dtype=torch.long)
+        for _ in range(30):
+            drawn = np.asarray(draw(max(2 * count, 4096), rng), dtype=np.int64)
+            found = stacked(found, torch.from_numpy(drawn[self.split_of(drawn) == SPLITS.index(split)]))
+            if split != "train":
+                found = found[np.sort(np.unique(fingerprints(found.numpy()), return_index=True)[1])]
+            if len(found) >= count:
+                break
+        return found[:count].numpy()
+
+    def batch(self, inputs: Rows) -> Batch:
+        """Inputs with their answers."""
+        batch = self.questions(inputs)
+        return replace(batch, answers=trimmed(padded(self.solve(inputs))))
+
+    def questions(self, inputs: Rows) -> Batch:
+        """Inputs laid out for the model, with a placeholder for the answer."""
+        prompts, source = trimmed(padded(inputs)), None
+        if self.config().has_encoder:
+            prompts, source = torch.full((len(inputs), 1), self.tokens().index(START)), prompts
+        return Batch(
+            prompts,
+            torch.zeros(len(inputs), 1, dtype=torch.long),
+            source=source,
+            codec=self,
+            metric="accuracy",
+            classes=self.classes(),
+            warnings=self.warnings(),
+        )
+
+    def data(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
+        """Examples with their whole answers; fewer than asked if the split has no more."""
+        return self.batch(self._sample(split, examples, seed))
+
+    def pairs(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
+        """Clean and corrupt inputs, scored on the first token at which their answers differ."""
+        inputs = self._sample(split, examples, seed, spare=2)
+        clean, other = self.batch(inputs), self.batch(self.corrupt(inputs, np.random.default_rng([seed, 3])))
+        ours, theirs = stacked(clean.answers, other.answers).chunk(2)
+        first = (ours != theirs).int().argmax(1, keepdim=True)
+        answers, wrong = ours.gather(1, first), theirs.gather(1, first)
+        usable = (answers != wrong) & (answers != PAD) & (wrong != PAD)
+        usable = usable[:, 0] & (lengths(clean.inputs) == lengths(other.inputs))
+        if not usable.any():
+            raise InputError("this task gives no pairs of inputs of one length with different answers")
+        shared = ours.masked_fill(torch.arange(ours.shape[1]) >= first, PAD)
+        corrupt = joined(other.prompts, shared) if other.source is None else other.source
+        prompts = joined(clean.prompts, shared)
+        pairs = replace(clean, prompts=prompts, answers=answers, wrong=wrong, corrupt=corrupt, metric="logit_diff")
+        return pairs[usable.nonzero()[:examples, 0]]
+
+    def longest_answer(self) -> int:
+        """How many tokens to generate, at most."""
+        return self.batch(self.draw(256, np.random.default_rng(0))).answers.shape[1]
+
+    def _sample(self, split: Split, examples: int, seed: int, spare: int = 1) -> Rows:
+        require_choice("split", split, SPLITS)
+        if not 1 <= examples <= MAX_EXAMPLES or seed < 0:
+            raise InputError(
+                f"examples must be 1 to {MAX_EXAMPLES:,} and the seed 0 or more, not {examples} and {seed}"
+            )
+        inputs = self.inputs(split, examples * spare, np.random.default_rng([seed, SPLITS.index(split)]))
+        if not len(inputs):
+            raise InputError(f"this task has no {split} examples with these settings")
+        return inputs
+
+    # A task is also its model's codec (interp.text.Codec).
+
+    def encode(self, text: str) -> list[int]:
+        """An input as a person would type it."""
+        return self._lookup(text)
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]:
+        end = self.special("end")
+        return self._lookup(answer) + ([] if end is None else [end])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.separator.join(self.label(token) for token in tokens if token != self.special("end"))
+
+    def label(self, token: int) -> str:
+        return self.tokens()[token]
+
+    def special(self, role: str) -> int | None:
+        text = {"start": START, "end": END}.get(role, "")
+        return self.tokens().index(text) if text in self.tokens() else None
+
+    def _lookup(self, text: str) -> list[int]:
+        ids = {token: index for index, token in enumerate(self.tokens())}
+        if self.separator:
+            words = (text if "," in ids else text.replace(",", " ")).split()
+        else:
+            words = re.findall("|".join([*map(re.escape, sorted(ids, key=len, reverse=True)), r"\S"]), text)
+        for word in words:
+            if word not in ids:
+                known = list(ids) if len(ids) <= 16 else [*list(ids)[:3], "...", *list(ids)[-5:]]
+                raise InputError(f"{word!r} in {text!r} is not one of this task's tokens: {' '.join(known)}")
+        return [ids[word] for word in words]
+
+
+def fingerprints(inputs: Rows) -> NDArray[np.uint64]:
+    """A hash of each row that ignores padding. Saved runs rely on it for their splits, so it must never change."""
+    state = np.zeros(len(inputs), dtype=np.uint64)
+    for column in inputs.T:
+        mixed = state + column.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+        state = np.where(column == PAD, state, mixed ^ (mixed >> np.uint64(31)))
+    return state
+
+
+def digits(numbers: NDArray[np.int64], count: int, base: int = 10) -> Rows:
+    """The last `count` digits of each number, most significant first."""
+    return numbers[:, None] // base ** np.arange(count - 1, -1, -1) % base
+
+
+def number(rows: Rows, base: int = 10) -> NDArray[np.int64]:
+    """The inverse of `digits`."""
+    return rows @ base ** np.arange(rows.shape[1] - 1, -1, -1)
+
+
+def blocks(total: int, size: int = 250_000) -> Iterator[NDArray[np.int64]]:
+    """The numbers below `total`, a block at a time."""
+    return (np.arange(start, min(start + size, total)) for start in range(0, total, size))

@@ -1,0 +1,169 @@
+"""Training from start to finished run, through any number of interruptions."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+
+from interp.devices import checked_device
+from interp.engine.weights import State
+from interp.errors import InputError
+from interp.files import write_files
+from interp.lens.build import check_buildable
+from interp.progress import progress_bar
+from tasks import runs
+from tasks.registry import TaskSpec, configure, task_name
+from tasks.runs import RESUME, RUN, Folder, Run, Spec
+from tasks.trainer import Trainer
+
+RESUME_SECONDS = 3.0
+"""The most work that a kill can lose."""
+
+
+def train(
+    task: TaskSpec,
+    *,
+    seed: int = 0,
+    out: Folder | None = None,
+    overwrite: bool = False,
+    device: str = "cpu",
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train a model. `settings` are fields of the task or of its `Recipe`.
+
+    With `out`, the run is saved there as it goes: the same call resumes an unfinished run and returns a finished one.
+    """
+    spec = make_spec(task, seed, settings)
+    if out is None:
+        return _fit(Trainer(spec, checked_device(device)), None, progress)
+    folder = Path(out)
+    if (folder / RUN).exists() and not overwrite:
+        finished = runs.load(folder)
+        _require_same(folder, finished.spec.to_json(), spec)
+        return finished
+    trainer = Trainer(spec, checked_device(device))
+    with runs.locked(folder):
+        if overwrite:
+            for path in [folder / RUN, folder / RESUME, *runs.checkpoint_files(folder).values()]:
+                path.unlink(missing_ok=True)
+        elif (folder / RUN).exists():
+            raise InputError(f"another process has just finished a run in {folder}")
+        try:
+            run = _fit(trainer, folder, progress)
+            runs.write_run(folder, run)
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {folder}: {error.strerror or error}; the last checkpoint is kept, "
+                "and the same command goes on from it"
+            ) from error
+    return run
+
+
+def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings: Any) -> Run:
+    """Train on first use, and keep the run in the user's cache."""
+    spec = make_spec(task, seed, settings)
+    cache = Path(os.environ.get("HEADWISE_CACHE") or Path.home() / ".cache" / "headwise")
+    digest = hashlib.sha256(json.dumps(spec.to_json(), sort_keys=True).encode()).hexdigest()[:10]
+    name = task_name(type(spec.task)).replace(":", "-")
+    return train(task, seed=seed, out=cache / "runs" / f"{name}-seed{seed}-{digest}", device=device, **settings)
+
+
+def make_spec(task: TaskSpec, seed: int, settings: dict[str, Any]) -> Spec:
+    chosen, recipe = configure(task, settings)
+    config = chosen.config()
+    check_buildable(config)
+    if len(chosen.tokens()) != config.d_vocab:
+        raise InputError(f"the task lists {len(chosen.tokens())} tokens, but its config has d_vocab={config.d_vocab}")
+    if seed < 0:
+        raise InputError(f"the seed must be 0 or more, not {seed}")
+    return Spec(chosen, config, recipe, seed)
+
+
+def _fit(trainer: Trainer, folder: Path | None, progress: bool) -> Run:
+    spec, recipe = trainer.spec, trainer.spec.recipe
+    kept: dict[int, State] = {}
+    history, threads = (
+        _resume(trainer, folder) if folder and (folder / RESUME).exists() else ([], torch.get_num_threads())
+    )
+    saved_at = -RESUME_SECONDS
+    with (
+        _threads(threads),
+        progress_bar(f"Training {task_name(type(spec.task))}", recipe.steps, show=progress) as advance,
+    ):
+        advance(trainer.step)
+        while True:
+            step = trainer.step
+            if (step % recipe.eval_every == 0 or step == recipe.steps) and not (
+                history and history[-1]["step"] == step
+            ):
+                history.append(trainer.evaluate())
+            if step == recipe.steps:
+                break
+            files = {}
+            if recipe.keeps(step) and folder:
+                files[runs.checkpoint_name(step)] = safetensors.torch.save(trainer.state())
+            elif recipe.keeps(step):
+                kept[step] = trainer.state()
+            if folder and (files or time.monotonic() - saved_at >= RESUME_SECONDS):
+                note = json.dumps({"spec": spec.to_json(), "step": step, "history": history, "threads": threads})
+                files[RESUME] = safetensors.torch.save(trainer.snapshot(), {"training": note})
+                saved_at = time.monotonic()
+            loss = trainer.advance()
+            if folder and files:  # only now is it known that these weights give a finite loss
+                write_files(folder, files)
+            advance(1, f"(loss {loss:.4f}, validation accuracy {history[-1]['validation_accuracy']:.1%})")
+    checkpoints = runs.checkpoint_files(folder) if folder else kept
+    wanted = {step: source for step, source in checkpoints.items() if recipe.keeps(step)}
+    return Run(spec, pd.DataFrame(history), recipe.steps, trainer.state(), wanted)  # type: ignore[arg-type]
+
+
+def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int]:
+    try:
+        with safe_open(folder / RESUME, "pt") as file:
+            note = json.loads(file.metadata()["training"])
+        _require_same(folder, note["spec"], trainer.spec)
+        trainer.restore(note["step"], safetensors.torch.load((folder / RESUME).read_bytes()))
+    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"{folder / RESUME} is damaged ({error}); overwrite the run to start again") from error
+    return note["history"], note["threads"]
+
+
+def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
+    def flat(record: dict[str, Any]) -> dict[str, Any]:
+        task = record["task"]
+        return {
+            "task": task["name"],
+            "seed": record["seed"],
+            **task["settings"],
+            **record["recipe"],
+            **record["config"],
+        }
+
+    theirs, ours = flat(found), flat(spec.to_json())
+    for key, value in ours.items():
+        if theirs.get(key, value) != value:
+            raise InputError(
+                f"{folder} already holds a run with {key}={theirs[key]}, not {value}; "
+                "choose another folder, or pass --overwrite"
+            )
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    """Sums are split among threads, so a run keeps the number that it began with."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
