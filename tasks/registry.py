@@ -11,12 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from interp.errors import InputError, require_choice
 from tasks.addition import Addition
 from tasks.max_list import MaxList
+from tasks.modular import Modular
 from tasks.recipe import Recipe
 from tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "addition": Addition,
     "max-list": MaxList,
+    "modular": Modular,
 }
 
 TaskSpec = str | Task | type[Task]
