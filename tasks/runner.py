@@ -1,0 +1,162 @@
+"""One function over many jobs, on local processes or a Dask cluster. A job that fails does not stop the rest."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from interp.errors import InputError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+ATTEMPTS = 3
+"""How many local workers may die under one job before it counts as failed. A Dask scheduler has its own limit."""
+CONNECT_SECONDS = 10
+
+_Reply = tuple[Any, str | None]
+"""A result, or why there is none."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Job, Result]):
+    index: int
+    """The job's place in the list."""
+    job: Job
+    result: Result | None
+    error: str | None
+    """Why the job failed, in one message; None if it did not."""
+
+
+def run_jobs(
+    function: Callable[[Job], Result], jobs: Sequence[Job], *, workers: int | None = None, scheduler: str | None = None
+) -> Iterator[Outcome[Job, Result]]:
+    """Yield an outcome for each job as it ends. The function, the jobs and the results must be picklable.
+
+    `workers` is a number of new processes with one torch thread each: one a core unless given, and 0 to work in this
+    process. `scheduler` is the address of a Dask scheduler to use instead. A job whose worker dies starts again on
+    another, so it must be safe to repeat.
+    """
+    if workers is not None and scheduler is not None:
+        raise InputError("give a number of workers or a scheduler, not both")
+    if workers is not None and workers < 0:
+        raise InputError(f"workers must be 0 or more, not {workers}")
+    replies: Iterator[tuple[int, _Reply]]
+    if scheduler is not None:
+        replies = _on_cluster(function, jobs, scheduler)
+    elif workers == 0:
+        replies = ((index, _attempt(function, job)) for index, job in enumerate(jobs))
+    else:
+        replies = _on_processes(function, jobs, workers or _cores())
+    return (Outcome(index, jobs[index], *reply) for index, reply in replies)
+
+
+def _attempt(function: Callable[[Job], Result], job: Job) -> _Reply:
+    try:
+        return function(job), None
+    except InputError as error:
+        return None, str(error)
+    except Exception as error:
+        return None, f"{type(error).__name__}: {error}"
+
+
+def _attempt_on_one_thread(function: Callable[[Job], Result], job: Job) -> _Reply:
+    torch.set_num_threads(1)
+    return _attempt(function, job)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _on_processes(function: Callable[[Job], Result], jobs: Sequence[Job], count: int) -> Iterator[tuple[int, _Reply]]:
+    """The standard library's pools lose every pending job, or hang, when one worker is killed."""
+    context, waiting, deaths = multiprocessing.get_context("spawn"), deque(range(len(jobs))), [0] * len(jobs)
+    processes: dict[Any, Any] = {}
+    busy: dict[Any, int] = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < count:
+                pipe = next((pipe for pipe in processes if pipe not in busy), None)
+                if pipe is None:
+                    pipe, theirs = context.Pipe()
+                    process = context.Process(target=_serve, args=(theirs,), daemon=True)
+                    process.start()
+                    processes[pipe] = process
+                    theirs.close()
+                busy[pipe] = waiting.popleft()
+                with suppress(OSError):  # a dead worker is noticed below
+                    pipe.send_bytes(pickle.dumps((function, jobs[busy[pipe]])))
+            for ready in wait(list(busy)):
+                index = busy.pop(ready)
+                try:
+                    reply = pickle.loads(ready.recv_bytes())  # type: ignore[union-attr]
+                except (EOFError, OSError):
+                    status = _stop(processes.pop(ready), ready)
+                    deaths[index] += 1
+                    if deaths[index] < ATTEMPTS:
+                        waiting.appendleft(index)
+                        continue
+                    reply = None, f"its worker died {ATTEMPTS} times, last with exit status {status}"
+                yield index, reply
+    finally:
+        for pipe, process in processes.items():
+            _stop(process, pipe)
+
+
+def _stop(process: Any, pipe: Any) -> int:
+    process.kill()
+    process.join()
+    pipe.close()
+    return process.exitcode
+
+
+def _serve(pipe: Connection) -> None:
+    """Plain pickle, since multiprocessing's own passes a tensor as memory that dies with the worker."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops its workers
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send_bytes(pickle.dumps(_attempt_on_one_thread(*pickle.loads(pipe.recv_bytes()))))
+
+
+def _die_with_parent() -> None:
+    """An orphan would keep its run locked against the command that comes to resume it."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _on_cluster(function: Callable[[Job], Result], jobs: Sequence[Job], address: str) -> Iterator[tuple[int, _Reply]]:
+    try:
+        from distributed import Client, as_completed
+    except ImportError as error:
+        raise InputError("a scheduler needs Dask: pip install 'headwise[cluster]'") from error
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
+    with client:
+        name = uuid.uuid4().hex
+        futures = {
+            client.submit(partial(_attempt_on_one_thread, function, job), key=f"headwise-{name}-{index}"): index
+            for index, job in enumerate(jobs)
+        }
+        for future in as_completed(futures, loop=client.loop):
+            try:
+                reply = future.result()
+            except Exception as error:  # too many workers died under it, or the scheduler is gone
+                reply = None, f"{type(error).__name__}: {error}"
+            yield futures[future], reply
