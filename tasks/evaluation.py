@@ -90,7 +90,7 @@ def _outputs(executor: Executor, task: Task, batch: Batch) -> list[str]:
 def _predictions(executor: Executor, task: Task, batch: Batch) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "input": [task.decode(unpadded(row)) for row in batch.inputs],
+            "input": [task.show(unpadded(row)) for row in batch.inputs],
             "answer": [task.decode(unpadded(row)) for row in batch.answers],
             "output": _outputs(executor, task, batch),
         }

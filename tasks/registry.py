@@ -10,14 +10,24 @@ from pydantic import TypeAdapter, ValidationError
 
 from interp.errors import InputError, require_choice
 from tasks.addition import Addition
+from tasks.induction import Induction
+from tasks.is_sorted import IsSorted
+from tasks.max_digits import MaxDigits
 from tasks.max_list import MaxList
+from tasks.memorize import Memorize
 from tasks.modular import Modular
 from tasks.recipe import Recipe
+from tasks.sort import Sort
 from tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "addition": Addition,
     "max-list": MaxList,
+    "max-digits": MaxDigits,
+    "sort": Sort,
+    "is-sorted": IsSorted,
+    "memorize": Memorize,
+    "induction": Induction,
     "modular": Modular,
 }
 

@@ -167,6 +167,10 @@ class Task(ABC):
     def decode(self, tokens: Sequence[int]) -> str:
         return self.separator.join(self.label(token) for token in tokens if token != self.special("end"))
 
+    def show(self, tokens: Sequence[int]) -> str:
+        """An input as a person would type it, where `decode` is for answers."""
+        return self.decode(tokens)
+
     def label(self, token: int) -> str:
         return self.tokens()[token]
 
@@ -211,3 +215,28 @@ def number(rows: Rows, base: int = 10) -> NDArray[np.int64]:
 def blocks(total: int, size: int = 250_000) -> Iterator[NDArray[np.int64]]:
     """The numbers below `total`, a block at a time."""
     return (np.arange(start, min(start + size, total)) for start in range(0, total, size))
+
+
+def unbracketed(text: str) -> str:
+    """Typed text without the spaces, brackets and final `=` around it."""
+    text = text.strip().removesuffix("=").strip()
+    return text[1:-1].strip() if text[:1] + text[-1:] in ("[]", "()") else text
+
+
+def read_numbers(text: str, *, below: int, most: int) -> list[int]:
+    """A list as a person would type it, such as `3 9 1` or `[3, 9, 1]`."""
+    words = unbracketed(text).replace(",", " ").split()
+    for word in words:
+        if not re.fullmatch("[0-9]{1,9}", word) or int(word) >= below:
+            raise InputError(f"{word!r} in {text!r} is not a whole number from 0 to {below - 1}")
+    if not 1 <= len(words) <= most:
+        raise InputError(f"this model takes 1 to {most} values, but {text!r} has {len(words)}")
+    return [int(word) for word in words]
+
+
+def along_a_line(state: State, values: int, rng: Generator) -> State:
+    """Add to the embeddings of tokens 0 to `values - 1` a random line, along which they lie in order."""
+    table = state["embed.W_E"].clone()
+    middle, direction = rng.normal(size=(2, table.shape[1]))
+    table[:values] += torch.from_numpy(middle + np.linspace(-1, 1, values)[:, None] * direction).float()
+    return state | {"embed.W_E": table}

@@ -1,0 +1,120 @@
+"""The larger of two five-digit numbers, written a digit at a time."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from interp.config import Config
+from interp.data import Batch
+from interp.errors import InputError
+from tasks.recipe import Recipe
+from tasks.task import START, Rows, Task, number, unbracketed
+
+DIGITS = 5
+OPEN, COMMA, EQUALS = 10, 11, 12
+FIRST, SECOND = slice(1, 1 + DIGITS), slice(2 + DIGITS, 2 + 2 * DIGITS)
+"""Where the two numbers stand in `<start>12345,12399=`."""
+
+
+@dataclass(frozen=True)
+class MaxDigits(Task):
+    """The larger of two numbers below 100,000: `12345 12399` gives `12399`."""
+
+    layers: int = 2
+    heads: int = 2
+    shared: int | None = None
+    """Exactly how many leading digits a validation or test pair has in common; if not given, both are uniform."""
+    scored: Literal["after", "before"] = "after"
+    """Whether the answer is due after the second number or, which cannot work, before it."""
+
+    separator = ""
+
+    def __post_init__(self) -> None:
+        if self.shared is not None and not 0 <= self.shared <= DIGITS:
+            raise InputError(f"shared must be 0 to {DIGITS}, not {self.shared}")
+        if min(self.layers, self.heads) < 1:
+            raise InputError(f"layers and heads must be at least 1, not {self.layers} and {self.heads}")
+
+    def tokens(self) -> Sequence[str]:
+        return [*"0123456789", START, ",", "="]
+
+    def config(self) -> Config:
+        return Config(d_vocab=13, n_ctx=17, d_model=48, n_layers=self.layers, n_heads=self.heads, d_head=24, d_mlp=96)
+
+    def recipe(self) -> Recipe:
+        return Recipe(steps=1500, batch_size=64, optimizer="muon", lr=1e-2)
+
+    def draw(self, count: int, rng: Generator) -> Rows:
+        if self.shared is None:
+            return _laid_out(*rng.integers(10, size=(2, count, DIGITS)))
+        return _sharing(np.full(count, self.shared), rng)
+
+    def draw_training(self, count: int, rng: Generator) -> Rows:
+        """Nine uniform pairs in ten are decided by their first digits, so later digits are made to decide as often."""
+        return _sharing(rng.choice(DIGITS + 1, size=count, p=[0.25, 0.22, 0.2, 0.18, 0.12, 0.03]), rng)
+
+    def solve(self, inputs: Rows) -> Rows:
+        a, b = inputs[:, FIRST], inputs[:, SECOND]
+        return np.where((number(a) >= number(b))[:, None], a, b)
+
+    def questions(self, inputs: Rows) -> Batch:
+        batch = super().questions(inputs)
+        return batch if self.scored == "after" else replace(batch, prompts=batch.prompts[:, : SECOND.start])
+
+    def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
+        """Exchange the two digits that decide, so that the other number wins and its later digits must be copied.
+
+        Where the later digits are alike that would leave the answer as it was, so the winning digit changes too.
+        """
+        a, b, rows = inputs[:, FIRST].copy(), inputs[:, SECOND].copy(), np.arange(len(inputs))
+        place = np.minimum(shared_digits(inputs), DIGITS - 1)
+        ours, theirs = a[rows, place], b[rows, place]
+        high, low, alike = np.maximum(ours, theirs), np.minimum(ours, theirs), (a != b).sum(1) <= 1
+        high = np.where(alike, high % 9 + 1, high)
+        low = np.where(alike, rng.integers(high), low)
+        a[rows, place], b[rows, place] = np.where(ours >= theirs, (low, high), (high, low))
+        return _laid_out(a, b)
+
+    def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
+        """None for prompts that stop before the second number."""
+        return {"shared": shared_digits(inputs)} if inputs.shape[1] >= SECOND.stop else {}
+
+    def classes(self) -> Mapping[str, Sequence[int]]:
+        return {"marker": [OPEN, COMMA, EQUALS]}
+
+    def warnings(self) -> tuple[str, ...]:
+        if self.scored == "after":
+            return ()
+        return ("The answer is scored before the second number is visible, so about half of the answers is the limit.",)
+
+    def encode(self, text: str) -> list[int]:
+        if not (match := re.fullmatch(r"([0-9]{1,5})(?:\s*,\s*|\s+)([0-9]{1,5})", unbracketed(text))):
+            raise InputError(f"expected two whole numbers from 0 to 99999, such as 12345 12399, not {text!r}")
+        return super().encode(f"{START}{match[1]:0>5},{match[2]:0>5}=")
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]:
+        """A spreadsheet drops leading zeros, so `603` is `00603`."""
+        return super().encode_answer(prompt, answer.strip().zfill(DIGITS))
+
+    def show(self, tokens: Sequence[int]) -> str:
+        return f"{self.decode(tokens[FIRST])} {self.decode(tokens[SECOND]):?<{DIGITS}}"
+
+
+def shared_digits(inputs: Rows) -> NDArray[np.int64]:
+    """How many leading digits the two numbers have in common."""
+    return (inputs[:, FIRST] == inputs[:, SECOND]).cumprod(1).sum(1)
+
+
+def _sharing(shared: NDArray[np.int64], rng: Generator) -> Rows:
+    a, b = rng.integers(10, size=(2, len(shared), DIGITS))
+    b = np.where(np.arange(DIGITS) == shared[:, None], (a + rng.integers(1, 10, size=a.shape)) % 10, b)
+    return _laid_out(a, np.where(np.arange(DIGITS) < shared[:, None], a, b))
+
+
+def _laid_out(a: Rows, b: Rows) -> Rows:
+    return np.column_stack([np.full(len(a), OPEN), a, np.full(len(a), COMMA), b, np.full(len(a), EQUALS)])
