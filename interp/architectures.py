@@ -3,6 +3,8 @@
 They hold weights and hook points only; the arithmetic is the engine's.
 """
 
+from itertools import pairwise
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -33,7 +35,7 @@ class _Hooked(HookedRootModule):
         """Put a weight or hook point at a dotted name, making the modules on the way."""
         parts = name.split(".")
         owner = self
-        for part, below in zip(parts, parts[1:], strict=False):
+        for part, below in pairwise(parts):
             if not hasattr(owner, part):
                 owner.add_module(part, nn.ModuleList() if below.isdecimal() else nn.Module())
             owner = getattr(owner, part)

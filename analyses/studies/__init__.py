@@ -1,0 +1,12 @@
+"""One file a study: train what it needs, analyse it, and return the sections of one report."""
+
+STUDIES = {
+    "addition": "the carry circuit of three-digit addition",
+    "max-list": "the largest of a list, read from one head's weights",
+    "max-digits": "comparing five-digit numbers with one head and with four",
+    "is-sorted": "which position schemes hold beyond the trained lengths",
+    "memorize": "one sentence, learnt by heart",
+    "sort": "the heads that put a list in order",
+    "induction": "when induction heads form",
+}
+"""Each is the module of that name here, with a function `study(lab: Lab) -> list[Section]`."""

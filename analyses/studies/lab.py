@@ -1,0 +1,58 @@
+"""What a study is given, and how its result is written."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from analyses.studies import STUDIES
+from interp.errors import InputError
+from interp.output import check_folder, write_output
+from interp.report.page import Report
+from interp.report.views import Section
+from tasks.registry import configure, parse_settings
+from tasks.runs import Run
+from tasks.training import train_once
+
+QUICK_RECIPE = {"steps": 12, "pool": 512, "batch_size": 32, "eval_every": 6, "checkpoint_every": 6, "warmup": 2}
+
+
+@dataclass(frozen=True)
+class Lab:
+    out: Path
+    seeds: Sequence[int] = (0, 1, 2)
+    quick: bool = False
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """The user's `--set`, which wins over a study's own."""
+    device: str = "cpu"
+    workers: int | None = None
+
+    def train(self, task: str, seed: int | None = None, **settings: Any) -> Run:
+        """Runs are kept in the user's cache, so an interrupted study goes on where it stopped."""
+        chosen = settings | (QUICK_RECIPE if self.quick else {}) | dict(self.settings)
+        configure(task, chosen)
+        return train_once(task, seed=self.seeds[0] if seed is None else seed, device=self.device, **chosen)
+
+    def examples(self, count: int) -> int:
+        return min(count, 48) if self.quick else count
+
+
+def run_study(options: Namespace, command: str) -> None:
+    if options.seeds < 1:
+        raise InputError(f"--seeds must be at least 1, not {options.seeds}")
+    check_folder(options.out)
+    seeds = range(options.seed, options.seed + (min(options.seeds, 2) if options.quick else options.seeds))
+    lab = Lab(options.out, list(seeds), options.quick, parse_settings(options.set), options.device, options.workers)
+    sections: list[Section] = import_module(f"analyses.studies.{options.study.replace('-', '_')}").study(lab)
+    if lab.quick:
+        sections[0] = replace(
+            sections[0], warnings=["This is a quick run: its models are barely trained.", *sections[0].warnings]
+        )
+    summary = {"study": options.study, "seeds": lab.seeds, "quick": lab.quick, "settings": lab.settings}
+    results = {section.title: {"finding": section.finding, **section.summary} for section in sections}
+    tables = {name: table for section in sections for name, table in section.tables.items()}
+    report = Report(f"{options.study}: {STUDIES[options.study]}", *sections, command=command)
+    path = write_output(lab.out, report, summary | {"sections": results}, tables)
+    print("\n".join([*(f"{section.title}: {section.finding}" for section in sections), f"Wrote {path}"]))

@@ -1,0 +1,77 @@
+"""Heat maps of a table of components: layer by head, or component by position."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from interp.report import figures
+from interp.report.views import Figure
+from interp.sites import parse_name
+
+STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
+
+
+def component_maps(
+    title: str, table: pd.DataFrame, value_title: str, *, value: str = "effect", signed: bool = True
+) -> list[Figure]:
+    """One map for each stack's heads, on one scale, and bars for the components that are not heads."""
+    parts = [parse_name(name) for name in table.component]
+    is_head = pd.Series([part is not None and part.head is not None for part in parts], table.index, dtype=bool)
+    places = [(part.site.stack, part.site.layer, part.head) for part in parts if part and part.head is not None]
+    heads = pd.DataFrame(places, columns=["stack", "layer", "head"]).assign(value=table[value][is_head].to_numpy())
+    if heads.duplicated(["stack", "layer", "head"]).any():  # several sites of one head
+        heads, is_head = heads[:0], is_head & False
+    views = []
+    for stack, rows in heads.groupby("stack", sort=False):
+        grid = rows.pivot(index="layer", columns="head", values="value")
+        views.append(
+            figures.heatmap(
+                f"{title}: {STACK_NAMES[str(stack)]}" if stack else title,
+                grid,
+                x=list(grid.columns),
+                y=list(grid.index),
+                x_title="head",
+                y_title="layer",
+                value_title=value_title,
+                limit=float(heads.value.abs().max()),
+                signed=signed,
+            )
+        )
+    if not is_head.all():
+        rest = table[~is_head] if value == "effect" else table.loc[~is_head, ["component", value]]
+        views.append(
+            figures.bars(
+                f"{title}: other components" if views else title, rest, x="component", y=value, y_title=value_title
+            )
+        )
+    return views
+
+
+def position_maps(
+    title: str, table: pd.DataFrame, value_title: str, labels: Mapping[tuple[bool, int], str]
+) -> list[Figure]:
+    """Components by position. `labels` has the token at each position, of the source (True) or the output side."""
+    on_source = [bool((part := parse_name(name)) and part.site.on_source) for name in table.component]
+    views = []
+    for side in dict.fromkeys(on_source):
+        rows = table[[flag == side for flag in on_source]]
+        grid = rows.pivot(index="component", columns="position", values="effect").loc[rows.component.unique()]
+        caption = ""
+        if len(grid) > 40:
+            caption = f"The 40 of {len(grid)} components with the largest effects."
+            grid = grid[grid.abs().max(axis=1).rank(ascending=False, method="first") <= 40]
+        tokens = figures.token_labels([labels[side, position] for position in grid.columns])
+        views.append(
+            figures.heatmap(
+                f"{title}: {'source' if side else 'output'} positions" if len(set(on_source)) > 1 else title,
+                grid,
+                x=[f"{token} ({position})" for token, position in zip(tokens, grid.columns, strict=True)],
+                y=list(grid.index),
+                x_title="position, with the first example's token",
+                y_title="component",
+                value_title=value_title,
+                limit=float(table.effect.abs().max()),
+                caption=caption,
+            )
+        )
+    return views

@@ -1,0 +1,57 @@
+"""The templates, and tables as they need them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from interp.report.words import number, visible
+
+TEMPLATES = Environment(
+    loader=PackageLoader("interp.report", "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    value: float | None = None
+    """What a numeric column sorts by."""
+    tokens: tuple[str, ...] = ()
+
+
+def cell(value: Any) -> Cell:
+    if isinstance(value, list | tuple):
+        return Cell(tokens=tuple(visible(str(token)) for token in value))
+    if value is None or pd.isna(value):
+        return Cell()
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return Cell(str(value))
+    return Cell(f"{int(value):,}" if isinstance(value, Integral) else number(float(value)), float(value))
+
+
+def table_context(frame: pd.DataFrame, limit: int) -> dict[str, Any]:
+    numeric = set(frame.select_dtypes("number").columns)
+    return {
+        "columns": [(str(name), name in numeric) for name in frame.columns],
+        "rows": [[cell(value) for value in row] for row in frame.head(limit).itertuples(index=False)],
+        "total": len(frame),
+    }
+
+
+def settings_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    def text(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return ", ".join(f"{key}: {text(item)}" for key, item in value.items())
+        if isinstance(value, list | tuple):
+            return ", ".join(map(text, value))
+        return number(value, 6) if isinstance(value, float) else str(value)
+
+    return [(key, text(value)) for key, value in summary.items() if value is not None]

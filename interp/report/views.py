@@ -1,0 +1,87 @@
+"""What a result is made of, as plain values. `page` and `notebook` draw them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from jaxtyping import Float
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A cell that holds a list is drawn as a row of tokens."""
+
+    title: str
+    frame: pd.DataFrame
+    caption: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Figure:
+    title: str
+    figure: go.Figure
+    caption: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Some heads' attention on one example."""
+
+    example: str
+    group: str
+    heads: Sequence[str]
+    queries: Sequence[str]
+    keys: Sequence[str]
+    pattern: Float[np.ndarray, "head query key"]
+    cross: bool = False
+    causal: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    title: str
+    panels: Sequence[Panel]
+    caption: str = ""
+
+
+View = Text | Table | Figure | Attention
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Section:
+    """A finding and its evidence. It draws itself in a notebook."""
+
+    title: str
+    finding: str
+    views: Sequence[View] = ()
+    warnings: Sequence[str] = ()
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    """The settings and headline figures, as JSON can hold them."""
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """Each is saved as `NAME.csv`."""
+
+    @property
+    def figures(self) -> dict[str, go.Figure]:
+        """The plotly figures by title, to restyle or export."""
+        return {view.title: view.figure for view in self.views if isinstance(view, Figure)}
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.title}: {self.finding}", *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        from interp.report.notebook import static_html
+
+        return static_html(self)
+
+    def _ipython_display_(self) -> None:
+        from interp.report.notebook import show
+
+        show(self)

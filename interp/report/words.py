@@ -1,0 +1,45 @@
+"""Numbers, lists and tokens as a reader should see them."""
+
+import math
+from collections.abc import Iterable
+
+_VISIBLE = {ord(" "): "\u2423", ord("\n"): "\u21b5", ord("\t"): "\u21e5", ord("\xa0"): "\u237d"}
+_VISIBLE = {code: chr(0x2400 + code) for code in range(32)} | _VISIBLE
+
+
+def visible(token: str) -> str:
+    """With whitespace drawn, so that " the" and "the" look different."""
+    return token.translate(_VISIBLE)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Short, but never rounded to 1 from beside it: an accuracy of 0.99999 is not perfect."""
+    if math.isnan(value):
+        return ""
+    if abs(value) >= 10**digits:
+        return f"{value:,.0f}"
+    while abs(float(text := f"{value + 0.0:.{digits}g}")) == 1 and abs(abs(value) - 1) > 1e-9:
+        digits += 1
+    return text
+
+
+def percent(share: float) -> str:
+    """Never rounded to 0% or 100% from beside them."""
+    decimals = 1
+    while 1e-9 < abs(share) < 1 - 1e-9 and abs(round(100 * share, decimals)) in (0, 100):
+        decimals += 1
+    return f"{share + 0.0:.{decimals}%}"
+
+
+def listed(items: Iterable[object]) -> str:
+    """`a, b and c`."""
+    *rest, last = [str(item) for item in items] or ["none"]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def with_interval(value: float, low: float, high: float) -> str:
+    return number(value, 3) + ("" if math.isnan(low) else f" (95% interval {number(low, 3)} to {number(high, 3)})")
