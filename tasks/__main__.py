@@ -1,5 +1,6 @@
 """`python -m tasks`: the command line. The work is in `tasks.commands`, so that `--help` needs no torch."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,14 @@ def parser() -> Parser:
     given.add_argument("prompt", nargs="?", metavar="PROMPT")
     given.add_argument("--file", type=Path, help="a prompt a line; an answer a line is printed")
 
+    sweep = commands.add_parser("sweep", help="train a grid of runs; the same command does only what is left")
+    sweep.add_argument("file", type=Path, metavar="FILE.toml", help="with task, seeds, [grid] and [set]")
+    sweep.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the runs, results.csv and a report")
+    sweep.add_argument("--overwrite", action="store_true", help="train again the runs that are there")
+    where = sweep.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, metavar="N", help="processes (default: one a core; 0 for this one)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers can all reach DIR")
+
     for command in (train, evaluate):
         command.add_argument("--seed", type=int, default=0, metavar="N")
         command.add_argument(
@@ -37,13 +46,15 @@ def parser() -> Parser:
         )
     for command in (evaluate, generate):
         command.add_argument("--task", metavar="MODULE:CLASS", help="allow importing your own task")
-    for command in (train, evaluate, generate):
+    for command in (train, evaluate, generate, sweep):
         command.add_argument("--device", default="cpu")
     return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(argv)
+    arguments = [str(argument) for argument in (sys.argv[1:] if argv is None else argv)]
+    options = parser().parse_args(arguments)
+    options.command_line = f"python -m tasks {shlex.join(arguments)}"
     from tasks.commands import COMMANDS
 
     return exit_status(lambda: COMMANDS[options.command](options))

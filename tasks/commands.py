@@ -4,15 +4,18 @@ import json
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict, fields
+from functools import partial
 
 from interp.errors import InputError
 from interp.intervals import proportion_interval
 from interp.textfiles import read_text
 from tasks.evaluation import evaluate, generate
+from tasks.grid import read_grid
 from tasks.recipe import Recipe
-from tasks.registry import TASKS, configure, parse_settings
+from tasks.registry import TASKS, parse_settings
 from tasks.runs import load
-from tasks.training import train
+from tasks.sweep import run_sweep
+from tasks.training import make_spec, train_spec
 
 
 def _list(options: Namespace) -> None:
@@ -24,11 +27,8 @@ def _list(options: Namespace) -> None:
 
 
 def _train(options: Namespace) -> None:
-    settings = parse_settings(options.set)
-    configure(options.task, settings)  # so that a key such as `seed` is refused as a setting
-    run = train(
-        options.task, seed=options.seed, out=options.out, overwrite=options.overwrite, device=options.device, **settings
-    )  # type: ignore[arg-type]
+    spec = make_spec(options.task, options.seed, parse_settings(options.set))
+    run = train_spec(spec, out=options.out, overwrite=options.overwrite, device=options.device, progress=True)
     print(f"{options.out}: {run.step} steps, validation accuracy {run.history.validation_accuracy.iloc[-1]:.4f}")
 
 
@@ -72,9 +72,26 @@ def _generate(options: Namespace) -> None:
     print("\n".join(answers.get(index, "") for index in range(max(prompts) + 1)))  # line for line, blank ones too
 
 
+def _sweep(options: Namespace) -> None:
+    from interp.output import check_folder, write_output  # plotly is slow to import, and only a sweep draws
+    from interp.report.page import Report
+    from tasks.sweep_report import sweep_section
+
+    grid = read_grid(options.file)
+    check_folder(options.out)
+    shared = {key: getattr(options, key) for key in ("workers", "scheduler", "overwrite", "device")}
+    result = run_sweep(grid, options.out, **shared, announce=partial(print, flush=True))
+    section = sweep_section(result)
+    report = Report(f"A sweep of {grid.task}", section, command=options.command_line)
+    path = write_output(options.out, report, section.summary, section.tables)
+    print(f"\n{result.cells.to_string(index=False)}\n\n{section.finding}\nWrote {path}")
+    result.require_success()
+
+
 COMMANDS: dict[str, Callable[[Namespace], None]] = {
     "list": _list,
     "train": _train,
     "evaluate": _evaluate,
     "generate": _generate,
+    "sweep": _sweep,
 }

@@ -85,7 +85,16 @@ class Modular(Task):
                 eval_every=25,
                 checkpoint_every=50,
             )
-        return Recipe(steps=2000, pool=pool, optimizer="muon", lr=5e-3, weight_decay=0.5, eval_every=200)
+        steps = (2500 if self._width <= 2 else 3500) if self.layers == 1 else 1000
+        return Recipe(
+            steps=steps,
+            pool=pool,
+            optimizer="muon",
+            lr=1e-2,
+            weight_decay=0.3,
+            other_decay=0.1,
+            eval_every=steps // 10,
+        )
 
     def draw(self, count: int, rng: Generator) -> Rows:
         return self._problems(rng.integers(self._size, size=count))

@@ -52,6 +52,8 @@ def run_jobs(
         raise InputError("give a number of workers or a scheduler, not both")
     if workers is not None and workers < 0:
         raise InputError(f"workers must be 0 or more, not {workers}")
+    if scheduler is not None and not scheduler.strip():
+        raise InputError("the scheduler's address is empty; it looks like tcp://HOST:8786")
     replies: Iterator[tuple[int, _Reply]]
     if scheduler is not None:
         replies = _on_cluster(function, jobs, scheduler)

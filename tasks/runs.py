@@ -94,7 +94,7 @@ class Run:
         """Write the run's folder, with the model's weights as they now are."""
         folder = Path(folder)
         with locked(folder):
-            if not overwrite and ((folder / RUN).exists() or (folder / RESUME).exists()):
+            if not overwrite and any((folder / name).exists() for name in (RUN, WEIGHTS, RESUME)):
                 raise InputError(f"{folder} already holds a run; choose another folder, or overwrite it")
             write_run(folder, self)
 
@@ -204,7 +204,8 @@ def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
             raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")
     with _reading(folder / HISTORY):
         history = pd.read_csv(io.BytesIO((folder / HISTORY).read_bytes()), float_precision="round_trip")
-        history[HISTORY_COLUMNS].astype(float)
+        if not len(history) or history[HISTORY_COLUMNS].astype(float).isna().any(axis=None):
+            raise InputError("some values are missing")
     return Run(spec, history, step, read_weights(folder / WEIGHTS, config), checkpoint_files(folder))
 
 
@@ -212,6 +213,6 @@ def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise InputError(f"{path} is damaged: {cause}") from error

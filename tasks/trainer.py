@@ -20,6 +20,11 @@ from tasks.runs import Spec
 _EVALUATED = 1000
 
 
+class DivergedError(InputError):
+    def __init__(self, step: int) -> None:
+        super().__init__(f"training diverged: the loss is not finite at step {step}; try a lower lr")
+
+
 def initial_state(spec: Spec) -> State:
     """From our own generator, so that a seed means the same under every version of torch and TransformerLens."""
     rng, recipe, state = np.random.default_rng([spec.seed, 4]), spec.recipe, {}
@@ -66,7 +71,7 @@ class Trainer:
             tensor.grad = gradient.contiguous()
         norm = torch.nn.utils.clip_grad_norm_(tensors, recipe.clip or math.inf, foreach=True)
         if not (loss + norm).isfinite():
-            raise self._diverged()
+            raise DivergedError(self.step)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = recipe.rate(self.step)
@@ -83,7 +88,7 @@ class Trainer:
                 with torch.no_grad():
                     loss, accuracy = sweep(executor, batch, [], [LOSS, ACCURACY]).clean.mean(1).tolist()
             except InputError as error:
-                raise self._diverged() from error
+                raise DivergedError(self.step) from error
             row |= {f"{name}_loss": loss, f"{name}_accuracy": accuracy}
         return row
 
@@ -119,6 +124,3 @@ class Trainer:
             order = np.random.default_rng([self.spec.seed, 5, epoch]).permutation(count)
             self._order = epoch, torch.from_numpy(order).to(self.device)
         return self._order[1][place * size : (place + 1) * size]
-
-    def _diverged(self) -> InputError:
-        return InputError(f"training diverged: the loss is not finite at step {self.step}; try a lower lr")

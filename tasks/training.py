@@ -22,8 +22,8 @@ from interp.lens.build import check_buildable
 from interp.progress import progress_bar
 from tasks import runs
 from tasks.registry import TaskSpec, configure, task_name
-from tasks.runs import RESUME, RUN, Folder, Run, Spec
-from tasks.trainer import Trainer
+from tasks.runs import RESUME, RUN, WEIGHTS, Folder, Run, Spec
+from tasks.trainer import DivergedError, Trainer
 
 RESUME_SECONDS = 3.0
 """The most work that a kill can lose."""
@@ -43,29 +43,41 @@ def train(
 
     With `out`, the run is saved there as it goes: the same call resumes an unfinished run and returns a finished one.
     """
-    spec = make_spec(task, seed, settings)
+    return train_spec(make_spec(task, seed, settings), out=out, overwrite=overwrite, device=device, progress=progress)
+
+
+def train_spec(spec: Spec, *, out: Folder | None, overwrite: bool, device: str, progress: bool) -> Run:
     if out is None:
         return _fit(Trainer(spec, checked_device(device)), None, progress)
     folder = Path(out)
     if (folder / RUN).exists() and not overwrite:
         finished = runs.load(folder)
         _require_same(folder, finished.spec.to_json(), spec)
+        if finished.step != spec.recipe.steps:
+            raise InputError(
+                f"{folder} holds only step {finished.step} of this run; choose another folder, or pass --overwrite"
+            )
         return finished
     trainer = Trainer(spec, checked_device(device))
     with runs.locked(folder):
         if overwrite:
-            for path in [folder / RUN, folder / RESUME, *runs.checkpoint_files(folder).values()]:
+            for path in [folder / RUN, folder / WEIGHTS, folder / RESUME, *runs.checkpoint_files(folder).values()]:
                 path.unlink(missing_ok=True)
         elif (folder / RUN).exists():
             raise InputError(f"another process has just finished a run in {folder}")
+        elif (folder / WEIGHTS).exists() and not (folder / RESUME).exists():
+            raise InputError(f"{folder} already holds a {WEIGHTS}; choose another folder, or pass --overwrite")
+        for draft in folder.glob("checkpoints/.*.safetensors.*.tmp"):  # of a write that a kill cut short
+            draft.unlink()
         try:
             run = _fit(trainer, folder, progress)
             runs.write_run(folder, run)
         except OSError as error:
-            raise InputError(
-                f"cannot write to {folder}: {error.strerror or error}; the last checkpoint is kept, "
-                "and the same command goes on from it"
-            ) from error
+            kept = "; the last checkpoint is kept, and the same command goes on from it" * (folder / RESUME).exists()
+            raise InputError(f"cannot write to {folder}: {error.strerror or error}{kept}") from error
+        except DivergedError as error:
+            kept = f". The last good checkpoint is kept in {folder / 'checkpoints'}" * (folder / RESUME).exists()
+            raise InputError(f"{error}{kept}") from error
     return run
 
 
@@ -97,7 +109,7 @@ def _fit(trainer: Trainer, folder: Path | None, progress: bool) -> Run:
     )
     saved_at = -RESUME_SECONDS
     with (
-        _threads(threads),
+        torch_threads(threads),
         progress_bar(f"Training {task_name(type(spec.task))}", recipe.steps, show=progress) as advance,
     ):
         advance(trainer.step)
@@ -133,9 +145,9 @@ def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int
             note = json.loads(file.metadata()["training"])
         _require_same(folder, note["spec"], trainer.spec)
         trainer.restore(note["step"], safetensors.torch.load((folder / RESUME).read_bytes()))
-    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise InputError(f"{folder / RESUME} is damaged ({error}); overwrite the run to start again") from error
-    return note["history"], note["threads"]
+        return note["history"], note["threads"]
+    except (SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+        raise InputError(f"{folder / RESUME} is damaged ({error}); pass --overwrite to start again") from error
 
 
 def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
@@ -159,7 +171,7 @@ def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
     """Sums are split among threads, so a run keeps the number that it began with."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
