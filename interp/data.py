@@ -175,6 +175,19 @@ class Batch:
         return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}
 
 
+def first_difference(batch: Batch) -> Batch:
+    """Scored on the first token at which the right and wrong answers differ; what they share joins the prompt."""
+    assert batch.wrong is not None
+    right, wrong = stacked(batch.answers, batch.wrong).chunk(2)
+    first = (right != wrong).int().argmax(1, keepdim=True)
+    shared = right.masked_fill(torch.arange(right.shape[1]) >= first, PAD)
+    corrupt = batch.corrupt if batch.corrupt is None or batch.source is not None else joined(batch.corrupt, shared)
+    prompts = joined(batch.prompts, shared)
+    return replace(
+        batch, prompts=prompts, answers=right.gather(1, first), wrong=wrong.gather(1, first), corrupt=corrupt
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Feed:
     """One forward pass: the tokens that go in, answers teacher-forced, and the positions whose output is scored."""

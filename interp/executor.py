@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.data import Batch, Feed, lengths
-from interp.edits import Other, Outcome, Write
+from interp.edits import Activations, Other, Outcome, Write
 from interp.engine.forward import ACTIVATIONS
 from interp.engine.positions import SCHEMES
 from interp.engine.replay import EngineRun
@@ -71,6 +71,10 @@ class Executor:
             check_editable(self.model, self.config, feed, unchecked)
             self._editable.update(unchecked)
         return HookedRun(self.model, self.config, feed, standing, record, columns)
+
+    def activations(self, feed: Feed, record: Collection[Site]) -> Activations:
+        """A forward pass for these alone, with no logits."""
+        return self.run(feed, record=record, columns=feed.scored[:, :0]).outcome.activations
 
     def chunks(self, batch: Batch, *, patterns: bool = False) -> Iterator[Tensor]:
         """The batch's row numbers, in groups that fit the memory budget."""

@@ -28,8 +28,7 @@ def measure_means(
     dtype = torch.float32
     for rows in executor.chunks(reference):
         feed = executor.feed(reference[rows])
-        no_logits = feed.scored[:, :0]
-        for site, value in executor.run(feed, record=sites, columns=no_logits).outcome.activations.items():
+        for site, value in executor.activations(feed, sites).items():
             counted = feed.mask(site.on_source)
             if bos and not site.on_source:
                 counted[:, 0] = False

@@ -1,6 +1,7 @@
 """What every analysis returns."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,8 +18,8 @@ class Scores(Section):
     """An effect for each component, with its interval, the settings that made it, and its figures."""
 
     _table: pd.DataFrame = field(default_factory=pd.DataFrame)
-    _ranking: str = "size"
-    """`size`, or `order` if the table's own order is the ranking."""
+    _ranked: Sequence[str] | None = None
+    """The components from most to least important, where that is not by the size of the effect."""
 
     @property
     def baseline(self) -> float | None:
@@ -31,8 +32,7 @@ class Scores(Section):
 
     def top(self, count: int = 5) -> list[str]:
         """The components with the largest effects of either sign, as names that any analysis accepts."""
-        table = self._table if self._ranking == "order" else by_size(self._table)
-        return list(dict.fromkeys(table.component))[:count]
+        return list(self._ranked or dict.fromkeys(by_size(self._table).component))[:count]
 
     def __getitem__(self, component: str) -> float:
         """One component's effect."""
@@ -48,7 +48,7 @@ class Scores(Section):
         )
 
     def __repr__(self) -> str:
-        table = self._table if self._ranking == "order" else by_size(self._table)
+        table = self._table if self._ranked else by_size(self._table)
         return f"{super().__repr__()}\n{table.head(10).to_string(index=False)}"
 
 

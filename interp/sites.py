@@ -49,6 +49,11 @@ class Site:
         """Whether its positions are those of the encoder's input."""
         return self.stack == "enc" or (self.stack == "cross" and self.kind in ("k", "v"))
 
+    def feeds(self, reader: "Site") -> bool:
+        """Whether what is written here reaches `reader` along one residual stream."""
+        crosses = (self.stack, reader.stack) == ("enc", "cross")
+        return self.on_source == reader.on_source and (crosses or self.order < reader.order)
+
 
 @dataclass(frozen=True)
 class Component:

@@ -17,6 +17,9 @@ class Codec(Protocol):
     def decode(self, tokens: Sequence[int]) -> str:
         """An answer as a person would write it."""
 
+    def show(self, tokens: Sequence[int]) -> str:
+        """An input as a person would write it."""
+
     def label(self, token: int) -> str:
         """One token's text."""
 
@@ -39,6 +42,8 @@ class IdCodec:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return " ".join(map(str, tokens))
+
+    show = decode
 
     def label(self, token: int) -> str:
         return str(token)
@@ -80,6 +85,9 @@ class TokenizerCodec:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def show(self, tokens: Sequence[int]) -> str:
+        return self.decode(tokens[1:] if tokens and tokens[0] == self.special("bos") else tokens)
 
     def label(self, token: int) -> str:
         text, piece = self.decode([token]), self.tokenizer.convert_ids_to_tokens(token) or f"<{token}>"

@@ -40,7 +40,7 @@ class Addition(Task):
         )
 
     def recipe(self) -> Recipe:
-        return Recipe(steps=1500, optimizer="muon", lr=5e-3, eval_every=150)
+        return Recipe(steps=1200, batch_size=64, optimizer="muon", lr=5e-3, eval_every=150)
 
     def draw(self, count: int, rng: Generator) -> Rows:
         return _laid_out(*rng.integers(10, size=(2, count, 3)))

@@ -40,11 +40,11 @@ def describe(model: Model) -> Config:
         d_mlp=0 if cfg.attn_only else cfg.d_mlp or 4 * cfg.d_model,
         d_vocab_out=cfg.d_vocab_out if cfg.d_vocab_out > 0 else None,
         act_fn=cfg.act_fn or "relu",
-        normalization_type=norms.get(str(cfg.normalization_type).upper()),
+        normalization_type="RMS" if is_t5(model) else norms.get(str(cfg.normalization_type).upper()),
         eps=cfg.eps,
         positional_embedding_type=cfg.positional_embedding_type,
         attention_dir="causal" if causal else "bidirectional",
-        attn_scale=scale if cfg.use_attn_scale or is_native(model) else 1.0,
+        attn_scale=scale if (cfg.use_attn_scale and not is_t5(model)) or is_native(model) else 1.0,
         n_key_value_heads=cfg.n_key_value_heads,
         gated_mlp=cfg.gated_mlp,
         parallel_attn_mlp=cfg.parallel_attn_mlp and not is_native(model),
@@ -57,6 +57,11 @@ def describe(model: Model) -> Config:
 def is_native(model: Model) -> bool:
     """Made by `boot_native`, which ignores some of its config."""
     return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
+
+
+def is_t5(model: Model) -> bool:
+    """Whatever its config says, T5 has RMS norms and unscaled attention."""
+    return model.cfg.positional_embedding_type == "relative_positional_bias"
 
 
 def soft_caps(model: Model) -> dict[str, float]:

@@ -9,7 +9,7 @@ from interp.config import Config
 from interp.engine.weights import ROTARY, State, attention_name, block_name, final_norm_name, norm_name, shapes
 from interp.errors import InputError
 from interp.lens import Model, is_bridge
-from interp.lens.describe import describe, is_native
+from interp.lens.describe import describe, is_native, is_t5
 from interp.sites import output_stack, sites
 
 
@@ -107,8 +107,7 @@ def _native_state(model: Model, config: Config) -> State:
 def _scales_output(model: Model) -> bool:
     """T5 shrinks the residual stream before an unembedding that is tied to the embedding."""
     settings = model.original_model.config if is_bridge(model) else model.cfg
-    is_t5 = model.cfg.positional_embedding_type == "relative_positional_bias"
-    return is_t5 and getattr(settings, "scale_decoder_outputs", settings.tie_word_embeddings)
+    return is_t5(model) and getattr(settings, "scale_decoder_outputs", settings.tie_word_embeddings)
 
 
 def _rotary_frequencies(model: Model, config: Config) -> Tensor | None:

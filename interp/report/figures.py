@@ -64,7 +64,7 @@ def lines(
     log_y: bool = False,
     caption: str = "",
 ) -> Figure:
-    """A line for each value of `by`, in a band from `low` to `high` where the table has those. Axes take the columns' names."""
+    """A line for each value of `by`, in a band from `low` to `high` if the table has them. Columns name the axes."""
     traces = []
     for index, (name, rows) in enumerate(table.groupby(by, sort=False) if by else [("", table)]):
         colour, across = COLOURS[index % len(COLOURS)], rows[x].to_numpy(float)

@@ -1,0 +1,221 @@
+"""Ablation: remove heads or MLPs, and measure what the model loses."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from analyses import options
+
+if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
+    options.ablate().parse_args()
+
+import pandas as pd
+import torch
+
+from analyses import command
+from analyses.ablation import Ablation, Method, Positions, as_positions, classify, damage
+from analyses.context import ablated
+from analyses.pruning import prune_heads
+from analyses.setting import Setting
+from analyses.subject import Subject
+from interp.data import Batch, unpadded
+from interp.errors import InputError
+from interp.executor import Choice
+from interp.lens import Model
+from interp.metrics import ACCURACY, MetricSpec
+from interp.patterns import PAGE_WEIGHTS, example_panels, weights_per_head
+from interp.report import figures
+from interp.report.maps import STACK_NAMES, component_maps
+from interp.report.views import Attention, Table, View
+from interp.report.words import counted, number, with_interval
+from interp.scores import Scores, by_size
+from interp.sites import Component, Kind, Names, group_name
+from interp.sweep import Measured
+
+__all__ = ["ablate", "ablate_heads", "ablated", "main", "prune_heads"]
+
+_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
+_KINDS: tuple[Kind, ...] = ("z", "mlp_out", "attn_out")
+
+
+def ablate_heads(
+    model: Model,
+    data: Batch,
+    *,
+    heads: Names | None = None,
+    method: Method = "mean",
+    metric: MetricSpec = None,
+    positions: Positions = None,
+    reference: Batch | None = None,
+    seed: int = 0,
+    executor: Choice = "auto",
+) -> Scores:
+    """Ablate each head alone, or each of `heads`. The other options are those of `ablate`."""
+    chosen = "heads" if heads is None else heads
+    return ablate(
+        model,
+        data,
+        components=chosen,
+        method=method,
+        metric=metric,
+        positions=positions,
+        reference=reference,
+        seed=seed,
+        executor=executor,
+    )
+
+
+def ablate(
+    model: Model,
+    data: Batch,
+    *,
+    components: Names = "heads",
+    groups: Sequence[Names] | str | None = None,
+    method: Method = "mean",
+    metric: MetricSpec = None,
+    positions: Positions = None,
+    reference: Batch | None = None,
+    seed: int = 0,
+    executor: Choice = "auto",
+) -> Scores:
+    """The effect, baseline less ablated, of each of `components` alone or of each of `groups` as a whole.
+
+    `components` is `heads`, `mlps`, `all`, or names. A group is names, such as `"L9H6,L9H9"`. The activation is
+    replaced at every position unless `positions` names some; -1 is the prompt's last. `mean` averages over `data`, or
+    over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's.
+    """
+    setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
+    joint = [setting.select(group, *_KINDS) for group in ([groups] if isinstance(groups, str) else groups or [])]
+    whole_set = not joint and isinstance(components, str) and components in _SETS
+    if joint:
+        parts = list(dict.fromkeys(part for group in joint for part in group))
+    elif not (
+        parts := setting.select(None, *_SETS[str(components)]) if whole_set else setting.select(components, *_KINDS)
+    ):
+        raise InputError("this model is attention-only: it has no MLPs")
+    parts = setting.reaching(parts, places, named=not whole_set)
+    ablation = Ablation.prepare(setting, parts, method, places, reference)
+    edited = [*joint, *([part] for part in parts)]
+    measured = ablation.measure(edited, [setting.metric], title="Ablating")
+    clean = measured.clean[0]
+    names = [group_name(group) for group in edited]
+    table = setting.effects(names, clean - measured.edited[0], drops_in_accuracy=setting.metric is ACCURACY)
+    averaged = None if reference is None else len(reference)
+    summary = setting.summary(clean, method=method, positions=places, reference_examples=averaged)
+
+    table["ablated"] = summary["baseline"] - table.effect
+    table["class"] = classify(damage(setting.metric, summary["baseline"], table.effect))
+    main_rows, singles = (table[: len(joint)], table[len(joint) :]) if joint else (table, table)
+    worst = int((setting.metric.sign * main_rows.effect).argmax())
+    label = f"drop in {setting.metric.name}"
+    views = [
+        *(
+            [_group_figure(joint, main_rows, singles, label)]
+            if joint
+            else component_maps("Effect of ablation", table, label)
+        ),
+        Table("Effects", by_size(table), _CAPTION),
+        *_attention(setting, [edited[row][0] for row in by_size(singles).index]),
+        _examples(setting, ablation, measured, worst, edited[worst]),
+        setting.token_table(),
+    ]
+    tables = {"classes": main_rows[["component", "ablated", "class"]]} | ({"members": singles} if joint else {})
+    finding = _finding(setting, method, summary["baseline"], main_rows.iloc[worst], singles, edited[worst], bool(joint))
+    return Scores("Ablation", finding, views, setting.warnings(clean), summary, tables, main_rows)
+
+
+_CAPTION = (
+    "The effect is the baseline less the ablated value; low and high bound its 95% interval. "
+    "Critical costs over 30% of the performance, and redundant changes it by under 1%."
+)
+
+
+def _finding(
+    setting: Setting,
+    method: str,
+    baseline: float,
+    worst: pd.Series,
+    singles: pd.DataFrame,
+    members: list[Component],
+    joint: bool,
+) -> str:
+    change = (
+        f"{method} ablation takes {setting.metric.name} from {number(baseline)} to {number(worst.ablated)}, "
+        f"an effect of {with_interval(worst.effect, worst.low, worst.high)}"
+    )
+    if joint:
+        alone = singles.effect[singles.component.isin(map(str, members))].sum()
+        return f"For {worst.component} together, {change}; their single effects add up to {number(alone, 3)}."
+    if len(singles) == 1:
+        return f"{worst.component} is {worst['class']}: {change}."
+    tally = singles["class"].value_counts()
+    classes = "{} critical, {} moderate and {} redundant".format(
+        *(tally.get(c, 0) for c in ("critical", "moderate", "redundant"))
+    )
+    lead = (
+        f"{worst.component} matters most: {change}"
+        if setting.metric.sign * worst.effect > 0
+        else "No single ablation does harm"
+    )
+    return f"{lead}. Each judged alone, the {counted(len(singles), 'component')} are {classes}."
+
+
+def _group_figure(joint: list[list[Component]], together: pd.DataFrame, singles: pd.DataFrame, label: str) -> View:
+    alone = singles.set_index("component").effect
+    sums = together.assign(effect=[alone[list(map(str, group))].sum() for group in joint], low=None, high=None)
+    table = pd.concat([together.assign(how="together"), sums.assign(how="sum of single effects")])
+    return figures.bars("Groups", table, x="component", y="effect", by="how", y_title=label)
+
+
+def _attention(setting: Setting, ranked: list[Component]) -> list[View]:
+    batch = setting.batch[:3]
+    room = PAGE_WEIGHTS // 4 // (weights_per_head(batch) * len(batch))
+    heads = [part for part in ranked if part.head is not None][: max(1, min(6, room))]
+    groups: dict[str, list[Component]] = {}
+    for head in heads:
+        groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
+    if not heads:
+        return []
+    caption = f"The {counted(len(heads), 'head')} with the largest effects, unablated, on the first examples."
+    return [
+        Attention(
+            "Attention of the top heads", example_panels(setting.executor, batch if room else batch[0], groups), caption
+        )
+    ]
+
+
+def _examples(setting: Setting, ablation: Ablation, measured: Measured, edit: int, parts: list[Component]) -> Table:
+    before, after = measured.clean[0], measured.edited[0, edit]
+    order = (setting.metric.sign * (after - before)).argsort(stable=True)
+    rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
+    batch, name = setting.batch[rows], setting.metric.name
+
+    def texts(tokens: torch.Tensor) -> list[str]:
+        return [batch.codec.decode(unpadded(row)) for row in tokens]
+
+    frame = {"row": rows + 1, "input": setting.inputs(batch), "answer": texts(batch.answers)}
+    frame |= {"before": texts(ablation.outputs([], rows)), "after": texts(ablation.outputs(parts, rows))}
+    frame |= {f"{name} before": before[rows], f"{name} after": after[rows]}
+    caption = "What the model generates, on examples spread evenly from the most harmed to the least."
+    return Table(f"Predictions before and after ablating {group_name(parts)}", pd.DataFrame(frame), caption)
+
+
+def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+    data = subject.data(pairs=given.metric == "logit_diff")
+    shared = command.shared(given) | {"method": given.method, "positions": command.positions(given)}
+    if given.reference:
+        shared["reference"] = subject.data(given.reference)
+    results = {"scores": ablate(subject.model, data, components=given.components, groups=given.group, **shared)}
+    if given.prune:
+        results["pruning"] = prune_heads(
+            subject.model, data, validation=subject.validation(given.metric == "logit_diff"), **shared
+        )
+    return results
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run("ablate", argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,256 @@
+"""Direct logit attribution, the logit lens, and direct beside total effects."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from analyses import options
+
+if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
+    options.attribute().parse_args()
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import special
+from torch import Tensor
+
+from analyses import command
+from analyses.ablation import Ablation, Method
+from analyses.setting import Setting
+from analyses.subject import Subject
+from interp.data import PAD, Batch, first_difference
+from interp.decomposition import Readout
+from interp.errors import InputError
+from interp.executor import Choice
+from interp.lens import Model
+from interp.report import figures
+from interp.report.maps import component_maps
+from interp.report.views import Table, Text, View
+from interp.report.words import listed, number
+from interp.scores import Scores, by_size
+
+__all__ = ["attribute", "main"]
+
+
+def attribute(
+    model: Model,
+    data: Batch,
+    *,
+    total: bool | Scores = True,
+    method: Method = "mean",
+    seed: int = 0,
+    executor: Choice = "auto",
+) -> Scores:
+    """What `embed`, each head, each MLP and the `bias`es write directly to the logit difference. They add up to it.
+
+    Longer answers are explained at the first token where they differ from the wrong one. With no wrong answer, it is
+    the answer's first logit less the mean logit. `tables` holds `neurons` and the logit `lens`. With `total`, each
+    component is also ablated by `method`; pass an ablation of the same examples to spare that sweep.
+    """
+    setting = Setting.of(
+        model, data, centred_logit if getattr(data, "wrong", None) is None else "logit_diff", executor, seed
+    )
+    setting, readout = replace(setting, batch=_one_token(data)), Readout.of(model)
+    writers = readout.writers
+    ablation = Ablation.prepare(setting, writers, method) if total else None
+    parts = _decompose(setting, readout, ablation)
+    table = setting.effects(["embed", *map(str, writers), "bias"], parts.shares)
+    if ablation:
+        effects = _total_effects(setting, ablation, readout, total if setting.batch is data else True)
+        table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, effects, np.nan]
+    summary = setting.summary(parts.whole, method=method if total else None, logit_soft_cap=readout.cap)
+    if readout.cap:
+        summary["metric"] += " before soft-capping"
+
+    name, lens = summary["metric"], _lens_table(setting, parts)
+    views: list[View] = [*component_maps("Direct effect", table, name)]
+    if setting.batch is not data:
+        views.insert(0, Text("Answers have several tokens; this explains the first in which right and wrong differ."))
+    curve = lens.rename(columns={"effect": name, "layers": "layers applied"})
+    caption = "The stream after each layer, put through the final norm afresh and unembedded."
+    views.append(figures.lines("Logit lens", curve, x="layers applied", y=name, caption=caption))
+    if ablation:
+        shown = table.dropna(subset="total").rename(
+            columns={"direct_lost": "direct effect removed", "total": "total effect"}
+        )
+        views.append(
+            figures.scatter(
+                "Direct and total effects",
+                shown,
+                x="direct effect removed",
+                y="total effect",
+                label="component",
+                caption=_REPAIR,
+            )
+        )
+    views.append(Table("Effects", by_size(table), f"The effects add up to the {name}, {number(summary['baseline'])}."))
+    if len(parts.neurons):
+        views.append(
+            Table(
+                "Neurons", by_size(parts.neurons).head(20), "The 20 largest direct effects, with Student's t intervals."
+            )
+        )
+    tables = {"lens": lens} | ({"neurons": parts.neurons} if len(parts.neurons) else {})
+    finding, ranked = _finding(table, name, summary["baseline"]), list(by_size(table[1:-1]).component)
+    return Scores(
+        "Attribution",
+        finding,
+        [*views, setting.token_table()],
+        setting.warnings(parts.whole),
+        summary,
+        tables,
+        table,
+        ranked,
+    )
+
+
+_REPAIR = (
+    "Across: how much of its own direct effect a component loses when ablated. Up: how much the model loses. "
+    "Nearer zero than the line, later components make up for it (self-repair); further, it also works through them."
+)
+
+
+def centred_logit(logits: Tensor, batch: Batch) -> Tensor:
+    return logits[:, 0].gather(1, batch.answers.to(logits.device))[:, 0] - logits[:, 0].mean(1)
+
+
+def _one_token(data: Batch) -> Batch:
+    if data.wrong is None:
+        return data if data.answers.shape[1] == 1 else replace(data, answers=data.answers[:, :1])
+    if data.answers.shape[1] == data.wrong.shape[1] == 1:
+        return data
+    batch = first_difference(data)
+    assert batch.wrong is not None
+    if (undecided := ((batch.answers == batch.wrong) | (batch.answers == PAD) | (batch.wrong == PAD))[:, 0]).any():
+        raise InputError(
+            f"row {int(undecided.nonzero()[0]) + 1}: one answer is the start of the other, so no token tells them apart"
+        )
+    return batch
+
+
+@dataclass(frozen=True, eq=False)
+class _Parts:
+    whole: Tensor
+    shares: Tensor
+    """`[component, example]`, like `lost`, `lens` and `ranks`."""
+    lost: Tensor
+    lens: Tensor
+    ranks: Tensor
+    neurons: pd.DataFrame
+
+
+def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) -> _Parts:
+    executor, batch, writers, stream = setting.executor, setting.batch, readout.writers, readout.stream
+    sizes = {"shares": len(writers) + 2, "lost": len(writers), "lens": len(stream), "ranks": len(stream)}
+    found = {name: torch.zeros(size, len(batch), dtype=torch.float64) for name, size in sizes.items()}
+    moments: dict[int, Tensor] = {}
+    for rows in executor.chunks(batch):
+        chunk = batch[rows]
+        feed, answer = executor.feed(chunk), chunk.answers.to(executor.device)
+        wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(executor.device)
+        outcome = executor.run(feed, record={*stream, *readout.neuron_sites, *(part.site for part in writers)}).outcome
+        seen = outcome.activations
+        direction = readout.direction(seen[stream[-1]], feed, answer[:, 0], wrong)
+        direct = direction.of_writers(seen)
+        shares = torch.cat([direction.of_stream(seen[stream[0]])[None], direct, direction.of_biases()[None]]).cpu()
+        found["shares"][:, rows] = shares
+        if ablation:
+            found["lost"][:, rows] = (direct - direction.of_writers(ablation.replaced(writers, rows, seen))).cpu()
+        for depth, site in enumerate(stream):
+            logits = readout.logits(seen[site], feed)
+            found["lens"][depth, rows] = setting.metric.function(logits[:, None], chunk, logits).double().cpu()
+            found["ranks"][depth, rows] = (logits > logits.gather(1, answer)).sum(1).double().cpu() + 1
+        _check(
+            shares,
+            found["lens"][-1, rows],
+            logits if not readout.cap else readout.cap * (logits / readout.cap).tanh(),
+            outcome.logits[:, 0],
+        )
+        for site in readout.neuron_sites:
+            each = direction.of_neurons(site, seen[site]).cpu()
+            moments[site.layer] = moments.get(site.layer, 0) + torch.stack([each.sum(0), each.square().sum(0)])
+    return _Parts(
+        found["lens"][-1], neurons=_neuron_table(moments, len(batch), "dec." * setting.config.has_encoder), **found
+    )
+
+
+def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> None:
+    """A model that is not a plain sum of its parts would give numbers that look right and are not."""
+    tolerance = 1e-3 + 2e-5 * float(actual.abs().max())
+    gap = max(float((shares.sum(0) - whole).abs().max()), float((rebuilt - actual).abs().max()))
+    if not gap <= tolerance:
+        raise InputError(
+            f"attribution does not apply to this model: its parts miss the logits by {gap:.2g}. It normalises or scales "
+            "what its layers write, runs in half precision, or has hooks that change the stream; use ablation or patching"
+        )
+
+
+def _total_effects(setting: Setting, ablation: Ablation, readout: Readout, known: bool | Scores) -> np.ndarray:
+    names = [str(part) for part in readout.writers]
+    if isinstance(known, Scores):
+        effects = known.to_frame().set_index("component").effect
+        expected = {
+            "metric": setting.metric.name,
+            "examples": len(setting.batch),
+            "method": ablation.method,
+            "positions": None,
+        }
+        if (
+            known.title != "Ablation"
+            or any(known.summary[key] != value for key, value in expected.items())
+            or set(names) - set(effects.index)
+        ):
+            raise InputError(f"`total` must be an ablation of all heads and MLPs with {expected}")
+        return effects[names].to_numpy()
+    measured = ablation.measure([[part] for part in readout.writers], [setting.metric], title="Total effects")
+    return (measured.clean[0] - measured.edited[0]).mean(1).numpy()
+
+
+def _neuron_table(moments: dict[int, Tensor], count: int, stack: str) -> pd.DataFrame:
+    """From running sums: keeping every neuron's value on every example would make memory grow with the data."""
+    if not moments:
+        return pd.DataFrame()
+    mean, square = torch.cat(list(moments.values()), 1).numpy() / count
+    spread = np.sqrt(np.maximum(square - mean**2, 0) / max(count - 1, 1)) * special.stdtrit(count - 1, 0.975)
+    names = [f"{stack}L{layer}N{index}" for layer, sums in moments.items() for index in range(sums.shape[1])]
+    return pd.DataFrame({"component": names, "effect": mean, "low": mean - spread, "high": mean + spread})
+
+
+def _lens_table(setting: Setting, parts: _Parts) -> pd.DataFrame:
+    stack = "dec." * setting.config.has_encoder
+    names = ["embed", *(f"{stack}L{layer}.resid_post" for layer in range(setting.config.n_layers))]
+    ranks = parts.ranks.numpy()
+    return setting.effects(names, parts.lens).assign(
+        layers=range(len(names)), accuracy=(ranks == 1).mean(1), median_rank=np.median(ranks, 1)
+    )
+
+
+def _finding(table: pd.DataFrame, metric: str, whole: float) -> str:
+    def named(rows: pd.DataFrame) -> str:
+        return listed(f"{row.component} ({number(row.effect, 3)})" for row in rows.itertuples())
+
+    ranked = table.sort_values("effect", ascending=False)
+    against = ranked[ranked.effect < -0.05 * ranked.effect.abs().max()][::-1].head(2)
+    sentence = f"Of a {metric} of {number(whole)}, the most is written directly by {named(ranked.head(3))}"
+    sentence += f"; against it, by {named(against)}." if len(against) else "."
+    if "total" not in table:
+        return sentence
+    top = table.loc[table.direct_lost.idxmax()]
+    return f"{sentence} Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, and costs the model {number(top.total, 3)}."
+
+
+def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+    if given.metric not in (None, "logit_diff"):
+        raise InputError(f"attribution splits the logit difference; {given.metric} is not a sum of parts")
+    data = subject.data(pairs=True)
+    return {"scores": attribute(subject.model, data, method=given.method, seed=given.seed, executor=given.executor)}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run("attribute", argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""What all the analyses' commands do: open each model, analyse it, and write the output."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from analyses import options
+from analyses.comparison import Brief, across_models, across_steps, folder_names
+from analyses.subject import Subject, check_data, open_run
+from interp.errors import InputError, exit_status
+from interp.output import check_folder, write_output
+from interp.report.page import Report
+from interp.scores import Scores, main_table
+from tasks.runner import run_jobs
+
+
+@dataclass(frozen=True)
+class _Job:
+    technique: str
+    given: Namespace
+    command: str
+    model: str
+    out: Path
+    step: int | None = None
+
+
+def run(technique: str, argv: Sequence[str] | None) -> int:
+    """`analyses.TECHNIQUE._command(subject, given)` gives results by file name, the main one as `scores`."""
+    parser = getattr(options, technique)()
+    given = parser.parse_args(argv)
+    return exit_status(
+        lambda: _run(_Job(technique, given, options.command_line(parser, argv), given.models[0], given.out))
+    )
+
+
+def shared(given: Namespace) -> dict[str, Any]:
+    return {"metric": given.metric, "seed": given.seed, "executor": given.executor}
+
+
+def positions(given: Namespace) -> list[int] | None:
+    return None if given.positions is None else [position for part in given.positions for position in part]
+
+
+def _run(first: _Job) -> None:
+    given = first.given
+    check_folder(given.out)
+    for name in (given.data, getattr(given, "reference", None)):
+        check_data(name)
+    if given.checkpoints:
+        if len(given.models) > 1 or (trained := open_run(first.model, given)) is None:
+            raise InputError("--checkpoints takes one run folder or task")
+        jobs = [replace(first, step=step, out=given.out / f"step-{step}") for step in trained.steps]
+    elif len(given.models) > 1:
+        names = folder_names(given.models)
+        jobs = [
+            replace(first, model=model, out=given.out / name) for model, name in zip(given.models, names, strict=True)
+        ]
+    else:
+        brief = _analyse(first)
+        print(
+            "\n".join(
+                [
+                    *(f"Warning: {text}" for text in brief.warnings),
+                    *brief.findings,
+                    f"Wrote {given.out / 'report.html'}",
+                ]
+            )
+        )
+        return
+    _run_many(jobs)
+
+
+def _run_many(jobs: list[_Job]) -> None:
+    given, briefs, failures = jobs[0].given, {}, {}
+    workers = None if given.scheduler else given.workers or 0
+    for outcome in run_jobs(_analyse, jobs, workers=workers, scheduler=given.scheduler):
+        name = outcome.job.out.name
+        if outcome.result is None:
+            failures[name] = str(outcome.error)
+            print(f"{name} failed: {outcome.error}", file=sys.stderr)
+        else:
+            briefs[outcome.index] = outcome.result
+            print(f"{name}: {outcome.result.findings[0]}")
+    if briefs:
+        ordered = [briefs[index] for index in sorted(briefs)]
+        section = (across_steps if given.checkpoints else across_models)(ordered, failures)
+        report = Report(section.title, section, command=jobs[0].command)
+        print(f"Wrote {write_output(given.out, report, section.summary, section.tables)}")
+    if failures:
+        raise InputError(f"{len(failures)} of {len(jobs)} failed: {', '.join(failures)}")
+
+
+def _analyse(job: _Job) -> Brief:
+    given = job.given
+    subject = Subject.open(job.model, given, job.step)
+    results: dict[str, Scores] = import_module(f"analyses.{job.technique}")._command(subject, given)
+    main = results["scores"]
+    about = {"model": job.model, "step": job.step, "data": given.data or ("test" if subject.task else None)}
+    about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}
+    others = {name: result for name, result in results.items() if result is not main}
+    results["scores"] = main = replace(main, summary={**main.summary, **about})
+    summary = {**main.summary, **{name: result.summary for name, result in others.items()}}
+    tables = {"scores": main_table(main), **{name: result.to_frame() for name, result in others.items()}}
+    tables |= {name: table for result in results.values() for name, table in result.tables.items()}
+    subtitle = job.model + ("" if job.step is None else f" at step {job.step}")
+    title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
+    write_output(job.out, Report(title, *results.values(), command=job.command), summary, tables)
+    warnings = list(dict.fromkeys(text for result in results.values() for text in result.warnings))
+    findings = [result.finding for result in results.values()]
+    return Brief(job.out.name, job.step, main.title, findings, warnings, dict(main.summary), tables["scores"])

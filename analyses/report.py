@@ -1,0 +1,94 @@
+"""Ablation, patching, attribution and attention of one model on one page."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from analyses import options
+
+if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
+    options.report().parse_args()
+
+from analyses import command
+from analyses.ablate import ablate
+from analyses.ablation import Method
+from analyses.attention import attention
+from analyses.attribute import attribute
+from analyses.patch import patch
+from analyses.subject import Subject
+from interp.data import Batch
+from interp.errors import InputError
+from interp.executor import Choice
+from interp.lens import Model
+from interp.metrics import MetricSpec
+from interp.report.page import Report
+from interp.scores import Scores
+from interp.sites import parse_name
+
+__all__ = ["main", "report"]
+
+
+def report(
+    model: Model,
+    data: Batch,
+    *,
+    pairs: Batch | None = None,
+    method: Method = "mean",
+    metric: MetricSpec = None,
+    seed: int = 0,
+    executor: Choice = "auto",
+) -> Report:
+    """All the analyses that apply; one that does not is named at the top. Patching and attribution use `pairs` if given."""
+    shared: dict[str, Any] = {"metric": metric, "seed": seed, "executor": executor}
+    return Report("Report", *_results(model, data, data if pairs is None else pairs, method, shared).values())
+
+
+def _results(
+    model: Model, data: Batch, pairs: Batch | None, method: Method, shared: dict[str, Any]
+) -> dict[str, Scores]:
+    ablation = ablate(model, data, components="all", method=method, **shared)
+    results, left_out = {"scores": ablation}, []
+
+    def attempt(name: str, analysis: Callable[[], Scores]) -> None:
+        try:
+            results[name] = analysis()
+        except InputError as error:
+            left_out.append(f"{name.capitalize().replace('-', ' ')} is left out: {error}.")
+
+    paired = data if pairs is None else pairs
+    total = ablation if paired is data and ablation.summary["metric"] == "logit_diff" else True
+    attempt(
+        "attribution",
+        lambda: attribute(model, paired, total=total, method=method, seed=shared["seed"], executor=shared["executor"]),
+    )
+    attempt("patching", lambda: patch(model, paired, **shared))
+    if "patching" in results and "attribution" in results and (queries := _writers_queries(results["attribution"])):
+        attempt("path-patching", lambda: patch(model, paired, to=queries, **shared))
+    attempt("attention", lambda: attention(model, data, **shared))
+    return results | {"scores": replace(ablation, warnings=[*ablation.warnings, *left_out])}
+
+
+def _writers_queries(attribution: Scores) -> list[str]:
+    """The queries of the three heads that write most to the answer, if any head comes before them."""
+    table = attribution.to_frame().sort_values("effect", ascending=False)
+    heads = [
+        part for name in table.component[table.effect > 0] if (part := parse_name(name)) and part.head is not None
+    ][:3]
+    return [f"{head}.q" for head in heads if head.site.layer or head.site.stack == "cross"]
+
+
+def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+    data, pairs = subject.data(pairs=given.metric == "logit_diff"), None
+    if subject.task and data.metric == "accuracy":
+        pairs = subject.data(pairs=True)
+    return _results(subject.model, data, pairs, given.method, command.shared(given))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run("report", argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""Built-in data sets for pretrained language models."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from interp.data import Batch
+from interp.errors import InputError, require_choice
+from interp.lens import Model
+from interp.lens.describe import codec_of, describe
+from interp.promptfile import Row
+from interp.prompts import encode_rows
+from interp.text import TokenizerCodec
+from interp.textfiles import MAX_ROWS
+
+_NAMES = (
+    "Adam Alice Amy Anna Ben Brian Carl Chris Claire Daniel David Emily Emma Eric Frank George Grace Hannah Harry "
+    "Helen Henry Jack James Jane Jason John Julia Kate Kevin Laura Lisa Lucy Mark Martin Mary Michael Nancy Paul "
+    "Peter Rachel Robert Ruth Sam Sarah Simon Susan Thomas Tom"
+)
+_OPENERS = ("When", "After", "While", "Once")
+_MOVES = ("went to", "drove to", "walked to", "got to", "arrived at", "stopped at", "were at")
+_PLACES = ("market", "library", "station", "park", "office", "beach", "museum", "school", "garden", "airport")
+_VERBS = ("gave", "handed", "passed", "offered")
+_THINGS = ("book", "key", "drink", "ticket", "pen", "ball", "letter", "coin", "map", "ring")
+_REPEATED = 16
+
+
+def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
+    """`ioi` or `induction`, with corrupt prompts and wrong answers, for the model's tokenizer."""
+    require_choice("data set", name, DATASETS)
+    codec = codec_of(model)
+    if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
+        raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
+    if not 1 <= examples <= MAX_ROWS:
+        raise InputError(f"examples must be 1 to {MAX_ROWS:,}, not {examples}")
+    return DATASETS[name](model, replace(codec, bos=bos), examples, np.random.default_rng(seed))
+
+
+def _ioi(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
+    """Two people are named, one of them again, and the answer is the other. The corrupt prompt repeats the other.
+
+    Every slot is one GPT-2 token, so that a position means the same in all prompts.
+    """
+    sizes = {name: len(codec.encode_answer("to", f" {name}")) for name in _NAMES.split()}
+    size = int(np.bincount(list(sizes.values())).argmax())
+    names = [name for name in sizes if sizes[name] == size]
+    rows = []
+    for index in range(count):
+        pair = rng.choice(names, 2, replace=False).tolist()
+        receiver, giver = pair if index % 2 else pair[::-1]
+        opener, move, place, verb, thing = (rng.choice(words) for words in (_OPENERS, _MOVES, _PLACES, _VERBS, _THINGS))
+        sentence = f"{opener} {pair[0]} and {pair[1]} {move} the {place}, {{}} {verb} a {thing} to"
+        rows.append(Row(f"ioi, row {index + 1}", sentence.format(giver), receiver, sentence.format(receiver), giver))
+    ids = [token for name in names for token in codec.encode_answer("to", f" {name}")]
+    return replace(encode_rows(rows, model, bos=codec.bos), classes={"names": ids})
+
+
+def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
+    """Random tokens, and the same again but for the last, which is the answer. The corrupt prompt repeats nothing."""
+    config = describe(model)
+    ordinary = np.setdiff1d(np.arange(min(config.d_vocab, len(codec.tokenizer))), codec.tokenizer.all_special_ids)
+    length = min(_REPEATED, config.n_ctx // 2, len(ordinary) // 2)
+    first, other = torch.tensor(
+        np.array([rng.choice(ordinary, 2 * length, replace=False) for _ in range(count)])
+    ).chunk(2, 1)
+    bos = codec.special("bos")
+    start = torch.full((count, int(bos is not None)), bos or 0)
+    clean, corrupt = (torch.cat([start, opening, first[:, :-1]], 1) for opening in (first, other))
+    return Batch(clean, first[:, -1:], other[:, -1:], corrupt, codec=codec)
+
+
+DATASETS: dict[str, Callable[[Model, TokenizerCodec, int, Generator], Batch]] = {"ioi": _ioi, "induction": _induction}

@@ -1,0 +1,119 @@
+"""A prompt file's rows, as text. Every cell stays as it was typed."""
+
+import csv
+import difflib
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from interp.errors import InputError
+from interp.textfiles import read_text
+
+REQUIRED, OPTIONAL = ("clean", "answer"), ("corrupt", "wrong")
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 50
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    """Where it stands, for messages."""
+    clean: str
+    answer: str
+    corrupt: str | None = None
+    wrong: str | None = None
+
+
+def read_rows(path: Path) -> list[Row]:
+    text = read_text(path)
+    if not text.strip():
+        raise InputError(f"{path} is empty")
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"')
+    records = list(_json_records(path, text) if is_json else _table_records(path, text))
+    if not records:
+        raise InputError(f"{path} has a header but no prompts")
+    used = [*REQUIRED, *(name for name in OPTIONAL if any(record.get(name) for _, record in records))]
+    rows = []
+    for number, (line, record) in enumerate(records, 1):
+        place = f"{path}, row {number} (line {line})"
+        if empty := [name for name in used if not record.get(name)]:
+            raise InputError(f"{place}: `{empty[0]}` is empty")
+        rows.append(Row(place, **{name: record[name] for name in used}))
+    return rows
+
+
+def _names(path: Path, header: list[str]) -> list[str]:
+    """The header in lower case, checked."""
+    names = [cell.strip().lower() for cell in header]
+    for name in REQUIRED + OPTIONAL:
+        others = [other for other in names if other not in REQUIRED + OPTIONAL]
+        if names.count(name) > 1:
+            raise InputError(f"{path} has two `{name}` columns")
+        if name in names:
+            continue
+        if name in REQUIRED:
+            raise InputError(
+                f"{path} has no `{name}` column; it has {', '.join(map(repr, header[:8]))[:200]}, "
+                "and needs clean and answer, with corrupt and wrong optional"
+            )
+        if alike := difflib.get_close_matches(name, others, 1, 0.75) or [other for other in others if name in other]:
+            raise InputError(f"{path} has a column {alike[0]!r} but none named `{name}`; rename it, or remove it")
+    return names
+
+
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    """The first line, and the separator, that name the most columns. Whatever stands above is a title."""
+
+    def known(candidate: tuple[int, str]) -> tuple[int, bool]:
+        cells = {cell.strip(' "').lower() for cell in lines[candidate[0]].split(candidate[1])}
+        return len(cells & {*REQUIRED, *OPTIONAL}), bool(lines[candidate[0]].strip())
+
+    return max(((line, separator) for line in range(len(lines)) for separator in _SEPARATORS), key=known)
+
+
+def _table_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    lines = text.split("\n", _TITLE_LINES)
+    start, separator = _find_header(lines[:_TITLE_LINES])
+    # A space after each separator of the header shows that such spaces are layout, not text.
+    spaced = all(cell.startswith(" ") for cell in lines[start].split(separator)[1:] if cell)
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[start:])), delimiter=separator, skipinitialspace=spaced, strict=True
+    )
+    try:
+        names = _names(path, next(reader))
+        width = max(index for index, name in enumerate(names) if name) + 1
+        for cells in reader:
+            if not "".join(cells).strip() or [cell.strip().lower() for cell in cells] == names:
+                continue
+            if "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}, line {start + reader.line_num}: there are {len(cells)} cells but {width} columns; "
+                    f"put double quotes around text that holds {separator!r}"
+                )
+            yield start + reader.line_num, dict(zip(names, cells, strict=False))
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start + reader.line_num}: {error}; a cell with quotes in it must be quoted as a whole, "
+            "its own quotes doubled"
+        ) from error
+
+
+def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    checked: dict[tuple[str, ...], list[str]] = {}
+    for line, content in enumerate(text.split("\n"), 1):
+        if not content.strip():
+            continue
+        try:
+            record = json.loads(content, parse_int=str, parse_float=str)
+        except (json.JSONDecodeError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, line {line}: expected JSON Lines, one whole JSON object on each line")
+        if (keys := tuple(record)) not in checked:
+            checked[keys] = _names(Path(f"{path}, line {line},"), list(keys))
+        cells = dict(zip(checked[keys], record.values(), strict=True))
+        if odd := [name for name in REQUIRED + OPTIONAL if not isinstance(cells.get(name), str | None)]:
+            raise InputError(f"{path}, line {line}: `{odd[0]}` must be text, not {json.dumps(cells[odd[0]])[:60]}")
+        yield line, cells

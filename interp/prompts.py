@@ -1,0 +1,85 @@
+"""Prompts as text, to a `Batch` for one model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from interp.config import Config
+from interp.data import Batch, padded
+from interp.errors import InputError
+from interp.lens import Model
+from interp.lens.describe import codec_of, describe
+from interp.promptfile import Row, read_rows
+from interp.text import Codec, TokenizerCodec, with_options
+
+_LONGEST_TOKEN = 300
+"""In characters. Longer text than this allows is refused without being tokenised."""
+
+
+def read_prompts(path: str | os.PathLike[str], model: Model, *, bos: bool = True, literal: bool = False) -> Batch:
+    """CSV, TSV or JSON Lines with `clean` and `answer`, and optionally `corrupt` and `wrong`."""
+    return encode_rows(read_rows(Path(path)), model, bos=bos, literal=literal)
+
+
+def encode_rows(rows: Sequence[Row], model: Model, *, bos: bool = True, literal: bool = False) -> Batch:
+    codec, config = with_options(codec_of(model), bos=bos, literal=literal), describe(model)
+
+    def encode(row: Row) -> dict[str, list[int]]:
+        try:
+            return _encode(row, codec, config)
+        except InputError as error:
+            raise InputError(f"{row.place}: {error}") from error
+
+    encode(max(rows, key=lambda row: len(row.clean)))  # so that a prompt past the context is refused at once
+    encoded = [encode(row) for row in rows]
+    columns = {name: padded([row[name] for row in encoded]) for name in encoded[0]}
+    batch = questions(columns["clean"], codec, config)
+    return replace(batch, answers=columns["answer"], wrong=columns.get("wrong"), corrupt=columns.get("corrupt"))
+
+
+def questions(inputs: torch.Tensor, codec: Codec, config: Config) -> Batch:
+    """Inputs laid out for the model, with a placeholder for the answer."""
+    answers = torch.zeros(len(inputs), 1, dtype=torch.long)
+    if not config.has_encoder:
+        return Batch(inputs, answers, codec=codec)
+    if (start := codec.special("start")) is None:
+        raise InputError("this encoder-decoder does not say which token its decoder starts with; use Batch.from_tokens")
+    return Batch(torch.full_like(answers, start), answers, source=inputs, codec=codec)
+
+
+def encode_prompt(text: str, codec: Codec, config: Config) -> list[int]:
+    if len(text) > config.n_ctx * _LONGEST_TOKEN or len(tokens := codec.encode(text)) > config.n_ctx:
+        raise InputError(f"the prompt is longer than the model's context of {config.n_ctx} tokens")
+    if not tokens:
+        raise InputError("the prompt has no tokens")
+    return tokens
+
+
+def _encode(row: Row, codec: Codec, config: Config) -> dict[str, list[int]]:
+    def join(prompt: str, answer: str) -> tuple[str, str]:
+        return codec.join(prompt, answer) if isinstance(codec, TokenizerCodec) else (prompt, answer)
+
+    clean = join(row.clean, row.answer)[0]
+    tokens = {"clean": encode_prompt(clean, codec, config)}
+    for name, text in (("answer", row.answer), ("wrong", row.wrong)):
+        if text is None:
+            continue
+        tokens[name] = codec.encode_answer(clean, join(clean, text)[1][: config.n_ctx * _LONGEST_TOKEN])
+        if not tokens[name]:
+            raise InputError(f"`{name}` has no tokens")
+        if len(tokens[name]) + (1 if config.has_encoder else len(tokens["clean"])) - 1 > config.n_ctx:
+            raise InputError(f"with `{name}`, the prompt is longer than the model's context of {config.n_ctx} tokens")
+    if tokens.get("wrong") == tokens["answer"]:
+        raise InputError(f"`answer` and `wrong` are the same, {row.answer!r}")
+    if row.corrupt is not None:
+        tokens["corrupt"] = encode_prompt(join(row.corrupt, row.answer)[0], codec, config)
+        if len(tokens["corrupt"]) != len(tokens["clean"]):
+            shown = [
+                f"{name} has {len(tokens[name])}, {[codec.label(t) for t in tokens[name]]}"
+                for name in ("clean", "corrupt")
+            ]
+            raise InputError(f"the two prompts must have as many tokens, but {' and '.join(shown)}")
+    return tokens
