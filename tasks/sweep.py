@@ -27,6 +27,8 @@ _MEASURED = ["accuracy", "examples", "wrong", "steps", "cpu_seconds", "seconds"]
 @dataclass(frozen=True, eq=False)
 class SweepResult:
     grid: Grid
+    folder: Path
+    """Holds each run's folder, under the run's name."""
     runs: pd.DataFrame
     """A row a run, in the grid's order: `run`, the varied settings, `seed`, `status`, its test results and `error`."""
     histories: pd.DataFrame
@@ -86,6 +88,7 @@ def run_sweep(
     history = [{"run": row["run"], **line} for row in ordered for line in row.get("history", [])]
     return SweepResult(
         grid,
+        folder,
         runs.astype({"examples": "Int64", "wrong": "Int64", "steps": "Int64"}),
         pd.DataFrame(history, columns=["run", *HISTORY_COLUMNS]),
         tuple(dict.fromkeys(warning for point in points for warning in point.spec.task.warnings())),

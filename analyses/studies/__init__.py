@@ -6,6 +6,8 @@ STUDIES = {
     "max-digits": "comparing five-digit numbers with one head and with four",
     "is-sorted": "which position schemes hold beyond the trained lengths",
     "memorize": "one sentence, learnt by heart",
+    "modular": "sums and differences modulo a prime, over layers, moduli and seeds",
+    "grokking": "delayed generalisation on division, and the Fourier frequencies behind it",
     "sort": "the heads that put a list in order",
     "induction": "when induction heads form",
 }

@@ -1,0 +1,96 @@
+"""Sums and differences modulo 97 and 113, as characters, on one layer and two: 24 runs beside their baseline."""
+
+import hashlib
+import json
+from functools import partial
+
+import pandas as pd
+
+from analyses.studies.common import behaviour, training_curves
+from analyses.studies.lab import QUICK_RECIPE, Lab
+from interp.report import figures
+from interp.report.views import Section, Table
+from interp.report.words import counted, listed, percent
+from tasks.evaluation import evaluate
+from tasks.grid import Grid
+from tasks.modular import Modular
+from tasks.runs import load
+from tasks.sweep import SweepResult, run_sweep
+from tasks.sweep_report import cell_names, sweep_section
+
+VARIED = {"layers": [1, 2], "op": ["add", "sub"], "p": [97, 113]}
+QUICK_VARIED = {"layers": [1], "op": ["add", "sub"], "p": [97]}
+BASELINE = {
+    Modular("add", 97, layers=1): 0.9774,
+    Modular("add", 113, layers=1): 0.9425,
+    Modular("sub", 97, layers=1): 0.9555,
+    Modular("sub", 113, layers=1): 0.8838,
+    Modular("add", 97, layers=2): 0.9859,
+    Modular("add", 113, layers=2): 0.9616,
+    Modular("sub", 97, layers=2): 0.9737,
+    Modular("sub", 113, layers=2): 0.9695,
+}
+"""Test accuracy in earlier write-ups of the experiment: the mean of three seeds, each of up to 100,000 steps."""
+
+
+def study(lab: Lab) -> list[Section]:
+    fixed = (QUICK_RECIPE if lab.quick else {}) | dict(lab.settings)
+    varied = {key: values for key, values in (QUICK_VARIED if lab.quick else VARIED).items() if key not in fixed}
+    digest = hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()[:10]
+    result = run_sweep(
+        Grid("modular", varied, fixed, list(lab.seeds)),
+        lab.out / f"set-{digest}" if fixed else lab.out,  # so that runs with other settings do not collide
+        workers=0 if lab.quick and lab.workers is None else lab.workers,
+        device=lab.device,
+        announce=partial(print, flush=True),
+    )
+    result.require_success()
+    return [*_beside_baseline(result), sweep_section(result), _weakest_run(result, lab)]
+
+
+def _beside_baseline(result: SweepResult) -> list[Section]:
+    """Nothing, if the user's settings leave no cell that has a baseline."""
+    known = [BASELINE.get(point.spec.task) for point in result.grid.points()]  # type: ignore[call-overload]
+    cells = result.cells.assign(baseline=pd.Series(known[:: len(result.grid.seeds)], dtype=float))
+    cells = cells.dropna(subset="baseline")
+    if not len(cells):
+        return []
+    names, ahead = pd.Series(cell_names(result, cells), cells.index), cells["mean"] > cells.baseline
+    finding = (
+        f"The baseline is beaten in {ahead.sum()} of {counted(len(cells), 'setting')}: mean test accuracy is "
+        f"{percent(cells['mean'].mean())}, against {percent(cells.baseline.mean())}."
+    )
+    if ahead.any() and not ahead.all():
+        finding += f" It is not beaten with {listed(f'({name})' for name in names[~ahead])}."
+    errors = pd.concat(
+        pd.DataFrame({"setting": names, "share wrong": 1 - cells[column], "model": label})
+        for column, label in (("baseline", "baseline"), ("mean", "these runs"))
+    )
+    about = (
+        "The baseline is from earlier write-ups, with the same model size and split sizes and up to 100,000 steps a "
+        "run. Here each operand is right-aligned in a field of fixed width."
+    )
+    views = [
+        Table("Test accuracy and its baseline", cells[[*result.grid.varied, "mean", "std", "baseline"]], about),
+        figures.bars("Test errors, beside the baseline's", errors, x="setting", y="share wrong", by="model"),
+    ]
+    summary = {"beaten": int(ahead.sum()), "settings": len(cells), "baseline": float(cells.baseline.mean())}
+    return [Section("Beside the baseline", finding, views, summary=summary, tables={"baseline": cells})]
+
+
+def _weakest_run(result: SweepResult, lab: Lab) -> Section:
+    name = result.runs.run[result.runs.accuracy.idxmin()]
+    run = load(result.folder / name)
+    evaluation = evaluate(run, device=lab.device)
+    finding = (
+        f"The least accurate run, {name}, gets {evaluation.wrong:,} of {evaluation.examples:,} test answers wrong."
+    )
+    if evaluation.wrong:
+        worst = evaluation.slices.loc[evaluation.slices.accuracy.idxmin()]
+        finding += f" Its weakest slice is {worst.by}: {worst.value}, with {worst.wrong:,} wrong of {worst.examples:,}."
+    views = [
+        *training_curves({"weakest run": run}),
+        Table("Accuracy by kind of example", evaluation.slices),
+        *behaviour(run, evaluation),
+    ]
+    return Section("What is still wrong", finding, views, summary={"run": name}, tables={"errors": evaluation.errors})
