@@ -120,7 +120,7 @@ def damage(metric: Metric, baseline: float, effects: ArrayLike) -> NDArray[np.fl
     harm = metric.sign * np.asarray(effects, dtype=float)
     if metric in (LOGPROB, LOSS, KL):
         return -np.expm1(-np.maximum(harm, -50))
-    return harm / max(abs(baseline), 1e-12)
+    return (harm / max(abs(baseline), 1e-12)).round(12)  # so that a drop of exactly 1% is always on one side
 
 
 def classify(shares: NDArray[np.float64]) -> NDArray[np.str_]:

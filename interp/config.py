@@ -34,6 +34,10 @@ class Config:
 
     architecture: Architecture = "decoder"
     n_encoder_layers: int = 0
+    cross_attention: Literal["dot", "mean", "dummy"] = "dot"
+    """How a decoder reads the source: by scaled dot product, uniformly, or not at all."""
+    summary: bool = False
+    """Whether the mean of the encoder's output is added to the decoder's first embedding."""
     window_size: int | None = None
     """A token sees only tokens fewer than this many places away."""
     pooling: Literal["mean", "min"] = "mean"

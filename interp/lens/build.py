@@ -15,7 +15,7 @@ from interp.lens.describe import CODEC
 from interp.lens.state import write_state
 from interp.text import Codec
 
-_OUR_FIELDS = ("architecture", "n_encoder_layers", "window_size", "pooling")
+_OUR_FIELDS = ("architecture", "n_encoder_layers", "cross_attention", "summary", "window_size", "pooling")
 
 
 def check_buildable(config: Config) -> None:
@@ -30,6 +30,8 @@ def check_buildable(config: Config) -> None:
             raise InputError(f"{name} must be at least 1, not {getattr(c, name)}")
     if c.has_encoder != (c.n_encoder_layers > 0):
         raise InputError("an encoder-decoder needs n_encoder_layers, and no other architecture takes it")
+    if not c.has_encoder and (c.summary or c.cross_attention != "dot"):
+        raise InputError("only an encoder-decoder takes summary or cross_attention")
     if c.positional_embedding_type == "rotary" and (c.d_head % 2 or (decoder and not c.rotary_adjacent_pairs)):
         raise InputError("rotary positions need an even d_head and, in a decoder, rotary_adjacent_pairs=True")
     if decoder and (c.parallel_attn_mlp or c.window_size or c.attn_scale):

@@ -98,6 +98,7 @@ def _hooked_t5(original: Any) -> Model:
         n_ctx=getattr(t5, "n_positions", 512),
         eps=t5.layer_norm_epsilon,
         act_fn=t5.dense_act_fn,
+        gated_mlp=t5.is_gated_act,
         normalization_type="RMS",
         positional_embedding_type="relative_positional_bias",
         relative_attention_max_distance=t5.relative_attention_max_distance,
@@ -107,9 +108,13 @@ def _hooked_t5(original: Any) -> Model:
         tie_word_embeddings=getattr(t5, "scale_decoder_outputs", t5.tie_word_embeddings),
         device="cpu",
     )
-    model = HookedEncoderDecoder(cfg)
+    model, state = HookedEncoderDecoder(cfg), {"unembed.W_U": original.lm_head.weight.T}
+    for stack in ("encoder", "decoder") if t5.is_gated_act else ():  # the converter knows only ungated MLPs
+        for layer, block in enumerate(getattr(original, stack).block):
+            mlp = block.layer[-1].DenseReluDense
+            mlp.wi, state[f"{stack}.{layer}.mlp.W_gate"] = mlp.wi_1, mlp.wi_0.weight.T
     # Not strict, since T5 has no biases; the caller's comparison of outputs catches any weight that went astray.
-    model.load_state_dict(convert_t5_weights(original, cfg) | {"unembed.W_U": original.lm_head.weight.T}, strict=False)
+    model.load_state_dict(convert_t5_weights(original, cfg) | state, strict=False)
     return model.eval()
 
 

@@ -175,7 +175,7 @@
   const figures = [...document.querySelectorAll("figure[data-view]")];
   const observer = new IntersectionObserver(
     (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => draw(entry.target)),
-    { rootMargin: "1200px" },
+    { rootMargin: "300px" },
   );
   for (const figure of figures) figure.classList.contains("table") ? draw(figure) : observer.observe(figure);
   addEventListener("beforeprint", () => figures.forEach(draw));
