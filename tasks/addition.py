@@ -40,7 +40,7 @@ class Addition(Task):
         )
 
     def recipe(self) -> Recipe:
-        return Recipe(steps=1200, batch_size=64, optimizer="muon", lr=5e-3, eval_every=150)
+        return Recipe(steps=1400, batch_size=64, optimizer="muon", lr=6e-3, decay_fraction=0.8, eval_every=150)
 
     def draw(self, count: int, rng: Generator) -> Rows:
         return _laid_out(*rng.integers(10, size=(2, count, 3)))
@@ -48,7 +48,7 @@ class Addition(Task):
     def draw_training(self, count: int, rng: Generator) -> Rows:
         """A carry passes through a column that sums to 9. That is rare, so it is made common."""
         a, b = rng.integers(10, size=(2, count, 3))
-        return _laid_out(a, np.where(rng.random((count, 3)) < 0.2, 9 - a, b))
+        return _laid_out(a, np.where(rng.random((count, 3)) < 0.25, 9 - a, b))
 
     def solve(self, inputs: Rows) -> Rows:
         return digits(number(inputs[:, :3]) + number(inputs[:, 4:]), 4)

@@ -26,10 +26,12 @@ class Induction(Task):
         return [*map(str, range(VALUES)), START]
 
     def config(self) -> Config:
-        return Config(d_vocab=VALUES + 1, n_ctx=2 * LONGEST + 1, d_model=64, n_layers=2, n_heads=2, d_head=32)
+        return Config(d_vocab=VALUES + 1, n_ctx=LONGEST + ANSWER + 1, d_model=64, n_layers=2, n_heads=2, d_head=32)
 
     def recipe(self) -> Recipe:
-        return Recipe(steps=1000, batch_size=64, optimizer="muon", lr=5e-3, eval_every=25, checkpoint_every=25)
+        return Recipe(
+            steps=800, batch_size=64, pool=51_200, optimizer="muon", lr=5e-3, eval_every=25, checkpoint_every=25
+        )
 
     def draw(self, count: int, rng: Generator) -> Rows:
         """Both where the repeat begins and how far back it reaches vary, so no fixed position holds the answer."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from interp.config import Config
 from interp.errors import InputError
 from tasks.recipe import Recipe
-from tasks.task import Rows, Task, blocks, digits
+from tasks.task import Rows, Task, blocks, digits, read_numbers
 
 VALUES, LONGEST = 64, 10
 
@@ -47,9 +47,13 @@ class MaxList(Task):
         return self._below(np.full(count, VALUES - 1), np.full(count, VALUES), rng)
 
     def draw_training(self, count: int, rng: Generator) -> Rows:
-        """Uniform lists seldom have a low maximum or a close runner-up, so both are made common."""
-        top = np.where(rng.random(count) < 0.25, VALUES - 1, rng.integers(VALUES, size=count))
-        return self._below(top, rng.choice([1, 2, 4, 8, VALUES, VALUES], size=count), rng)
+        """Uniform lists seldom have a low maximum, a close runner-up or many runners-up, so all are made common."""
+        top = np.where(rng.random(count) < 0.1, VALUES - 1, rng.integers(VALUES, size=count))
+        lists = self._below(top, rng.choice([0, 0, 1, 2, 4, 8, VALUES, VALUES], size=count), rng)
+        rows = np.flatnonzero(rng.random(count) < 0.7)
+        place = rng.integers(self.length or np.maximum((lists[rows] > 0).sum(1), 1), size=len(rows))
+        lists[rows, place] = np.minimum(lists[rows].max(1) + 1, VALUES - 1)
+        return lists
 
     def solve(self, inputs: Rows) -> Rows:
         return inputs.max(1, keepdims=True)
@@ -74,9 +78,7 @@ class MaxList(Task):
         return {"gap": names[np.searchsorted([0, 1, 2, 4, 8], ranked[:, -1] - ranked[:, -2])]}
 
     def encode(self, text: str) -> list[int]:
-        values = super().encode(text.strip().strip("[]"))
-        if not 1 <= len(values) <= self.width:
-            raise InputError(f"this model takes 1 to {self.width} values, but {text!r} has {len(values)}")
+        values = read_numbers(text, below=VALUES, most=self.width)
         return values + [0] * (self.width - len(values))
 
     def _below(self, top: Rows, spread: Rows, rng: Generator) -> Rows:

@@ -28,6 +28,13 @@ class Recipe:
     """The last part of training, over which the schedule takes the rate to zero."""
     clip: float | None = 1.0
     """The largest gradient norm."""
+    dropout: float = 0.0
+    """On the embeddings, and on what each attention layer and MLP writes."""
+    label_smoothing: float = 0.0
+    tied: bool = False
+    """Whether the unembedding is the embedding's first rows, over the root of `d_model`."""
+    bucket: bool = False
+    """Whether each batch holds examples of like length."""
     embed_std: float = 1.0
     init_std: float | None = None
     """Of the initial matrices; one over the root of a matrix's inputs unless given."""
@@ -40,8 +47,8 @@ class Recipe:
             positive = name in ("batch_size", "pool", "lr", "clip", "eval_every", "decay_fraction")
             if isinstance(value, int | float) and not (0 < value < math.inf or (value == 0 and not positive)):
                 raise InputError(f"{name} must be {'above 0' if positive else '0 or more'}, not {value}")
-        if max(self.beta1, self.beta2) >= 1 or self.decay_fraction > 1:
-            raise InputError("beta1 and beta2 must be below 1, and decay_fraction at most 1")
+        if max(self.beta1, self.beta2, self.dropout, self.label_smoothing) >= 1 or self.decay_fraction > 1:
+            raise InputError("beta1, beta2, dropout and label_smoothing must be below 1, and decay_fraction at most 1")
 
     def rate(self, step: int) -> float:
         """The learning rate of the update that leads from `step` to `step + 1`."""

@@ -23,7 +23,7 @@ Rows = NDArray[np.int64]
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 START, END = "<start>", "<end>"
-"""Tokens with a meaning, if a task lists them: what an encoder-decoder's decoder begins with, and what ends an answer."""
+"""Tokens with a meaning, if a task lists them: what a decoder begins with, and what ends an answer."""
 
 MAX_EXAMPLES = 2_000_000
 
