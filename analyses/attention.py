@@ -26,7 +26,7 @@ from interp.lens import Model
 from interp.lens.describe import codec_of, describe
 from interp.metrics import MetricSpec
 from interp.patterns import PAGE_WEIGHTS, axis_tokens, example_panels, panel, patterns, weights_per_head
-from interp.prompts import encode_prompt, questions
+from interp.prompts import encode_prompt
 from interp.report.maps import STACK_NAMES, component_maps
 from interp.report.views import Attention, Panel, Table, View
 from interp.report.words import counted, listed, number
@@ -145,11 +145,9 @@ def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, 
         raise InputError("expected examples as a Batch, a text, or a list of texts")
     codec, config = with_options(codec_of(model), bos=bos, literal=False), describe(model)
     inputs = padded([encode_prompt(item, codec, config) for item in texts])
-    batch = codec.questions(inputs.numpy()) if isinstance(codec, Task) else questions(inputs, codec, config)
-    limit = max_tokens or (
-        codec.longest_answer() if isinstance(codec, Task) else _GENERATED * (1 + 4 * config.has_encoder)
-    )
-    return replace(batch, answers=generate(choose_executor(model, batch, executor), batch, limit))
+    batch = codec.questions(inputs.numpy()) if isinstance(codec, Task) else Batch.unanswered(inputs, codec, config)
+    limit = codec.answer_limits(batch) if isinstance(codec, Task) else _GENERATED * (1 + 4 * config.has_encoder)
+    return replace(batch, answers=generate(choose_executor(model, batch, executor), batch, max_tokens or limit))
 
 
 def _with_last_token_fed(setting: Setting) -> Batch:

@@ -20,7 +20,7 @@ from analyses import command
 from analyses.ablation import Ablation, Method
 from analyses.setting import Setting
 from analyses.subject import Subject
-from interp.data import PAD, Batch, first_difference
+from interp.data import Batch, first_difference
 from interp.decomposition import Readout
 from interp.errors import InputError
 from interp.executor import Choice
@@ -121,12 +121,10 @@ def _one_token(data: Batch) -> Batch:
         return data if data.answers.shape[1] == 1 else replace(data, answers=data.answers[:, :1])
     if data.answers.shape[1] == data.wrong.shape[1] == 1:
         return data
-    batch = first_difference(data)
-    assert batch.wrong is not None
-    if (undecided := ((batch.answers == batch.wrong) | (batch.answers == PAD) | (batch.wrong == PAD))[:, 0]).any():
-        raise InputError(
-            f"row {int(undecided.nonzero()[0]) + 1}: one answer is the start of the other, so no token tells them apart"
-        )
+    batch, decided = first_difference(data)
+    if not decided.all():
+        row = int((~decided).nonzero()[0]) + 1
+        raise InputError(f"row {row}: one answer is the start of the other, so no token tells them apart")
     return batch
 
 

@@ -61,6 +61,11 @@ class Config:
         return self.attention_dir == "causal"
 
     @property
+    def generates(self) -> bool:
+        """Whether an answer can have several tokens, each following from those before."""
+        return self.causal and self.architecture != "classifier"
+
+    @property
     def pads_freely(self) -> bool:
         """Whether padding on the right is invisible without a mask, which TransformerLens does not always honour."""
         return self.causal and self.architecture == "decoder"

@@ -101,6 +101,16 @@ class Batch:
             raise InputError(f"row {int(uneven.nonzero()[0]) + 1}: the clean and corrupt prompts differ in length")
         return batch
 
+    @classmethod
+    def unanswered(cls, inputs: Int[Tensor, "row position"], codec: Codec, config: Config) -> "Batch":
+        """Inputs laid out for the model, with a placeholder for the answer."""
+        answers = torch.zeros(len(inputs), 1, dtype=torch.long)
+        if not config.has_encoder:
+            return cls(inputs, answers, codec=codec)
+        if (start := codec.special("start")) is None:
+            raise InputError("this encoder-decoder names no token to start its decoder with; use Batch.from_tokens")
+        return cls(torch.full_like(answers, start), answers, source=inputs, codec=codec)
+
     def __len__(self) -> int:
         return len(self.prompts)
 
@@ -159,7 +169,7 @@ class Batch:
                 raise InputError(f"{name} hold token {int(tokens.max())}, but this model's ids end at {limit - 1}")
         answers = lengths(self.answers)
         answers = answers if self.wrong is None else answers.maximum(lengths(self.wrong))
-        if answers.max() > 1 and (not config.causal or config.architecture == "classifier"):
+        if answers.max() > 1 and not config.generates:
             raise InputError(
                 f"row {int(answers.argmax()) + 1}: an answer has several tokens, but this model is not a causal "
                 "decoder and can be scored on one only"
@@ -175,17 +185,19 @@ class Batch:
         return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}
 
 
-def first_difference(batch: Batch) -> Batch:
-    """Scored on the first token at which the right and wrong answers differ; what they share joins the prompt."""
+def first_difference(batch: Batch) -> tuple[Batch, Bool[Tensor, " row"]]:
+    """Scored on the first token at which the right and wrong answers differ; what they share joins the prompt.
+
+    Also the rows that have such a token: in the others, one answer is the start of the other.
+    """
     assert batch.wrong is not None
     right, wrong = stacked(batch.answers, batch.wrong).chunk(2)
     first = (right != wrong).int().argmax(1, keepdim=True)
     shared = right.masked_fill(torch.arange(right.shape[1]) >= first, PAD)
     corrupt = batch.corrupt if batch.corrupt is None or batch.source is not None else joined(batch.corrupt, shared)
-    prompts = joined(batch.prompts, shared)
-    return replace(
-        batch, prompts=prompts, answers=right.gather(1, first), wrong=wrong.gather(1, first), corrupt=corrupt
-    )
+    right, wrong = right.gather(1, first), wrong.gather(1, first)
+    decided = ((right != wrong) & (right != PAD) & (wrong != PAD))[:, 0]
+    return replace(batch, prompts=joined(batch.prompts, shared), answers=right, wrong=wrong, corrupt=corrupt), decided
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,9 +239,8 @@ class Feed:
         ends = lengths(tokens) if on_source else self.prompt_lengths
         chosen = torch.tensor(positions, device=tokens.device)
         places = torch.where(chosen < 0, ends[:, None] + chosen, chosen)
-        return (torch.arange(tokens.shape[1], device=tokens.device)[:, None] == places[:, None]).any(2) & (
-            tokens != PAD
-        )
+        named = (torch.arange(tokens.shape[1], device=tokens.device)[:, None] == places[:, None]).any(2)
+        return named & (tokens != PAD)
 
 
 def at_positions(values: Tensor, positions: Int[Tensor, "row answer"]) -> Tensor:

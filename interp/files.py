@@ -11,6 +11,11 @@ from typing import Any
 import pandas as pd
 
 
+def cache_folder() -> Path:
+    """Where trained runs and downloaded data are kept."""
+    return Path(os.environ.get("HEADWISE_CACHE") or Path.home() / ".cache" / "headwise")
+
+
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write all the files beside their places, and only then move them in, in order. A failure changes nothing."""
     drafts = {folder / name: (folder / name).with_name(f".{Path(name).name}.{os.getpid()}.tmp") for name in files}

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from interp.config import Config
 from interp.data import PAD, Batch, lengths, trimmed
 from interp.edits import Edit
 from interp.executor import Executor
@@ -13,6 +14,12 @@ from interp.metrics import Metric
 from interp.sweep import sweep
 
 _NEXT_TOKEN = Metric("next token", lambda logits, batch, clean: logits[:, -1].argmax(1))
+
+
+def room_for(config: Config, batch: Batch, limit: int | Int[Tensor, " row"]) -> Int[Tensor, " row"]:
+    """How many tokens each row may be given."""
+    room = (config.n_ctx + 1 - lengths(batch.prompts)).minimum(torch.as_tensor(limit))
+    return room if config.generates else room.clamp(max=1)
 
 
 def generate(
@@ -27,9 +34,7 @@ def generate(
 
     An edit takes `other` activations from `donors`, or without them from the corrupt prompt, continued alike.
     """
-    room = (executor.config.n_ctx + 1 - lengths(batch.prompts)).minimum(torch.as_tensor(limit))
-    if not executor.config.causal or executor.config.architecture == "classifier":
-        room = room.clamp(max=1)
+    room = room_for(executor.config, batch, limit)
     made, end = torch.full((len(batch), int(room.max())), PAD), batch.codec.special("end")
     rows = torch.arange(len(batch))
     for step in range(made.shape[1]):

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from interp.config import Config
 from interp.data import Batch, padded
 from interp.errors import InputError
@@ -36,18 +34,8 @@ def encode_rows(rows: Sequence[Row], model: Model, *, bos: bool = True, literal:
     encode(max(rows, key=lambda row: len(row.clean)))  # so that a prompt past the context is refused at once
     encoded = [encode(row) for row in rows]
     columns = {name: padded([row[name] for row in encoded]) for name in encoded[0]}
-    batch = questions(columns["clean"], codec, config)
+    batch = Batch.unanswered(columns["clean"], codec, config)
     return replace(batch, answers=columns["answer"], wrong=columns.get("wrong"), corrupt=columns.get("corrupt"))
-
-
-def questions(inputs: torch.Tensor, codec: Codec, config: Config) -> Batch:
-    """Inputs laid out for the model, with a placeholder for the answer."""
-    answers = torch.zeros(len(inputs), 1, dtype=torch.long)
-    if not config.has_encoder:
-        return Batch(inputs, answers, codec=codec)
-    if (start := codec.special("start")) is None:
-        raise InputError("this encoder-decoder does not say which token its decoder starts with; use Batch.from_tokens")
-    return Batch(torch.full_like(answers, start), answers, source=inputs, codec=codec)
 
 
 def encode_prompt(text: str, codec: Codec, config: Config) -> list[int]:

@@ -1,5 +1,7 @@
 """A user's text file, within the stated limits."""
 
+import gzip
+import zlib
 from pathlib import Path
 
 from interp.errors import InputError
@@ -9,15 +11,21 @@ MAX_ROWS = 1_000_000
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with or without a byte-order mark. Every line ending becomes a newline."""
+    """UTF-8, with or without a byte-order mark, and gzipped if named `.gz`. Every line ending becomes a newline."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
+    too_large = InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
+        raise too_large
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            text: str = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel: CSV UTF-8)") from error
+    if len(text) > MAX_BYTES:
+        raise too_large
     if text.count("\n") > MAX_ROWS + 1:
         raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
     return text

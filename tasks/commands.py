@@ -3,7 +3,6 @@
 import json
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import asdict, fields
 from functools import partial
 
 from interp.errors import InputError
@@ -12,7 +11,7 @@ from interp.textfiles import read_text
 from tasks.evaluation import evaluate, generate
 from tasks.grid import read_grid
 from tasks.recipe import Recipe
-from tasks.registry import TASKS, parse_settings
+from tasks.registry import TASKS, defaults, parse_settings
 from tasks.runs import load
 from tasks.sweep import run_sweep
 from tasks.training import make_spec, train_spec
@@ -21,9 +20,9 @@ from tasks.training import make_spec, train_spec
 def _list(options: Namespace) -> None:
     for name, kind in TASKS.items():
         print(f"{name:<12}{(kind.__doc__ or '').splitlines()[0]}")
-        if settings := asdict(kind()):
+        if settings := defaults(kind):
             print(" " * 12 + "settings: " + ", ".join(f"{key}={value}" for key, value in settings.items()))
-    print("\nEvery task also takes: " + ", ".join(field.name for field in fields(Recipe)))
+    print("\nEvery task also takes: " + ", ".join(defaults(Recipe)))
 
 
 def _train(options: Namespace) -> None:

@@ -6,12 +6,13 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from interp.errors import InputError, require_choice
 from interp.textfiles import read_text
+from tasks.registry import settings_of
 from tasks.runs import Spec
 from tasks.training import make_spec
 
@@ -50,7 +51,7 @@ class Grid:
         points: dict[str, Point] = {}
         for *values, seed in itertools.product(*self.varied.values(), self.seeds):
             spec = make_spec(self.task, seed, {**self.fixed, **dict(zip(self.varied, values, strict=True))})
-            settings = asdict(spec.recipe) | asdict(spec.task)  # typed, so that 1 and 1.0 name one folder
+            settings = settings_of(spec.recipe) | settings_of(spec.task)  # typed, so 1 and 1.0 name one folder
             varied = {key: "none" if settings[key] is None else settings[key] for key in self.varied}
             name = "_".join(f"{key}-{_in_a_name(value)}" for key, value in [*sorted(varied.items()), ("seed", seed)])
             if name in points:

@@ -3,7 +3,8 @@
 import importlib
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, fields, replace
+from pathlib import PurePath
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
@@ -19,6 +20,7 @@ from tasks.modular import Modular
 from tasks.recipe import Recipe
 from tasks.sort import Sort
 from tasks.task import Task
+from tasks.translation import Translation
 
 TASKS: dict[str, type[Task]] = {
     "addition": Addition,
@@ -29,6 +31,7 @@ TASKS: dict[str, type[Task]] = {
     "memorize": Memorize,
     "induction": Induction,
     "modular": Modular,
+    "translation": Translation,
 }
 
 TaskSpec = str | Task | type[Task]
@@ -69,12 +72,22 @@ def is_loaded(name: str) -> bool:
 def configure(spec: TaskSpec, settings: Mapping[str, Any]) -> tuple[Task, Recipe]:
     """A task and its recipe, with settings for either. Values may be text, as from a command line."""
     kind = task_class(spec)
-    own, of_recipe = [field.name for field in fields(kind)], [field.name for field in fields(Recipe)]
+    own, of_recipe = list(defaults(kind)), list(defaults(Recipe))
     for key in settings:
         require_choice("setting", key, own + of_recipe)
     given = {key: value for key, value in settings.items() if key in own}
-    task = from_settings(kind, (asdict(spec) if isinstance(spec, Task) else {}) | given)
+    task = from_settings(kind, (settings_of(spec) if isinstance(spec, Task) else {}) | given)
     return task, with_settings(task.recipe(), {key: value for key, value in settings.items() if key not in own})
+
+
+def settings_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields by key. A field such as `data_`, whose key would hide a method, ends in an underscore."""
+    return {name.removesuffix("_"): item for name, item in asdict(value).items()}
+
+
+def defaults(kind: type) -> dict[str, Any]:
+    """The settings that a user may give. Fields with `repr=False` are those that `Task.prepared` fills in."""
+    return {field.name.removesuffix("_"): field.default for field in fields(kind) if field.repr}
 
 
 def from_settings(kind: type[T], settings: Mapping[str, Any]) -> T:
@@ -94,17 +107,15 @@ def parse_settings(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def _typed(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
-    assert is_dataclass(kind)
-    names, hints, typed = [field.name for field in fields(kind)], get_type_hints(kind), {}
+    names, hints, typed = {f.name.removesuffix("_"): f.name for f in fields(kind)}, get_type_hints(kind), {}
     for key, value in settings.items():
         if key not in names:
-            raise InputError(
-                f"unknown setting {key!r}; " + (f"choose from {', '.join(names)}" if names else "there are none")
-            )
-        adapter = TypeAdapter(hints[key])
-        optional = type(None) in getattr(hints[key], "__args__", ())
+            choices = ", ".join(defaults(kind))
+            raise InputError(f"unknown setting {key!r}; " + (f"choose from {choices}" if choices else "there are none"))
+        hint, value = hints[names[key]], str(value) if isinstance(value, PurePath) else value
+        absent = type(None) in getattr(hint, "__args__", ()) and str(value).lower() == "none"
         try:
-            typed[key] = adapter.validate_python(None if optional and str(value).lower() == "none" else value)
+            typed[names[key]] = TypeAdapter(hint).validate_python(None if absent else value)
         except ValidationError as error:
             raise InputError(f"{key}={value!r} is not valid: {error.errors()[0]['msg'].lower()}") from error
     return typed

@@ -27,7 +27,7 @@ from interp.lens import Model
 from interp.lens.build import build, check_buildable
 from interp.lens.state import check_state, read_state
 from tasks.recipe import Recipe
-from tasks.registry import TaskSpec, from_settings, is_loaded, task_class, task_name, with_settings
+from tasks.registry import TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
 from tasks.task import Task
 
 FORMAT = 1
@@ -47,7 +47,7 @@ class Spec:
     seed: int
 
     def to_json(self) -> dict[str, Any]:
-        task = {"name": task_name(type(self.task)), "settings": asdict(self.task)}
+        task = {"name": task_name(type(self.task)), "settings": settings_of(self.task)}
         whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
         return json.loads(json.dumps(whole))
 
@@ -196,10 +196,8 @@ def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
     with _reading(folder / RUN):
         config, recipe = from_settings(Config, record["config"]), from_settings(Recipe, record["recipe"])
         check_buildable(config)
-        spec, step = (
-            Spec(from_settings(kind, record["task"]["settings"]), config, recipe, int(record["seed"])),
-            int(record["step"]),
-        )
+        spec = Spec(from_settings(kind, record["task"]["settings"]), config, recipe, int(record["seed"]))
+        step = int(record["step"])
         if len(spec.task.tokens()) != config.d_vocab:
             raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")
     with _reading(folder / HISTORY):

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from interp.config import Config
-from interp.data import PAD, Batch, joined, lengths, padded, stacked, trimmed
+from interp.data import PAD, Batch, first_difference, lengths, padded, stacked, trimmed
 from interp.engine.weights import State
 from interp.errors import InputError, require_choice
 from tasks.recipe import Recipe
@@ -52,6 +52,10 @@ class Task(ABC):
 
     def recipe(self) -> Recipe:
         return Recipe()
+
+    def prepared(self) -> Self:
+        """The task with what it learns from its data before training, such as a vocabulary. It is saved with a run."""
+        return self
 
     def draw_training(self, count: int, rng: Generator) -> Rows:
         """Random inputs to train on, where hard ones can be made common."""
@@ -105,18 +109,8 @@ class Task(ABC):
 
     def questions(self, inputs: Rows) -> Batch:
         """Inputs laid out for the model, with a placeholder for the answer."""
-        prompts, source = trimmed(padded(inputs)), None
-        if self.config().has_encoder:
-            prompts, source = torch.full((len(inputs), 1), self.tokens().index(START)), prompts
-        return Batch(
-            prompts,
-            torch.zeros(len(inputs), 1, dtype=torch.long),
-            source=source,
-            codec=self,
-            metric="accuracy",
-            classes=self.classes(),
-            warnings=self.warnings(),
-        )
+        batch = Batch.unanswered(trimmed(padded(inputs)), self, self.config())
+        return replace(batch, metric="accuracy", classes=self.classes(), warnings=self.warnings())
 
     def data(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
         """Examples with their whole answers; fewer than asked if the split has no more."""
@@ -126,29 +120,22 @@ class Task(ABC):
         """Clean and corrupt inputs, scored on the first token at which their answers differ."""
         inputs = self._sample(split, examples, seed, spare=2)
         clean, other = self.batch(inputs), self.batch(self.corrupt(inputs, np.random.default_rng([seed, 3])))
-        ours, theirs = stacked(clean.answers, other.answers).chunk(2)
-        first = (ours != theirs).int().argmax(1, keepdim=True)
-        answers, wrong = ours.gather(1, first), theirs.gather(1, first)
-        usable = (answers != wrong) & (answers != PAD) & (wrong != PAD)
-        usable = usable[:, 0] & (lengths(clean.inputs) == lengths(other.inputs))
+        pairs, usable = first_difference(replace(clean, wrong=other.answers, corrupt=other.inputs, metric="logit_diff"))
+        usable &= lengths(clean.inputs) == lengths(other.inputs)
         if not usable.any():
             raise InputError("this task gives no pairs of inputs of one length with different answers")
-        shared = ours.masked_fill(torch.arange(ours.shape[1]) >= first, PAD)
-        corrupt = joined(other.prompts, shared) if other.source is None else other.source
-        prompts = joined(clean.prompts, shared)
-        pairs = replace(clean, prompts=prompts, answers=answers, wrong=wrong, corrupt=corrupt, metric="logit_diff")
         return pairs[usable.nonzero()[:examples, 0]]
 
     def longest_answer(self) -> int:
         """How many tokens to generate, at most."""
         return self.batch(self.draw(256, np.random.default_rng(0))).answers.shape[1]
 
+    def answer_limits(self, batch: Batch) -> torch.Tensor:
+        """The same for each row, where it depends on the question."""
+        return torch.full((len(batch),), self.longest_answer())
+
     def _sample(self, split: Split, examples: int, seed: int, spare: int = 1) -> Rows:
-        require_choice("split", split, SPLITS)
-        if not 1 <= examples <= MAX_EXAMPLES or seed < 0:
-            raise InputError(
-                f"examples must be 1 to {MAX_EXAMPLES:,} and the seed 0 or more, not {examples} and {seed}"
-            )
+        check_sample(split, examples, seed)
         inputs = self.inputs(split, examples * spare, np.random.default_rng([seed, SPLITS.index(split)]))
         if not len(inputs):
             raise InputError(f"this task has no {split} examples with these settings")
@@ -189,6 +176,12 @@ class Task(ABC):
                 known = list(ids) if len(ids) <= 16 else [*list(ids)[:3], "...", *list(ids)[-5:]]
                 raise InputError(f"{word!r} in {text!r} is not one of this task's tokens: {' '.join(known)}")
         return [ids[word] for word in words]
+
+
+def check_sample(split: Split, examples: int, seed: int) -> None:
+    require_choice("split", split, SPLITS)
+    if not 1 <= examples <= MAX_EXAMPLES or seed < 0:
+        raise InputError(f"examples must be 1 to {MAX_EXAMPLES:,} and the seed 0 or more, not {examples} and {seed}")
 
 
 def fingerprints(inputs: Rows) -> NDArray[np.uint64]:

@@ -1,23 +1,27 @@
 """The arithmetic of training: initial weights, one step, one evaluation, and all the state that a restart needs."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from interp.data import PAD, Batch, Feed, trimmed
+from interp.data import PAD, Batch, Feed, lengths, trimmed
 from interp.engine import forward
 from interp.engine.weights import State, Weights, shapes
 from interp.errors import InputError
 from interp.executor import Executor
 from interp.metrics import ACCURACY, LOSS
+from interp.sites import Site, sites
 from interp.sweep import sweep
 from tasks.optimizers import make_optimizers
 from tasks.runs import Spec
 
 _EVALUATED = 1000
+_LOGITS_AT_ONCE = 1_500_000
+"""More than this are taken in parts, which stay in the processor's cache, and with no padding."""
 
 
 class DivergedError(InputError):
@@ -46,7 +50,10 @@ class Trainer:
         self.spec, self.device, self.step = spec, device, 0
         fused = Weights.from_state(spec.config, initial_state(spec)).tensors
         tensors = {name: tensor.to(device).contiguous().clone().requires_grad_() for name, tensor in fused.items()}
-        self.weights = Weights(spec.config, tensors)
+        if spec.recipe.tied:
+            del tensors["unembed.weight"]
+            tensors["embed.W_E"].data /= spec.config.d_model**0.5
+        self._tensors = tensors
         self._optimizers = make_optimizers(spec.recipe, tensors)
         pool = spec.task.data("train", spec.recipe.pool, spec.seed)
         pool.check_fits(spec.config)
@@ -57,6 +64,15 @@ class Trainer:
         }
         self._order: tuple[int, Tensor] | None = None
 
+    @property
+    def weights(self) -> Weights:
+        """A tied embedding is trained at the scale of the unembedding, where a step moves it far enough."""
+        config, tensors = self.spec.config, self._tensors
+        if self.spec.recipe.tied:
+            table = tensors["embed.W_E"]
+            tensors = tensors | {"embed.W_E": table * config.d_model**0.5, "unembed.weight": table[: config.outputs]}
+        return Weights(config, tensors)
+
     def advance(self) -> float:
         """Take one step, and return the loss before it."""
         recipe, rows, pool = self.spec.recipe, self._rows(), self._feed
@@ -64,10 +80,8 @@ class Trainer:
         tokens, answers = trimmed(pool.tokens[rows]), trimmed(self._answers[rows])
         width = tokens.shape[1] if self.spec.config.architecture == "classifier" else answers.shape[1]
         feed = Feed(tokens, pool.scored[rows, :width], pool.prompt_lengths[rows], source)
-        logits = forward.unembed(self.weights, forward.hidden(self.weights, feed), feed)
-        loss = functional.cross_entropy(logits.flatten(0, 1), answers.flatten(), ignore_index=PAD)
-        tensors = list(self.weights.tensors.values())
-        for tensor, gradient in zip(tensors, torch.autograd.grad(loss, tensors), strict=True):
+        loss, tensors = self._loss(feed, answers), list(self._tensors.values())
+        for tensor, gradient in zip(tensors, torch.autograd.grad(loss, tensors, materialize_grads=True), strict=True):
             tensor.grad = gradient.contiguous()
         norm = torch.nn.utils.clip_grad_norm_(tensors, recipe.clip or math.inf, foreach=True)
         if not (loss + norm).isfinite():
@@ -97,7 +111,7 @@ class Trainer:
 
     def snapshot(self) -> dict[str, Tensor]:
         """The weights and the optimizers' moments."""
-        tensors = {f"weights/{name}": tensor for name, tensor in self.weights.tensors.items()}
+        tensors = {f"weights/{name}": tensor for name, tensor in self._tensors.items()}
         for which, optimizer in enumerate(self._optimizers):
             for index, moments in optimizer.state_dict()["state"].items():
                 tensors |= {f"{which}/{index}/{name}": tensor for name, tensor in moments.items()}
@@ -106,7 +120,7 @@ class Trainer:
     def restore(self, step: int, snapshot: dict[str, Tensor]) -> None:
         self.step = step
         with torch.no_grad():
-            for name, tensor in self.weights.tensors.items():
+            for name, tensor in self._tensors.items():
                 tensor.copy_(snapshot[f"weights/{name}"])
         for which, optimizer in enumerate(self._optimizers):
             moments: dict[int, dict[str, Tensor]] = {}
@@ -116,11 +130,38 @@ class Trainer:
                     moments.setdefault(int(index), {})[name] = tensor.clone()
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
 
+    def _loss(self, feed: Feed, answers: Tensor) -> Tensor:
+        weights, config = self.weights, self.spec.config
+        hidden = forward.hidden(weights, feed, *self._dropout())
+        judged = partial(functional.cross_entropy, ignore_index=PAD, label_smoothing=self.spec.recipe.label_smoothing)
+        if answers.numel() * config.outputs <= _LOGITS_AT_ONCE or not config.generates:
+            return judged(forward.unembed(weights, hidden, feed).flatten(0, 1), answers.flatten())
+        real, size = answers != PAD, max(1, _LOGITS_AT_ONCE // config.outputs)
+        parts = zip(hidden[real].split(size), answers[real].split(size), strict=True)
+        return sum(judged(weights.linear("unembed", x), y, reduction="sum") for x, y in parts) / real.sum()
+
+    def _dropout(self) -> tuple[forward.Callback | None, set[Site] | None]:
+        rate, config = self.spec.recipe.dropout, self.spec.config
+        if not rate:
+            return None, None
+        rng = np.random.default_rng([self.spec.seed, 6, self.step])
+
+        def dropped(site: Site, value: Tensor) -> Tensor:
+            kept = torch.from_numpy(rng.integers(2**16, size=value.shape, dtype=np.uint16) >= rate * 2**16)
+            return value * (kept.to(self.device) / (1 - rate))
+
+        embeddings = [site for site in sites(config, "resid_pre") if site.layer == 0]
+        return dropped, {*embeddings, *sites(config, "attn_out"), *sites(config, "mlp_out")}
+
     def _rows(self) -> Tensor:
         count = len(self._answers)
         size = min(self.spec.recipe.batch_size, count)
         epoch, place = divmod(self.step, count // size)
         if self._order is None or self._order[0] != epoch:
-            order = np.random.default_rng([self.spec.seed, 5, epoch]).permutation(count)
+            rng = np.random.default_rng([self.spec.seed, 5, epoch])
+            order = rng.permutation(count)[: count // size * size]
+            if self.spec.recipe.bucket:
+                longer = lengths(self._feed.tokens).maximum(lengths(self._feed.side(True))).cpu().numpy()[order]
+                order = rng.permutation(order[np.argsort(longer + 2 * rng.random(len(order)))].reshape(-1, size)).ravel()
             self._order = epoch, torch.from_numpy(order).to(self.device)
         return self._order[1][place * size : (place + 1) * size]

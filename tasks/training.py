@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from interp.devices import checked_device
 from interp.engine.weights import State
 from interp.errors import InputError
-from interp.files import write_files
+from interp.files import cache_folder, write_files
 from interp.lens.build import check_buildable
 from interp.progress import progress_bar
 from tasks import runs
@@ -84,14 +83,15 @@ def train_spec(spec: Spec, *, out: Folder | None, overwrite: bool, device: str, 
 def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings: Any) -> Run:
     """Train on first use, and keep the run in the user's cache."""
     spec = make_spec(task, seed, settings)
-    cache = Path(os.environ.get("HEADWISE_CACHE") or Path.home() / ".cache" / "headwise")
     digest = hashlib.sha256(json.dumps(spec.to_json(), sort_keys=True).encode()).hexdigest()[:10]
     name = task_name(type(spec.task)).replace(":", "-")
-    return train(task, seed=seed, out=cache / "runs" / f"{name}-seed{seed}-{digest}", device=device, **settings)
+    out = cache_folder() / "runs" / f"{name}-seed{seed}-{digest}"
+    return train_spec(spec, out=out, overwrite=False, device=device, progress=True)
 
 
 def make_spec(task: TaskSpec, seed: int, settings: dict[str, Any]) -> Spec:
     chosen, recipe = configure(task, settings)
+    chosen = chosen.prepared()
     config = chosen.config()
     check_buildable(config)
     if len(chosen.tokens()) != config.d_vocab:
@@ -164,10 +164,8 @@ def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
     theirs, ours = flat(found), flat(spec.to_json())
     for key, value in ours.items():
         if theirs.get(key, value) != value:
-            raise InputError(
-                f"{folder} already holds a run with {key}={theirs[key]}, not {value}; "
-                "choose another folder, or pass --overwrite"
-            )
+            what = f"other {key}" if isinstance(value, list) else f"{key}={theirs[key]}, not {value}"
+            raise InputError(f"{folder} already holds a run with {what}; choose another folder, or pass --overwrite")
 
 
 @contextmanager

@@ -123,11 +123,13 @@ def attend(w: Weights, site: Site, x: Tensor, cells: Layout, out: Layout, memory
         k, v = (t.repeat_interleave(c.n_heads // c.kv_heads, 2) for t in (k, v))
     bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], keyed.padding)
     q, k, v, scale = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), 1 / (c.attn_scale or c.d_head**0.5)
-    if not out.watches(site.at("pattern")):
+    kind = "dot" if memory is None else c.cross_attention
+    if kind == "dot" and not out.watches(site.at("pattern")):
         bias = bias[None] if bias is not None and bias.ndim == 3 else bias
         z = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
     else:
-        pattern = (q @ k.mT * scale + (0 if bias is None else bias)).softmax(-1)
+        scores = q @ k.mT * scale if kind == "dot" else q.new_zeros(*q.shape[:-1], k.shape[2])
+        pattern = torch.zeros_like(scores) if kind == "dummy" else (scores + (0 if bias is None else bias)).softmax(-1)
         pattern = out.at(site.at("pattern"), out.from_queries(pattern.transpose(1, 2)))
         z = out.as_queries(pattern).transpose(1, 2) @ v
     return out.from_queries(z.transpose(1, 2))
@@ -162,10 +164,20 @@ def block(w: Weights, site: Site, x: Tensor, cells: Layout, out: Layout, memory:
     return out.at(site.at("resid_post"), x)
 
 
-def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"]) -> Tensor:
+def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"], start: int = 0) -> Tensor:
     x = functional.embedding(tokens.clamp(min=0), w.tensors["embed.W_E"])
-    table = positions.added(w, stack, tokens.shape[1])
-    return x if table is None else x + table
+    table = positions.added(w, stack, start + tokens.shape[1])
+    return x if table is None else x + table[start:]
+
+
+def decoder_input(w: Weights, tokens: Int[Tensor, "row position"], memory: Memory | None, start: int = 0) -> Tensor:
+    """The output stack's embeddings from `start` on, the first with the source's summary if the model takes one."""
+    x = embed(w, output_stack(w.config), tokens, start)
+    if memory is None or start or not w.config.summary:
+        return x
+    encoded, padding = memory[0], memory[1].padding
+    real = torch.ones_like(encoded[:, :, :1]) if padding is None else ~padding[:, :, None]
+    return torch.cat([x[:, :1] + (encoded * real).sum(1, keepdim=True) / real.sum(1, keepdim=True), x[:, 1:]], 1)
 
 
 def encode(w: Weights, x: Tensor, cells: Layout, first_layer: int = 0) -> Memory:
@@ -196,7 +208,7 @@ def hidden(
         memory = encode(w, embed(w, "enc", feed.source), Grid(padding(feed.source), callback, watched))
     first = 0 if callback else int(feed.scored.min())
     grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first)
-    return at_positions(decode(w, embed(w, output_stack(c), feed.tokens), grid, memory), feed.scored - first)
+    return at_positions(decode(w, decoder_input(w, feed.tokens, memory), grid, memory), feed.scored - first)
 
 
 def pooling(config: Config, logits: Float[Tensor, "*edit row position class"], tokens: Tensor) -> Tensor:

@@ -77,6 +77,7 @@ class EngineRun:
         c, real = self._w.config, self._feed.tokens != PAD
         source, output = torch.zeros_like(real[:, 0]), torch.zeros_like(real)
         in_encoder, in_decoder = [(c.n_encoder_layers, 0)], []
+        first_reader = Site("resid_pre", 0, "dec") if c.summary else Site("k", 0, "cross")
         for write in pending:
             if write.site.on_source:
                 source |= write.changes.any(1)
@@ -84,7 +85,7 @@ class EngineRun:
                 output |= write.changes
             if write.site.stack == "enc":
                 in_encoder.append(write.site.order)
-            in_decoder.append(Site("k", 0, "cross").order if write.site.stack == "enc" else write.site.order)
+            in_decoder.append((first_reader if write.site.stack == "enc" else write.site).order)
         output = output.cummax(1).values if c.causal else output.any(1, keepdim=True)
         output = (output | source[:, None]) & real
         return _Reach(index, source, output, (min(in_encoder), min(in_decoder))) if output.any() else None
@@ -131,7 +132,12 @@ class EngineRun:
         outputs = torch.zeros_like(dirty[0]).scatter(1, feed.scored, True)
         cells = Cells(plan, dirty, owner, in_decoder, outputs)
         entry = Site("resid_pre", in_decoder[0], output_stack(w.config))
-        x = forward.decode(w, cells.cached(entry), cells, memory, entry.layer)
+        x = cells.cached(entry)
+        if memory is not None and w.config.summary and in_decoder == Site("resid_pre", 0, "dec").order:
+            edit, row = changed[:, :, 0].nonzero().T
+            by_row = memory[0].unflatten(0, (len(row), changed.shape[2])), forward.Grid()
+            x[cells.slots[edit, row, 0]] = forward.decoder_input(w, feed.tokens[row, :1], by_row)[:, 0]
+        x = forward.decode(w, x, cells, memory, entry.layer)
         slots = cells.scored().slots.gather(2, feed.scored.expand(len(chunk), -1, -1))
         places = torch.arange(feed.scored.numel(), device=x.device).view_as(feed.scored)
         logits = forward.unembed(w, Cells.spread(x, slots, self._hidden.flatten(0, 1), places), feed, self._columns)
