@@ -228,7 +228,10 @@ def _patterns_view(
         )
     caption = f"The first {counted(count, 'example')} of {len(batch):,}." if count < len(batch) else ""
     if len(heads) < len(ranked):
-        caption += f" To keep the page small, {len(ranked) - len(heads)} of {len(ranked)} heads are left out: those with the lowest scores. Name heads to see others."
+        caption += (
+            f" To keep the page small, {len(ranked) - len(heads)} of {len(ranked)} heads are left out: those with the "
+            "lowest scores. Name heads to see others."
+        )
     if setting.config.has_encoder:
         caption += " In cross-attention, a query is labelled with the token that it predicts."
     return Attention("Patterns", panels, caption.strip())
@@ -250,7 +253,8 @@ def _finding(wide: pd.DataFrame, score: str, generated: list[str] | None) -> str
         if name not in (score, "entropy")
     ]
     opening = f"The model answers \u201c{generated[0]}\u201d. " if generated and len(generated) == 1 else ""
-    return f"{opening}The highest {score} scores are those of {leaders}. Highest on the others: {', '.join(others) or 'none apply'}."
+    rest = f" Highest on the others: {', '.join(others)}." if others else ""
+    return f"{opening}The highest {score} scores are those of {leaders}.{rest}"
 
 
 def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:

@@ -180,8 +180,9 @@ def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> No
     gap = max(float((shares.sum(0) - whole).abs().max()), float((rebuilt - actual).abs().max()))
     if not gap <= tolerance:
         raise InputError(
-            f"attribution does not apply to this model: its parts miss the logits by {gap:.2g}. It normalises or scales "
-            "what its layers write, runs in half precision, or has hooks that change the stream; use ablation or patching"
+            f"attribution does not apply to this model: its parts miss the logits by {gap:.2g}. It normalises or "
+            "scales what its layers write, runs in half precision, or has hooks that change the stream; use ablation "
+            "or patching"
         )
 
 
@@ -236,13 +237,16 @@ def _finding(table: pd.DataFrame, metric: str, whole: float) -> str:
     if "total" not in table:
         return sentence
     top = table.loc[table.direct_lost.idxmax()]
-    return f"{sentence} Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, and costs the model {number(top.total, 3)}."
+    return (
+        f"{sentence} Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, "
+        f"and costs the model {number(top.total, 3)}."
+    )
 
 
 def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
     if given.metric not in (None, "logit_diff"):
         raise InputError(f"attribution splits the logit difference; {given.metric} is not a sum of parts")
-    data = subject.data(pairs=True)
+    data = subject.pairs_if_any()
     return {"scores": attribute(subject.model, data, method=given.method, seed=given.seed, executor=given.executor)}
 
 

@@ -134,7 +134,8 @@ def _position_labels(setting: Setting, chosen: Sequence[int] | None) -> dict[tup
 
 def _shares(setting: Setting, moved: Tensor, clean: Tensor, corrupt: Tensor) -> tuple[pd.DataFrame, list[str]]:
     gaps = (clean - corrupt).numpy()
-    both = f"{setting.metric.name} is {number(float(clean.mean()))} on clean prompts and {number(float(corrupt.mean()))} on corrupt ones"
+    on_clean, on_corrupt = (number(float(values.mean())) for values in (clean, corrupt))
+    both = f"{setting.metric.name} is {on_clean} on clean prompts and {on_corrupt} on corrupt ones"
     if abs(gaps.mean()) <= max(1e-4, 1e-3 * np.abs(gaps).mean()):
         raise InputError(f"{both}; with a gap so near zero, patching has nothing to measure against")
     (least,), (most,) = intervals.mean_interval(gaps[None], setting.seed)
@@ -157,9 +158,10 @@ def _finding(
 
     ranked = table.sort_values("effect", ascending=False, kind="stable")
     path = f" along the direct path to {listed(target)}" if target else ""
+    leaders = listed(named(row) for _, row in ranked.head(4).iterrows())
     sentence = (
         f"Of the gap in {metric} between clean ({number(clean)}) and corrupt prompts ({number(corrupt)}), the most is "
-        f"{'restored' if denoise else 'destroyed'}{path} by {listed(named(row) for _, row in ranked.head(4).iterrows())}."
+        f"{'restored' if denoise else 'destroyed'}{path} by {leaders}."
     )
     return sentence + (f" {named(ranked.iloc[-1])} works against it." if ranked.effect.iloc[-1] < -0.05 else "")
 

@@ -40,7 +40,7 @@ def report(
     seed: int = 0,
     executor: Choice = "auto",
 ) -> Report:
-    """All the analyses that apply; one that does not is named at the top. Patching and attribution use `pairs` if given."""
+    """All the analyses that apply; one that does not is named at the top. Patching and attribution prefer `pairs`."""
     shared: dict[str, Any] = {"metric": metric, "seed": seed, "executor": executor}
     return Report("Report", *_results(model, data, data if pairs is None else pairs, method, shared).values())
 
@@ -82,7 +82,7 @@ def _writers_queries(attribution: Scores) -> list[str]:
 def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
     data, pairs = subject.data(pairs=given.metric == "logit_diff"), None
     if subject.task and data.metric == "accuracy":
-        pairs = subject.data(pairs=True)
+        pairs = subject.pairs_if_any()
     return _results(subject.model, data, pairs, given.method, command.shared(given))
 
 

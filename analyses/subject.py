@@ -49,6 +49,13 @@ class Subject:
         batch = encode_rows(read_rows(Path(name))[: given.examples], self.model, bos=given.bos, literal=given.literal)
         return batch if self.task is None else replace(batch, classes=self.task.classes())
 
+    def pairs_if_any(self) -> Batch:
+        """With corrupt partners and wrong answers, unless the task can supply none."""
+        try:
+            return self.data(pairs=True)
+        except InputError:
+            return self.data()
+
     def validation(self, pairs: bool) -> Batch | None:
         """A task's validation examples, if others of its own are being analysed."""
         return (

@@ -205,7 +205,10 @@ def _finding(table: pd.DataFrame, pairs: pd.DataFrame, copies: bool) -> str:
     if not len(pairs):
         return sentence
     best = pairs.loc[pairs.score.idxmax()]
-    return f"{sentence} The strongest composition is from {best.sender} into the {best.into} of {best.receiver} ({number(best.score, 2)})."
+    return (
+        f"{sentence} The strongest composition is from {best.sender} into the {best.into} of {best.receiver} "
+        f"({number(best.score, 2)})."
+    )
 
 
 def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:

@@ -56,9 +56,8 @@ class Circuits:
         """How attending to a token moves each logit from the mean logit, but for the final norm's scale."""
         if head.site.stack == "enc":
             raise InputError(f"{head} is in the encoder, so it writes to no logit and has no OV circuit over tokens")
-        return self._embedded @ self._folded(head.site, "V")[head.head], self._weight(head.site, "O")[
-            head.head
-        ] @ self._unembedding
+        values, output = self._folded(head.site, "V")[head.head], self._weight(head.site, "O")[head.head]
+        return self._embedded @ values, output @ self._unembedding
 
     def copying(self, site: Site) -> Float[Tensor, " head"]:
         """The OV circuit's eigenvalues, summed, over the sum of their sizes: 1 copies, -1 suppresses."""
@@ -68,7 +67,7 @@ class Circuits:
     def composition(
         self, senders: list[Site], receiver: Site, kind: Literal["q", "k", "v"]
     ) -> Float[Tensor, "sender head"]:
-        """|AB| / (|A| |B|) in the Frobenius norm, for each sender's OV matrix A and each receiver's QK or OV matrix B."""
+        """|AB| / (|A| |B|) in the Frobenius norm, for a sender's OV matrix A and a receiver's QK or OV matrix B."""
         reads = self._folded(receiver, kind.upper())
         partner = self._weight(receiver, "O").mT if kind == "v" else self._folded(receiver, "K" if kind == "q" else "Q")
         reads = reads @ torch.linalg.qr(partner, mode="r").R.mT  # the same norms as the full matrices, d_head wide

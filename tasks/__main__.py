@@ -18,7 +18,7 @@ def parser() -> Parser:
     train.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder")
     train.add_argument("--overwrite", action="store_true", help="replace the run that is there")
 
-    evaluate = commands.add_parser("evaluate", help="measure a run's accuracy")
+    evaluate = commands.add_parser("evaluate", help="measure a run's accuracy, or its BLEU and perplexity")
     evaluate.add_argument("run", type=Path, metavar="RUN")
     evaluate.add_argument("--exhaustive", action="store_true", help="on every possible input")
     evaluate.add_argument("--split", choices=["train", "validation", "test"], default="test")
@@ -30,6 +30,7 @@ def parser() -> Parser:
     given = generate.add_mutually_exclusive_group(required=True)
     given.add_argument("prompt", nargs="?", metavar="PROMPT")
     given.add_argument("--file", type=Path, help="a prompt a line; an answer a line is printed")
+    generate.add_argument("--beam", type=int, metavar="N", help="search with this many hypotheses; 1 is greedy")
 
     sweep = commands.add_parser("sweep", help="train a grid of runs; the same command does only what is left")
     sweep.add_argument("file", type=Path, metavar="FILE.toml", help="with task, seeds, [grid] and [set]")

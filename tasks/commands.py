@@ -8,7 +8,7 @@ from functools import partial
 from interp.errors import InputError
 from interp.intervals import proportion_interval
 from interp.textfiles import read_text
-from tasks.evaluation import evaluate, generate
+from tasks.evaluation import Evaluation, evaluate, generate
 from tasks.grid import read_grid
 from tasks.recipe import Recipe
 from tasks.registry import TASKS, defaults, parse_settings
@@ -28,7 +28,7 @@ def _list(options: Namespace) -> None:
 def _train(options: Namespace) -> None:
     spec = make_spec(options.task, options.seed, parse_settings(options.set))
     run = train_spec(spec, out=options.out, overwrite=options.overwrite, device=options.device, progress=True)
-    print(f"{options.out}: {run.step} steps, validation accuracy {run.history.validation_accuracy.iloc[-1]:.4f}")
+    print(f"{options.out}: {run.step} steps, {run.task.progress(run.history.iloc[-1].to_dict())}")
 
 
 def _evaluate(options: Namespace) -> None:
@@ -36,6 +36,9 @@ def _evaluate(options: Namespace) -> None:
     run.task_with(**settings)
     shared = {key: getattr(options, key) for key in ("split", "examples", "exhaustive", "seed", "device")}
     result = evaluate(run, **shared, **settings)
+    if result.bleu is not None:
+        _print_bleu(result, options)
+        return
     low, high = proportion_interval(result.examples - result.wrong, result.examples)
     scope = "all" if options.exhaustive else options.split
     if options.json:
@@ -53,12 +56,25 @@ def _evaluate(options: Namespace) -> None:
             print("\n" + table.to_string(index=False))
 
 
+def _print_bleu(result: Evaluation, options: Namespace) -> None:
+    if options.json:
+        record = {"bleu": result.bleu, "perplexity": result.perplexity, "examples": result.examples}
+        errors = result.errors.to_dict("records")
+        print(json.dumps(record | {"split": options.split, "errors": errors, "warnings": result.warnings}))
+        return
+    scope = f"{result.examples:,} sentences of the {options.split} split"
+    print(f"BLEU {result.bleu:.2f}, perplexity {result.perplexity:.2f} ({scope})")
+    for warning in result.warnings:
+        print(f"warning: {warning}")
+
+
 def _generate(options: Namespace) -> None:
     run = load(options.run, task=options.task)
+    answer = partial(generate, run, beam=options.beam, device=options.device)
     if options.file is None:
-        print(generate(run, options.prompt, device=options.device)[0])
+        print(answer(options.prompt)[0])
         return
-    lines = read_text(options.file).splitlines()
+    lines = read_text(options.file).split("\n")
     prompts = {index: line for index, line in enumerate(lines) if line.strip()}
     if not prompts:
         raise InputError(f"{options.file} is empty")
@@ -67,7 +83,7 @@ def _generate(options: Namespace) -> None:
             run.task.encode(line)
         except InputError as error:
             raise InputError(f"{options.file}, line {index + 1}: {error}") from error
-    answers = dict(zip(prompts, generate(run, list(prompts.values()), device=options.device), strict=True))
+    answers = dict(zip(prompts, answer(list(prompts.values())), strict=True))
     print("\n".join(answers.get(index, "") for index in range(max(prompts) + 1)))  # line for line, blank ones too
 
 

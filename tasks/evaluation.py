@@ -8,15 +8,19 @@ import numpy as np
 import pandas as pd
 
 from interp import generation
+from interp.beam import search
 from interp.data import Batch, padded, unpadded
 from interp.devices import checked_device
+from interp.edits import Edit
 from interp.errors import InputError
 from interp.executor import Executor
 from interp.intervals import proportion_interval
 from interp.metrics import ACCURACY
 from interp.sweep import sweep
+from tasks.bleu import bleu, perplexity, sentence_bleu
 from tasks.runs import Run, executor_for
 from tasks.task import Rows, Split, Task
+from tasks.translation import Translation
 
 _ERRORS_SHOWN = 50
 
@@ -28,8 +32,11 @@ class Evaluation:
     slices: pd.DataFrame
     """`by`, `value`, `examples`, `wrong`, `accuracy`, `low`, `high`, for each way that the task splits results."""
     errors: pd.DataFrame
-    """The first few mistakes, as `predictions` gives them."""
+    """The first few mistakes, as `predictions` gives them; of translations, the worst."""
     warnings: tuple[str, ...]
+    bleu: float | None = None
+    """Of translations, for which `wrong` counts all that are not the reference word for word."""
+    perplexity: float | None = None
 
     @property
     def accuracy(self) -> float:
@@ -48,6 +55,8 @@ def evaluate(
 ) -> Evaluation:
     """Whole-answer accuracy on a split or, if `exhaustive`, on every input, those seen in training too."""
     task = run.task_with(**settings)
+    if isinstance(task, Translation) and not exhaustive:
+        return _judge_translations(run, task, split, examples, seed, device)
     batches = map(task.batch, task.everything()) if exhaustive else [task.data(split, examples, seed)]
     tallies, mistakes, total, wrong = [], [], 0, 0
     for batch in batches:
@@ -66,24 +75,41 @@ def evaluate(
     return Evaluation(total, wrong, _slice_table(tallies), errors, task.warnings())
 
 
+def _judge_translations(run: Run, task: Translation, split: Split, examples: int, seed: int, device: str) -> Evaluation:
+    batch = task.data(split, examples, seed)
+    executor = executor_for(run, batch, checked_device(device))
+    table = pd.DataFrame(task.sentences(split, examples, seed)[0], columns=["input", "answer"])
+    table["output"] = outputs(executor, task, batch, task.beam)
+    table["bleu"] = list(map(sentence_bleu, table.output, table.answer))
+    missed = table[table.bleu.round(6) < 100]
+    scores = bleu(table.output, table.answer), perplexity(executor, batch)
+    worst = missed.nsmallest(_ERRORS_SHOWN, "bleu").reset_index(drop=True)
+    return Evaluation(len(table), len(missed), _slice_table([]), worst, batch.warnings, *scores)
+
+
 def predictions(run: Run, batch: Batch) -> pd.DataFrame:
     """`input`, the right `answer`, and the `output` that the model generates."""
     return _predictions(executor_for(run, batch, checked_device("cpu")), run.task, batch)
 
 
-def generate(run: Run, prompts: str | Sequence[str], *, device: str = "cpu") -> list[str]:
-    """The model's answer to each prompt, written as a person would write it."""
+def generate(run: Run, prompts: str | Sequence[str], *, beam: int | None = None, device: str = "cpu") -> list[str]:
+    """The model's answer to each prompt, written as a person would write it. A `beam` above 1 searches for it."""
     task, texts = run.task, [prompts] if isinstance(prompts, str) else prompts
     encoded = [task.encode(text) for text in texts]
     if not encoded or not all(encoded):
         raise InputError("a prompt is empty")
     inputs: Rows = padded(encoded).numpy()
     batch = task.questions(inputs)
-    return _outputs(executor_for(run, batch, checked_device(device)), task, batch)
+    width = (task.beam if isinstance(task, Translation) else 1) if beam is None else beam
+    return outputs(executor_for(run, batch, checked_device(device)), task, batch, width)
 
 
-def _outputs(executor: Executor, task: Task, batch: Batch) -> list[str]:
-    made = generation.generate(executor, replace(batch, corrupt=None), task.longest_answer())
+def outputs(executor: Executor, task: Task, batch: Batch, beam: int = 1, edit: Edit | None = None) -> list[str]:
+    batch, limits = replace(batch, corrupt=None), task.answer_limits(batch)
+    if beam == 1 and not (executor.weights and executor.config.generates):
+        made = generation.generate(executor, batch, limits, edit=edit)
+    else:
+        made = search(executor, batch, limits, beam, edit)
     return [task.decode(unpadded(row)) for row in made]
 
 
@@ -92,7 +118,7 @@ def _predictions(executor: Executor, task: Task, batch: Batch) -> pd.DataFrame:
         {
             "input": [task.show(unpadded(row)) for row in batch.inputs],
             "answer": [task.decode(unpadded(row)) for row in batch.answers],
-            "output": _outputs(executor, task, batch),
+            "output": outputs(executor, task, batch),
         }
     )
 

@@ -99,8 +99,8 @@ class Run:
             write_run(folder, self)
 
     def __repr__(self) -> str:
-        accuracy = f", validation accuracy {self.history.validation_accuracy.iloc[-1]:.4f}" if len(self.history) else ""
-        return f"<Run of {self.task!r}, seed {self.spec.seed}, {self.step} steps{accuracy}>"
+        reached = f", {self.task.progress(self.history.iloc[-1].to_dict())}" if len(self.history) else ""
+        return f"<Run of {self.task!r}, seed {self.spec.seed}, {self.step} steps{reached}>"
 
     def _checkpoint(self, step: int) -> State:
         source = self._checkpoints[step]

@@ -40,10 +40,15 @@ class SweepResult:
         return self.runs[self.runs.status == "failed"]
 
     @property
+    def measure(self) -> str:
+        """The column of `runs` that says how good a run is."""
+        return "bleu" if "bleu" in self.runs else "accuracy"
+
+    @property
     def cells(self) -> pd.DataFrame:
-        """Test accuracy over the seeds that finished, for each combination of settings."""
+        """The measure on test data over the seeds that finished, for each combination of settings."""
         varied = list(self.grid.varied)
-        groups = self.runs.groupby(varied or (lambda _: 0), sort=False).accuracy
+        groups = self.runs.groupby(varied or (lambda _: 0), sort=False)[self.measure]
         cells = groups.agg(finished="count", mean="mean", std="std", lowest="min", highest="max")
         return cells.reset_index(drop=not varied)
 
@@ -80,10 +85,12 @@ def run_sweep(
             "seed": point.spec.seed,
             "error": outcome.error,
         } | found
-        detail = outcome.error or f"test accuracy {found['accuracy']:.4f}"
+        measure = "bleu" if "bleu" in found else "accuracy"
+        detail = outcome.error or f"test {measure} {found[measure]:.4f}"
         announce(f"[{len(rows)}/{len(points)}] {point.name} {found['status']}: {detail}")
     ordered = [rows[index] for index in range(len(points))]
-    measured = [column for column in _MEASURED if column not in grid.varied]
+    measured = [column for column in ("bleu", "perplexity") if any(column in row for row in ordered)]
+    measured += [column for column in _MEASURED if column not in grid.varied]
     runs = pd.DataFrame(ordered, columns=["run", *grid.varied, "seed", "status", *measured, "error"])
     history = [{"run": row["run"], **line} for row in ordered for line in row.get("history", [])]
     return SweepResult(
@@ -114,6 +121,7 @@ def _train_and_test(point: Point, *, folder: Path, overwrite: bool, device: str)
             write_files(out, {TIMING: json_bytes(timing)})
         tested = evaluate(run, device=device)
     found = {"status": status, "accuracy": tested.accuracy, "examples": tested.examples, "wrong": tested.wrong}
+    found |= {} if tested.bleu is None else {"bleu": tested.bleu, "perplexity": tested.perplexity}
     return found | _timing(out) | {"steps": run.step, "history": run.history.to_dict("records")}
 
 

@@ -4,18 +4,23 @@ import pandas as pd
 
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
-from interp.report.words import counted, percent
+from interp.report.words import counted, number, percent
 from tasks.sweep import SweepResult
 
 _CURVES = 14
 """More lines than this cannot be told apart."""
+_NAMES = {"accuracy": "accuracy", "bleu": "BLEU"}
 
 
 def sweep_section(result: SweepResult) -> Section:
     runs, cells, failed = result.runs, result.cells, result.failed
     finished = runs.drop(failed.index)
     views: list[View] = [
-        Table("Test accuracy", cells, "Over the seeds that finished; std is their sample standard deviation."),
+        Table(
+            f"Test {_NAMES[result.measure]}",
+            cells,
+            "Over the seeds that finished; std is their sample standard deviation.",
+        ),
         *(_figures(result) if len(finished) else []),
         Table("Runs", runs.drop(columns=["run", "error"]), "Seconds are of training, and empty for a resumed run."),
     ]
@@ -30,7 +35,7 @@ def sweep_section(result: SweepResult) -> Section:
         "seeds": list(result.grid.seeds),
         "runs": len(runs),
         "failed": len(failed),
-        "accuracy": float(finished.accuracy.mean()) if len(finished) else None,
+        result.measure: float(finished[result.measure].mean()) if len(finished) else None,
         "cpu_seconds": round(float(runs.cpu_seconds.sum()), 2) if runs.cpu_seconds.notna().all() else None,
     }
     tables = {"results": runs, "cells": cells, "histories": result.histories}
@@ -44,16 +49,17 @@ def cell_names(result: SweepResult, table: pd.DataFrame) -> list[str]:
 
 
 def _finding(result: SweepResult) -> str:
-    accuracies, cells = result.runs.accuracy.dropna(), result.cells.dropna(subset="mean")
-    if not len(accuracies):
+    values, cells = result.runs[result.measure].dropna(), result.cells.dropna(subset="mean")
+    written = percent if result.measure == "accuracy" else number
+    if not len(values):
         return "No run finished."
-    overall = f"Mean test accuracy is {percent(accuracies.mean())} over {counted(len(accuracies), 'run')}"
+    overall = f"Mean test {_NAMES[result.measure]} is {written(values.mean())} over {counted(len(values), 'run')}"
     if len(cells) == 1:
-        return f"{overall}, from {percent(accuracies.min())} to {percent(accuracies.max())}."
+        return f"{overall}, from {written(values.min())} to {written(values.max())}."
     if cells["mean"].nunique() == 1:
         return f"{overall}, the same for every setting."
     ends = cells.loc[[cells["mean"].idxmin(), cells["mean"].idxmax()]]
-    low, high = (f"{percent(mean)} ({name})" for mean, name in zip(ends["mean"], cell_names(result, ends), strict=True))
+    low, high = (f"{written(mean)} ({name})" for mean, name in zip(ends["mean"], cell_names(result, ends), strict=True))
     return f"{overall}. The mean of a setting ranges from {low} to {high}."
 
 
@@ -63,8 +69,11 @@ def _figures(result: SweepResult) -> list[Figure]:
     missed = cells.assign(error=1 - cells["mean"], low=1 - cells.highest, high=1 - cells.lowest)
     spread = "The mean over seeds, with the lowest and the highest."
     drawn = [figures.bars("Test errors", missed, x="setting", y="error", y_title="share wrong", caption=spread)]
+    if result.measure == "bleu":
+        scored = cells.assign(low=cells.lowest, high=cells.highest)
+        drawn = [figures.bars("Test BLEU", scored, x="setting", y="mean", y_title="BLEU", caption=spread)]
     if len(cells) > _CURVES:
-        spread += f" Only the {_CURVES} most accurate settings are drawn; histories.csv has all."
+        spread += f" Only the {_CURVES} best settings are drawn; histories.csv has all."
     setting_of = dict(zip(result.runs.run, cell_names(result, result.runs), strict=True))
     histories = result.histories.assign(setting=result.histories.run.map(setting_of))
     histories = histories[histories.setting.isin(cells.nlargest(_CURVES, "mean").setting)]

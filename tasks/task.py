@@ -82,6 +82,10 @@ class Task(ABC):
         """What any result with these settings must say."""
         return ()
 
+    def progress(self, row: Mapping[str, float]) -> str:
+        """How well a model does, in a few words, from a row of its history."""
+        return f"validation accuracy {row['validation_accuracy']:.4f}"
+
     def initialise(self, state: State, rng: Generator) -> State:
         """A chance to change the random initial weights."""
         return state

@@ -133,10 +133,10 @@ def _fit(trainer: Trainer, folder: Path | None, progress: bool) -> Run:
             loss = trainer.advance()
             if folder and files:  # only now is it known that these weights give a finite loss
                 write_files(folder, files)
-            advance(1, f"(loss {loss:.4f}, validation accuracy {history[-1]['validation_accuracy']:.1%})")
+            advance(1, f"(loss {loss:.4f}, {spec.task.progress(history[-1])})")
     checkpoints = runs.checkpoint_files(folder) if folder else kept
     wanted = {step: source for step, source in checkpoints.items() if recipe.keeps(step)}
-    return Run(spec, pd.DataFrame(history), recipe.steps, trainer.state(), wanted)  # type: ignore[arg-type]
+    return Run(spec, pd.DataFrame(history), recipe.steps, trainer.state(), wanted)
 
 
 def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int]:

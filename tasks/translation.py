@@ -132,6 +132,9 @@ class Translation(Task):
     def answer_limits(self, batch: Batch) -> Tensor:
         return 2 * lengths(batch.inputs) + 5
 
+    def progress(self, row: Mapping[str, float]) -> str:
+        return f"validation loss {row['validation_loss']:.3f}"
+
     def classes(self) -> Mapping[str, Sequence[int]]:
         return {"unknown": [self._ids[UNKNOWN]]}
 

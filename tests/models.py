@@ -68,6 +68,8 @@ def configs(draw):
     }
     if architecture == "encoder-decoder":
         fields["n_encoder_layers"] = draw(st.integers(1, 2))
+        fields["cross_attention"] = draw(st.sampled_from(["dot", "dot", "mean", "dummy"]))
+        fields["summary"] = draw(st.booleans())
     else:
         fields["attention_dir"] = draw(st.sampled_from(["causal", "causal", "bidirectional"]))
     if architecture == "classifier":

@@ -10,5 +10,7 @@ STUDIES = {
     "grokking": "delayed generalisation on division, and the Fourier frequencies behind it",
     "sort": "the heads that put a list in order",
     "induction": "when induction heads form",
+    "attention-constructions": "copying and averaging, with queries built by formula",
+    "translation": "German to English, with three kinds of attention",
 }
 """Each is the module of that name here, with a function `study(lab: Lab) -> list[Section]`."""

@@ -35,6 +35,11 @@ class Lab:
         configure(task, chosen)
         return train_once(task, seed=self.seeds[0] if seed is None else seed, device=self.device, **chosen)
 
+    def reserve(self, *keys: str) -> None:
+        """Refuse `--set` for what the study itself varies: its runs would all be alike, under different names."""
+        if taken := [key for key in keys if key in self.settings]:
+            raise InputError(f"this study varies {taken[0]} itself, so it cannot be set")
+
     def examples(self, count: int) -> int:
         return min(count, 48) if self.quick else count
 

@@ -1,0 +1,91 @@
+"""Which source word a translation model reads as it writes each word."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+
+from analyses.attention import attention_patterns
+from interp.beam import search
+from interp.data import Batch, padded
+from interp.executor import choose_executor
+from interp.report import figures
+from interp.report.views import Figure, Section, Table
+from interp.report.words import listed, percent
+from interp.sites import components
+from tasks.runs import Run
+from tasks.translation import Translation, words
+
+PRESENT = "Eine Frau putzt ein Fenster."
+VERB_FINAL, FINAL_VERB = "Ein Mann, der einen roten Hut trägt, sitzt auf einer Bank.", "trägt"
+_FROM_TEST = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    source: list[str]
+    output: list[str]
+    weights: np.ndarray
+    """`[output word, source word]`."""
+
+    def read_for(self, place: int) -> str:
+        return self.source[int(self.weights[place].argmax())]
+
+    def figure(self, title: str) -> Figure:
+        axes = {"x_title": "source word", "y_title": "word written", "value_title": "attention"}
+        return figures.heatmap(
+            title, self.weights, x=self.source, y=self.output, limit=1, signed=False, caption="", **axes
+        )
+
+
+def alignments(run: Run) -> Section:
+    task = cast(Translation, run.task)
+    german = (task.source.lower(), task.target.lower()) == ("de", "en")
+    texts = [*([PRESENT, VERB_FINAL] if german else []), *(pair[0] for pair in task.sentences("test", _FROM_TEST)[0])]
+    head = _most_focused(run, task.data("validation", 100))
+    found = [_align(run, task, text, head) for text in texts]
+    finding = f"The diagrams are of {head}, the cross-attention head that visits the most source words."
+    if german:
+        finding += f" {_progressive(found[0])} {_verb_final(found[1])}"
+    table = pd.DataFrame({"source": texts, "translation": [" ".join(item.output[:-1]) for item in found]})
+    views = [*(item.figure(text) for text, item in zip(texts, found, strict=True)), Table("Translations", table)]
+    return Section("Word alignment", finding, views, summary={"head": head})
+
+
+def _most_focused(run: Run, batch: Batch) -> str:
+    """By the most attention that each source word ever gets: low for a blurred head, and for one that rests on a word."""
+    heads = [str(head) for head in components(run.spec.config, "z") if head.site.stack == "cross"]
+    patterns = attention_patterns(run.model, batch, heads=heads)
+    return max(heads, key=lambda head: float(patterns[head].amax(1).sum()))
+
+
+def _align(run: Run, task: Translation, text: str, head: str) -> Alignment:
+    batch = task.questions(padded([task.encode(text)]).numpy())
+    batch = replace(batch, answers=search(choose_executor(run.model, batch), batch, task.answer_limits(batch), 5))
+    pattern: torch.Tensor = attention_patterns(run.model, batch, heads=head)[head][0]
+    return Alignment(words(text), batch.labels(batch.answers[0]), pattern.numpy())
+
+
+def _progressive(found: Alignment) -> str:
+    pairs = enumerate(pairwise(found.output))
+    place = next((index for index, (first, second) in pairs if first == "is" and second.endswith("ing")), None)
+    if place is None:
+        return f"“{PRESENT}” is not put as “is …-ing”."
+    reads = listed(
+        f"“{found.output[at]}” most on “{found.read_for(at)}” ({percent(found.weights[at].max())})"
+        for at in (place, place + 1)
+    )
+    return f"German has one word for “{' '.join(found.output[place : place + 2])}”: the head draws for {reads}."
+
+
+def _verb_final(found: Alignment) -> str:
+    verb = found.source.index(FINAL_VERB)
+    at_verb, at_object = (int(found.weights[:, place].argmax()) for place in (verb, verb - 1))
+    order = "before" if at_verb < at_object else "no earlier than"
+    return (
+        f"“{FINAL_VERB}” ends its clause, and is read most for “{found.output[at_verb]}”, {order} its object "
+        f"“{found.source[verb - 1]}” is read for “{found.output[at_object]}”."
+    )

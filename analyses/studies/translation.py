@@ -1,0 +1,152 @@
+"""German to English with three kinds of cross-attention; then the `dot` model's beams, alignments and heads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from analyses.ablate import ablate_heads, prune_heads
+from analyses.ablation import Ablation
+from analyses.setting import Setting
+from analyses.studies.alignment import alignments
+from analyses.studies.common import behaviour, training_curves
+from analyses.studies.lab import Lab
+from interp.edits import Edit
+from interp.report import figures
+from interp.report.views import Section, Table
+from interp.report.words import counted, listed, number
+from interp.sites import Component, components, parse
+from tasks.bleu import bleu, perplexity
+from tasks.evaluation import Evaluation, evaluate, outputs
+from tasks.runs import Run
+from tasks.translation import Translation
+
+KINDS = ("dummy", "mean", "dot")
+BEAM, BEAMS = 5, (1, 5, 10, 20, 50)
+QUICK = {"steps": "120", "batch_size": "64", "warmup": "20", "eval_every": "60", "checkpoint_every": "0"}
+
+Evaluations = Mapping[tuple[str, int], Evaluation]
+
+
+@dataclass(frozen=True, eq=False)
+class _Test:
+    """One model on the test sentences, to be judged under edits."""
+
+    setting: Setting
+    task: Translation
+    references: list[str]
+
+    @classmethod
+    def of(cls, run: Run, examples: int, lab: Lab) -> "_Test":
+        task = cast(Translation, run.task)
+        setting = Setting.of(run.model.to(lab.device), task.data("test", examples), None, "engine", 0)
+        return cls(setting, task, [target for _, target in task.sentences("test", examples)[0]])
+
+    def scores(self, edit: Edit | None, beam: int = BEAM) -> dict[str, float]:
+        executor, batch = self.setting.executor, self.setting.batch
+        translations = outputs(executor, self.task, batch, beam, edit)
+        return {"BLEU": bleu(translations, self.references), "perplexity": perplexity(executor, batch, edit)}
+
+
+def study(lab: Lab) -> list[Section]:
+    lab.reserve("attention", "beam")
+    trainer = replace(lab, quick=False, settings=QUICK | dict(lab.settings)) if lab.quick else lab
+    runs = {(kind, seed): trainer.train("translation", seed, attention=kind) for seed in lab.seeds for kind in KINDS}
+    examples, first = lab.examples(10_000), lab.seeds[0]
+    judged = {key: evaluate(run, examples=examples, beam=BEAM, device=lab.device) for key, run in runs.items()}
+    dot = runs["dot", first]
+    test = _Test.of(dot, examples, lab)
+    return [
+        _kinds(runs, judged, first),
+        _beams(test, first),
+        alignments(dot),
+        *_heads(dot, test, lab),
+        _imposed_mean(test, judged, first),
+    ]
+
+
+def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int) -> Section:
+    each = pd.DataFrame(
+        {"attention": kind, "seed": seed, "BLEU": result.bleu, "perplexity": result.perplexity}
+        for (kind, seed), result in judged.items()
+    )
+    table = each.groupby("attention", sort=False)[["BLEU", "perplexity"]].agg(["mean", "var"])
+    table.columns = [f"{measure} {'variance' if part == 'var' else part}" for measure, part in table.columns]
+    means = listed(
+        f"{number(row['BLEU mean'], 3)} with {kind} attention (perplexity {number(row['perplexity mean'], 3)})"
+        for kind, row in table.iterrows()
+    )
+    dot = judged["dot", first]
+    finding = f"Over {counted(each.seed.nunique(), 'seed')}, with a beam of {BEAM}, mean test BLEU is {means}."
+    spread = each.groupby("attention", sort=False).BLEU.agg(BLEU="mean", low="min", high="max").reset_index()
+    about = (
+        f"On {dot.examples:,} test sentences. dummy gives the decoder no context, mean a uniform one, and dot a scaled "
+        "dot product; in all three it starts from a pooled summary of the source. Variances are over seeds."
+    )
+    views = [
+        Table("BLEU and perplexity", table.reset_index(), about),
+        figures.bars("BLEU", spread, x="attention", y="BLEU", caption="The mean, with the lowest and highest seed."),
+        training_curves({kind: runs[kind, first] for kind in KINDS})[0],
+        Table("Each run", each),
+        behaviour(runs["dot", first], dot)[0],
+        Table("The worst translations", dot.errors.head(15), f"By sentence BLEU, of dot with seed {first}."),
+    ]
+    tables = {"kinds": table.reset_index(), "runs": each}
+    return Section("Three kinds of attention", finding, views, dot.warnings, {"examples": dot.examples}, tables)
+
+
+def _beams(test: _Test, seed: int) -> Section:
+    rows = []
+    for beam in BEAMS:
+        made = outputs(test.setting.executor, test.task, test.setting.batch, beam)
+        words = np.mean([len(text.split()) for text in made])
+        rows.append({"beam": beam, "BLEU": bleu(made, test.references), "words a sentence": words})
+    table = pd.DataFrame(rows)
+    scores = listed(f"{number(row.BLEU)} with {row.beam}" for row in table[1:].itertuples())
+    finding = f"For dot with seed {seed}, greedy decoding gives a BLEU of {number(table.BLEU[0])}; beams give {scores}."
+    caption = "The best hypothesis is that with the highest mean log-probability a token."
+    views = [figures.lines("BLEU by beam", table, x="beam", y="BLEU", log_x=True), Table("Beams", table, caption)]
+    return Section("Beam size", finding, views, tables={"beams": table})
+
+
+def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
+    """BLEU belongs to a corpus, so heads are ranked by log-probability and BLEU is measured at a few points."""
+    data, validation = run.task.data("test", lab.examples(300)), run.task.data("validation", lab.examples(100))
+    ablation, pruning = ablate_heads(run.model, data), prune_heads(run.model, data, validation=validation)
+    config, table = test.setting.config, pruning.to_frame()
+    order = [head for step in table.component for head in parse(step, config)]
+    means = Ablation.prepare(test.setting, order, "mean", reference=validation)
+    counts = sorted({round(share * len(order)) for share in (0, 0.125, 0.25, 0.375, 0.5, 0.75)})
+    costs = pd.DataFrame(
+        {"heads removed": count, **test.scores(means.edit(order[:count]) if count else None, beam=1)}
+        for count in counts
+    )
+    steps = listed(f"{number(row['BLEU'], 3)} without {row['heads removed']:.0f}" for _, row in costs[1:].iterrows())
+    finding = f"Greedy BLEU is {number(costs.BLEU[0], 3)} with all {len(order)} heads, and {steps}."
+    views = [figures.lines("The cost of pruning in BLEU", costs, x="heads removed", y="BLEU"), *pruning.views]
+    return [
+        replace(ablation, title="Head ablation", tables={"ablation": ablation.to_frame()}),
+        Section("Joint pruning", finding, views, tables={"pruning": table, "pruning-bleu": costs}),
+    ]
+
+
+def mean_pooling(queries: list[Component]) -> Edit:
+    """With a query of zero, every key scores the same."""
+    return Edit(tuple(query for query in queries if query.site.stack == "cross"), "zero")
+
+
+def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
+    imposed = test.scores(mean_pooling(components(test.setting.config, "q")))
+    dot, mean = ({"BLEU": judged[k, seed].bleu, "perplexity": judged[k, seed].perplexity} for k in ("dot", "mean"))
+    rows = {"dot": dot, "dot, with mean-pooling imposed": imposed, "trained with mean-pooling": mean}
+    table = pd.DataFrame([{"model": name, **row} for name, row in rows.items()])
+    before, after, trained = (number(value, 3) for value in table.BLEU)
+    finding = (
+        f"Making the trained dot model's cross-attention uniform takes its BLEU from {before} to {after}; "
+        f"a model trained that way scores {trained}."
+    )
+    caption = f"Seed {seed}, beam {BEAM}. An edit shows what this model relies on, not what the task requires."
+    views = [figures.bars("BLEU", table, x="model", y="BLEU"), Table("Imposed and trained", table, caption)]
+    return Section("Mean-pooling imposed", finding, views, tables={"mean-pooling": table})

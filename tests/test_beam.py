@@ -1,0 +1,67 @@
+import itertools
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from models import configs, random_batch, random_model, random_state
+
+from interp import InputError
+from interp.beam import search
+from interp.data import unpadded
+from interp.edits import Edit
+from interp.executor import choose_executor
+from interp.generation import generate
+from interp.lens.build import build
+from interp.lens.describe import describe
+from interp.means import measure_means
+from interp.sites import components
+from interp.text import IdCodec
+
+END = 1
+
+
+class Ending(IdCodec):
+    def special(self, role):
+        return END if role == "end" else None
+
+
+def rows(tokens):
+    return [unpadded(row) for row in tokens]
+
+
+@given(configs(), st.integers(0, 99), st.sampled_from([None, "zero", "mean"]))
+def test_a_beam_of_one_is_greedy_and_a_row_ignores_its_batch(config, seed, method):
+    assume(config.generates)
+    batch = replace(random_batch(config, seed=seed), codec=Ending(), corrupt=None)
+    executor, heads = choose_executor(build(config, random_state(config, seed)), batch), components(config, "z")[::2]
+    source = measure_means(executor, batch, {head.site for head in heads}) if method == "mean" else method
+    edit = Edit(tuple(heads), source) if source else None
+    assert rows(search(executor, batch, 5, 1, edit)) == rows(generate(executor, batch, 5, edit=edit))
+    alone = [rows(search(executor, batch[row], 5, 3, edit))[0] for row in range(len(batch))]
+    assert rows(search(executor, batch, 5, 3, edit)) == alone
+
+
+@pytest.mark.parametrize("architecture", ["decoder", "encoder-decoder"])
+def test_a_beam_that_holds_everything_finds_the_best_by_enumeration(architecture):
+    model = random_model(architecture=architecture, d_vocab=4, seed=3)
+    batch = replace(random_batch(describe(model)), codec=Ending())
+    endings = [list(made) for size in (1, 2, 3) for made in itertools.product(range(4), repeat=size)]
+    endings = [made for made in endings if END not in made[:-1] and (made[-1] == END or len(made) == 3)]
+
+    def mean_logprob(row, made):
+        tokens = torch.tensor([unpadded(batch.prompts[row]) + made[:-1]])
+        logits = model(tokens) if batch.source is None else model(batch[row].source, tokens)
+        return logits[0, -len(made) :].log_softmax(1)[range(len(made)), made].mean().item()
+
+    best = [max(endings, key=lambda made: mean_logprob(row, made)) for row in range(len(batch))]
+    assert rows(search(choose_executor(model, batch), batch, 3, 64)) == best
+
+
+@pytest.mark.parametrize("beam", [0, 201])
+def test_a_beam_out_of_range_is_refused(beam):
+    model = random_model()
+    batch = random_batch(describe(model))
+    with pytest.raises(InputError, match="beam must be 1 to 200"):
+        search(choose_executor(model, batch), batch, 3, beam)
