@@ -1,13 +1,23 @@
 """What every study shows of its models: training curves, sample predictions, and errors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
+from analyses.studies.lab import Lab
+from interp.errors import InputError
+from interp.intervals import proportion_interval
 from interp.report import figures
-from interp.report.views import Figure, Table, View
-from tasks.evaluation import Evaluation, predictions
+from interp.report.views import Figure, Section, Table, View
+from interp.report.words import counted, listed, percent
+from interp.scores import Scores
+from tasks.evaluation import Evaluation, evaluate, predictions
 from tasks.runs import Run
+
+LEARNT = 0.9
+"""Below this accuracy, a report warns that the model may have no algorithm to find."""
 
 
 def training_curves(runs: Mapping[str, Run], *, log_x: bool = False) -> list[Figure]:
@@ -39,3 +49,62 @@ def behaviour(run: Run, evaluation: Evaluation) -> list[View]:
             found + (" The first are shown." if evaluation.wrong > len(evaluation.errors) else ""),
         ),
     ]
+
+
+def accuracy_section(lab: Lab, runs: Mapping[int, Run], examples: int) -> Section:
+    """Test accuracy of one task's runs by seed, and the weakest one's slices and errors."""
+    found = {seed: evaluate(run, examples=lab.examples(examples), device=lab.device) for seed, run in runs.items()}
+    table = pd.DataFrame({"seed": seed, **tally(evaluation)} for seed, evaluation in found.items())
+    weakest = min(found, key=lambda seed: found[seed].accuracy)
+    finding = (
+        f"Over {counted(len(table), 'seed')}, test accuracy is {span(table.accuracy, percent)}: "
+        f"{span(table.wrong, '{:,}'.format)} wrong of {found[weakest].examples:,}."
+    )
+    if found[weakest].wrong and len(found[weakest].slices):
+        worst = found[weakest].slices.sort_values("accuracy", kind="stable").iloc[0]
+        finding += (
+            f" Seed {weakest} is weakest on {worst.by}: {worst.value}, with {worst.wrong:,} wrong of "
+            f"{worst.examples:,}."
+        )
+    views = [
+        *training_curves({f"seed {seed}": run for seed, run in runs.items()}),
+        Table("Test accuracy", table, f"The tables below are of seed {weakest}; no other is less accurate."),
+        Table("Accuracy by kind of example", found[weakest].slices),
+        *behaviour(runs[weakest], found[weakest]),
+    ]
+    warnings = unlearnt({f"seed {seed}": evaluation.accuracy for seed, evaluation in found.items()})
+    tables = {"accuracy": table, "errors": found[weakest].errors}
+    return Section("Accuracy", finding, views, warnings, {"lowest_accuracy": found[weakest].accuracy}, tables)
+
+
+def tally(evaluation: Evaluation) -> dict[str, float]:
+    low, high = proportion_interval(evaluation.examples - evaluation.wrong, evaluation.examples)
+    counts = {"examples": evaluation.examples, "wrong": evaluation.wrong}
+    return counts | {"accuracy": evaluation.accuracy, "low": low, "high": high}
+
+
+def unlearnt(accuracies: Mapping[str, float]) -> list[str]:
+    """A warning, if some of these models have not learnt their task."""
+    weak = [name for name, accuracy in accuracies.items() if accuracy < LEARNT]
+    return [f"Test accuracy is under {LEARNT:.0%} for {listed(weak)}, so there may be little to explain."] * bool(weak)
+
+
+def as_section(title: str, table: str, run: Run, analysis: Callable[[], Scores]) -> Section:
+    """An analysis of one run as part of a study, or why it has no result, as when patching finds no gap."""
+    try:
+        scores = analysis()
+    except InputError as error:
+        return Section(title, f"Seed {run.spec.seed} gives no result: {error}.")
+    finding = f"Seed {run.spec.seed}. {scores.finding}"
+    return Section(title, finding, scores.views, scores.warnings, scores.summary, {table: scores.to_frame()})
+
+
+def for_testing(lab: Lab, *keys: str) -> tuple[Lab, dict[str, Any]]:
+    """The lab without the user's settings that change only test data, so that no model is trained again; and those."""
+    tested = {key: value for key, value in lab.settings.items() if key in keys}
+    return replace(lab, settings={key: value for key, value in lab.settings.items() if key not in keys}), tested
+
+
+def span(values: pd.Series, written: Callable[[Any], str] = str) -> str:
+    """`3 to 5`, or `3` if that is all."""
+    return " to ".join(dict.fromkeys([written(values.min()), written(values.max())]))
