@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import Any
 
 from analyses import options
 
@@ -202,7 +203,7 @@ def _examples(setting: Setting, ablation: Ablation, measured: Measured, edit: in
 
 def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
     data = subject.data(pairs=given.metric == "logit_diff")
-    shared = command.shared(given) | {"method": given.method, "positions": command.positions(given)}
+    shared: dict[str, Any] = command.shared(given) | {"method": given.method, "positions": command.positions(given)}
     if given.reference:
         shared["reference"] = subject.data(given.reference)
     results = {"scores": ablate(subject.model, data, components=given.components, groups=given.group, **shared)}

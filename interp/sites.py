@@ -105,7 +105,7 @@ def parse_name(name: str) -> Component | None:
 def parse(names: Names, config: Config) -> tuple[Component, ...]:
     """The model's components by name, each once, in the order given."""
     text = names if isinstance(names, str) else ",".join(map(str, names))
-    found = {}
+    found: dict[Component, None] = {}
     for name in re.findall(r"[^\s,+]+", text):
         component = parse_name(name)
         if component is None or component not in components(config, component.site.kind):

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from interp.errors import InputError
 from interp.intervals import proportion_interval
@@ -32,7 +33,8 @@ def _train(options: Namespace) -> None:
 
 
 def _evaluate(options: Namespace) -> None:
-    run, settings = load(options.run, task=options.task), parse_settings(options.set)
+    run = load(options.run, task=options.task)
+    settings: dict[str, Any] = parse_settings(options.set)
     run.task_with(**settings)
     shared = {key: getattr(options, key) for key in ("split", "examples", "exhaustive", "seed", "device")}
     result = evaluate(run, **shared, **settings)

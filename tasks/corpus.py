@@ -72,9 +72,10 @@ def _files(folder: Path, languages: tuple[str, str]) -> Mapping[str, tuple[Path,
     found: dict[str, dict[str, Path]] = defaultdict(dict)
     pattern = rf"([^.].*)[._-]({'|'.join(map(re.escape, languages))})(?:\.txt)?(?:\.gz)?"
     for path in sorted(folder.iterdir()):
-        if match := re.fullmatch(pattern, path.name.lower()):
-            if (twin := found[match[1]].setdefault(match[2], path)) != path and read_text(twin) != read_text(path):
-                raise InputError(f"{twin} and {path.name} differ, and only one can be read; remove the other")
+        match = re.fullmatch(pattern, path.name.lower())
+        twin = found[match[1]].setdefault(match[2], path) if match else path
+        if twin != path and read_text(twin) != read_text(path):
+            raise InputError(f"{twin} and {path.name} differ, and only one can be read; remove the other")
     if not found:
         raise InputError(
             f"{folder} has no files named like train.{languages[0]} and train.{languages[1]}; "

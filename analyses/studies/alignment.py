@@ -56,7 +56,7 @@ def alignments(run: Run) -> Section:
 
 
 def _most_focused(run: Run, batch: Batch) -> str:
-    """By the most attention that each source word ever gets: low for a blurred head, and for one that rests on a word."""
+    """By the most attention that each source word gets: low for a blurred head, and for one that rests on a word."""
     heads = [str(head) for head in components(run.spec.config, "z") if head.site.stack == "cross"]
     patterns = attention_patterns(run.model, batch, heads=heads)
     return max(heads, key=lambda head: float(patterns[head].amax(1).sum()))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -18,8 +19,8 @@ from tasks.runs import load
 from tasks.sweep import SweepResult, run_sweep
 from tasks.sweep_report import cell_names, sweep_section
 
-VARIED = {"layers": [1, 2], "op": ["add", "sub"], "p": [97, 113]}
-QUICK_VARIED = {"layers": [1], "op": ["add", "sub"], "p": [97]}
+VARIED: dict[str, list[Any]] = {"layers": [1, 2], "op": ["add", "sub"], "p": [97, 113]}
+QUICK_VARIED: dict[str, list[Any]] = {"layers": [1], "op": ["add", "sub"], "p": [97]}
 BASELINE = {
     Modular("add", 97, layers=1): 0.9774,
     Modular("add", 113, layers=1): 0.9425,

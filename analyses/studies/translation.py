@@ -140,7 +140,11 @@ def mean_pooling(queries: list[Component]) -> Edit:
 def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
     imposed = test.scores(mean_pooling(components(test.setting.config, "q")))
     dot, mean = ({"BLEU": judged[k, seed].bleu, "perplexity": judged[k, seed].perplexity} for k in ("dot", "mean"))
-    rows = {"dot": dot, "dot, with mean-pooling imposed": imposed, "trained with mean-pooling": mean}
+    rows: dict[str, Mapping[str, float | None]] = {
+        "dot": dot,
+        "dot, with mean-pooling imposed": imposed,
+        "trained with mean-pooling": mean,
+    }
     table = pd.DataFrame([{"model": name, **row} for name, row in rows.items()])
     before, after, trained = (number(value, 3) for value in table.BLEU)
     finding = (

@@ -123,5 +123,5 @@ class Cells:
 def _overwrite(value: Tensor, write: Write, row: Tensor, position: Tensor) -> None:
     source = write.value.expand(*write.where.shape, *value.shape[1:])
     chosen = write.where[row, position][:, None]
-    for head in write.heads or [...]:
+    for head in write.heads if write.heads else (slice(None),):
         value[:, head] = torch.where(chosen, source[:, :, head][row, position], value[:, head])

@@ -93,7 +93,7 @@ class Grid:
     def from_queries(self, rows: Tensor) -> Tensor:
         return rows
 
-    def scored(self) -> "Grid":
+    def scored(self) -> Self:
         return replace(self, start=self.first_scored) if self.first_scored else self
 
     def narrow(self, value: Tensor, to: "Grid") -> Tensor:

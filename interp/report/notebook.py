@@ -34,6 +34,7 @@ def _parts() -> Any:
 def _html(view: View) -> str:
     if isinstance(view, Text):
         return str(_parts().item("", view.text, None))
+    assert isinstance(view, Table | Figure)
     table = table_context(view.frame, _TABLE_ROWS) if isinstance(view, Table) else None
     return str(_parts().item(view.title, view.caption, table))
 

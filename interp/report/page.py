@@ -20,6 +20,7 @@ from interp.report.markup import TEMPLATES, settings_rows, table_context
 from interp.report.views import Attention, Figure, Panel, Section, Table, Text, View
 from interp.report.words import visible
 
+_CIRCUITSVIS = "circuitsvis/dist/cdn/iife.js"
 TABLE_ROWS = 600
 OVERVIEW_CELLS = 12 * 24 * 24
 """circuitsvis draws a cell at a time and takes seconds past this; longer inputs get one heat map at a time."""
@@ -76,6 +77,7 @@ def _context(view: View, data: list[Mapping[str, Any]]) -> dict[str, Any]:
     if isinstance(view, Attention):
         data.append({"panels": [_panel(panel) for panel in view.panels]})
         return shared | {"kind": "attention", "width": "wide", "height": 300}
+    assert isinstance(view, Figure)
     data.append(view.figure.to_dict())
     return shared | {"kind": "figure", "width": _width(view), "height": view.figure.layout.height or 360}
 
@@ -112,7 +114,7 @@ def _scripts(views: Sequence[View]) -> list[str]:
     scripts = [get_plotlyjs()] if any(isinstance(view, Figure | Attention) for view in views) else []
     if any(_has_overview(panel) for view in views if isinstance(view, Attention) for panel in view.panels):
         # Read as a file: the package's own renderers load from a CDN, or call out to see whether they can.
-        scripts.append(distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js").read_text("utf-8"))
+        scripts.append(Path(str(distribution("circuitsvis").locate_file(_CIRCUITSVIS))).read_text("utf-8"))
     return [re.sub(r"<(?=/?script)", r"\\x3c", script, flags=re.IGNORECASE) for script in [*scripts, _asset("page.js")]]
 
 

@@ -10,13 +10,17 @@ import plotly.graph_objects as go
 from jaxtyping import Float
 
 
+class View:
+    """One thing on a page."""
+
+
 @dataclass(frozen=True)
-class Text:
+class Text(View):
     text: str
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Table(View):
     """A cell that holds a list is drawn as a row of tokens."""
 
     title: str
@@ -25,7 +29,7 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Figure:
+class Figure(View):
     title: str
     figure: go.Figure
     caption: str = ""
@@ -46,13 +50,10 @@ class Panel:
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class Attention(View):
     title: str
     panels: Sequence[Panel]
     caption: str = ""
-
-
-View = Text | Table | Figure | Attention
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,69 @@
+import math
+
+import pytest
+import torch
+from models import SMALL, random_batch, random_model, random_state
+
+from analyses.attention import attention, attention_patterns
+from interp import Batch, Config, InputError
+from interp.data import unpadded
+from interp.lens.build import build
+from interp.lens.describe import describe
+from interp.report.views import Attention
+
+
+def test_scores_of_uniform_attention_on_paper():
+    config = Config(**SMALL)
+    state = {name: tensor * ("_Q" not in name) for name, tensor in random_state(config).items()}
+    batch = Batch.from_tokens([[5, 6, 7, 5, 6]], [7])
+    row = attention(build(config, state), batch, tokens={"seven": [7]}).to_frame().iloc[0]
+    assert row.previous == pytest.approx((1 / 2 + 1 / 3 + 1 / 4 + 1 / 5) / 4)
+    assert row.duplicate == row.induction == pytest.approx((1 / 4 + 1 / 5) / 2)
+    assert row.diagonal == pytest.approx(sum(1 / n for n in range(1, 6)) / 5)
+    assert row.entropy == pytest.approx(math.log(120) / 5)
+    assert row.effect == row.seven == pytest.approx((1 / 3 + 1 / 4 + 1 / 5) / 3)
+
+
+@pytest.mark.lens
+def test_scores_read_the_right_cells_of_the_models_own_pattern():
+    model, tokens = random_model(), torch.tensor([[1, 2, 3, 4, 1, 2, 3]])
+    pattern = model.run_with_cache(tokens)[1]["blocks.1.attn.hook_pattern"][0, 1]
+    row = attention(model, Batch.from_tokens(tokens, [4])).to_frame().set_index("component").loc["L1H1"]
+    assert row.previous == pytest.approx(pattern.diagonal(-1).mean().item(), abs=1e-6)
+    assert row.duplicate == pytest.approx(pattern.diagonal(-4).mean().item(), abs=1e-6)
+    assert row.induction == pytest.approx(pattern.diagonal(-3)[1:].mean().item(), abs=1e-6)
+
+
+@pytest.mark.parametrize("fields", [{}, {"attention_dir": "bidirectional"}, {"architecture": "encoder-decoder"}])
+def test_a_rows_pattern_ignores_its_batch(fields):
+    model = random_model(**fields)
+    batch = random_batch(describe(model))
+    together = attention_patterns(model, batch)
+    for row in range(len(batch)):
+        for head, (alone,) in attention_patterns(model, batch[row], executor="hooks").items():
+            torch.testing.assert_close(together[head][row, : len(alone), : alone.shape[1]], alone, atol=1e-5, rtol=0)
+            assert together[head][row].sum() == pytest.approx(len(alone), abs=1e-4)
+
+
+def test_the_mean_panel_is_the_mean_of_the_patterns():
+    model = random_model()
+    batch = random_batch(describe(model), ragged=False)
+    (view,) = (view for view in attention(model, batch).views if isinstance(view, Attention))
+    assert view.panels[-1].example.startswith("mean of 6")
+    expected = attention_patterns(model, batch)["L1H1"].mean(0)
+    torch.testing.assert_close(torch.from_numpy(view.panels[-1].pattern[1]), expected)
+
+
+def test_text_is_continued_greedily():
+    model, tokens = random_model(), [3, 1, 4]
+    for _ in range(4):
+        tokens.append(int(model(torch.tensor([tokens]))[0, -1].argmax()))
+    assert attention(model, "3 1 4", max_tokens=4).summary["generated"] == [" ".join(map(str, tokens[3:]))]
+
+
+def test_a_class_with_no_token_in_the_examples_is_refused():
+    model = random_model()
+    batch = random_batch(describe(model))
+    assert 99 not in unpadded(batch.prompts.flatten())
+    with pytest.raises(InputError, match="no token of the class 'x'"):
+        attention(model, batch, tokens={"x": [99]})
