@@ -56,7 +56,7 @@ class IsSorted(Task):
 
     def recipe(self) -> Recipe:
         steps = 200 if self.positions == "none" else 1500
-        return Recipe(steps=steps, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.1, eval_every=steps // 10)
+        return Recipe(steps=steps, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=steps // 10)
 
     def initialise(self, state: State, rng: Generator) -> State:
         return along_a_line(state, VALUES, rng)

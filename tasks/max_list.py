@@ -9,11 +9,14 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from interp.config import Config
+from interp.engine.weights import State
 from interp.errors import InputError
 from tasks.recipe import Recipe
-from tasks.task import Rows, Task, blocks, digits, read_numbers
+from tasks.task import Rows, Task, along_a_line, blocks, digits, read_numbers
 
 VALUES, LONGEST = 64, 10
+GAPS = ("0", "1", "2", "3 to 4", "5 to 8", "9 or more")
+"""Between the two largest values of a list."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,14 @@ class MaxList(Task):
         return Config(d_vocab=VALUES, n_ctx=LONGEST, d_model=32, n_layers=1, n_heads=1, d_head=32)
 
     def recipe(self) -> Recipe:
-        return Recipe(steps=6000, batch_size=512, pool=500_000, lr=1e-2, weight_decay=0, eval_every=300)
+        steps, size = (1200, 128) if self.width <= 2 else (3000, 256)
+        return Recipe(
+            steps=steps, batch_size=size, pool=400_000, lr=1e-2, weight_decay=0, embed_std=0.3, eval_every=steps // 20
+        )
+
+    def initialise(self, state: State, rng: Generator) -> State:
+        """From random embeddings, the head learns pairs by heart and misorders the neighbours that it never saw."""
+        return along_a_line(state, VALUES, rng) | {"pos_embed.W_pos": 0 * state["pos_embed.W_pos"]}
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.values == "close":
@@ -74,8 +84,7 @@ class MaxList(Task):
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         ranked = np.sort(np.pad(inputs, [(0, 0), (1, 0)]))
-        names = np.array(["0", "1", "2", "3 to 4", "5 to 8", "9 or more"])
-        return {"gap": names[np.searchsorted([0, 1, 2, 4, 8], ranked[:, -1] - ranked[:, -2])]}
+        return {"gap": np.array(GAPS)[np.searchsorted([0, 1, 2, 4, 8], ranked[:, -1] - ranked[:, -2])]}
 
     def encode(self, text: str) -> list[int]:
         values = read_numbers(text, below=VALUES, most=self.width)
