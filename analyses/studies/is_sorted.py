@@ -1,0 +1,144 @@
+"""Whether a list is sorted: trained on 8 to 16 values and tested on up to 256, under six kinds of position."""
+
+from collections.abc import Mapping
+from typing import Any, cast, get_args
+
+import pandas as pd
+
+from analyses.studies.common import behaviour, for_testing, tally, training_curves
+from analyses.studies.is_sorted_positions import attention_section, embeddings_section
+from analyses.studies.lab import Lab
+from analyses.studies.routes import rewired
+from interp.data import unpadded
+from interp.report import figures
+from interp.report.views import Section, Table, View
+from interp.report.words import counted, listed, percent
+from tasks.evaluation import evaluate
+from tasks.is_sorted import TRAINED, VERDICTS, IsSorted, Positions
+from tasks.registry import configure
+from tasks.runs import Run
+
+LENGTHS = (8, 16, 32, 64, 128, 256)
+NEGATIVES = ("shuffled", "one-swap")
+FAILURE_LENGTH = 64
+HOLDS = 0.95
+"""A scheme holds at a length if every seed is this accurate there."""
+
+Runs = Mapping[tuple[str, int], Run]
+"""By scheme and seed."""
+
+
+def study(lab: Lab) -> list[Section]:
+    lab, tested = for_testing(lab, "length", "negatives")
+    asked = cast(IsSorted, configure("is-sorted", {**lab.settings, **tested})[0])
+    schemes = [asked.positions] if "positions" in lab.settings else get_args(Positions)
+    lengths = sorted({TRAINED[-1], asked.length} if asked.length else {16, 64} if lab.quick else LENGTHS)
+    negatives = [asked.negatives] if "negatives" in tested else list(NEGATIVES)
+    runs = {(scheme, seed): lab.train("is-sorted", seed, positions=scheme) for scheme in schemes for seed in lab.seeds}
+    first = {scheme: runs[scheme, lab.seeds[0]] for scheme in schemes}
+    return [
+        _extrapolation(lab, runs, lengths, negatives),
+        _training(lab, first),
+        _failures(lab, first, negatives),
+        *([embeddings_section(first["learned"])] if "learned" in first else []),
+        attention_section(first, lengths, lab.examples(40)),
+    ]
+
+
+def _extrapolation(lab: Lab, runs: Runs, lengths: list[int], negatives: list[str]) -> Section:
+    rows, warnings = [], {}
+    for (scheme, seed), run in runs.items():
+        for kind in negatives:
+            for length in lengths:
+                found = evaluate(run, examples=lab.examples(200), device=lab.device, length=length, negatives=kind)
+                rows.append({"positions": scheme, "negatives": kind, "length": length, "seed": seed, **tally(found)})
+                warnings[scheme] = found.warnings  # those of the longest lists stay
+    table = pd.DataFrame(rows)
+    keys = ["negatives", "positions", "length"]
+    cells = table.groupby(keys, sort=False).accuracy.agg(accuracy="mean", low="min", high="max").reset_index()
+    sentences, views = [], list[View]()
+    for kind, own in cells.groupby("negatives", sort=False):
+        longest = own[own.length == lengths[-1]].sort_values("accuracy", ascending=False, kind="stable")
+        trained, beyond = (own[(own.length == n) & (own.low >= HOLDS)].positions for n in (TRAINED[-1], lengths[-1]))
+        sentences.append(
+            f"On {kind} negatives, {HOLDS:.0%} is reached on every seed at length {TRAINED[-1]} by {_schemes(trained)}"
+            f", and at length {lengths[-1]} by {_schemes(beyond)}; mean accuracy there is "
+            f"{listed(f'{percent(row.accuracy)} for “{row.positions}”' for row in longest.itertuples())}."
+        )
+        caption = f"The mean of {counted(len(lab.seeds), 'seed')}, in a band from the lowest to the highest."
+        views.append(
+            figures.lines(
+                f"On {kind} negatives", own, x="length", y="accuracy", by="positions", log_x=True, caption=caption
+            )
+        )
+    wide = cells.pivot(index=["negatives", "positions"], columns="length", values="accuracy").reset_index()
+    caption = f"Training lists have {TRAINED[0]} to {TRAINED[-1]} values. Half of the test lists are sorted."
+    views += [Table("Mean accuracy by length", wide, caption), Table("Every seed", table)]
+    flagged = [warning for found in warnings.values() for warning in found]
+    return Section("Accuracy against length", " ".join(sentences), views, flagged, tables={"accuracy": table})
+
+
+def _schemes(names: pd.Series) -> str:
+    return listed(f"“{name}”" for name in names) if len(names) else "no scheme"
+
+
+def _training(lab: Lab, runs: Mapping[str, Run]) -> Section:
+    found = {scheme: evaluate(run, examples=lab.examples(2000), device=lab.device) for scheme, run in runs.items()}
+    best = max(found, key=lambda scheme: found[scheme].accuracy)
+    finding = (
+        f"On lists of {TRAINED[0]} to {TRAINED[-1]} values with shuffled negatives, the test accuracy of seed "
+        f"{lab.seeds[0]} is {listed(f'{percent(each.accuracy)} for “{scheme}”' for scheme, each in found.items())}. "
+        f"The predictions and errors shown are those of “{best}”."
+    )
+    views = [*training_curves(runs), *behaviour(runs[best], found[best])]
+    return Section("At the trained lengths", finding, views, tables={"errors": found[best].errors})
+
+
+def _failures(lab: Lab, runs: Mapping[str, Run], negatives: list[str]) -> Section:
+    table = pd.DataFrame(
+        {"positions": scheme, "negatives": kind, **row}
+        for scheme, run in runs.items()
+        for kind in negatives
+        for row in _verdicts(run, kind, lab.examples(200))
+    )
+    wrong = table[table.output != table.answer]
+    schemes = table.assign(
+        wrong=table.output != table.answer,
+        said=table.output == VERDICTS[1],
+        sure=table.confidence.where(table.output != table.answer),
+    ).groupby("positions", sort=False)
+    overview = pd.DataFrame(
+        {
+            "examples": schemes.size(),
+            "wrong": schemes.wrong.sum(),
+            "share called sorted": schemes.said.mean(),
+            "confidence when wrong": schemes.sure.mean(),
+        }
+    )
+    clauses = [
+        f"“{scheme}” is wrong on {percent(missed / count)}"
+        + (f", with mean confidence {percent(sure)}" if missed else "")
+        for scheme, count, missed, _, sure in overview.itertuples()
+    ]
+    finding = (
+        f"For seed {lab.seeds[0]}, on {listed(negatives)} negatives and as many sorted lists, {'; '.join(clauses)}."
+    )
+    surest = wrong.sort_values("confidence", ascending=False, kind="stable").groupby("positions").head(4)
+    caption = "Confidence is the probability that the model gives its own verdict, so it is at least one half."
+    views = [Table("Verdicts", overview.reset_index(), caption), Table("Each scheme's surest mistakes", surest)]
+    return Section(f"Failures at length {FAILURE_LENGTH}", finding, views, tables={"failures": wrong})
+
+
+def _verdicts(run: Run, negatives: str, examples: int) -> list[dict[str, Any]]:
+    task = run.task_with(length=FAILURE_LENGTH, negatives=negatives)
+    batch = task.data("test", examples)
+    confidences, verdicts = rewired(run, batch)[0][:, 0].double().softmax(1).max(1)
+    return [
+        {
+            "answer": VERDICTS[answer],
+            "output": VERDICTS[verdict],
+            "confidence": float(sure),
+            "input": task.show(unpadded(row)),
+        }
+        for row, answer, verdict, sure in zip(batch.inputs, batch.answers[:, 0], verdicts, confidences, strict=True)
+    ]

@@ -1,0 +1,119 @@
+"""Why an is-sorted model holds or fails on long lists: its position embeddings, and where its attention goes."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from analyses.studies.routes import heads_of, rewired
+from analyses.weights import position_similarity
+from interp.circuits import Circuits
+from interp.report import figures
+from interp.report.views import Figure, Section, Table, View
+from interp.report.words import listed, number, percent
+from tasks.is_sorted import TRAINED
+from tasks.runs import Run
+from tasks.trainer import initial_state
+
+_POSITIONS_DRAWN, _LENGTH_DRAWN = 48, 64
+
+
+def embeddings_section(run: Run) -> Section:
+    """Weight decay only shrinks an embedding, so one that has turned has had a gradient."""
+    circuits, used = Circuits.of(run.model), TRAINED[-1]
+    final, initial = circuits.state["pos_embed.W_pos"].double(), initial_state(run.spec)["pos_embed.W_pos"].double()
+    turned = functional.cosine_similarity(final, initial).clamp(-1, 1).acos().rad2deg()
+    table = pd.DataFrame({"position": range(len(final)), "norm": final.norm(dim=1), "degrees turned": turned})
+    early, late = table[:used].mean(), table[used:].mean()
+    finding = (
+        f"For seed {run.spec.seed}, the first {used} learned positions turned by {early['degrees turned']:.1f} degrees "
+        f"in training and end with a norm of {number(early.norm, 2)}, on average. The other {len(table) - used} turned "
+        f"by {late['degrees turned']:.1f} degrees, and have a norm of {number(late.norm, 2)}."
+    )
+    views = [
+        figures.heatmap(
+            "The embeddings",
+            final[:_POSITIONS_DRAWN].T,
+            x=range(_POSITIONS_DRAWN),
+            y=range(final.shape[1]),
+            x_title="position",
+            y_title="dimension",
+            value_title="weight",
+            caption=f"The first {_POSITIONS_DRAWN} of {len(final)} positions.",
+        ),
+        *position_similarity(circuits),
+        figures.lines("Turn from the initial embedding", table, x="position", y="degrees turned"),
+    ]
+    return Section("Learned positions", finding, views, tables={"positions": table})
+
+
+def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples: int) -> Section:
+    """Each scheme's most local head is chosen at the longest trained length, and then followed to other lengths."""
+    table = pd.concat(
+        (
+            _locality(run, length, examples).assign(positions=scheme)
+            for scheme, run in runs.items()
+            for length in lengths
+        ),
+        ignore_index=True,
+    )
+    trained = table[table.length == TRAINED[-1]]
+    chosen = trained.loc[trained.groupby("positions", sort=False).neighbours.idxmax(), ["positions", "component"]]
+    followed = chosen.merge(table)
+    clauses = []
+    for scheme, rows in followed.groupby("positions", sort=False):
+        shares = rows.set_index("length").neighbours
+        clauses.append(f"from {percent(shares[TRAINED[-1]])} to {percent(shares[lengths[-1]])} for “{scheme}”")
+    finding = (
+        f"Order can be checked between neighbours. From length {TRAINED[-1]} to {lengths[-1]}, the attention that the "
+        f"most local head of seed {next(iter(runs.values())).spec.seed} gives them goes {listed(clauses)}."
+    )
+    entropy = table.groupby(["positions", "length"], sort=False).entropy.mean().reset_index()
+    near = "On sorted test lists: the share that a token gives to the two beside it, in each scheme's most local head."
+    spread = "In nats, averaged over heads and tokens. Even attention over n keys has log n."
+    views: list[View] = [
+        figures.lines(
+            "Attention to neighbours", followed, x="length", y="neighbours", by="positions", log_x=True, caption=near
+        ),
+        figures.lines(
+            "Entropy of attention", entropy, x="length", y="entropy", by="positions", log_x=True, caption=spread
+        ),
+        *(_mean_pattern(runs[scheme], scheme, head, examples) for scheme, head in chosen.itertuples(index=False)),
+        Table("Every head", table),
+    ]
+    return Section("Attention beyond the trained lengths", finding, views, tables={"attention": table})
+
+
+def _patterns(run: Run, length: int, examples: int) -> dict[str, torch.Tensor]:
+    """Each head's `[row, query, key]` on sorted lists, which are every other test list."""
+    patterns = rewired(run, run.task_with(length=length).data("test", examples)[::2])[1]
+    return {str(head): patterns[head.site][:, :, head.head] for head in heads_of(run)}
+
+
+def _locality(run: Run, length: int, examples: int) -> pd.DataFrame:
+    beside = torch.from_numpy(np.abs(np.subtract.outer(range(length), range(length))) == 1)
+    rows = [
+        (
+            head,
+            length,
+            float((pattern.mean(0) * beside).sum(1).mean()),
+            float(torch.special.entr(pattern).sum(2).mean()),
+        )
+        for head, pattern in _patterns(run, length, examples).items()
+    ]
+    return pd.DataFrame(rows, columns=["component", "length", "neighbours", "entropy"])
+
+
+def _mean_pattern(run: Run, scheme: str, head: str, examples: int) -> Figure:
+    return figures.heatmap(
+        f"{head} with positions={scheme}, at length {_LENGTH_DRAWN}",
+        _patterns(run, _LENGTH_DRAWN, examples)[head].mean(0),
+        x=range(_LENGTH_DRAWN),
+        y=range(_LENGTH_DRAWN),
+        x_title="key",
+        y_title="query",
+        value_title="mean attention",
+        signed=False,
+    )

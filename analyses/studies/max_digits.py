@@ -1,0 +1,116 @@
+"""The larger of two five-digit numbers: one head against four, and the heads that compare and copy."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+
+from analyses.ablate import ablate
+from analyses.patch import patch
+from analyses.studies.common import as_section, behaviour, for_testing, span, tally, training_curves, unlearnt
+from analyses.studies.lab import Lab
+from analyses.studies.routes import Route, routes_section
+from interp.data import Batch
+from interp.report import figures
+from interp.report.views import Section, Table
+from interp.report.words import counted, percent
+from tasks.evaluation import Evaluation, evaluate
+from tasks.max_digits import DIGITS, FIRST, SECOND, MaxDigits, shared_digits
+from tasks.runs import Run
+from tasks.task import number
+
+UNIFORM = "uniform"
+_MEANINGS = (
+    "Compare in the prompt: from a digit of the second number to the first number's digit in the same place. Compare "
+    "while answering: from the query of the first digit that differs to both numbers' digits there. Copy: from the "
+    "query of each later digit to the larger number's digit there."
+)
+
+
+def study(lab: Lab) -> list[Section]:
+    lab, tested = for_testing(lab, "shared")
+    lab = for_testing(lab, "scored")[0]  # both are always shown
+    runs = [lab.train("max-digits", seed) for seed in lab.seeds]
+    run, small, early = runs[0], lab.train("max-digits", layers=1, heads=1), lab.train("max-digits", scored="before")
+    compared = runs if small.spec == run.spec else [*runs, small]
+    results = {
+        (each, shared): evaluate(
+            each, examples=lab.examples(5000), device=lab.device, shared=None if shared == UNIFORM else shared
+        )
+        for each in compared
+        for shared in [UNIFORM, *(tested.values() or map(str, range(DIGITS)))]
+    }
+    count = lab.examples(1000) // DIGITS
+    inputs = np.concatenate([run.task_with(shared=n).data("test", count).inputs.numpy() for n in range(DIGITS)])
+    mixed, pairs = run.task.batch(inputs), run.task.pairs("test", lab.examples(500))
+    return [
+        _sizes(results, compared),
+        as_section("Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, mixed, components="all")),
+        routes_section("Heads that compare and copy", run, mixed, digit_routes(mixed), _MEANINGS),
+        as_section("Heads that carry which number won", "patching", run, lambda: patch(run.model, pairs)),
+        _too_early(lab, early),
+    ]
+
+
+def digit_routes(batch: Batch) -> dict[str, Route]:
+    inputs, size = batch.prompts.numpy(), batch.prompts.shape[1] + DIGITS - 1
+    query, key = torch.arange(size)[:, None], torch.arange(size)
+    place = query - (inputs.shape[1] - 1)  # of the digit that a query gives
+    shared = torch.from_numpy(shared_digits(inputs))[:, None, None]
+    larger = np.where(number(inputs[:, FIRST]) >= number(inputs[:, SECOND]), FIRST.start, SECOND.start)
+    across = (query >= SECOND.start) & (query < SECOND.stop) & (key == query - SECOND.start + FIRST.start)
+    return {
+        "compare in the prompt": across.expand(len(batch), -1, -1),
+        "compare while answering": (place == shared) & ((key == FIRST.start + place) | (key == SECOND.start + place)),
+        "copy": (place > shared) & (key == torch.from_numpy(larger)[:, None, None] + place),
+    }
+
+
+def _size(run: Run) -> str:
+    task = cast(MaxDigits, run.task)
+    return f"{counted(task.layers, 'layer')} of {counted(task.heads, 'head')}"
+
+
+def _sizes(results: Mapping[tuple[Run, str], Evaluation], runs: list[Run]) -> Section:
+    table = pd.DataFrame(
+        {"model": _size(run), "seed": run.spec.seed, "shared digits": shared, **tally(found)}
+        for (run, shared), found in results.items()
+    )
+    sentences = []
+    for size, rows in table.groupby("model", sort=False):
+        uniform, sharing = rows[rows["shared digits"] == UNIFORM], rows[rows["shared digits"] != UNIFORM]
+        sentences.append(
+            f"With {size} ({counted(len(uniform), 'seed')}), test accuracy is {span(uniform.accuracy, percent)} on "
+            f"uniform pairs, and {span(sharing.accuracy, percent)} on pairs that share "
+            f"{span(sharing['shared digits'])} leading digits."
+        )
+    names = {run: f"{_size(run)}, seed {run.spec.seed}" for run in runs}
+    run, shared = min(results, key=lambda key: results[key].accuracy)
+    drawn = table.assign(run=[names[each] for each, _ in results])
+    caption = f"The tables below are of the least accurate row: {names[run]}, shared digits: {shared}."
+    views = [
+        *training_curves({name: each for each, name in names.items()}),
+        figures.bars("Accuracy by shared leading digits", drawn, x="shared digits", y="accuracy", by="run"),
+        Table("Test accuracy", table, caption),
+        *behaviour(run, results[run, shared]),
+    ]
+    warnings = unlearnt({names[runs[0]]: results[runs[0], UNIFORM].accuracy})
+    tables = {"accuracy": table, "errors": results[run, shared].errors}
+    return Section("Accuracy", " ".join(sentences), views, warnings, tables=tables)
+
+
+def _too_early(lab: Lab, run: Run) -> Section:
+    """Knowing only the first number, no answer is likelier than that number, which is right when it is the larger."""
+    examples = lab.examples(5000)
+    found, batch = evaluate(run, examples=examples, device=lab.device), run.task.data("test", examples)
+    limit = float((batch.prompts[:, FIRST] == batch.answers).all(1).double().mean())
+    measured = tally(found)
+    finding = (
+        f"Scored before the second number is visible, seed {run.spec.seed} is right on {percent(found.accuracy)} of "
+        f"test pairs (95% interval {percent(measured['low'])} to {percent(measured['high'])}). A causal model cannot "
+        f"read ahead, and the best blind rule, to repeat the first number, is right on {percent(limit)} of them."
+    )
+    views = [*training_curves({"scored before": run}), *behaviour(run, found)]
+    return Section("Scored too early", finding, views, summary={"accuracy": found.accuracy, "blind_rule": limit})

@@ -1,0 +1,172 @@
+"""The largest value of a list, on one head: attention goes to the largest key, and its value is copied."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from analyses.studies.common import behaviour, for_testing, span, tally, training_curves, unlearnt
+from analyses.studies.lab import Lab
+from analyses.studies.routes import Pattern, rewired, right
+from interp.circuits import Circuits
+from interp.intervals import proportion_interval
+from interp.report import figures
+from interp.report.views import Figure, Section, Table, View
+from interp.report.words import counted, listed, percent
+from interp.sites import Component, Site
+from tasks.evaluation import Evaluation, evaluate
+from tasks.max_list import GAPS, VALUES, MaxList
+from tasks.runs import Run
+
+LENGTHS = (2, 3, 4, None)
+HEAD = Component(Site("z", 0), 0)
+
+Results = Mapping[tuple[Run, str], Evaluation]
+"""By run and kind of list."""
+
+
+def study(lab: Lab) -> list[Section]:
+    lab, tested = for_testing(lab, "values")
+    forms: list[dict[str, Any]] = [{}] if {"length", "width"} & {*lab.settings} else [{"length": n} for n in LENGTHS]
+    runs = [lab.train("max-list", seed, **form) for form in forms for seed in lab.seeds]
+    results = {
+        (run, values): evaluate(run, examples=lab.examples(20_000), device=lab.device, values=values)
+        for run in runs
+        for values in ([*tested.values()] or ["uniform", "close"])
+    }
+    first = [run for run in runs if run.spec.seed == lab.seeds[0]]
+    return [_accuracy(results, first), _gaps(results), _circuits(runs, first[-1]), _interventions(lab, runs)]
+
+
+def _form(run: Run) -> str:
+    task = cast(MaxList, run.task)
+    return f"length {task.length}" if task.length else f"lengths 1 to {task.width}"
+
+
+def _accuracy(results: Results, drawn: list[Run]) -> Section:
+    table = pd.DataFrame(
+        {"lists": _form(run), "values": values, "seed": run.spec.seed, **tally(found)}
+        for (run, values), found in results.items()
+    )
+    by_form = table.groupby("lists", sort=False).accuracy
+    finding = (
+        f"Over {counted(table.seed.nunique(), 'seed')}, on {listed(table['values'].unique())} values, test accuracy is "
+        f"{listed(f'{span(accuracies, percent)} at {form}' for form, accuracies in by_form)}."
+    )
+    run, values = min(results, key=lambda key: results[key].accuracy)
+    caption = (
+        "Close values lie within 3 of each other. Short lists are few, so their test sets are small. The tables below "
+        f"are of the least accurate row: {_form(run)}, {values} values, seed {run.spec.seed}."
+    )
+    views = [
+        *training_curves({_form(run): run for run in drawn}),
+        Table("Test accuracy", table, caption),
+        *behaviour(run, results[run, values]),
+    ]
+    tables = {"accuracy": table, "errors": results[run, values].errors}
+    warnings = unlearnt(by_form.min().to_dict())
+    return Section("Accuracy", finding, views, warnings, {"lowest_accuracy": table.accuracy.min()}, tables)
+
+
+def _gaps(results: Results) -> Section:
+    counts = pd.concat(found.slices.assign(lists=_form(run), values=values) for (run, values), found in results.items())
+    counts["gap"] = pd.Categorical(counts.value, GAPS)
+    table = counts.groupby(["gap", "lists"], observed=True)[["examples", "wrong"]].sum().reset_index()
+    table["share wrong"] = table.wrong / table.examples
+    totals = table.groupby("gap", observed=True)[["examples", "wrong"]].sum()
+    missed = [f"{row.wrong:,} of {row.examples:,} at a gap of {gap}" for gap, row in totals.iterrows() if row.wrong]
+    finding = f"Over all models, the wrong answers are {listed(missed)}."
+    if not missed:
+        finding = f"No model is wrong at any gap, in {totals.examples.sum():,} answers."
+    caption = "The gap is between the two largest values. Seeds and kinds of value are pooled, so a list can recur."
+    views: list[View] = [
+        figures.bars("Errors by gap", table, x="gap", y="share wrong", by="lists", caption=caption),
+        Table("Counts", table),
+    ]
+    return Section("By the gap to the runner-up", finding, views, tables={"gaps": table})
+
+
+def _matrices(run: Run) -> tuple[Float[Tensor, "query key"], Float[Tensor, "key logit"]]:
+    circuits = Circuits.of(run.model)
+    return torch.matmul(*circuits.qk(HEAD)), torch.matmul(*circuits.ov(HEAD))
+
+
+def rising_share(scores: Float[Tensor, "query key"]) -> float:
+    """Of the steps from one key's value to the next. The query is in the list, so smaller keys can never be largest."""
+    return float((scores.diff() > 0)[torch.ones(VALUES, VALUES - 1).triu().bool()].double().mean())
+
+
+def _circuits(runs: list[Run], drawn: Run) -> Section:
+    rows = []
+    for run in runs:
+        qk, ov = _matrices(run)
+        rows.append((_form(run), run.spec.seed, rising_share(qk), int((ov.argmax(1) == torch.arange(VALUES)).sum())))
+    table = pd.DataFrame(rows, columns=["lists", "seed", "steps that rise", "values copied"])
+    finding = (
+        f"Over {counted(len(table), 'model')}, the QK score rises at {span(table['steps that rise'], percent)} of the "
+        f"steps from one key's value to the next, and OV gives the attended value its own highest logit for "
+        f"{span(table['values copied'])} of the {VALUES} values."
+    )
+    qk, ov = _matrices(drawn)
+    qk, which = qk - qk.mean(1, keepdim=True), f"Of {_form(drawn)}, seed {drawn.spec.seed}."
+    curve = pd.DataFrame({"key": range(VALUES), "attention score": qk.mean(0), "low": qk.amin(0), "high": qk.amax(0)})
+    caption = (
+        "From token embeddings and weights alone, without positions. Steps are counted from the query's own value "
+        "up, since the query is in the list."
+    )
+    band = f"{which} The mean over queries, in a band from the lowest to the highest."
+    views: list[View] = [
+        _matrix("QK circuit", qk, "key", "query", "attention score", f"{which} Each row is centred."),
+        _matrix("OV circuit", ov, "output", "value attended to", "effect on the logit", which),
+        figures.lines("Score against the key's value", curve, x="key", y="attention score", caption=band),
+        Table("Every model", table, caption),
+    ]
+    return Section("The algorithm in the weights", finding, views, tables={"circuits": table})
+
+
+def _matrix(title: str, values: Tensor, across: str, down: str, unit: str, caption: str) -> Figure:
+    every = range(VALUES)
+    return figures.heatmap(
+        title, values, x=every, y=every, x_title=across, y_title=down, value_title=unit, caption=caption
+    )
+
+
+def _interventions(lab: Lab, runs: list[Run]) -> Section:
+    table = pd.DataFrame(row for run in runs for row in _forced(run, lab.examples(2000)))
+    share = table.groupby("measure").share
+    finding = (
+        f"The head attends most to a largest value in {span(share.get_group('attends to the largest'), percent)} of "
+        f"test lists. Forced to attend to a random place, the model answers with the value there in "
+        f"{span(share.get_group('copies a forced value'), percent)}; with even attention, it is right in "
+        f"{span(share.get_group('right with even attention'), percent)}."
+    )
+    caption = "The whole model, with positions. A value can be forced that could never be the largest of its list."
+    return Section("Checked by forcing attention", finding, [Table("Shares", table, caption)], tables={"forced": table})
+
+
+def _forced(run: Run, examples: int) -> list[dict[str, Any]]:
+    batch = run.task.data("test", examples)
+    lists, rng = batch.prompts, np.random.default_rng(0)
+    places = torch.from_numpy(rng.integers(lists.shape[1], size=(len(lists), 1)))
+
+    def to_places(site: Site, pattern: Pattern) -> Pattern:
+        return (torch.arange(lists.shape[1]) == places)[:, None, None].expand_as(pattern).float()
+
+    def evenly(site: Site, pattern: Pattern) -> Pattern:
+        return torch.full_like(pattern, 1 / lists.shape[1])
+
+    chosen = rewired(run, batch)[1][HEAD.site][:, -1, 0].argmax(1, keepdim=True)
+    outcomes = {
+        "attends to the largest": lists.gather(1, chosen) == batch.answers,
+        "copies a forced value": rewired(run, batch, to_places)[0].argmax(2) == lists.gather(1, places),
+        "right with even attention": right(rewired(run, batch, evenly)[0], batch),
+    }
+    return [
+        {"lists": _form(run), "seed": run.spec.seed, "measure": name, "share": int(hits.sum()) / len(batch)}
+        | dict(zip(("low", "high"), proportion_interval(int(hits.sum()), len(batch)), strict=True))
+        for name, hits in outcomes.items()
+    ]
