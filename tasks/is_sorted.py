@@ -55,7 +55,8 @@ class IsSorted(Task):
         return replace(shape, pooling="min")
 
     def recipe(self) -> Recipe:
-        steps = 200 if self.positions == "none" else 1500
+        """Random embeddings must start small beside the line's step, for a fall of 1 to be told from a tie."""
+        steps = {"none": 200, "local": 3000}.get(self.positions, 1000)
         return Recipe(steps=steps, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=steps // 10)
 
     def initialise(self, state: State, rng: Generator) -> State:
@@ -73,7 +74,7 @@ class IsSorted(Task):
         low = np.clip(rng.integers(-span // 2, VALUES - span // 2), 0, VALUES - span)
         lists = _in_order(low + rng.integers(span, size=(count, TRAINED[-1])), rng.choice(TRAINED, size=count))
         lists[1::2] = np.where(
-            rng.random((count // 2, 1)) < 0.25, _shuffled(lists[1::2], rng), _swapped(lists[1::2], rng)
+            rng.random((count // 2, 1)) < 0.5, _shuffled(lists[1::2], rng), _swapped(lists[1::2], rng)
         )
         return lists
 
