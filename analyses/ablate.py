@@ -24,9 +24,9 @@ from interp.errors import InputError
 from interp.executor import Choice
 from interp.lens import Model
 from interp.metrics import ACCURACY, MetricSpec
-from interp.patterns import PAGE_WEIGHTS, example_panels, weights_per_head
+from interp.patterns import PAGE_WEIGHTS, leading_panels
 from interp.report import figures
-from interp.report.maps import STACK_NAMES, component_maps
+from interp.report.maps import component_maps
 from interp.report.views import Attention, Table, View
 from interp.report.words import counted, number, with_interval
 from interp.scores import Scores, by_size
@@ -122,7 +122,8 @@ def ablate(
     ]
     tables = {"classes": main_rows[["component", "ablated", "class"]]} | ({"members": singles} if joint else {})
     finding = _finding(setting, method, summary["baseline"], main_rows.iloc[worst], singles, edited[worst], bool(joint))
-    return Scores("Ablation", finding, views, setting.warnings(clean), summary, tables, main_rows)
+    profile = setting.profile(table, label, clean - measured.edited[0])
+    return Scores("Ablation", finding, views, setting.warnings(clean), summary, tables, main_rows, profile=profile)
 
 
 _CAPTION = (
@@ -169,20 +170,10 @@ def _group_figure(joint: list[list[Component]], together: pd.DataFrame, singles:
 
 
 def _attention(setting: Setting, ranked: list[Component]) -> list[View]:
-    batch = setting.batch[:3]
-    room = PAGE_WEIGHTS // 4 // (weights_per_head(batch) * len(batch))
-    heads = [part for part in ranked if part.head is not None][: max(1, min(6, room))]
-    groups: dict[str, list[Component]] = {}
-    for head in heads:
-        groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
-    if not heads:
-        return []
-    caption = f"The {counted(len(heads), 'head')} with the largest effects, unablated, on the first examples."
-    return [
-        Attention(
-            "Attention of the top heads", example_panels(setting.executor, batch if room else batch[0], groups), caption
-        )
-    ]
+    heads = [part for part in ranked if part.head is not None][:6]
+    panels = leading_panels(setting.executor, setting.batch, heads, PAGE_WEIGHTS // 4)
+    caption = "The heads with the largest effects, unablated, on the first examples."
+    return [Attention("Attention of the top heads", panels, caption)] if panels else []
 
 
 def _examples(setting: Setting, ablation: Ablation, measured: Measured, edit: int, parts: list[Component]) -> Table:

@@ -119,6 +119,7 @@ def attention(
         summary,
         {"head-scores": long},
         table,
+        profile=setting.profile(table, f"{score} score", panels=False),
     )
 
 

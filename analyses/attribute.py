@@ -103,6 +103,7 @@ def attribute(
         tables,
         table,
         ranked,
+        profile=setting.profile(table, f"direct effect on {name}", parts.shares),
     )
 
 

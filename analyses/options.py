@@ -8,7 +8,7 @@ from pathlib import Path
 
 from interp.errors import Parser
 
-METRICS = ("accuracy", "logprob", "logit_diff", "loss", "kl")
+METRICS = ("accuracy", "logprob", "logit_diff", "loss", "kl", "prob_diff")
 METHODS = ("mean", "zero", "resample")
 SITES = ("head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "resid_mid", "resid_post")
 SCORES = ("previous", "duplicate", "induction", "diagonal", "entropy")
@@ -39,7 +39,7 @@ def _shared(name: str, description: str) -> Parser:
     add = parser.add_argument
     add("models", nargs="+", metavar="MODEL", help="a run folder, a task's name, or a Hugging Face name or folder")
     add("--out", type=Path, default=Path("out") / name, metavar="DIR", help="the output folder (default %(default)s)")
-    add("--data", metavar="NAME|FILE", help="ioi, induction, a prompt file, or a task's split (default test)")
+    add("--data", metavar="NAME|FILE", help="ioi, induction, greater-than, a prompt file, or a task's split")
     add("--metric", choices=METRICS, help="default: accuracy for a task, logit_diff with wrong answers, else logprob")
     add("--examples", type=_whole(1), metavar="N", help="default: a whole file, 1000 of a task, 32 of a data set")
     add("--seed", type=_whole(0), default=0, metavar="N", help="of data, intervals, and a task that is trained")
@@ -112,6 +112,17 @@ def attention() -> Parser:
 def weights() -> Parser:
     parser = _shared("weights", "Read QK and OV circuits, copying and composition from the weights alone.")
     parser.add_argument("--heads", metavar="NAMES", help="draw these heads' circuits; by default those that copy most")
+    return parser
+
+
+def circuit() -> Parser:
+    parser = _shared("circuit", "Find the edges that do a task, and prove it by ablating all the others.")
+    add = parser.add_argument
+    add("--method", choices=("eap", "eap-ig"), default="eap-ig", help="how edges are ranked (default %(default)s)")
+    add("--faithfulness", type=float, default=0.9, metavar="F", help="that the circuit must reach (default 0.9)")
+    add("--steps", type=_whole(1), default=5, metavar="N", help="of eap-ig's integral (default 5)")
+    add("--exact", type=_whole(1), default=30, metavar="N", help="how many top edges are patched exactly (default 30)")
+    add("--test", type=Path, metavar="CIRCUIT.json", help="measure this circuit, and search for none")
     return parser
 
 

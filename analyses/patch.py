@@ -10,15 +10,12 @@ from analyses import options
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.patch().parse_args()
 
-import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from analyses import command
 from analyses.ablation import Positions, as_positions
 from analyses.setting import Setting
 from analyses.subject import Subject
-from interp import intervals
 from interp.data import Batch, Feed, lengths
 from interp.edits import Edit
 from interp.errors import InputError, require_choice
@@ -80,7 +77,9 @@ def patch(
         setting.executor, data, edits, [setting.metric], other=corrupt, into_other=denoise, title="Patching"
     )
     clean, spoilt, patched = measured.clean[0], measured.other[0], measured.edited[0]
-    table, doubts = _shares(setting, patched - spoilt if denoise else clean - patched, clean, spoilt)
+    doubts = setting.check_gap(clean, spoilt)
+    moved = patched - spoilt if denoise else clean - patched
+    table = setting.shares(moved, clean - spoilt)
     table.insert(0, "component", [str(edit.components[0]) for edit in edits])
     if by_position:
         table["position"] = [edit.positions[0] for edit in edits if edit.positions]
@@ -102,7 +101,8 @@ def patch(
     )
     views = [*maps, Table("Effects", by_size(table), caption), setting.token_table()]
     finding = _finding(table, summary["baseline"], summary["corrupt"], setting.metric.name, denoise, target)
-    return Scores(title, finding, views, [*setting.warnings(clean), *doubts], summary, {}, table)
+    profile = setting.profile(table, label, moved / (clean - spoilt).mean())
+    return Scores(title, finding, views, [*setting.warnings(clean), *doubts], summary, {}, table, profile=profile)
 
 
 def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:
@@ -130,24 +130,6 @@ def _position_labels(setting: Setting, chosen: Sequence[int] | None) -> dict[tup
             if len(tokens := feed.side(side)[feed.mask(side, [position])]):
                 labels[side, position] = setting.batch.codec.label(int(tokens[0]))
     return labels
-
-
-def _shares(setting: Setting, moved: Tensor, clean: Tensor, corrupt: Tensor) -> tuple[pd.DataFrame, list[str]]:
-    gaps = (clean - corrupt).numpy()
-    on_clean, on_corrupt = (number(float(values.mean())) for values in (clean, corrupt))
-    both = f"{setting.metric.name} is {on_clean} on clean prompts and {on_corrupt} on corrupt ones"
-    if abs(gaps.mean()) <= max(1e-4, 1e-3 * np.abs(gaps).mean()):
-        raise InputError(f"{both}; with a gap so near zero, patching has nothing to measure against")
-    (least,), (most,) = intervals.mean_interval(gaps[None], setting.seed)
-    doubts = (
-        [f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."]
-        if least <= 0 <= most
-        else []
-    )
-    low, high = intervals.ratio_interval(moved.numpy(), gaps, setting.seed)
-    return pd.DataFrame(
-        {"effect": moved.numpy().mean(1) / gaps.mean() + 0.0, "low": low + 0.0, "high": high + 0.0}
-    ), doubts
 
 
 def _finding(

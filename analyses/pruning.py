@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from analyses.ablation import REDUNDANT, Ablation, Method, Positions, as_positions, damage
 from analyses.setting import Setting
 from interp.data import Batch
-from interp.errors import InputError
 from interp.executor import Choice
 from interp.lens import Model
 from interp.metrics import ACCURACY, LOGPROB, Metric, MetricSpec
@@ -45,10 +43,8 @@ def prune_heads(
     """
     setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
     if validation is None:
-        if len(data) < 2:
-            raise InputError("pruning needs at least two examples: one to choose heads, and one to measure the choice")
-        choosing, measuring = torch.from_numpy(np.random.default_rng(seed).permutation(len(data))).chunk(2)
-        validation, setting = data[choosing], replace(setting, batch=data[measuring])
+        validation, measuring = data.halves(seed)
+        setting = replace(setting, batch=measuring)
     validation.check_fits(setting.config)
     parts = setting.reaching(setting.select(heads, "z"), places, named=heads is not None)
     if method == "mean" and reference is None:

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,12 @@ from interp.data import Batch, lengths, unpadded
 from interp.errors import InputError
 from interp.executor import Choice, Executor, choose_executor
 from interp.lens import Model
-from interp.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, Metric, MetricSpec, choose_metric
-from interp.report.views import Table
+from interp.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF, Metric, MetricSpec, choose_metric
+from interp.patterns import PAGE_WEIGHTS, example_name, leading_panels
+from interp.report.views import Profile, Table
 from interp.report.words import number, percent
-from interp.sites import Component, Kind, Names, components, parse
+from interp.scores import by_size
+from interp.sites import Component, Kind, Names, components, is_head, parse
 from interp.sweep import sweep
 
 
@@ -78,6 +81,21 @@ class Setting:
         )
         return pd.DataFrame({"component": names, "effect": array.mean(1), "low": low, "high": high})
 
+    def check_gap(self, clean: Tensor, corrupt: Tensor) -> list[str]:
+        """A gap between clean and corrupt prompts that is nearly nothing is an error; one in doubt, a warning."""
+        gaps, (on_clean, on_corrupt) = (clean - corrupt).numpy(), (number(float(x.mean())) for x in (clean, corrupt))
+        both = f"{self.metric.name} is {on_clean} on clean prompts and {on_corrupt} on corrupt ones"
+        if abs(gaps.mean()) <= max(1e-4, 1e-3 * np.abs(gaps).mean()):
+            raise InputError(f"{both}; with a gap so near zero, patching has nothing to measure against")
+        (least,), (most,) = intervals.mean_interval(gaps[None], self.seed)
+        doubt = f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."
+        return [doubt] if least <= 0 <= most else []
+
+    def shares(self, moved: Tensor, gaps: Tensor) -> pd.DataFrame:
+        """The mean of each row of `moved[edit, example]` over the mean gap, with its interval."""
+        low, high = intervals.ratio_interval(moved.numpy(), gaps.numpy(), self.seed)
+        return pd.DataFrame({"effect": (moved.mean(1) / gaps.mean()).numpy(), "low": low, "high": high}) + 0.0
+
     def summary(self, clean: Tensor, **settings: Any) -> dict[str, Any]:
         """Call it as soon as the scores are there: it stops the clock."""
         return {
@@ -94,12 +112,26 @@ class Setting:
 
     def warnings(self, clean: Tensor) -> list[str]:
         metric = self.metric
-        if metric not in (ACCURACY, LOGIT_DIFF, LOGPROB, LOSS):
+        if metric not in (ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF):
             metric = choose_metric(None, self.batch)
             clean = sweep(self.executor, self.batch, [], [metric]).clean[0]
         evidence = _near_chance(metric, clean, self.batch, self.config)
         near = [f"The model is near chance on these examples ({evidence}), so there is little to explain."]
         return [*(near if evidence else []), *self.batch.warnings]
+
+    def profile(self, table: pd.DataFrame, measure: str, values: Tensor | None = None, panels: bool = True) -> Profile:
+        """`values[row of the table, example]` are the effects before averaging. Of a component's rows, the largest."""
+        rows = by_size(table.reset_index(drop=True)).drop_duplicates("component")
+        rows = rows.loc[[row for row, name in rows.component.items() if is_head(name)]]
+        examples, name_of = {}, cache(partial(example_name, self.batch))
+        for row in rows.itertuples() if values is not None and len(self.batch) > 1 else ():
+            each = cast(Tensor, values)[row.Index]
+            most = (each * (-1 if row.effect < 0 else 1)).topk(min(3, len(each))).indices.tolist()
+            examples[row.component] = [(name_of(place), float(each[place])) for place in most if each[place] != 0]
+        order = {name: place for place, name in enumerate(rows.component)}
+        ranked = sorted(components(self.config, "z"), key=lambda head: order.get(str(head), len(order)))
+        drawn = leading_panels(self.executor, self.batch, ranked, PAGE_WEIGHTS // 20) if panels else []
+        return Profile(measure, rows, examples, drawn)
 
     def token_table(self) -> Table:
         batch, parts = self.batch[0], {}
@@ -132,7 +164,7 @@ def _near_chance(metric: Metric, values: Tensor, batch: Batch, config: Config) -
             commonest if count >= 20 and commonest < 0.9 else 0, float(config.outputs) ** -batch.answers.shape[1]
         )
         return f"accuracy {percent(mean)}, where guessing gives {percent(guess)}" if mean <= guess + 0.05 else None
-    if metric is LOGIT_DIFF:
+    if metric in (LOGIT_DIFF, PROB_DIFF):
         ahead = float((values > 0).double().mean())
         return f"it prefers the right answer in {percent(ahead)} of them" if ahead <= 0.6 else None
     per_token = float(np.mean(values.numpy() if metric is LOSS else -values.numpy() / lengths(batch.answers).numpy()))

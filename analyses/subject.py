@@ -33,11 +33,14 @@ class Subject:
         model = (run if step is None else run.at(step)).model
         return cls(model if device.type == "cpu" else model.to(device), task, given)
 
-    def data(self, name: str | None = None, *, pairs: bool = False) -> Batch:
-        """The examples of `--data`, or of another name or file. With `pairs`, a task's have corrupt partners."""
+    def data(self, name: str | None = None, *, pairs: bool = False, examples: int | None = None) -> Batch:
+        """The examples of `--data`, or of another name or file. With `pairs`, a task's have corrupt partners.
+
+        `examples` is how many of a task or a built-in data set to take if the user did not say.
+        """
         given = self.given
         name = name or given.data or ("test" if self.task else None)
-        count = {"examples": given.examples} if given.examples else {}
+        count = {"examples": wanted} if (wanted := given.examples or examples) else {}
         if name is None:
             raise InputError(f"a pretrained model needs --data: {', '.join(DATASETS)}, or a prompt file")
         if name in DATASETS:
@@ -56,11 +59,10 @@ class Subject:
         except InputError:
             return self.data()
 
-    def validation(self, pairs: bool) -> Batch | None:
+    def validation(self, pairs: bool, examples: int | None = None) -> Batch | None:
         """A task's validation examples, if others of its own are being analysed."""
-        return (
-            self.data("validation", pairs=pairs) if self.task and self.given.data in (None, "test", "train") else None
-        )
+        own = self.task and self.given.data in (None, "test", "train")
+        return self.data("validation", pairs=pairs, examples=examples) if own else None
 
 
 def check_data(name: str | None) -> None:

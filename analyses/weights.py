@@ -26,7 +26,7 @@ from interp.lens import Model
 from interp.lens.describe import codec_of
 from interp.report import figures
 from interp.report.maps import component_maps
-from interp.report.views import Figure, Table, Text, View
+from interp.report.views import Figure, Profile, Table, Text, View
 from interp.report.words import listed, number
 from interp.scores import Scores, by_size
 from interp.sites import Component, Names, components, parse, sites
@@ -93,7 +93,8 @@ def weights(model: Model, data: Batch | None = None, *, heads: Names | None = No
         caption = f"Heads with unrelated weights score about {number(config.d_model**-0.5, 2)}."
         views.append(Table("Strongest composition", pairs.nlargest(30, "score"), caption))
     views += position_similarity(circuits)
-    return Scores("Weights", _finding(table, pairs, copies), views, (), summary, {"composition": pairs}, table)
+    finding, tables = _finding(table, pairs, copies), {"composition": pairs}
+    return Scores("Weights", finding, views, (), summary, tables, table, profile=Profile(metric, table))
 
 
 _ASSUMPTION = (

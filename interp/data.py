@@ -80,6 +80,8 @@ class Batch:
     """The metric that suits these examples, if not the one that their fields suggest."""
     classes: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
     """Named classes of tokens, for attention scores."""
+    scale: tuple[int, ...] = field(default=(), repr=False)
+    """Tokens in rising order, if the answer is only the least of them that is right."""
     warnings: tuple[str, ...] = ()
     """What any result on these examples must say."""
 
@@ -136,6 +138,14 @@ class Batch:
         assert self.wrong is not None
         twice = self[torch.arange(len(self)).repeat(2)]
         return replace(twice, answers=stacked(self.answers, self.wrong), wrong=None)
+
+    def halves(self, seed: int) -> tuple["Batch", "Batch"]:
+        """A random half to choose with, and a half to measure on. Rows with one question stay together."""
+        groups = self.inputs.unique(dim=0, return_inverse=True)[1]
+        if (count := int(groups.max()) + 1) < 2:
+            raise InputError("this needs at least two different examples: one to choose with, and one to measure on")
+        choosing = torch.from_numpy(np.random.default_rng(seed).permutation(count))[groups] < count // 2
+        return self[choosing], self[~choosing]
 
     def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
         return [self.codec.label(token) for token in unpadded(tokens)]

@@ -27,10 +27,14 @@ _PLACES = ("market", "library", "station", "park", "office", "beach", "museum", 
 _VERBS = ("gave", "handed", "passed", "offered")
 _THINGS = ("book", "key", "drink", "ticket", "pen", "ball", "letter", "coin", "map", "ring")
 _REPEATED = 16
+_EVENTS = (
+    "war reign feud voyage siege trial dispute alliance famine expedition dynasty rebellion marriage project drought "
+    "campaign conflict treaty plague truce"
+)
 
 
 def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
-    """`ioi` or `induction`, with corrupt prompts and wrong answers, for the model's tokenizer."""
+    """`ioi`, `induction` or `greater-than`, with corrupt prompts and wrong answers, for the model's tokenizer."""
     require_choice("data set", name, DATASETS)
     codec = codec_of(model)
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
@@ -73,4 +77,31 @@ def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) 
     return Batch(clean, first[:, -1:], other[:, -1:], corrupt, codec=codec)
 
 
-DATASETS: dict[str, Callable[[Model, TokenizerCodec, int, Generator], Batch]] = {"ioi": _ioi, "induction": _induction}
+def _greater_than(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
+    """A span of years, whose end must be later than its start. The corrupt prompt starts in the century's year 01."""
+    digits = [codec.encode_answer("", f"{year:02}") for year in range(100)]
+
+    def in_two_tokens(century: int, year: int) -> bool:
+        return codec.encode_answer("year", f" {century}{year:02}")[1:] == digits[year]
+
+    centuries = [century for century in range(11, 18) if in_two_tokens(century, 1)]
+    starts = [(century, year) for century in centuries for year in range(2, 99) if in_two_tokens(century, year)]
+    if not starts or any(len(tokens) != 1 for tokens in digits):
+        raise InputError("greater-than needs a tokenizer that, like GPT-2's, writes a year as two tokens of two digits")
+    rows = []
+    for index in range(count):
+        century, year = starts[rng.integers(len(starts))]
+        sentence = f"The {rng.choice(_EVENTS.split())} lasted from the year {century}{{:02}} to the year {century}"
+        place = f"greater-than, row {index + 1}"
+        rows.append(Row(place, sentence.format(year), f"{year + 1:02}", sentence.format(1), f"{year:02}"))
+    scale = tuple(token for (token,) in digits)
+    answers, wrong = (torch.tensor([[scale[int(row.answer) - less]] for row in rows]) for less in (0, 1))
+    batch = replace(encode_rows(rows, model, bos=codec.bos), answers=answers, wrong=wrong)  # however a year is cut
+    return replace(batch, scale=scale, metric="prob_diff", classes={"years": scale})
+
+
+DATASETS: dict[str, Callable[[Model, TokenizerCodec, int, Generator], Batch]] = {
+    "ioi": _ioi,
+    "induction": _induction,
+    "greater-than": _greater_than,
+}

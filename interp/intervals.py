@@ -34,6 +34,15 @@ def ratio_interval(
     return _percentiles(numerators, means[1:, kept] / means[0, kept])
 
 
+def ratio_interval_from_sums(sums: Float[Array, "3 series"], denominator: Float[Array, " example"]) -> Bounds:
+    """By the delta method with Student's t, from the sums of x, x² and x times the denominator alone."""
+    count, (total, squares, products) = len(denominator), sums
+    ratio = total / denominator.sum()
+    residual = np.maximum(squares - 2 * ratio * products + ratio**2 * (denominator @ denominator), 0)
+    spread = np.sqrt(residual * count / max(count - 1, 1)) / abs(denominator.sum()) * special.stdtrit(count - 1, 0.975)
+    return ratio - spread, ratio + spread
+
+
 def accuracy_drop_interval(drops: Float[Array, "series example"]) -> Bounds:
     """Tango's score interval for a difference of paired proportions. A drop is 1 (lost), -1 (gained) or 0."""
     count = drops.shape[1]

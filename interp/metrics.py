@@ -57,12 +57,20 @@ def _logit_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return _picked(logits, batch.answers) - _picked(logits, batch.wrong)
 
 
+def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    """The probability of the answer and of all tokens above it on the scale, less that of those below."""
+    scale = torch.tensor(batch.scale, device=logits.device)
+    right = (scale == batch.answers.to(logits.device)).cummax(1).values
+    return (logits[:, 0].softmax(1)[:, scale] * (2 * right - 1)).sum(1)
+
+
 ACCURACY = Metric("accuracy", _accuracy)
 LOGPROB = Metric("logprob", _logprob)
 LOGIT_DIFF = Metric("logit_diff", _logit_diff)
 LOSS = Metric("loss", _loss, -1)
 KL = Metric("kl", _kl, -1)
-METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, LOSS, KL)}
+PROB_DIFF = Metric("prob_diff", _prob_diff)
+METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, LOSS, KL, PROB_DIFF)}
 
 
 def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
@@ -73,4 +81,8 @@ def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
     require_choice("metric", name, METRICS)
     if name == "logit_diff" and batch.wrong is None:
         raise InputError("logit_diff needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
+    if name == "prob_diff" and not batch.scale:
+        raise InputError("prob_diff is for the greater-than data set, whose answers lie on a scale")
+    if name == "accuracy" and batch.scale:
+        raise InputError("these examples have many right answers, so accuracy does not apply; use prob_diff")
     return METRICS[name]

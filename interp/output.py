@@ -25,6 +25,7 @@ def write_output(folder: Path, report: Report, summary: Mapping[str, Any], table
     files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()} | {
         "report.html": report.html().encode()
     }
+    files |= {name: content for result in report.results for name, content in result.files.items()}
     record = {**summary, "command": report.command, "versions": versions(), "files": sorted(files)}
     stale = _earlier_tables(folder) - files.keys()
     write_files(folder, files | {"summary.json": json_bytes(record)})

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from interp.data import Batch, Feed, joined, unpadded
 from interp.executor import Executor
+from interp.report.maps import STACK_NAMES
 from interp.report.views import Panel
 from interp.report.words import visible
 from interp.sites import Component, Site
@@ -35,20 +36,30 @@ def axis_tokens(executor: Executor, batch: Batch, site: Site) -> tuple[Tensor, T
     return (batch.inputs, batch.inputs) if site.stack == "enc" else (fed, fed)
 
 
-def example_panels(
-    executor: Executor, batch: Batch, groups: Mapping[str, Sequence[Component]], names: Sequence[str] | None = None
-) -> list[Panel]:
+def example_panels(executor: Executor, batch: Batch, groups: Mapping[str, Sequence[Component]]) -> list[Panel]:
     """A panel for each example and group. The heads of a group must be of one stack."""
-    panels = []
-    for row in range(len(batch)):
-        one = batch[row]
-        ((_, _, found),) = patterns(executor, one, [head for heads in groups.values() for head in heads])
-        text = one.codec.show(unpadded(one.inputs[0])) if names is None else names[row]
-        for group, heads in groups.items():
-            queries, keys = (one.labels(tokens[0]) for tokens in axis_tokens(executor, one, heads[0].site))
-            example = f"{row + 1}: {_shortened(text)}"
-            panels.append(panel(executor, example, group, heads, queries, keys, {s: p[0] for s, p in found.items()}))
-    return panels
+    panels: dict[int, list[Panel]] = {row: [] for row in range(len(batch))}
+    for rows, _, found in patterns(executor, batch, [head for heads in groups.values() for head in heads]):
+        for place, row in enumerate(rows.tolist()):
+            own = {site: pattern[place] for site, pattern in found.items()}
+            for group, heads in groups.items():
+                queries, keys = (batch.labels(side[0]) for side in axis_tokens(executor, batch[row], heads[0].site))
+                panels[row].append(panel(executor, example_name(batch, row), group, heads, queries, keys, own))
+    return [made for row in panels.values() for made in row]
+
+
+def leading_panels(executor: Executor, batch: Batch, ranked: Sequence[Component], weights: int) -> list[Panel]:
+    """The first heads on the first examples, as many as fit in so many attention weights; a panel for each stack."""
+    room = weights // weights_per_head(batch[:3])
+    batch, groups = batch[: max(1, min(3, room // 6))], dict[str, list[Component]]()
+    for head in ranked[: max(1, room // len(batch))]:
+        groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
+    return example_panels(executor, batch, groups) if groups else []
+
+
+def example_name(batch: Batch, row: int) -> str:
+    text = " ".join(map(visible, batch.codec.show(unpadded(batch.inputs[row])).split(" ")))
+    return f"{row + 1}: {text if len(text) <= 90 else f'{text[:40]} … {text[-45:]}'}"
 
 
 def panel(
@@ -61,15 +72,10 @@ def panel(
     found: Mapping[Site, Float[Tensor, "query head key"]],
 ) -> Panel:
     stack = heads[0].site.stack
-    weights = torch.stack([found[head.site][:, head.head] for head in heads]).cpu().numpy()
+    weights = torch.stack([found[head.site][: len(queries), head.head, : len(keys)] for head in heads]).cpu().numpy()
     causal = executor.config.causal and stack in ("", "dec")
     return Panel(example, group, [str(head) for head in heads], queries, keys, weights, stack == "cross", causal)
 
 
 def weights_per_head(batch: Batch) -> int:
     return max(batch.inputs.shape[1], batch.prompts.shape[1] + batch.answers.shape[1] - 1) ** 2
-
-
-def _shortened(text: str) -> str:
-    text = " ".join(map(visible, text.split(" ")))
-    return text if len(text) <= 90 else f"{text[:40]} … {text[-45:]}"

@@ -102,6 +102,11 @@ def parse_name(name: str) -> Component | None:
     return Component(Site(cast(Kind, kind), int(layer), cast(Stack, stack or "")), int(head) if head else None)
 
 
+def is_head(name: object) -> bool:
+    """Whether it names a head, or an input of one."""
+    return isinstance(name, str) and (part := parse_name(name)) is not None and part.head is not None
+
+
 def parse(names: Names, config: Config) -> tuple[Component, ...]:
     """The model's components by name, each once, in the order given."""
     text = names if isinstance(names, str) else ",".join(map(str, names))

@@ -1,7 +1,7 @@
 """Many edits in, one value per edit and example out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from interp.data import Batch, Feed
 from interp.edits import Edit, Other, Write, by_site, writes
-from interp.errors import InputError
 from interp.executor import Executor, Run
-from interp.metrics import LOGIT_DIFF, LOGPROB, Metric
+from interp.metrics import Metric
 from interp.progress import progress_bar
+from interp.reader import Reader, needs_two_runs
 from interp.sites import Site
 
 _PATHS_AT_ONCE = 12
@@ -44,13 +44,11 @@ def sweep(
     A `standing` edit is made along with each of the others, and is computed only once. A `title` shows a progress bar.
     """
     values = torch.zeros(len(metrics), 2 + len(edits), len(batch), dtype=torch.float64)
-    two_runs = (
-        LOGIT_DIFF in metrics and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
-    )
+    two_runs = needs_two_runs(batch, metrics)
     with progress_bar(title or "", len(batch) * len(edits), show=title is not None) as advance:
         for rows in _chunks(executor, batch, other, edits, two_runs):
-            clean = _Reader(executor, batch[rows], metrics, two_runs)
-            second = None if other is None else _Reader(executor, other[rows], metrics, two_runs)
+            clean = Reader(executor, batch[rows], metrics, two_runs)
+            second = None if other is None else Reader(executor, other[rows], metrics, two_runs)
             for index, scores in _measure(executor, clean, second, edits, into_other, standing):
                 values[:, index, rows] = scores
                 advance(len(rows) if index >= 2 else 0)
@@ -69,37 +67,10 @@ def _chunks(
                 yield from (part[alike] for alike in executor.chunks(other[part]))
 
 
-class _Reader:
-    """How some examples are fed to the model, and their logits read, for the metrics at hand."""
-
-    def __init__(self, executor: Executor, batch: Batch, metrics: Sequence[Metric], two_runs: bool) -> None:
-        self._metrics, self._count, self._two_runs = metrics, len(batch), two_runs
-        self._batch = batch.with_wrong_rows() if two_runs else batch
-        self.feed = executor.feed(self._batch)
-        self.columns = None
-        if list(metrics) == [LOGIT_DIFF] and not two_runs and batch.wrong is not None:
-            self.columns = torch.cat([batch.answers, batch.wrong], 1).to(executor.device)
-            self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
-
-    def scores(self, logits: Tensor, clean: Tensor) -> Float[Tensor, "metric row"]:
-        if not logits.sum().isfinite() and (logits.isnan() | logits.isposinf()).any():
-            raise InputError("the model's logits are not finite; in half precision, load it in float32")
-        return torch.stack([self._score(metric, logits, clean) for metric in self._metrics])
-
-    def _score(self, metric: Metric, logits: Tensor, clean: Tensor) -> Tensor:
-        subtract = self._two_runs and metric is LOGIT_DIFF
-        values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).detach().cpu().double()
-        if values.shape != (len(logits),):
-            raise InputError(f"{metric.name} must give one value per example, {len(logits)}, not {tuple(values.shape)}")
-        if not values.isfinite().all():
-            raise InputError(f"{metric.name} is not finite on some example")
-        return values[: self._count] - values[self._count :] if subtract else values[: self._count]
-
-
 def _measure(
     executor: Executor,
-    clean: _Reader,
-    second: _Reader | None,
+    clean: Reader,
+    second: Reader | None,
     edits: Sequence[Edit],
     into_other: bool,
     standing: Edit | None,

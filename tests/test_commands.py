@@ -14,7 +14,7 @@ import interp
 import tasks
 from analyses.ablate import ablate_heads
 
-TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "report"]
+TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report"]
 
 
 def run(technique, *arguments):

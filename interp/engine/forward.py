@@ -117,13 +117,21 @@ def attend(w: Weights, site: Site, x: Tensor, cells: Layout, out: Layout, memory
     q = out.as_queries(out.at(site.at("q"), q.unflatten(-1, (c.n_heads, c.d_head))))
     k = keyed.as_keys(site.at("k"), keyed.at(site.at("k"), k))
     v = keyed.as_keys(site.at("v"), keyed.at(site.at("v"), v))
-    if c.positional_embedding_type == "rotary" and memory is None:
+    return mixed_values(w, site, q, k, v, out, keyed.padding)
+
+
+def mixed_values(
+    w: Weights, site: Site, q: Tensor, k: Tensor, v: Tensor, out: Layout, padding: Tensor | None
+) -> Tensor:
+    """Attention proper: `z` from queries, keys and values that are `[row, position, head, feature]`."""
+    c, cross = w.config, site.stack == "cross"
+    if c.positional_embedding_type == "rotary" and not cross:
         q, k = positions.rotated(w, q, out.start), positions.rotated(w, k, 0)
     if c.kv_heads != c.n_heads:
         k, v = (t.repeat_interleave(c.n_heads // c.kv_heads, 2) for t in (k, v))
-    bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], keyed.padding)
+    bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
     q, k, v, scale = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), 1 / (c.attn_scale or c.d_head**0.5)
-    kind = "dot" if memory is None else c.cross_attention
+    kind = c.cross_attention if cross else "dot"
     if kind == "dot" and not out.watches(site.at("pattern")):
         bias = bias[None] if bias is not None and bias.ndim == 3 else bias
         z = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)

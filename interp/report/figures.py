@@ -31,8 +31,12 @@ def heatmap(
     limit: float | None = None,
     signed: bool = True,
     caption: str = "",
+    names: Sequence[Sequence[str]] | None = None,
 ) -> Figure:
-    """`values[y, x]`, the first row on top. Signed values get a scale centred on zero: blue above, red below."""
+    """`values[y, x]`, the first row on top. Signed values get a scale centred on zero: blue above, red below.
+
+    `names` says which component each cell is, so that a click can select it.
+    """
     z = np.asarray(values, dtype=np.float32)
     limit = limit or float(np.nanmax(np.abs(z), initial=0)) or 1.0
     trace = go.Heatmap(
@@ -44,7 +48,8 @@ def heatmap(
         xgap=int(len(x) <= _MAX_TICKS),
         ygap=int(len(y) <= _MAX_TICKS),
         texttemplate="%{z:.2f}" if z.size <= 64 and len(x) <= 8 and limit >= 0.05 and not np.isnan(z).any() else None,
-        hovertemplate=f"{_escaped(y_title)} %{{y}}, {_escaped(x_title)} %{{x}}: %{{z:.4g}}<extra></extra>",
+        customdata=names,
+        hovertemplate=("%{customdata}" if names else "row %{y}, column %{x}") + ": %{z:.4g}<extra></extra>",
         hoverongaps=False,
     )
     figure = _figure([trace], x_title, y_title, height=int(np.clip(130 + 24 * len(y), 210, 560)))
@@ -104,9 +109,8 @@ def bars(
             errors = {"array": above, "arrayminus": below, "thickness": 1, "width": 2, "color": "#888"}
         colour = COLOURS[index % len(COLOURS)]
         across = [places[label] for label in rows[x]]
-        traces.append(
-            go.Bar(x=across, y=heights, error_y=errors, name=_escaped(name), marker_color=colour, showlegend=bool(by))
-        )
+        bar = go.Bar(x=across, y=heights, error_y=errors, name=_escaped(name), marker_color=colour, showlegend=bool(by))
+        traces.append(bar.update(customdata=list(map(_escaped, rows[x])), hovertemplate="%{customdata}: %{y:.4g}"))
     figure = _figure(traces, x, y_title or y)
     figure.update_xaxes(_ticks(list(places)), showgrid=False, zeroline=False)
     return Figure(title, figure, caption)
@@ -125,8 +129,8 @@ def scatter(title: str, table: pd.DataFrame, *, x: str, y: str, label: str, capt
         marker_color=COLOURS[0],
         text=[name if index in named else "" for index, name in enumerate(names)],
         textposition="top center",
-        hovertext=names,
-        hovertemplate="%{hovertext}: %{x:.4g}, %{y:.4g}<extra></extra>",
+        customdata=names,
+        hovertemplate="%{customdata}: %{x:.4g}, %{y:.4g}<extra></extra>",
         cliponaxis=False,
     )
     return Figure(title, _figure([agreement, points], x, y).update_layout(showlegend=False), caption)

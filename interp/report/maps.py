@@ -18,12 +18,13 @@ def component_maps(
     parts = [parse_name(name) for name in table.component]
     is_head = pd.Series([part is not None and part.head is not None for part in parts], table.index, dtype=bool)
     places = [(part.site.stack, part.site.layer, part.head) for part in parts if part and part.head is not None]
-    heads = pd.DataFrame(places, columns=["stack", "layer", "head"]).assign(value=table[value][is_head].to_numpy())
+    heads = pd.DataFrame(places, columns=["stack", "layer", "head"])
+    heads = heads.assign(value=table[value][is_head].to_numpy(), name=table.component[is_head].to_numpy())
     if heads.duplicated(["stack", "layer", "head"]).any():  # several sites of one head
         heads, is_head = heads[:0], is_head & False
     views = []
     for stack, rows in heads.groupby("stack", sort=False):
-        grid = rows.pivot(index="layer", columns="head", values="value")
+        grid, names = (rows.pivot(index="layer", columns="head", values=column) for column in ("value", "name"))
         views.append(
             figures.heatmap(
                 f"{title}: {STACK_NAMES[str(stack)]}" if stack else title,
@@ -35,6 +36,7 @@ def component_maps(
                 value_title=value_title,
                 limit=float(heads.value.abs().max()),
                 signed=signed,
+                names=names.fillna("").to_numpy().tolist(),
             )
         )
     if not is_head.all():
@@ -72,6 +74,7 @@ def position_maps(
                 value_title=value_title,
                 limit=float(table.effect.abs().max()),
                 caption=caption,
+                names=[[f"{name} at {position}" for position in grid.columns] for name in grid.index],
             )
         )
     return views

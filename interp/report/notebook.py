@@ -1,11 +1,12 @@
 """A result in a notebook. Figures go out as plotly's own MIME type, so no output stores a copy of a library."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from interp.report import figures
 from interp.report.markup import TEMPLATES, table_context
-from interp.report.views import Attention, Figure, Section, Table, Text, View
+from interp.report.views import Attention, Diagram, Figure, Section, Table, Text, View
 
 _TABLE_ROWS, _PATTERNS = 10, 2
 
@@ -20,7 +21,7 @@ def show(section: Section) -> None:
 
     display({"text/html": str(_parts().heading(section)), "text/plain": repr(section)}, raw=True)
     for whole in section.views:
-        for view in _first_patterns(whole) if isinstance(whole, Attention) else [whole]:
+        for view in _still(whole):
             display({"text/html": _html(view)}, raw=True)
             if isinstance(view, Figure):
                 plot = json.loads(view.figure.to_json()) | {"config": {"displayModeBar": False}}
@@ -37,6 +38,13 @@ def _html(view: View) -> str:
     assert isinstance(view, Table | Figure)
     table = table_context(view.frame, _TABLE_ROWS) if isinstance(view, Table) else None
     return str(_parts().item(view.title, view.caption, table))
+
+
+def _still(view: View) -> Sequence[View]:
+    """What stands in for a view that needs the page's own script."""
+    if isinstance(view, Diagram):
+        return [Figure("Faithfulness", view.curve, "A saved report also draws the graph.")] if view.curve else []
+    return _first_patterns(view) if isinstance(view, Attention) else [view]
 
 
 def _first_patterns(view: Attention) -> list[Figure]:

@@ -17,9 +17,11 @@ from plotly.offline import get_plotlyjs
 from interp.errors import InputError
 from interp.files import csv_bytes, versions, write_files
 from interp.report.markup import TEMPLATES, settings_rows, table_context
-from interp.report.views import Attention, Figure, Panel, Section, Table, Text, View
-from interp.report.words import visible
+from interp.report.views import Attention, Diagram, Figure, Panel, Section, Table, Text, View
+from interp.report.words import number, visible, with_interval
 
+_SCRIPTS = ("base", "plots", "attention", "tables", "diagram", "inspector", "page")
+"""They share one scope, in this order."""
 _CIRCUITSVIS = "circuitsvis/dist/cdn/iife.js"
 TABLE_ROWS = 600
 OVERVIEW_CELLS = 12 * 24 * 24
@@ -57,8 +59,8 @@ class Report:
             command=self.command,
             versions=", ".join(f"{name} {version}" for name, version in versions().items()),
             style=_asset("page.css"),
-            data=to_json_plotly(data, engine="json").replace("<", "\\u003c"),
-            scripts=_scripts([view for result in self.results for view in result.views]),
+            data=to_json_plotly({"views": data, "profiles": _profiles(self.results)}).replace("<", "\\u003c"),
+            scripts=_scripts(self.results),
         )
 
     def _ipython_display_(self) -> None:
@@ -77,9 +79,37 @@ def _context(view: View, data: list[Mapping[str, Any]]) -> dict[str, Any]:
     if isinstance(view, Attention):
         data.append({"panels": [_panel(panel) for panel in view.panels]})
         return shared | {"kind": "attention", "width": "wide", "height": 300}
+    if isinstance(view, Diagram):
+        drawn = {name: getattr(view, name) for name in ("layers", "links", "steps", "chosen")}
+        data.append(drawn | {"curve": view.curve and view.curve.to_dict()})
+        return shared | {"kind": "diagram", "width": "wide", "height": 420}
     assert isinstance(view, Figure)
     data.append(view.figure.to_dict())
     return shared | {"kind": "figure", "width": _width(view), "height": view.figure.layout.height or 360}
+
+
+def _profiles(results: Sequence[Section]) -> list[dict[str, Any]]:
+    """Results on one model and one data set have the same attention, which is stored once."""
+    found, stored = [], set()
+    for result in results:
+        if profile := result.profile:
+            keys = [
+                {(p.example, h, x.round(3).tobytes()) for h, x in zip(p.heads, p.pattern, strict=True)}
+                for p in profile.panels
+            ]
+            panels = [_panel(panel) for panel, key in zip(profile.panels, keys, strict=True) if not key <= stored]
+            stored.update(*keys)
+            rows = [
+                {
+                    "component": row.component,
+                    "position": getattr(row, "position", None),
+                    "effect": with_interval(row.effect, row.low, row.high),
+                    "examples": [(text, number(value, 3)) for text, value in profile.examples.get(row.component, ())],
+                }
+                for row in profile.effects.itertuples()
+            ]
+            found.append({"title": result.title, "measure": profile.measure, "rows": rows, "panels": panels})
+    return found
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -109,13 +139,18 @@ def _has_overview(panel: Panel) -> bool:
     return not panel.cross and panel.pattern.size <= OVERVIEW_CELLS and len(panel.keys) <= 32
 
 
-def _scripts(views: Sequence[View]) -> list[str]:
+def _scripts(results: Sequence[Section]) -> list[str]:
     """Each library once, and only if the page uses it."""
-    scripts = [get_plotlyjs()] if any(isinstance(view, Figure | Attention) for view in views) else []
+    views = [view for result in results for view in result.views]
+    plots = any(result.profile for result in results) or not all(isinstance(view, Text | Table) for view in views)
+    scripts = [get_plotlyjs()] if plots else []
     if any(_has_overview(panel) for view in views if isinstance(view, Attention) for panel in view.panels):
         # Read as a file: the package's own renderers load from a CDN, or call out to see whether they can.
         scripts.append(Path(str(distribution("circuitsvis").locate_file(_CIRCUITSVIS))).read_text("utf-8"))
-    return [re.sub(r"<(?=/?script)", r"\\x3c", script, flags=re.IGNORECASE) for script in [*scripts, _asset("page.js")]]
+    scripts.append(
+        "".join(["(() => {\n'use strict';\n", *(_asset(f"scripts/{name}.js") for name in _SCRIPTS), "})();"])
+    )
+    return [re.sub(r"<(?=/?script)", r"\\x3c", script, flags=re.IGNORECASE) for script in scripts]
 
 
 def _asset(name: str) -> str:

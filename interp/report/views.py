@@ -56,6 +56,34 @@ class Attention(View):
     caption: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class Diagram(View):
+    """A circuit as a graph, at each of some sizes."""
+
+    title: str
+    layers: Sequence[Sequence[str]]
+    """All the model's nodes, from the embeddings to the logits."""
+    links: Mapping[int, Mapping[str, Any]]
+    """By edge number: `from`, `to`, `name` and `effect`."""
+    steps: Sequence[Mapping[str, Any]]
+    """For each `size`: its `faithfulness`, the `count` of its connected edges, and the `links` that are drawn."""
+    chosen: int
+    curve: go.Figure | None
+    caption: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What a result adds to the page's account of a selected head."""
+
+    measure: str
+    effects: pd.DataFrame
+    """`component`, `effect`, `low` and `high`, of heads and their inputs."""
+    examples: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
+    """The examples that each component matters most for, with its effect on them."""
+    panels: Sequence[Panel] = ()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Section:
     """A finding and its evidence. It draws itself in a notebook."""
@@ -68,6 +96,9 @@ class Section:
     """The settings and headline figures, as JSON can hold them."""
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     """Each is saved as `NAME.csv`."""
+    profile: Profile | None = field(default=None, kw_only=True)
+    files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
+    """Whatever else is saved, by name."""
 
     @property
     def figures(self) -> dict[str, go.Figure]:

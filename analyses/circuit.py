@@ -1,0 +1,193 @@
+"""Find a circuit by edge attribution, and prove it by ablating everything else."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from analyses import options
+
+if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
+    options.circuit().parse_args()
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses import circuit_views, command
+from analyses.faithfulness import Judge, cmd
+from analyses.setting import Setting
+from analyses.subject import Subject
+from interp import intervals
+from interp.data import Batch
+from interp.edges.circuit import Circuit, to_bytes, to_mask
+from interp.edges.graph import Graph
+from interp.edges.measure import Estimates, estimate_edges, measure_masks
+from interp.edits import Edit
+from interp.errors import InputError, require_choice
+from interp.lens import Model
+from interp.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, MetricSpec
+from interp.scores import Scores, by_size
+from interp.sites import parse
+from interp.sweep import sweep
+
+__all__ = ["Circuit", "check_circuit", "find_circuit", "main"]
+
+_PAIRS, _EXACT_NODES = 100, 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CircuitScores(Scores):
+    circuit: Circuit = field(default_factory=lambda: Circuit([]))
+
+
+def find_circuit(
+    model: Model,
+    data: Batch,
+    *,
+    validation: Batch | None = None,
+    method: Literal["eap", "eap-ig"] = "eap-ig",
+    faithfulness: float = 0.9,
+    steps: int = 5,
+    exact: int = 30,
+    metric: MetricSpec = None,
+    seed: int = 0,
+) -> CircuitScores:
+    """Estimate every edge's share of the gap between clean and corrupt prompts; `.circuit` is the fewest that do.
+
+    `validation` ranks the edges and `data` measures circuits; without `validation`, a random half of `data` ranks.
+    The `exact` top edges are also patched one by one. `tables` holds `nodes` and the `faithfulness` curve.
+    """
+    require_choice("method", method, ("eap", "eap-ig"))
+    if not 0 < faithfulness <= 1 or min(steps, exact) < 1:
+        raise InputError("faithfulness must be above 0 and at most 1, and steps and exact at least 1")
+    setting, graph = _prepare(model, data, metric, seed)
+    if validation is None:
+        validation, measuring = data.halves(seed)
+        setting = replace(setting, batch=measuring)
+    validation.check_fits(setting.config)
+    judge, ranking = Judge.of(setting, graph), replace(setting, batch=validation)
+    if setting.metric in (ACCURACY, KL):  # one has no gradient, and the other's is zero on the clean prompt
+        ranking = replace(ranking, metric=LOGPROB if validation.wrong is None else LOGIT_DIFF)
+    stops = [1.0] if method == "eap" else [(step + 0.5) / steps for step in range(steps)]
+    estimates = estimate_edges(ranking.executor, graph, validation, ranking.metric, stops)
+    doubts = ranking.check_gap(estimates.clean, estimates.corrupt)
+    edges, nodes = (
+        _shares(graph.names, estimates.edges, estimates),
+        _shares(graph.senders, estimates.senders, estimates),
+    )
+    ranked = torch.tensor(by_size(edges).index.to_numpy())
+    edges = edges.join(_exact_edges(ranking, graph, ranked[:exact], estimates)).loc[ranked.numpy()]
+    nodes = by_size(nodes.join(_exact_nodes(ranking, nodes, estimates)))
+    curve, size = judge.curve(ranked, faithfulness)
+    mask = graph.connected(graph.mask(ranked[:size]))
+    proof = judge.with_controls([mask])
+    circuit = Circuit(graph.names[number] for number in ranked[mask[graph.full][ranked]].tolist())
+    summary = setting.summary(
+        judge.clean,
+        corrupt=float(judge.corrupt.mean()),
+        method=method,
+        steps=len(stops),
+        ranked_by=ranking.metric.name,
+        validation_examples=len(validation),
+        cmd=cmd(curve, graph),
+        cmd_random=cmd(curve, graph, "random"),
+        target=faithfulness,
+        top_edges=size,
+        **_described(graph, circuit.heads, proof),
+    )
+    views = circuit_views.found(setting, graph, edges, nodes, curve, proof, size)
+    warnings = [*setting.warnings(judge.clean), *dict.fromkeys([*judge.doubts, *doubts])]
+    tables = {"nodes": nodes, "exact": edges.dropna(subset="exact"), "faithfulness": curve, "controls": proof}
+    return CircuitScores(
+        "Circuit",
+        circuit_views.finding(summary, proof),
+        views,
+        warnings,
+        summary,
+        tables,
+        edges.reset_index(drop=True),
+        profile=setting.profile(nodes, "estimated share of the gap"),
+        files={"circuit.json": to_bytes(circuit)},
+        circuit=circuit,
+    )
+
+
+def check_circuit(
+    model: Model, data: Batch, circuit: Circuit | str | Iterable[str], *, metric: MetricSpec = None, seed: int = 0
+) -> CircuitScores:
+    """The faithfulness of a `circuit`, of a `random` one of its size, and of its `complement`, as three effects."""
+    circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
+    setting, graph = _prepare(model, data, metric, seed)
+    mask, judge = to_mask(circuit, graph), Judge.of(setting, graph)
+    proof, warnings = judge.with_controls([mask]), [*setting.warnings(judge.clean), *judge.doubts]
+    if not graph.connected(mask).any():
+        warnings.append("No path of this circuit leads from an embedding to the logits.")
+    summary = setting.summary(
+        judge.clean, corrupt=float(judge.corrupt.mean()), **_described(graph, circuit.heads, proof)
+    )
+    table = proof.rename(columns={"kind": "component", "faithfulness": "effect"})
+    views, finding = circuit_views.checked(setting, graph, mask, proof), circuit_views.finding(summary, proof)
+    profile = setting.profile(table[:0], "")
+    return CircuitScores("Circuit", finding, views, warnings, summary, {}, table, profile=profile, circuit=circuit)
+
+
+def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int) -> tuple[Setting, Graph]:
+    setting = Setting.of(model, data, metric, "auto", seed)
+    if not setting.executor.weights:
+        raise InputError(f"circuits need the engine, which cannot run this model: {setting.executor.reason}")
+    data.corrupted()
+    return setting, Graph(setting.config)
+
+
+def _described(graph: Graph, heads: list[str], proof: pd.DataFrame) -> dict[str, object]:
+    own = proof.iloc[0]
+    sizes = {"graph_edges": len(graph), "edges": int(own.edges), "heads": heads}
+    return sizes | {"faithfulness": own.faithfulness, "accuracy": own.get("accuracy")}
+
+
+def _shares(names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:
+    gaps = (estimates.clean - estimates.corrupt).numpy()
+    low, high = intervals.ratio_interval_from_sums(sums.numpy(), gaps)
+    return pd.DataFrame({"component": names, "effect": sums[0].numpy() / gaps.sum() + 0.0, "low": low, "high": high})
+
+
+def _exact(setting: Setting, patched: Tensor, estimates: Estimates, rows: np.ndarray) -> pd.DataFrame:
+    table = setting.shares(estimates.clean - patched, estimates.clean - estimates.corrupt).set_axis(rows)
+    return table.set_axis(["exact", "exact_low", "exact_high"], axis=1)
+
+
+def _exact_edges(setting: Setting, graph: Graph, top: Tensor, estimates: Estimates) -> pd.DataFrame:
+    masks = [graph.full & ~graph.mask(number[None]) for number in top]
+    patched = measure_masks(setting.executor, graph, setting.batch, masks, [setting.metric], "Patching the top edges")
+    return _exact(setting, patched[0], estimates, top.numpy())
+
+
+def _exact_nodes(setting: Setting, nodes: pd.DataFrame, estimates: Estimates) -> pd.DataFrame:
+    top = by_size(nodes[~nodes.component.str.endswith("embed")]).component[:_EXACT_NODES]
+    edits = [Edit((part,), "other") for part in parse(top, setting.config)]
+    measured = sweep(setting.executor, setting.batch, edits, [setting.metric], other=setting.batch.corrupted())
+    return _exact(setting, measured.edited[0], estimates, top.index.to_numpy())
+
+
+def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+    if given.executor == "hooks":
+        raise InputError("circuits need the engine; leave out --executor hooks")
+    shared = {"metric": given.metric, "seed": given.seed}
+    if given.test:
+        circuit = Circuit.load(given.test)
+        return {"scores": check_circuit(subject.model, subject.data(pairs=True, examples=_PAIRS), circuit, **shared)}
+    data = subject.data(pairs=True, examples=(5 if subject.task else 2) * _PAIRS)
+    chosen = {name: getattr(given, name) for name in ("method", "faithfulness", "steps", "exact")}
+    validation = subject.validation(True, 5 * _PAIRS)
+    return {"scores": find_circuit(subject.model, data, validation=validation, **chosen, **shared)}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return command.run("circuit", argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""Faithfulness: (circuit - empty) / (full - empty), with every edge outside a circuit really ablated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses.setting import Setting
+from interp.edges.graph import Graph, Mask
+from interp.edges.measure import measure_masks
+from interp.metrics import ACCURACY
+from interp.sweep import sweep
+
+FRACTIONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+"""Of the edges: where the MIB benchmark measures."""
+_SIZES_A_ROUND, _ROUNDING = 7, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Measures circuits on some pairs. Full and empty are the plain clean and corrupt runs."""
+
+    setting: Setting
+    graph: Graph
+    clean: Tensor
+    corrupt: Tensor
+    doubts: list[str]
+
+    @classmethod
+    def of(cls, setting: Setting, graph: Graph) -> "Judge":
+        plain = sweep(setting.executor, setting.batch, [], [setting.metric], other=setting.batch.corrupted())
+        return cls(setting, graph, plain.clean[0], plain.other[0], setting.check_gap(plain.clean[0], plain.other[0]))
+
+    def measure(self, masks: Sequence[Mask]) -> pd.DataFrame:
+        """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
+        setting = self.setting
+        metrics = [setting.metric, *([] if setting.batch.scale else [ACCURACY])]
+        values = measure_masks(setting.executor, self.graph, setting.batch, masks, metrics, "Ablating the rest")
+        table = setting.shares(values[0] - self.corrupt, self.clean - self.corrupt)
+        table = table.rename(columns={"effect": "faithfulness"}).assign(value=values[0].mean(1).numpy())
+        return table.assign(accuracy=values[1].mean(1).numpy()) if len(metrics) > 1 else table
+
+    def with_controls(self, masks: Sequence[Mask]) -> pd.DataFrame:
+        """Each `circuit`, a `random` one with as many edges, and its `complement`."""
+        graph, sizes = self.graph, [int(mask.sum()) for mask in masks]
+        shuffled = torch.from_numpy(np.random.default_rng(self.setting.seed).permutation(len(graph)))
+        every = [*masks, *(graph.mask(shuffled[:size]) for size in sizes), *(graph.full & ~mask for mask in masks)]
+        table = self.measure(every)
+        table.insert(0, "edges", sizes * 3)
+        table.insert(0, "kind", np.repeat(["circuit", "random", "complement"], len(masks)))
+        return table
+
+    def curve(self, ranked: Tensor, target: float) -> tuple[pd.DataFrame, int]:
+        """The top edges at the standard sizes, and at more around the first that reaches the target; and that size."""
+        table = self.with_controls([self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)})])
+        while True:
+            own = table[table.kind == "circuit"]
+            high = int(own.edges[(own.faithfulness >= target - _ROUNDING) | (own.edges == len(ranked))].min())
+            low = int(np.r_[0, own.edges[own.edges < high]].max())
+            sizes = sorted({int(size) for size in np.linspace(low, high, _SIZES_A_ROUND + 2)} - {low, high})
+            if not sizes:
+                return table.sort_values(["kind", "edges"], ignore_index=True), high
+            more = self.measure([self.graph.mask(ranked[:size]) for size in sizes])
+            table = pd.concat([table, more.assign(kind="circuit", edges=sizes)])
+
+
+def standard_sizes(graph: Graph) -> list[int]:
+    return [int(fraction * len(graph)) for fraction in FRACTIONS]
+
+
+def cmd(curve: pd.DataFrame, graph: Graph, kind: str = "circuit") -> float:
+    """The area between the curve and 1, over the fraction of edges on a linear axis."""
+    values = curve[curve.kind == kind].set_index("edges").faithfulness[standard_sizes(graph)]
+    distances = np.abs(1 - values.to_numpy())
+    return float(np.diff(FRACTIONS) @ (distances[1:] + distances[:-1]) / 2)

@@ -1,0 +1,45 @@
+"""How some examples are fed to a model, and their logits read, for the metrics at hand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.data import Batch
+from interp.errors import InputError
+from interp.executor import Executor
+from interp.metrics import LOGIT_DIFF, LOGPROB, Metric
+
+
+def needs_two_runs(batch: Batch, metrics: Sequence[Metric]) -> bool:
+    """A logit difference between answers of several tokens takes a run for each."""
+    return LOGIT_DIFF in metrics and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
+
+
+class Reader:
+    def __init__(self, executor: Executor, batch: Batch, metrics: Sequence[Metric], two_runs: bool) -> None:
+        self._metrics, self._count, self._two_runs = metrics, len(batch), two_runs
+        self._batch = batch.with_wrong_rows() if two_runs else batch
+        self.feed = executor.feed(self._batch)
+        self.columns = None
+        if list(metrics) == [LOGIT_DIFF] and not two_runs and batch.wrong is not None:
+            self.columns = torch.cat([batch.answers, batch.wrong], 1).to(executor.device)
+            self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
+
+    def scores(self, logits: Tensor, clean: Tensor) -> Float[Tensor, "metric row"]:
+        """On the CPU. They carry a gradient only if the logits do."""
+        if not logits.sum().isfinite() and (logits.isnan() | logits.isposinf()).any():
+            raise InputError("the model's logits are not finite; in half precision, load it in float32")
+        with torch.set_grad_enabled(logits.requires_grad):
+            return torch.stack([self._score(metric, logits, clean) for metric in self._metrics])
+
+    def _score(self, metric: Metric, logits: Tensor, clean: Tensor) -> Tensor:
+        subtract = self._two_runs and metric is LOGIT_DIFF
+        values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).cpu().double()
+        if values.shape != (len(logits),):
+            raise InputError(f"{metric.name} must give one value per example, {len(logits)}, not {tuple(values.shape)}")
+        if not values.isfinite().all():
+            raise InputError(f"{metric.name} is not finite on some example")
+        return values[: self._count] - values[self._count :] if subtract else values[: self._count]

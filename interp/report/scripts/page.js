@@ -1,0 +1,28 @@
+// Draws each view when it comes near the screen.
+const drawers = { figure: drawFigure, attention: drawAttention, table: drawTable, diagram: drawDiagram };
+const started = new Set();
+
+async function draw(figure) {
+  if (started.has(figure)) return;
+  started.add(figure);
+  await drawers[figure.classList[0]](figure, views[figure.dataset.view]);
+  figure.dataset.drawn = "";
+}
+
+startInspector();
+const figures = [...document.querySelectorAll("figure[data-view]")];
+const observer = new IntersectionObserver(
+  (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => draw(entry.target)),
+  { rootMargin: "300px" },
+);
+for (const figure of figures) figure.classList.contains("table") ? draw(figure) : observer.observe(figure);
+addEventListener("beforeprint", () => figures.forEach(draw));
+matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach((canvas) => Plotly.relayout(canvas, pageTheme()));
+// Following a link to a section must not drop the selection.
+for (const link of document.querySelectorAll(".findings a")) {
+  link.onclick = (event) => {
+    if (!selectedHead()) return;
+    event.preventDefault();
+    document.querySelector(link.hash).scrollIntoView();
+  };
+}
