@@ -25,7 +25,16 @@ from interp.generation import generate
 from interp.lens import Model
 from interp.lens.describe import codec_of, describe
 from interp.metrics import MetricSpec
-from interp.patterns import PAGE_WEIGHTS, axis_tokens, example_panels, panel, patterns, weights_per_head
+from interp.patterns import (
+    PAGE_WEIGHTS,
+    alignment_figure,
+    axis_tokens,
+    clearest_alignment,
+    example_panels,
+    panel,
+    patterns,
+    weights_per_head,
+)
 from interp.prompts import encode_prompt
 from interp.report.maps import STACK_NAMES, component_maps
 from interp.report.views import Attention, Panel, Table, View
@@ -93,6 +102,7 @@ def attention(
         views.append(
             Table("Generated", pd.DataFrame({"input": setting.inputs(batch), "output": outputs, "tokens": made}))
         )
+        views += _alignments(setting, chosen)
         summary["generated"] = outputs
     ranked = (
         wide.drop(columns=["entropy", "diagonal"]).rank(ascending=False).min(axis=1).to_numpy().argsort(kind="stable")
@@ -149,6 +159,15 @@ def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, 
     batch = codec.questions(inputs.numpy()) if isinstance(codec, Task) else Batch.unanswered(inputs, codec, config)
     limit = codec.answer_limits(batch) if isinstance(codec, Task) else _GENERATED * (1 + 4 * config.has_encoder)
     return replace(batch, answers=generate(choose_executor(model, batch, executor), batch, max_tokens or limit))
+
+
+def _alignments(setting: Setting, heads: list[Component]) -> list[View]:
+    crossing, views = [head for head in heads if head.site.stack == "cross"], list[View]()
+    for drawn in example_panels(setting.executor, setting.batch[:_EXAMPLES_DRAWN], {"": crossing}) if crossing else ():
+        found = dict(zip(drawn.heads, torch.from_numpy(drawn.pattern), strict=True))
+        head = clearest_alignment(found)
+        views.append(alignment_figure(f"Alignment, by {head}", found[head], drawn.keys, drawn.queries))
+    return views
 
 
 def _with_last_token_fed(setting: Setting) -> Batch:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from interp.data import Batch, Feed, joined, unpadded
 from interp.executor import Executor
+from interp.report import figures
 from interp.report.maps import STACK_NAMES
-from interp.report.views import Panel
+from interp.report.views import Figure, Panel
 from interp.report.words import visible
 from interp.sites import Component, Site
 
@@ -55,6 +57,21 @@ def leading_panels(executor: Executor, batch: Batch, ranked: Sequence[Component]
     for head in ranked[: max(1, room // len(batch))]:
         groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
     return example_panels(executor, batch, groups) if groups else []
+
+
+def clearest_alignment(found: Mapping[str, Float[Tensor, "*row query key"]]) -> str:
+    """Of cross-attention heads by name, the one that best covers the source: the most that each key gets, summed.
+
+    That is low for a blurred head, and for one that rests on a single token.
+    """
+    return max(found, key=lambda head: float(found[head].amax(-2).sum()))
+
+
+def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], output: Sequence[str]) -> Figure:
+    x, y = figures.token_labels(source), figures.token_labels(output)
+    return figures.heatmap(
+        title, pattern, x=x, y=y, x_title="source", y_title="written", value_title="attention", limit=1, signed=False
+    )
 
 
 def example_name(batch: Batch, row: int) -> str:

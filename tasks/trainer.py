@@ -162,6 +162,7 @@ class Trainer:
             order = rng.permutation(count)[: count // size * size]
             if self.spec.recipe.bucket:
                 longer = lengths(self._feed.tokens).maximum(lengths(self._feed.side(True))).cpu().numpy()[order]
-                order = rng.permutation(order[np.argsort(longer + 2 * rng.random(len(order)))].reshape(-1, size)).ravel()
+                alike = order[np.argsort(longer + 2 * rng.random(len(order)))].reshape(-1, size)
+                order = rng.permutation(alike).ravel()
             self._order = epoch, torch.from_numpy(order).to(self.device)
         return self._order[1][place * size : (place + 1) * size]

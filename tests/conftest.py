@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import browsing
 import families
 import pytest
 import torch
@@ -47,3 +48,12 @@ def addition_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ioi_file():
     return Path(__file__).parent.parent / "examples" / "ioi-8.csv"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For a module at a time: while it runs, Playwright holds the thread's event loop, which Dask and Jupyter need."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browsing.chromium())

@@ -91,7 +91,7 @@ def test_imposed_mean_pooling_is_the_mean_architecture_with_the_same_weights(tra
 def test_the_attention_command_translates_and_draws(trained, tmp_path):
     assert attention.main([str(trained), "--text", "Eine Frau putzt ein Fenster.", "--out", str(tmp_path)]) == 0
     assert json.loads((tmp_path / "summary.json").read_text())["generated"] == ["a woman is cleaning a window."]
-    view = attention.attention(tasks.load(trained).model, "Eine Frau putzt ein Fenster.").views[1]
+    view = attention.attention(tasks.load(trained).model, "Eine Frau putzt ein Fenster.").views[2]
     panel = view.panels[0]
     assert (panel.cross, panel.keys[2], panel.queries[2:4]) == (True, "putzt", ["is", "cleaning"])
     assert panel.pattern.shape == (4, 8, 6)

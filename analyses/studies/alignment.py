@@ -10,10 +10,10 @@ import torch
 
 from analyses.attention import attention_patterns
 from interp.beam import search
-from interp.data import Batch, padded
+from interp.data import padded
 from interp.executor import choose_executor
-from interp.report import figures
-from interp.report.views import Figure, Section, Table
+from interp.patterns import alignment_figure, clearest_alignment
+from interp.report.views import Section, Table
 from interp.report.words import listed, percent
 from interp.sites import components
 from tasks.runs import Run
@@ -34,32 +34,21 @@ class Alignment:
     def read_for(self, place: int) -> str:
         return self.source[int(self.weights[place].argmax())]
 
-    def figure(self, title: str) -> Figure:
-        axes = {"x_title": "source word", "y_title": "word written", "value_title": "attention"}
-        return figures.heatmap(
-            title, self.weights, x=self.source, y=self.output, limit=1, signed=False, caption="", **axes
-        )
-
 
 def alignments(run: Run) -> Section:
     task = cast(Translation, run.task)
     german = (task.source.lower(), task.target.lower()) == ("de", "en")
     texts = [*([PRESENT, VERB_FINAL] if german else []), *(pair[0] for pair in task.sentences("test", _FROM_TEST)[0])]
-    head = _most_focused(run, task.data("validation", 100))
+    heads = [str(head) for head in components(run.spec.config, "z") if head.site.stack == "cross"]
+    head = clearest_alignment(attention_patterns(run.model, task.data("validation", 100), heads=heads))
     found = [_align(run, task, text, head) for text in texts]
-    finding = f"The diagrams are of {head}, the cross-attention head that visits the most source words."
+    finding = f"The diagrams are of {head}, the cross-attention head that covers the source most sharply."
     if german:
         finding += f" {_progressive(found[0])} {_verb_final(found[1])}"
     table = pd.DataFrame({"source": texts, "translation": [" ".join(item.output[:-1]) for item in found]})
-    views = [*(item.figure(text) for text, item in zip(texts, found, strict=True)), Table("Translations", table)]
+    drawn = [alignment_figure(text, x.weights, x.source, x.output) for text, x in zip(texts, found, strict=True)]
+    views = [*drawn, Table("Translations", table)]
     return Section("Word alignment", finding, views, summary={"head": head})
-
-
-def _most_focused(run: Run, batch: Batch) -> str:
-    """By the most attention that each source word gets: low for a blurred head, and for one that rests on a word."""
-    heads = [str(head) for head in components(run.spec.config, "z") if head.site.stack == "cross"]
-    patterns = attention_patterns(run.model, batch, heads=heads)
-    return max(heads, key=lambda head: float(patterns[head].amax(1).sum()))
 
 
 def _align(run: Run, task: Translation, text: str, head: str) -> Alignment:

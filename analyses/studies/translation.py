@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -25,6 +26,8 @@ from tasks.translation import Translation
 
 KINDS = ("dummy", "mean", "dot")
 BEAM, BEAMS = 5, (1, 5, 10, 20, 50)
+COMPARED_STEPS = 700
+"""Of the nine runs that are compared: half the recipe, whose whole length one more `dot` run has."""
 QUICK = {"steps": "120", "batch_size": "64", "warmup": "20", "eval_every": "60", "checkpoint_every": "0"}
 
 Evaluations = Mapping[tuple[str, int], Evaluation]
@@ -53,17 +56,18 @@ class _Test:
 def study(lab: Lab) -> list[Section]:
     lab.reserve("attention", "beam")
     trainer = replace(lab, quick=False, settings=QUICK | dict(lab.settings)) if lab.quick else lab
-    runs = {(kind, seed): trainer.train("translation", seed, attention=kind) for seed in lab.seeds for kind in KINDS}
+    train = partial(trainer.train, "translation")
+    runs = {(kind, seed): train(seed, attention=kind, steps=COMPARED_STEPS) for seed in lab.seeds for kind in KINDS}
     examples, first = lab.examples(10_000), lab.seeds[0]
     judged = {key: evaluate(run, examples=examples, beam=BEAM, device=lab.device) for key, run in runs.items()}
-    dot = runs["dot", first]
+    dot = train(first)
     test = _Test.of(dot, examples, lab)
     return [
         _kinds(runs, judged, first),
-        _beams(test, first),
+        _beams(test, dot),
         alignments(dot),
         *_heads(dot, test, lab),
-        _imposed_mean(test, judged, first),
+        _imposed_mean(_Test.of(runs["dot", first], examples, lab), judged, first),
     ]
 
 
@@ -79,7 +83,8 @@ def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int)
         for kind, row in table.iterrows()
     )
     dot = judged["dot", first]
-    finding = f"Over {counted(each.seed.nunique(), 'seed')}, with a beam of {BEAM}, mean test BLEU is {means}."
+    scope = f"{counted(each.seed.nunique(), 'seed')} of {runs['dot', first].step:,} steps"
+    finding = f"Over {scope}, with a beam of {BEAM}, mean test BLEU is {means}."
     spread = each.groupby("attention", sort=False).BLEU.agg(BLEU="mean", low="min", high="max").reset_index()
     about = (
         f"On {dot.examples:,} test sentences. dummy gives the decoder no context, mean a uniform one, and dot a scaled "
@@ -97,7 +102,7 @@ def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int)
     return Section("Three kinds of attention", finding, views, dot.warnings, {"examples": dot.examples}, tables)
 
 
-def _beams(test: _Test, seed: int) -> Section:
+def _beams(test: _Test, run: Run) -> Section:
     rows = []
     for beam in BEAMS:
         made = outputs(test.setting.executor, test.task, test.setting.batch, beam)
@@ -105,7 +110,10 @@ def _beams(test: _Test, seed: int) -> Section:
         rows.append({"beam": beam, "BLEU": bleu(made, test.references), "words a sentence": words})
     table = pd.DataFrame(rows)
     scores = listed(f"{number(row.BLEU)} with {row.beam}" for row in table[1:].itertuples())
-    finding = f"For dot with seed {seed}, greedy decoding gives a BLEU of {number(table.BLEU[0])}; beams give {scores}."
+    finding = (
+        f"For dot trained {run.step:,} steps, the model of the next three sections too, greedy decoding gives a BLEU "
+        f"of {number(table.BLEU[0])}; beams give {scores}."
+    )
     caption = "The best hypothesis is that with the highest mean log-probability a token."
     views = [figures.lines("BLEU by beam", table, x="beam", y="BLEU", log_x=True), Table("Beams", table, caption)]
     return Section("Beam size", finding, views, tables={"beams": table})
@@ -151,6 +159,6 @@ def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
         f"Making the trained dot model's cross-attention uniform takes its BLEU from {before} to {after}; "
         f"a model trained that way scores {trained}."
     )
-    caption = f"Seed {seed}, beam {BEAM}. An edit shows what this model relies on, not what the task requires."
+    caption = f"Of the compared runs, seed {seed}. An edit shows what a model relies on, not what the task requires."
     views = [figures.bars("BLEU", table, x="model", y="BLEU"), Table("Imposed and trained", table, caption)]
     return Section("Mean-pooling imposed", finding, views, tables={"mean-pooling": table})
