@@ -95,10 +95,13 @@ def results_line(row: Row) -> str:
 
 
 def training_line(row: Row) -> str:
-    """Trains the first seed. The time means nothing if the run was in the cache."""
-    began = time.process_time()
-    run = train_once(row.task, seed=row.seeds[0], **row.trained)
-    return _line(row.task, _keys(row.trained), f"{run.step:,}", f"{time.process_time() - began:.0f}")
+    """Trains every seed. A time means nothing if the run was in the cache."""
+    seconds = []
+    for seed in row.seeds:
+        began = time.process_time()
+        run = train_once(row.task, seed=seed, **row.trained)
+        seconds.append(f"{time.process_time() - began:.0f}")
+    return _line(row.task, _keys(row.trained), f"{run.step:,}", ", ".join(seconds))
 
 
 def report(tasks: Sequence[str], *, times: bool) -> None:
@@ -106,7 +109,7 @@ def report(tasks: Sequence[str], *, times: bool) -> None:
         require_choice("task", task, dict.fromkeys(row.task for row in ROWS))
     rows = [row for row in ROWS if row.task in tasks or not tasks]
     if times:
-        _heading("Task", "Trained with", "Steps", "CPU seconds")
+        _heading("Task", "Trained with", "Steps", "CPU seconds, by seed")
         for row in {(row.task, _keys(row.trained)): row for row in rows}.values():
             print(training_line(row), flush=True)
         return

@@ -50,13 +50,11 @@ class IsSorted(Task):
         shape = replace(shape, architecture="classifier", d_vocab_out=2, positional_embedding_type=scheme)
         if self.positions in ("sinusoidal", "learned", "none"):
             return replace(shape, attention_dir="bidirectional")
-        if self.positions == "local":
-            return replace(shape, pooling="min", window_size=2, n_layers=1)
-        return replace(shape, pooling="min")
+        return replace(shape, n_layers=1, pooling="min", window_size=2 if self.positions == "local" else None)
 
     def recipe(self) -> Recipe:
         """Random embeddings must start small beside the line's step, for a fall of 1 to be told from a tie."""
-        steps = {"none": 200, "local": 3000}.get(self.positions, 1000)
+        steps = {"none": 200, "sinusoidal": 1500, "learned": 1500}.get(self.positions, 3000)
         return Recipe(steps=steps, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=steps // 10)
 
     def initialise(self, state: State, rng: Generator) -> State:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from interp.config import Config
 from interp.data import Batch
+from interp.engine.weights import State
 from interp.errors import InputError
 from tasks.recipe import Recipe
 from tasks.task import START, Rows, Task, number, unbracketed
@@ -47,7 +49,21 @@ class MaxDigits(Task):
         return Config(d_vocab=13, n_ctx=17, d_model=48, n_layers=self.layers, n_heads=self.heads, d_head=24, d_mlp=96)
 
     def recipe(self) -> Recipe:
-        return Recipe(steps=1500, batch_size=64, optimizer="muon", lr=1e-2)
+        steps = 4500 if self.scored == "after" else 600
+        return Recipe(steps=steps, batch_size=64, pool=300_000, optimizer="muon", lr=1e-2, eval_every=steps // 20)
+
+    def initialise(self, state: State, rng: Generator) -> State:
+        """The first layer's heads lean to the two numbers by turns; which digit to read, and why, is left to training.
+
+        Without that, each head reads both numbers, and the model loses track of the winner after two like digits.
+        """
+        names = ("pos_embed.W_pos", "blocks.0.attn.W_K", "blocks.0.attn.b_Q")
+        places, keys, queries = (state[name].clone() for name in names)
+        side = torch.from_numpy(rng.normal(size=places.shape[1])).float()
+        places[FIRST] += side
+        places[SECOND] -= side
+        keys[:, :, 0], queries[0::2, 0], queries[1::2, 0] = side / side.norm(), 6, -6
+        return state | dict(zip(names, (places, keys, queries), strict=True))
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.shared is None:
@@ -55,8 +71,14 @@ class MaxDigits(Task):
         return _sharing(np.full(count, self.shared), rng)
 
     def draw_training(self, count: int, rng: Generator) -> Rows:
-        """Nine uniform pairs in ten are decided by their first digits, so later digits are made to decide as often."""
-        return _sharing(rng.choice(DIGITS + 1, size=count, p=[0.25, 0.22, 0.2, 0.18, 0.12, 0.03]), rng)
+        """Nine uniform pairs in ten are decided by their first digits, so later digits are made to decide as often.
+
+        Digits after that are often alike too, or a model could tell which number won from the last digit it wrote.
+        """
+        shared = rng.choice(DIGITS + 1, size=count, p=[0.28, 0.22, 0.18, 0.14, 0.16, 0.02])
+        inputs = _sharing(shared, rng)
+        alike = (np.arange(DIGITS) > shared[:, None]) & (rng.random((count, DIGITS)) < rng.random((count, 1)))
+        return _laid_out(inputs[:, FIRST], np.where(alike, inputs[:, FIRST], inputs[:, SECOND]))
 
     def solve(self, inputs: Rows) -> Rows:
         a, b = inputs[:, FIRST], inputs[:, SECOND]

@@ -36,7 +36,9 @@ class Sort(Task):
         return Config(d_vocab=VALUES + 2, n_ctx=2 * LONGEST + 1, d_model=48, n_layers=2, n_heads=3, d_head=16, d_mlp=96)
 
     def recipe(self) -> Recipe:
-        return Recipe(steps=2500, batch_size=64, pool=160_000, optimizer="muon", lr=1e-2, eval_every=250)
+        return Recipe(
+            steps=3500, batch_size=64, pool=224_000, optimizer="muon", lr=1e-2, decay_fraction=0.8, eval_every=250
+        )
 
     def initialise(self, state: State, rng: Generator) -> State:
         return along_a_line(state, VALUES, rng)
@@ -49,6 +51,7 @@ class Sort(Task):
         """Long lists, and values that repeat or nearly do, are the hard ones, so they are made common."""
         span = rng.choice([8, 16, 32, VALUES, VALUES, VALUES], size=(count, 1))
         values = (rng.integers(VALUES, size=(count, 1)) + rng.integers(span, size=(count, LONGEST))) % VALUES
+        values = np.where(rng.random(values.shape) < rng.choice([0, 0, 0.25], size=(count, 1)), values[:, -1:], values)
         return _ended(values, rng.integers(1, LONGEST + 1, size=(2, count)).max(0), EQUALS)
 
     def solve(self, inputs: Rows) -> Rows:

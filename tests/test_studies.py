@@ -78,7 +78,7 @@ def test_max_digits(quick):
     findings, table = quick("max-digits")
     accuracy = table("accuracy")
     assert accuracy.groupby("model").size().to_dict() == {"1 layer of 1 head": 6, "2 layers of 2 heads": 12}
-    assert len(table("routes")) == 3 * (4 + 1) and "best blind rule" in findings["Scored too early"]
+    assert len(table("routes")) == 5 * (4 + 1) and "best blind rule" in findings["Scored too early"]
 
 
 def test_is_sorted(quick):
@@ -121,7 +121,7 @@ def test_induction(quick):
 def test_a_cut_equals_masking_the_scores_in_the_models_own_forward_pass():
     run = tasks.train("max-digits", steps=3, pool=64, progress=False)
     batch, heads = run.task.data("test", 16), routes.heads_of(run)
-    route = digit_routes(batch)["compare while answering"]
+    route = digit_routes(batch)["compare"]
     ours = routes.rewired(run, batch, routes.cut({heads[1]: route, heads[2]: route}))[0]
 
     def masking(head):
@@ -171,8 +171,13 @@ def test_a_distant_carry_passes_through_columns_that_sum_to_nine():
 
 def test_the_routes_of_two_numbers():
     found = digit_routes(typed(MaxDigits(), "12345 12399"))  # <start>12345,12399=1239
-    assert cells(found["compare in the prompt"]) == {(7, 1), (8, 2), (9, 3), (10, 4), (11, 5)}
-    assert cells(found["compare while answering"]) == {(15, 4), (15, 10)} and cells(found["copy"]) == {(16, 11)}
+    assert {name: cells(route) for name, route in found.items()} == {
+        "first number": {(12, 1), (13, 2), (14, 3), (15, 4), (16, 5)},
+        "second number": {(12, 7), (13, 8), (14, 9), (15, 10), (16, 11)},
+        "compare": {(15, 4), (15, 10)},
+        "recall": {(16, 15)},
+        "copy": {(16, 11)},
+    }
 
 
 def test_the_routes_of_a_list_to_sort():

@@ -23,9 +23,9 @@ from tasks.task import number
 
 UNIFORM = "uniform"
 _MEANINGS = (
-    "Compare in the prompt: from a digit of the second number to the first number's digit in the same place. Compare "
-    "while answering: from the query of the first digit that differs to both numbers' digits there. Copy: from the "
-    "query of each later digit to the larger number's digit there."
+    "Each route starts at the queries that give the answer's digits. First and second number: to that number's digit "
+    "in the same place. Compare: to both, at the first place where they differ. Recall: from later places, back to "
+    "the query of that one. Copy: from later places, to the larger number's digit."
 )
 
 
@@ -60,10 +60,12 @@ def digit_routes(batch: Batch) -> dict[str, Route]:
     place = query - (inputs.shape[1] - 1)  # of the digit that a query gives
     shared = torch.from_numpy(shared_digits(inputs))[:, None, None]
     larger = np.where(number(inputs[:, FIRST]) >= number(inputs[:, SECOND]), FIRST.start, SECOND.start)
-    across = (query >= SECOND.start) & (query < SECOND.stop) & (key == query - SECOND.start + FIRST.start)
+    first, second = ((place >= 0) & (key == side.start + place) for side in (FIRST, SECOND))
     return {
-        "compare in the prompt": across.expand(len(batch), -1, -1),
-        "compare while answering": (place == shared) & ((key == FIRST.start + place) | (key == SECOND.start + place)),
+        "first number": first.expand(len(batch), -1, -1),
+        "second number": second.expand(len(batch), -1, -1),
+        "compare": (place == shared) & (first | second),
+        "recall": (place > shared) & (key == inputs.shape[1] - 1 + shared),
         "copy": (place > shared) & (key == torch.from_numpy(larger)[:, None, None] + place),
     }
 
