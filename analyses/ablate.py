@@ -17,7 +17,7 @@ from analyses import command
 from analyses.ablation import Ablation, Method, Positions, as_positions, classify, damage
 from analyses.context import ablated
 from analyses.pruning import prune_heads
-from analyses.setting import Setting
+from analyses.setting import Setting, mark_rough
 from analyses.subject import Subject
 from interp.data import Batch, unpadded
 from interp.errors import InputError
@@ -50,6 +50,7 @@ def ablate_heads(
     reference: Batch | None = None,
     seed: int = 0,
     executor: Choice = "auto",
+    screen: int | None = None,
 ) -> Scores:
     """Ablate each head alone, or each of `heads`. The other options are those of `ablate`."""
     chosen = "heads" if heads is None else heads
@@ -63,6 +64,7 @@ def ablate_heads(
         reference=reference,
         seed=seed,
         executor=executor,
+        screen=screen,
     )
 
 
@@ -78,12 +80,14 @@ def ablate(
     reference: Batch | None = None,
     seed: int = 0,
     executor: Choice = "auto",
+    screen: int | None = None,
 ) -> Scores:
     """The effect, baseline less ablated, of each of `components` alone or of each of `groups` as a whole.
 
     `components` is `heads`, `mlps`, `all`, or names. A group is names, such as `"L9H6,L9H9"`. The activation is
     replaced at every position unless `positions` names some; -1 is the prompt's last. `mean` averages over `data`, or
-    over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's.
+    over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's. With
+    `screen`, all is first run in bfloat16, and only that many of the largest effects are then measured exactly.
     """
     setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
     joint = [setting.select(group, *_KINDS) for group in ([groups] if isinstance(groups, str) else groups or [])]
@@ -97,12 +101,13 @@ def ablate(
     parts = setting.reaching(parts, places, named=not whole_set)
     ablation = Ablation.prepare(setting, parts, method, places, reference)
     edited = [*joint, *([part] for part in parts)]
-    measured = ablation.measure(edited, [setting.metric], title="Ablating")
+    measured = ablation.measure(edited, [setting.metric], title="Ablating", screen=screen)
     clean = measured.clean[0]
     names = [group_name(group) for group in edited]
     table = setting.effects(names, clean - measured.edited[0], drops_in_accuracy=setting.metric is ACCURACY)
     averaged = None if reference is None else len(reference)
-    summary = setting.summary(clean, method=method, positions=places, reference_examples=averaged)
+    summary = setting.summary(clean, method=method, positions=places, reference_examples=averaged, screen=screen)
+    warnings = [*mark_rough(table, measured), *setting.warnings(clean)]
 
     table["ablated"] = summary["baseline"] - table.effect
     table["class"] = classify(damage(setting.metric, summary["baseline"], table.effect))
@@ -123,7 +128,7 @@ def ablate(
     tables = {"classes": main_rows[["component", "ablated", "class"]]} | ({"members": singles} if joint else {})
     finding = _finding(setting, method, summary["baseline"], main_rows.iloc[worst], singles, edited[worst], bool(joint))
     profile = setting.profile(table, label, clean - measured.edited[0])
-    return Scores("Ablation", finding, views, setting.warnings(clean), summary, tables, main_rows, profile=profile)
+    return Scores("Ablation", finding, views, warnings, summary, tables, main_rows, profile=profile)
 
 
 _CAPTION = (
@@ -197,7 +202,11 @@ def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
     shared: dict[str, Any] = command.shared(given) | {"method": given.method, "positions": command.positions(given)}
     if given.reference:
         shared["reference"] = subject.data(given.reference)
-    results = {"scores": ablate(subject.model, data, components=given.components, groups=given.group, **shared)}
+    results = {
+        "scores": ablate(
+            subject.model, data, components=given.components, groups=given.group, screen=given.screen, **shared
+        )
+    }
     if given.prune:
         results["pruning"] = prune_heads(
             subject.model, data, validation=subject.validation(given.metric == "logit_diff"), **shared

@@ -17,8 +17,9 @@ from interp.executor import Executor
 from interp.generation import generate
 from interp.means import measure_means
 from interp.metrics import KL, LOGPROB, LOSS, Metric
+from interp.screening import screened_sweep
 from interp.sites import Component
-from interp.sweep import Measured, sweep
+from interp.sweep import Measured
 
 Method = Literal["mean", "zero", "resample"]
 Positions = int | Sequence[int] | None
@@ -84,10 +85,13 @@ class Ablation:
         *,
         removed: Sequence[Component] = (),
         title: str | None = None,
+        screen: int | None = None,
     ) -> Measured:
         """Each group ablated in turn, on top of what is `removed` already."""
         edits, standing = [self.edit(group) for group in groups], self.edit(removed) if removed else None
-        return sweep(self.executor, self.batch, edits, metrics, other=self.other, standing=standing, title=title)
+        return screened_sweep(
+            self.executor, self.batch, edits, metrics, screen, other=self.other, standing=standing, title=title
+        )
 
     def outputs(self, parts: Sequence[Component], rows: Tensor | slice = slice(None)) -> Tensor:
         """What the model generates, running free, with these ablated."""

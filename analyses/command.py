@@ -106,7 +106,8 @@ def _analyse(job: _Job) -> Brief:
     summary = {**main.summary, **{name: result.summary for name, result in others.items()}}
     tables = {"scores": main_table(main), **{name: result.to_frame() for name, result in others.items()}}
     tables |= {name: table for result in results.values() for name, table in result.tables.items()}
-    subtitle = job.model + ("" if job.step is None else f" at step {job.step}")
+    named = Path(job.model).resolve().name if Path(job.model).is_dir() else job.model
+    subtitle = named + ("" if job.step is None else f" at step {job.step}")
     title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
     write_output(job.out, Report(title, *results.values(), command=job.command), summary, tables)
     warnings = list(dict.fromkeys(text for result in results.values() for text in result.warnings))

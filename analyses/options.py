@@ -56,9 +56,11 @@ def _shared(name: str, description: str) -> Parser:
     return parser
 
 
-def _add_positions(parser: Parser) -> None:
+def _add_edit_options(parser: Parser) -> None:
     about = "edit only these positions; 0 is the first token and -1 the prompt's last"
     parser.add_argument("--positions", type=_positions, nargs="+", metavar="N", help=about)
+    about = "run all edits roughly, in bfloat16, and only the N largest exactly"
+    parser.add_argument("--screen", type=_whole(1), metavar="N", help=about)
 
 
 def ablate() -> Parser:
@@ -74,7 +76,7 @@ def ablate() -> Parser:
     add("--group", action="append", metavar="NAMES", help="ablate these together, such as L9H6,L9H9; may be repeated")
     add("--prune", action="store_true", help="also remove heads jointly, the least needed first")
     add("--reference", metavar="NAME|FILE", help="take means from these examples, not the analysed ones")
-    _add_positions(parser)
+    _add_edit_options(parser)
     return parser
 
 
@@ -86,7 +88,7 @@ def patch() -> Parser:
     add("--by-position", action="store_true", help="patch one position at a time")
     add("--direction", choices=("denoise", "noise"), default="denoise")
     add("--to", metavar="NAMES", help="path patching: only what reaches these inputs, such as L9H9.q,L9H6.q, or logits")
-    _add_positions(parser)
+    _add_edit_options(parser)
     return parser
 
 

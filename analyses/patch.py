@@ -14,7 +14,7 @@ import pandas as pd
 
 from analyses import command
 from analyses.ablation import Positions, as_positions
-from analyses.setting import Setting
+from analyses.setting import Setting, mark_rough
 from analyses.subject import Subject
 from interp.data import Batch, Feed, lengths
 from interp.edits import Edit
@@ -26,8 +26,8 @@ from interp.report.maps import component_maps, position_maps
 from interp.report.views import Table
 from interp.report.words import listed, number, percent
 from interp.scores import Scores, by_size
+from interp.screening import screened_sweep
 from interp.sites import Component, Kind, Names
-from interp.sweep import sweep
 
 __all__ = ["main", "patch"]
 
@@ -47,13 +47,14 @@ def patch(
     metric: MetricSpec = None,
     seed: int = 0,
     executor: Choice = "auto",
+    screen: int | None = None,
 ) -> Scores:
     """The share of the gap between the clean and the corrupt run that each component carries.
 
     `denoise` puts a clean activation into the corrupt run, and asks whether it is enough; `noise` does the reverse,
     and asks whether it is needed. `site` is `head`, `q`, `k`, `v`, `pattern`, `attn_out`, `mlp_out`, `resid_pre`,
     `resid_mid` or `resid_post`; or name `components`. With `to`, such as `"L9H9.q"` or `"logits"`, only what
-    reaches those inputs without passing through another head is patched.
+    reaches those inputs without passing through another head is patched. `screen` is as in `ablate`.
     """
     require_choice("site", site, _KINDS)
     require_choice("direction", direction, ("denoise", "noise"))
@@ -73,8 +74,8 @@ def patch(
             if side == part.site.on_source
         ]
     denoise = direction == "denoise"
-    measured = sweep(
-        setting.executor, data, edits, [setting.metric], other=corrupt, into_other=denoise, title="Patching"
+    measured = screened_sweep(
+        setting.executor, data, edits, [setting.metric], screen, other=corrupt, into_other=denoise, title="Patching"
     )
     clean, spoilt, patched = measured.clean[0], measured.other[0], measured.edited[0]
     doubts = setting.check_gap(clean, spoilt)
@@ -84,6 +85,7 @@ def patch(
     if by_position:
         table["position"] = [edit.positions[0] for edit in edits if edit.positions]
     table["patched"] = patched.mean(1).numpy()
+    doubts += mark_rough(table, measured)
     target = None if receivers is None else [str(part) for part in receivers] or ["logits"]
     chosen = {
         "site": None if named else site,
@@ -91,6 +93,7 @@ def patch(
         "by_position": by_position,
         "positions": places,
         "to": target,
+        "screen": screen,
     }
     summary = setting.summary(clean, corrupt=float(spoilt.mean()), **chosen)
 
@@ -149,7 +152,7 @@ def _finding(
 
 
 def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
-    chosen = {name: getattr(given, name) for name in ("site", "components", "by_position", "direction", "to")}
+    chosen = {name: getattr(given, name) for name in ("site", "components", "by_position", "direction", "to", "screen")}
     return {
         "scores": patch(
             subject.model,

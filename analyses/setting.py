@@ -24,7 +24,7 @@ from interp.report.views import Profile, Table
 from interp.report.words import number, percent
 from interp.scores import by_size
 from interp.sites import Component, Kind, Names, components, is_head, parse
-from interp.sweep import sweep
+from interp.sweep import Measured, sweep
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +154,18 @@ class Setting:
     def answer_labels(self, tokens: Sequence[int]) -> list[str]:
         codec = self.batch.codec
         return [codec.decode([t]) if self.config.architecture == "classifier" else codec.label(t) for t in tokens]
+
+
+def mark_rough(table: pd.DataFrame, measured: Measured) -> list[str]:
+    """Rows that were only screened lose their interval, so that none passes for a measurement. Returns the warning."""
+    if not measured.rough:
+        return []
+    table["exact"] = ~table.index.isin(measured.rough)
+    table.loc[~table.exact, ["low", "high"]] = np.nan
+    return [
+        f"Only the {table.exact.sum()} largest effects are exact. The other {len(measured.rough)} were screened in "
+        "bfloat16: they are rough, and have no interval."
+    ]
 
 
 def _near_chance(metric: Metric, values: Tensor, batch: Batch, config: Config) -> str | None:

@@ -120,6 +120,10 @@ class Batch:
         rows = [rows] if isinstance(rows, int) else rows
         return replace(self, **{name: trimmed(tokens[rows]) for name, tokens in self._tokens().items()})  # type: ignore[arg-type]
 
+    def on(self, device: torch.device) -> "Batch":
+        moved: dict[str, Any] = {name: tokens.to(device) for name, tokens in self._tokens().items()}
+        return replace(self, **moved)
+
     @property
     def inputs(self) -> Int[Tensor, "row position"]:
         """The question: the source if there is one, else the prompt."""
@@ -236,6 +240,10 @@ class Feed:
             scored = scored.minimum(lengths(tokens)[:, None] - 1)
         source = None if batch.source is None else batch.source.to(device)
         return cls(tokens.to(device), scored.to(device), prompt_lengths.to(device), source)
+
+    def repeated(self, copies: int) -> "Feed":
+        parts: dict[str, Any] = {name: torch.cat([x] * copies) for name, x in vars(self).items() if x is not None}
+        return Feed(**parts)
 
     def side(self, on_source: bool) -> Int[Tensor, "row position"]:
         """The encoder's tokens, or those of the stack that gives the output."""

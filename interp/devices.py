@@ -1,15 +1,26 @@
-"""The device that a user named, checked before any work starts."""
+"""The device that a user named, checked before any work starts, and how much work fits on it."""
 
 import torch
 
 from interp.errors import InputError
 
+_WORKING_BYTES = 2**31
+"""About what the chunk sizes for a CPU take at their peak."""
+
 
 def checked_device(name: str) -> torch.device:
-    """Nothing but the CPU is ever chosen unasked: Apple's MPS has been seen to give wrong signs."""
+    """Nothing but the CPU is ever chosen unasked. Sums need float64, which Apple's MPS lacks."""
     try:
         device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
+        torch.zeros(1, device=device, dtype=torch.float64).item()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"the device {name!r} is unknown or not available here; try cpu or cuda") from error
     return device
+
+
+def room_on(device: torch.device) -> float:
+    """How many times larger than on a CPU a chunk of work may be: on a GPU, as its free memory allows."""
+    if device.type != "cuda":
+        return 1.0
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(16.0, (torch.cuda.mem_get_info(device)[0] + spare) / 2 / _WORKING_BYTES)

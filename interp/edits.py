@@ -80,11 +80,15 @@ class Other:
 
     def value(self, site: Site) -> Tensor:
         """A shorter row lends its last token's activation to the positions that it lacks."""
-        own, lent = self.feed.side(site.on_source), self.lender.side(site.on_source)
-        if torch.equal(lengths(own), lengths(lent)):
+        if self._same_lengths[site.on_source]:
             return self.activations[site]
+        own, lent = self.feed.side(site.on_source), self.lender.side(site.on_source)
         places = torch.arange(own.shape[1], device=own.device).minimum(lengths(lent)[:, None] - 1)
         return at_positions(self.activations[site], places)
+
+    @cached_property
+    def _same_lengths(self) -> list[bool]:
+        return [torch.equal(lengths(self.feed.side(side)), lengths(self.lender.side(side))) for side in (False, True)]
 
     @cached_property
     def tokens(self) -> Int[Tensor, "row position"]:

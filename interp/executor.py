@@ -1,7 +1,7 @@
 """Two ways to run a model, one answer: the engine where it has earned trust, and hooks elsewhere."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, get_args
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.data import Batch, Feed, lengths
+from interp.devices import room_on
 from interp.edits import Activations, Other, Outcome, Write
 from interp.engine.forward import ACTIVATIONS
 from interp.engine.positions import SCHEMES
@@ -46,11 +47,19 @@ class Executor:
     """The engine runs if there are any."""
     reason: str | None = None
     """Why hooks run where the engine was wanted."""
+    room: float = 1.0
+    """Scales every chunk of work."""
     _editable: set[Site] = field(default_factory=set)
 
     @property
     def name(self) -> str:
         return "engine" if self.weights else "hooks"
+
+    def rough(self) -> "Executor":
+        """With matrix products in bfloat16: quicker on hardware that has it, and right to two digits or so."""
+        if not self.weights:
+            raise InputError(f"screening needs the engine, but hooks are running: {self.reason or 'they were chosen'}")
+        return replace(self, weights=Weights(self.config, self.weights.tensors, frozen=True, rough=True))
 
     def feed(self, batch: Batch) -> Feed:
         return Feed.of(batch, self.config, self.device)
@@ -66,11 +75,11 @@ class Executor:
     ) -> Run:
         """One forward pass with the `standing` writes made, ready to be replayed with edits at `will_edit`."""
         if self.weights:
-            return EngineRun(self.weights, feed, standing, record, columns, replayable=bool(will_edit))
+            return EngineRun(self.weights, feed, standing, record, columns, bool(will_edit), self.room)
         if unchecked := {*will_edit, *(write.site for write in standing)} - self._editable:
             check_editable(self.model, self.config, feed, unchecked)
             self._editable.update(unchecked)
-        return HookedRun(self.model, self.config, feed, standing, record, columns)
+        return HookedRun(self.model, self.config, feed, standing, record, columns, self.room)
 
     def activations(self, feed: Feed, record: Collection[Site]) -> Activations:
         """A forward pass for these alone, with no logits."""
@@ -85,7 +94,7 @@ class Executor:
         per_token += int(c.outputs * (2 * scored if self.weights else 1))
         width = max(batch.inputs.shape[1], batch.prompts.shape[1] + batch.answers.shape[1])
         per_token += c.n_heads * width * (layers if patterns or not self.weights else 1)
-        return batch.chunks(c, min(CACHE_FLOATS // per_token, 16_384))
+        return batch.chunks(c, int(self.room * min(CACHE_FLOATS // per_token, 16_384)))
 
 
 def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Executor:
@@ -98,12 +107,12 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
         )
     config, device = describe(model), sample_weight(model).device
     batch.check_fits(config)
-    hooks = Executor(config, device, model)
+    hooks = Executor(config, device, model, room=room_on(device))
     if choice == "hooks":
         return hooks
     if not (reason := _beyond_engine(model, config)):
         try:
-            engine = Executor(config, device, model, Weights.from_state(config, read_state(model), frozen=True))
+            engine = replace(hooks, weights=Weights.from_state(config, read_state(model), frozen=True))
             reason = _disagreement(engine, hooks, batch)
         except InputError:
             raise
@@ -113,7 +122,7 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
             return engine
     if choice == "engine":
         raise InputError(f"the engine cannot run this model: {reason}; use the hooks executor")
-    return Executor(config, device, model, reason=reason)
+    return replace(hooks, reason=reason)
 
 
 def _beyond_engine(model: Model, config: Config) -> str | None:

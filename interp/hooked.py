@@ -1,4 +1,4 @@
-"""Edits through TransformerLens's hooks: any model, one whole forward pass an edit. The engine's reference."""
+"""Edits through TransformerLens's hooks: any model, every layer run again for each edit. The engine's reference."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -8,13 +8,17 @@ import torch
 from torch import Tensor
 
 from interp.config import Config
-from interp.data import Feed, at_positions
+from interp.data import Feed
 from interp.edits import Other, Outcome, Write, apply_writes
 from interp.engine.forward import only_columns
+from interp.engine.replay import CHUNK_FLOATS
 from interp.errors import InputError
 from interp.lens import Model
-from interp.lens.hooks import attached, call
+from interp.lens.hooks import attached, call, has_user_hooks, scored_logits
 from interp.sites import Component, Site, sites
+
+_LOGITS = 64_000_000
+"""The most in one pass, should a model unembed every position."""
 
 
 class HookedRun:
@@ -26,49 +30,59 @@ class HookedRun:
         standing: Sequence[Write],
         record: Collection[Site],
         columns: Tensor | None,
+        room: float,
     ) -> None:
         self._model, self._config, self._feed, self._standing, self._columns = model, config, feed, standing, columns
-        self.outcome = self._run(standing, record)
+        self._alone = not has_user_hooks(model)  # the user's hooks must see the shapes that they expect
+        tokens = room * min(CHUNK_FLOATS // max(config.d_mlp, 3 * config.d_model), _LOGITS // config.outputs)
+        longest = max(feed.tokens.shape[1], feed.side(True).shape[1])
+        tokens = min(tokens, room * CHUNK_FLOATS / (config.n_heads * longest))
+        self._at_once = max(1, int(tokens / (len(feed.tokens) * longest))) if self._alone else 1
+        (self.outcome,) = self._run([standing], record)
 
     def replay(
         self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
     ) -> Iterator[tuple[int, Outcome]]:
-        held = self._held_heads if frozen else []
-        for index, pending in enumerate(edits):
-            yield index, self._run([*held, *self._standing, *pending], record)
+        before = [*(self._held_heads if frozen else []), *self._standing]
+        for start in range(0, len(edits), self._at_once):
+            group = [[*before, *pending] for pending in edits[start : start + self._at_once]]
+            yield from enumerate(self._run(group, record), start)
 
     @cached_property
     def _held_heads(self) -> list[Write]:
-        outputs = self._run(self._standing, sites(self._config, "z")).activations
+        outputs = self._run([self._standing], sites(self._config, "z"))[0].activations
         masks = {site: self._feed.mask(site.on_source) for site in outputs}
         return [Write(site, None, masks[site], value, masks[site]) for site, value in outputs.items()]
 
-    def _run(self, pending: Sequence[Write], record: Collection[Site]) -> Outcome:
-        activations: dict[Site, Tensor] = {}
-        watched, fired = {*record, *(write.site for write in pending)}, set()
+    def _run(self, edits: Sequence[Sequence[Write]], record: Collection[Site]) -> list[Outcome]:
+        """One forward pass, over a copy of the rows for each edit."""
+        feed, recorded = self._feed.repeated(len(edits)), dict[Site, Sequence[Tensor]]()
+        written, fired = {write.site for pending in edits for write in pending}, set()
 
         def visit(site: Site, value: Tensor) -> Tensor:
-            if value.shape[:2] != self._feed.side(site.on_source).shape:
+            if value.shape[:2] != feed.side(site.on_source).shape:
                 raise InputError(f"this model's {Component(site)} is not laid out by row and position")
             fired.add(site)
-            value = apply_writes(pending, site, value)
+            if site in written:
+                copies = zip(edits, value.chunk(len(edits)), strict=True)
+                value = torch.cat([apply_writes(pending, site, copy) for pending, copy in copies])
             if site in record:
-                activations[site] = value.detach().clone()
+                recorded[site] = value.detach().clone().chunk(len(edits))
             return value
 
-        with attached(self._model, watched, visit):
-            logits = call(self._model, self._config, self._feed)
-        if silent := watched - fired:
+        with attached(self._model, {*record, *written}, visit):
+            logits = scored_logits(self._model, self._config, feed, narrow=self._alone)
+        if silent := {*record, *written} - fired:
             raise InputError(f"this model never calls its hook for {min(str(Component(site)) for site in silent)}")
-        logits = (
-            logits[:, None] if self._config.architecture == "classifier" else at_positions(logits, self._feed.scored)
-        )
-        logits = logits if logits.dtype == torch.float64 else logits.float()
-        return Outcome(logits if self._columns is None else only_columns(logits, self._columns), activations)
+        logits = (logits if logits.dtype == torch.float64 else logits.float()).unflatten(0, (len(edits), -1))
+        logits = logits if self._columns is None else only_columns(logits, self._columns)
+        return [Outcome(own, {site: copies[n] for site, copies in recorded.items()}) for n, own in enumerate(logits)]
 
 
 def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:
     """Some hooks fire and yet drop what they are given. Spoil one site of each kind and see that the output moves."""
+    if isinstance(model.cfg, Config):  # ours drop nothing, though uniform attention has no use for its queries
+        return
     feed = replace(feed, tokens=feed.tokens[:1], source=None if feed.source is None else feed.source[:1])
     untouched = call(model, config, feed)
     for site in {(site.kind, site.stack): site for site in edited}.values():

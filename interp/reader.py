@@ -27,19 +27,26 @@ class Reader:
         if list(metrics) == [LOGIT_DIFF] and not two_runs and batch.wrong is not None:
             self.columns = torch.cat([batch.answers, batch.wrong], 1).to(executor.device)
             self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
+        self._batch = self._batch.on(executor.device)
 
     def scores(self, logits: Tensor, clean: Tensor) -> Float[Tensor, "metric row"]:
-        """On the CPU. They carry a gradient only if the logits do."""
-        if not logits.sum().isfinite() and (logits.isnan() | logits.isposinf()).any():
-            raise InputError("the model's logits are not finite; in half precision, load it in float32")
+        """On the model's device, with a gradient if the logits have one. NaN if they are not finite: see `finite`."""
+        top = logits.detach().amax()
         with torch.set_grad_enabled(logits.requires_grad):
-            return torch.stack([self._score(metric, logits, clean) for metric in self._metrics])
+            return torch.stack([self._score(metric, logits, clean) for metric in self._metrics]) + (top - top)
 
     def _score(self, metric: Metric, logits: Tensor, clean: Tensor) -> Tensor:
         subtract = self._two_runs and metric is LOGIT_DIFF
-        values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).cpu().double()
+        values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).to(logits.device).double()
         if values.shape != (len(logits),):
             raise InputError(f"{metric.name} must give one value per example, {len(logits)}, not {tuple(values.shape)}")
-        if not values.isfinite().all():
-            raise InputError(f"{metric.name} is not finite on some example")
         return values[: self._count] - values[self._count :] if subtract else values[: self._count]
+
+
+def finite(scores: Tensor) -> Tensor:
+    """Scores brought to the CPU and checked. Do it for many at once, since a GPU must stop to hand them over."""
+    if not (scores := scores.cpu()).isfinite().all():
+        raise InputError(
+            "on some example the model's logits, or the metric, are not finite; in half precision, load it in float32"
+        )
+    return scores

@@ -1,7 +1,8 @@
 """Many edits in, one value per edit and example out."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from interp.data import Batch, Feed
 from interp.edits import Edit, Other, Write, by_site, writes
+from interp.errors import InputError
 from interp.executor import Executor, Run
 from interp.metrics import Metric
 from interp.progress import progress_bar
-from interp.reader import Reader, needs_two_runs
+from interp.reader import Reader, finite, needs_two_runs
 from interp.sites import Site
 
+_LEAST_ROOM = 2**-10
 _PATHS_AT_ONCE = 12
 """Each path in hand holds a copy of its receivers' inputs."""
 
@@ -25,6 +28,8 @@ class Measured:
     other: Float[Tensor, "metric example"]
     """Zeros if there was no other run."""
     edited: Float[Tensor, "metric edit example"]
+    rough: Sequence[int] = ()
+    """The edits that were only screened."""
 
 
 def sweep(
@@ -45,13 +50,23 @@ def sweep(
     """
     values = torch.zeros(len(metrics), 2 + len(edits), len(batch), dtype=torch.float64)
     two_runs = needs_two_runs(batch, metrics)
+    waiting = deque(_chunks(executor, batch, other, edits, two_runs))
     with progress_bar(title or "", len(batch) * len(edits), show=title is not None) as advance:
-        for rows in _chunks(executor, batch, other, edits, two_runs):
-            clean = Reader(executor, batch[rows], metrics, two_runs)
-            second = None if other is None else Reader(executor, other[rows], metrics, two_runs)
-            for index, scores in _measure(executor, clean, second, edits, into_other, standing):
-                values[:, index, rows] = scores
-                advance(len(rows) if index >= 2 else 0)
+        while waiting:
+            rows = waiting.popleft()
+            try:
+                clean = Reader(executor, batch[rows], metrics, two_runs)
+                second = None if other is None else Reader(executor, other[rows], metrics, two_runs)
+                found = torch.zeros_like(values[:, :, rows], device=executor.device)
+                for index, scores in _measure(executor, clean, second, edits, into_other, standing):
+                    found[:, index] = scores
+                    advance(len(rows) if index >= 2 else 0)
+                values[:, :, rows] = finite(found)
+            except torch.OutOfMemoryError:
+                if len(rows) == 1 and executor.room < _LEAST_ROOM:
+                    raise InputError(f"{executor.device} has too little free memory for even one example") from None
+                executor = replace(executor, room=executor.room / 2)
+                waiting = deque(half for part in (rows, *waiting) for half in part.chunk(2))
     return Measured(values[:, 0], values[:, 1], values[:, 2:])
 
 

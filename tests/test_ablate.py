@@ -11,6 +11,7 @@ from analyses.ablate import ablate, ablate_heads, ablated, prune_heads
 from analyses.ablation import classify, damage, donors
 from interp import Batch, InputError
 from interp.data import lengths, unpadded
+from interp.lens import major_version
 from interp.lens.describe import describe
 from interp.metrics import ACCURACY, LOGPROB
 
@@ -132,6 +133,18 @@ def test_the_context_manager_ablates_and_then_lets_go(model, even):
         raise ZeroDivisionError
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
     assert torch.equal(model(even.prompts), untouched)
+
+
+@pytest.mark.skipif(major_version() > 3, reason="needs HookedTransformer's cache")
+def test_the_context_manager_counts_positions_past_cached_keys(model, even):
+    from transformer_lens import TransformerLensKeyValueCache
+
+    cache = TransformerLensKeyValueCache.init_cache(model.cfg, "cpu", len(even))
+    with ablated(model, "L0H0,L1.mlp", reference=even, positions=[1, 3]):
+        whole = model(even.prompts)
+        pieces = [model(x, past_kv_cache=cache, attention_mask=x * 0 + 1) for x in even.prompts.split([2, 1, 2], 1)]
+    torch.testing.assert_close(torch.cat(pieces, 1), whole, atol=1e-5, rtol=0)
+    assert not torch.allclose(whole, model(even.prompts), atol=1e-2)
 
 
 def test_pruning_is_greedy_on_validation_data_and_measured_on_the_rest(model, even):

@@ -8,8 +8,8 @@ from models import answer_length, configs, random_batch, random_model, random_st
 
 from interp import InputError
 from interp.edits import Edit
-from interp.engine import replay
-from interp.executor import choose_executor
+from interp.engine import forward, replay
+from interp.executor import Executor, choose_executor
 from interp.lens.build import build
 from interp.lens.describe import describe
 from interp.lens.hooks import HOOKS
@@ -153,3 +153,55 @@ def test_cuda_equals_cpu(architecture):
     expected = both(model, batch, edits, [LOGIT_DIFF], other=batch.corrupted()).edited
     found = both(model.to("cuda"), batch, edits, [LOGIT_DIFF], other=batch.corrupted()).edited
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["engine", "hooks"])
+def test_running_out_of_memory_takes_smaller_chunks(name, monkeypatch):
+    model = random_model()
+    batch, run = random_batch(describe(model), rows=11), Executor.run
+    executor, edits = (
+        choose_executor(model, batch, name),
+        [Edit((h,), "zero") for h in components(describe(model), "z")],
+    )
+    expected, most = sweep(executor, batch, edits, [LOGPROB]).edited, 3
+
+    def cramped(self, feed, **options):
+        if len(feed.tokens) > most:
+            raise torch.OutOfMemoryError
+        return run(self, feed, **options)
+
+    monkeypatch.setattr(Executor, "run", cramped)
+    torch.testing.assert_close(sweep(executor, batch, edits, [LOGPROB]).edited, expected, atol=1e-5, rtol=0)
+    most = 0
+    with pytest.raises(InputError, match="too little free memory"):
+        sweep(executor, batch, edits, [LOGPROB])
+
+
+def test_hooks_batch_edits_and_unembed_only_what_is_scored_unless_the_user_has_hooks(family, monkeypatch):
+    model, seen = family("gpt2").model, []
+    batch = random_batch(describe(model), ragged=False)
+    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    with model.unembed.register_forward_hook(lambda _, inputs, logits: seen.append(logits.shape[:2])):
+        sweep(choose_executor(model, batch, "hooks"), batch, edits, [LOGPROB])
+        assert seen[-1] == (8 * 6, 1)
+        with model.hooks([("blocks.0.attn.hook_z", lambda z, hook: None)]):
+            sweep(choose_executor(model, batch), batch, edits, [LOGPROB])
+        assert seen[-1] == (6, 5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_layers_of_a_replay_never_wait_for_the_gpu(monkeypatch):
+    model, block = random_model().to("cuda"), forward.block
+    batch = random_batch(describe(model))
+
+    def strict(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return block(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    executor = choose_executor(model, batch, "engine")
+    monkeypatch.setattr(forward, "block", strict)
+    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    assert sweep(executor, batch, edits, [LOGPROB]).edited.isfinite().all()

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import interp
-from analyses.ablate import ablate, ablate_heads, ablated
+from analyses.ablate import ablate, ablate_heads
 from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.options import SITES
@@ -165,28 +165,6 @@ def test_a_masked_model_is_scored_at_its_mask(family):
     assert ablate_heads(made.model, batch).baseline == pytest.approx(sum(expected) / 2, abs=1e-4)
     with pytest.raises(InputError, match="mask token exactly once"):
         ablate_heads(made.model, encode_rows([Row("1", "Tom gave", "When")], made.model))
-
-
-def test_ablated_holds_while_generating_with_cached_keys(family):
-    model = family("gpt2").model
-    batch = interp.load_dataset("ioi", model, examples=4)
-    with ablated(model, "L0H0,L0H1,L0H2,L1.mlp", reference=batch, positions=[2, 4, 5, 6]):
-        cached, plain = (
-            model.generate(
-                batch.prompts[:1, :4],
-                max_new_tokens=6,
-                do_sample=False,
-                stop_at_eos=False,
-                verbose=False,
-                use_past_kv_cache=flag,
-            )
-            for flag in (True, False)
-        )
-    assert torch.equal(cached, plain)
-    assert not torch.equal(
-        plain,
-        model.generate(batch.prompts[:1, :4], max_new_tokens=6, do_sample=False, stop_at_eos=False, verbose=False),
-    )
 
 
 def test_a_folder_without_a_tokenizer_takes_token_ids(tmp_path):

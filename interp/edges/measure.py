@@ -14,7 +14,7 @@ from interp.errors import InputError
 from interp.executor import Executor
 from interp.metrics import Metric
 from interp.progress import progress_bar
-from interp.reader import Reader, needs_two_runs
+from interp.reader import Reader, finite, needs_two_runs
 
 CHUNK_FLOATS = 100_000_000
 """Of a chunk's inputs to readers and outputs of senders, were no prefix shared."""
@@ -46,7 +46,7 @@ def estimate_edges(executor: Executor, graph: Graph, batch: Batch, metric: Metri
             scores = torch.stack([run.attribution(total, stop) for stop in stops]).mean(0).double().cpu()
             scores = scores.unflatten(2, (-1, len(rows))).sum(2)  # a wrong answer's run is a row of its own
             for values, logits in ((found.clean, run.clean_logits), (found.corrupt, run.logits(graph.full & False))):
-                values[rows] = reader.scores(logits, run.clean_logits)[0]
+                values[rows] = finite(reader.scores(logits, run.clean_logits))[0]
             gaps = (found.clean - found.corrupt)[rows]
             for sums, x in ((found.edges, scores[graph.full]), (found.senders, scores.sum(0))):
                 sums += torch.stack([x.sum(1), x.square().sum(1), x @ gaps])
@@ -63,9 +63,9 @@ def measure_masks(
     values = torch.zeros(len(metrics), len(masks), len(batch), dtype=torch.float64)
     with progress_bar(title, len(batch) * len(masks)) as advance:
         for rows, reader, run in _runs(executor, graph, batch, metrics):
-            for index, mask in enumerate(masks):
-                values[:, index, rows] = reader.scores(run.logits(mask), run.clean_logits)
-                advance(len(rows))
+            scores = [reader.scores(run.logits(mask), run.clean_logits) for mask in masks]
+            values[:, :, rows] = finite(torch.stack(scores, 1))
+            advance(len(rows) * len(masks))
     return values
 
 
@@ -75,6 +75,6 @@ def _runs(
     assert executor.weights is not None
     corrupt, two_runs, c = batch.corrupted(), needs_two_runs(batch, metrics), executor.config
     per_token = (len(graph.readers) + len(graph.senders)) * c.d_model * (1 + two_runs)
-    for rows in batch.chunks(c, min(CHUNK_FLOATS // per_token, 4096)):
+    for rows in batch.chunks(c, int(executor.room * min(CHUNK_FLOATS // per_token, 4096))):
         clean, other = (Reader(executor, side[rows], metrics, two_runs) for side in (batch, corrupt))
         yield rows, clean, EdgeRun(executor.weights, graph, clean.feed, other.feed, clean.columns)

@@ -1,4 +1,4 @@
-"""The fastest exact matrix product that this machine has."""
+"""The fastest exact matrix product that this machine has, and a rough one for screening."""
 
 from collections.abc import Callable
 
@@ -29,3 +29,9 @@ def prepared_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], T
         else:
             return onednn
     return lambda x: functional.linear(x, weight, bias)
+
+
+def rough_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """The same in bfloat16. Only the product is rounded: what goes in and comes out keeps its type."""
+    low = weight.to(torch.bfloat16, memory_format=torch.contiguous_format)
+    return lambda x: functional.linear(x.bfloat16(), low).to(x.dtype).add_(0 if bias is None else bias)

@@ -1,6 +1,7 @@
 """A cached run, and the same run under many edits with only what they change computed again."""
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -41,8 +42,10 @@ class EngineRun:
         record: Collection[Site],
         columns: Tensor | None,
         replayable: bool,
+        room: float,
     ) -> None:
         self._w, self._feed, self._standing, self._columns = weights, feed, standing, columns
+        self._chunk_floats = room * CHUNK_FLOATS
         self._encoded = Site("resid_post", weights.config.n_encoder_layers - 1, "enc")
         kept = set(record)
         if replayable:
@@ -62,18 +65,16 @@ class EngineRun:
     def replay(
         self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
     ) -> Iterator[tuple[int, Outcome]]:
-        reaches = []
-        for index, pending in enumerate(edits):
-            if reach := self._reach(index, pending):
-                reaches.append(reach)
-            else:
-                yield index, self.outcome
-        owner = self._owners(other)
-        for chunk in self._chunks(reaches, owner):
+        if not edits:
+            return
+        reaches, owner = [self._reach(index, pending) for index, pending in enumerate(edits)], self._owners(other)
+        cells = self._cell_counts(reaches, owner)
+        yield from ((reach.index, self.outcome) for reach in reaches if not cells[reach.index])
+        for chunk in self._chunks([reach for reach in reaches if cells[reach.index]], cells):
             outcomes = self._replay(chunk, [edits[reach.index] for reach in chunk], owner, frozen, frozenset(record))
             yield from zip((reach.index for reach in chunk), outcomes, strict=True)
 
-    def _reach(self, index: int, pending: Sequence[Write]) -> _Reach | None:
+    def _reach(self, index: int, pending: Sequence[Write]) -> _Reach:
         c, real = self._w.config, self._feed.tokens != PAD
         source, output = torch.zeros_like(real[:, 0]), torch.zeros_like(real)
         in_encoder, in_decoder = [(c.n_encoder_layers, 0)], []
@@ -88,7 +89,7 @@ class EngineRun:
             in_decoder.append((first_reader if write.site.stack == "enc" else write.site).order)
         output = output.cummax(1).values if c.causal else output.any(1, keepdim=True)
         output = (output | source[:, None]) & real
-        return _Reach(index, source, output, (min(in_encoder), min(in_decoder))) if output.any() else None
+        return _Reach(index, source, output, (min(in_encoder), min(in_decoder)))
 
     def _owners(self, other: Other | None) -> Int[Tensor, "row position"]:
         """For each token, the first row that has the same prefix and is edited alike there."""
@@ -104,16 +105,20 @@ class EngineRun:
             owners.append(torch.empty_like(rows).scatter_reduce(0, prefix, rows, "amin", include_self=False)[prefix])
         return torch.stack(owners, 1)
 
-    def _chunks(self, reaches: list[_Reach], owner: Tensor) -> Iterator[list[_Reach]]:
-        c, feed = self._w.config, self._feed
+    def _cell_counts(self, reaches: list[_Reach], owner: Tensor) -> list[int]:
+        """For all edits at once, since a GPU must stop to hand over a number."""
         own = owner == torch.arange(len(owner), device=owner.device)[:, None]
-        source_width = 0 if feed.source is None else feed.source.shape[1]
+        width = 0 if self._feed.source is None else self._feed.source.shape[1]
+        return torch.stack([(r.output & own).sum() + r.source.sum() * width for r in reaches]).tolist()
+
+    def _chunks(self, reaches: list[_Reach], counts: list[int]) -> Iterator[list[_Reach]]:
+        c, feed = self._w.config, self._feed
+        key_floats = max(feed.tokens.numel(), feed.side(True).numel()) * c.n_heads * c.d_head
         for _, alike in itertools.groupby(sorted(reaches, key=lambda r: r.first), key=lambda r: r.first):
             group = list(alike)
-            cells = sum(int((r.output & own).sum()) + int(r.source.sum()) * source_width for r in group)
-            keys = len(group) * len(owner) * max(owner.shape[1], source_width) * c.n_heads * c.d_head
+            cells, keys = sum(counts[reach.index] for reach in group), len(group) * key_floats
             floats = max(cells * max(c.d_mlp, 3 * c.d_model), keys, len(group) * self.outcome.logits.numel() // 2)
-            count = min(len(group), -(-floats // CHUNK_FLOATS))
+            count = min(len(group), math.ceil(floats / self._chunk_floats))
             for part in range(count):
                 yield group[part * len(group) // count : (part + 1) * len(group) // count]
 

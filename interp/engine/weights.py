@@ -9,13 +9,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from interp.config import Config
-from interp.engine.kernels import prepared_linear
+from interp.engine.kernels import prepared_linear, rough_linear
 from interp.sites import Site, Stack, output_stack, sites
 
 State = dict[str, Tensor]
 
 ROTARY = "rotary.frequencies"
 """In a `State`, a pretrained model's rotary frequencies. They are no parameter, and are never saved."""
+
+_WORTH_PREPARING = 8
+"""Tokens. A matrix that never meets more, such as an unembedding that is only checked, is not copied."""
 
 _MLP = {"W_in": "in.weight", "b_in": "in.bias", "W_gate": "gate.weight", "W_out": "out.weight", "b_out": "out.bias"}
 
@@ -75,6 +78,8 @@ class Weights:
     tensors: dict[str, Tensor]
     frozen: bool = False
     """Whether the tensors will neither change nor need gradients, so that a faster kernel may keep its own copy."""
+    rough: bool = False
+    """Whether that copy is in bfloat16."""
     _prepared: dict[tuple[str, int, int | None], Callable[[Tensor], Tensor]] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -125,9 +130,9 @@ class Weights:
         weight, bias = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
         if start or stop:
             weight, bias = weight[start:stop], None if bias is None else bias[start:stop]
-        if not self.frozen:
+        if not self.frozen or (x.numel() < _WORTH_PREPARING * x.shape[-1] and not self.rough):
             return functional.linear(x, weight, bias)
-        self._prepared[key] = prepared_linear(weight, bias)
+        self._prepared[key] = (rough_linear if self.rough else prepared_linear)(weight, bias)
         return self._prepared[key](x)
 
     def norm(self, name: str, x: Tensor) -> Tensor:

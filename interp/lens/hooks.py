@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from interp.config import Config
-from interp.data import Feed
+from interp.data import Feed, at_positions
 from interp.engine.weights import block_name
 from interp.errors import InputError
 from interp.lens import Model, is_bridge
@@ -103,6 +103,24 @@ def evaluating(model: Model) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool) -> Tensor:
+    """`[row, answer, token]`. With `narrow`, the unembedding is handed only the scored positions."""
+    if config.architecture == "classifier":
+        return call(model, config, feed)[:, None]
+    narrowed = False
+
+    def keep_scored(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        nonlocal narrowed
+        narrowed = bool(inputs) and inputs[0].shape[:-1] == feed.tokens.shape
+        return (at_positions(inputs[0], feed.scored), *inputs[1:]) if narrowed else None
+
+    with ExitStack() as stack:
+        if narrow and isinstance(unembed := getattr(model, "unembed", None), torch.nn.Module):
+            stack.enter_context(unembed.register_forward_pre_hook(keep_scored))
+        logits = call(model, config, feed)
+    return logits if narrowed else at_positions(logits, feed.scored)
 
 
 def call(model: Model, config: Config, feed: Feed) -> Tensor:
