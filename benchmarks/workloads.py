@@ -83,7 +83,7 @@ def addition() -> Iterator[Workload]:
     yield Workload(
         "addition: ablation", lambda: _measured(ablate_heads(model, batch), "ablated"), singles, loop(batch), 6
     )
-    # A greedy order takes n (n + 1) / 2 passes over the validation data; the curve and its prediction, 2 n over the rest.
+    # A greedy order takes n (n + 1) / 2 passes over validation data; the curve and its prediction, 2 n over the rest.
     passes = len(order) * (len(order) + 1) / 2 * len(validation) / len(batch) + 2 * len(order)
     yield Workload(
         "addition: pruning", lambda: _measured(prune(), "measured"), joint, loop(validation), 6, passes / len(order)

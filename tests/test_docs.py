@@ -1,0 +1,56 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from models import random_model
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("page", "written"), [("docs/python.md", "findings.html"), ("docs/circuits.md", "circuit.json")]
+)
+def test_a_pages_code_runs(page, written):
+    exec("\n".join(blocks(page)), {})
+    assert Path(written).stat().st_size
+
+
+@pytest.mark.slow
+def test_the_readme_turns_a_csv_into_a_report(ioi_file):
+    shutil.copy(ioi_file, "prompts.csv")
+    exec(blocks("README.md")[0], {})
+    assert "matters most" in Path("findings.html").read_text("utf-8")
+
+
+def test_the_readme_ranks_the_heads_of_a_model_from_elsewhere(capsys):
+    from transformer_lens import HookedTransformer
+
+    ours = random_model()
+    model, tokens = HookedTransformer(ours.cfg), torch.randint(11, (30, 6), generator=torch.Generator().manual_seed(0))
+    model.load_state_dict(ours.state_dict())
+    exec(blocks("README.md")[1], {"model": model, "prompts": tokens, "answers": model(tokens)[:, -1].argmax(1)})
+    assert set(re.findall(r"L\dH\d", capsys.readouterr().out)) == {"L0H0", "L0H1", "L1H0", "L1H1"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
