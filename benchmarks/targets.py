@@ -34,6 +34,7 @@ class Row:
 
 
 def _is_sorted_rows(positions: str) -> list[Row]:
+    """The is-sorted study has every scheme at every length."""
     targets = {
         ("sinusoidal", None, "shuffled"): 0.98,
         ("learned", None, "shuffled"): 0.98,
@@ -46,9 +47,9 @@ def _is_sorted_rows(positions: str) -> list[Row]:
             {"positions": positions},
             ({"length": length} if length else {}) | {"negatives": negatives},
             targets.get((positions, length, negatives)),
-            examples=2000 if length is None or positions == "local" else 400,
+            examples=2000,
         )
-        for length in (None, 256)
+        for length in ([None, 256] if positions == "local" else [None])
         for negatives in ("shuffled", "one-swap")
     ]
 

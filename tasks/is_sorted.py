@@ -54,7 +54,7 @@ class IsSorted(Task):
 
     def recipe(self) -> Recipe:
         """Random embeddings must start small beside the line's step, for a fall of 1 to be told from a tie."""
-        steps = {"none": 200, "sinusoidal": 1500, "learned": 1500}.get(self.positions, 3000)
+        steps = {"none": 200, "sinusoidal": 2500, "learned": 2500}.get(self.positions, 3000)
         return Recipe(steps=steps, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=steps // 10)
 
     def initialise(self, state: State, rng: Generator) -> State:

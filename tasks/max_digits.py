@@ -49,21 +49,28 @@ class MaxDigits(Task):
         return Config(d_vocab=13, n_ctx=17, d_model=48, n_layers=self.layers, n_heads=self.heads, d_head=24, d_mlp=96)
 
     def recipe(self) -> Recipe:
-        steps = 4500 if self.scored == "after" else 600
-        return Recipe(steps=steps, batch_size=64, pool=300_000, optimizer="muon", lr=1e-2, eval_every=steps // 20)
+        steps = 3600 if self.scored == "after" else 600
+        return Recipe(
+            steps=steps, batch_size=64, pool=240_000, optimizer="muon", lr=8e-3, decay_fraction=0.8, eval_every=200
+        )
 
     def initialise(self, state: State, rng: Generator) -> State:
-        """The first layer's heads lean to the two numbers by turns; which digit to read, and why, is left to training.
+        """Each head starts with a lean to one part of the text; which digit to read there is left to training.
 
-        Without that, each head reads both numbers, and the model loses track of the winner after two like digits.
+        The first layer's heads lean to the two numbers by turns, and later ones to the answer. Without that, the last
+        layer fetches the digits, and no layer is left to remember the winner once two digits are alike.
         """
-        names = ("pos_embed.W_pos", "blocks.0.attn.W_K", "blocks.0.attn.b_Q")
-        places, keys, queries = (state[name].clone() for name in names)
-        side = torch.from_numpy(rng.normal(size=places.shape[1])).float()
+        state = {name: tensor.clone() for name, tensor in state.items()}
+        places = state["pos_embed.W_pos"]
+        side, answer = torch.from_numpy(rng.normal(size=(2, places.shape[1]))).float()
         places[FIRST] += side
         places[SECOND] -= side
-        keys[:, :, 0], queries[0::2, 0], queries[1::2, 0] = side / side.norm(), 6, -6
-        return state | dict(zip(names, (places, keys, queries), strict=True))
+        places[SECOND.stop :] += answer
+        for layer in range(self.layers):
+            mark = answer if layer else side
+            state[f"blocks.{layer}.attn.W_K"][:, :, 0] = mark / mark.norm()
+            state[f"blocks.{layer}.attn.b_Q"][:, 0] = 12 if layer else 6 * (-1) ** torch.arange(self.heads)
+        return state
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.shared is None:

@@ -19,7 +19,7 @@ from interp.intervals import proportion_interval
 from interp.patterns import example_panels
 from interp.report import figures
 from interp.report.maps import STACK_NAMES
-from interp.report.views import Attention, Figure, Section, Table
+from interp.report.views import Attention, Figure, Section, Table, View
 from interp.report.words import counted, listed, number, percent
 from interp.sites import Component
 from tasks.addition import CARRY_CLASSES
@@ -130,14 +130,17 @@ def _attention(run: Run, batch: Batch, classes: np.ndarray) -> Section:
         f"{head} ({percent(moved)} of it moves on {carry})" for head, _, carry, moved in most.itertuples(index=False)
     )
     examples = run.task.batch(np.array([run.task.encode(text) for text in SUMS.values()]))
-    names = [f"{text}, carry: {carry}" for carry, text in SUMS.items()]
-    panels = example_panels(Setting.of(run.model, examples, None, "auto", 0).executor, examples, groups, names)
+    panels = example_panels(Setting.of(run.model, examples, None, "auto", 0).executor, examples, groups)
     caption = (
         "The total variation between a head's mean pattern on one carry class and on sums with no carry, averaged over "
         "queries. The classes also differ in their digits, so a head can move without computing a carry."
     )
-    views = [
-        Attention("Patterns", panels, "In cross-attention, a query is labelled with the digit that it predicts."),
+    about = (
+        f"The sums' carry classes are, in order, {listed(SUMS)}. In cross-attention, a query is labelled with the "
+        "digit that it predicts."
+    )
+    views: list[View] = [
+        Attention("Patterns", panels, about),
         figures.bars("Attention that moves", table, x="component", y="attention moved", by="carry", caption=caption),
     ]
     return Section("Attention with and without carries", finding + ".", views, tables={"attention-moved": table})

@@ -31,7 +31,7 @@ _MEANINGS = (
 
 def study(lab: Lab) -> list[Section]:
     lab, tested = for_testing(lab, "shared")
-    lab = for_testing(lab, "scored")[0]  # both are always shown
+    lab.reserve("scored")
     runs = [lab.train("max-digits", seed) for seed in lab.seeds]
     run, small, early = runs[0], lab.train("max-digits", layers=1, heads=1), lab.train("max-digits", scored="before")
     compared = runs if small.spec == run.spec else [*runs, small]

@@ -5,7 +5,7 @@ from typing import cast
 
 import pandas as pd
 
-from analyses.studies.common import for_testing, span, training_curves
+from analyses.studies.common import span, training_curves
 from analyses.studies.lab import Lab
 from analyses.studies.routes import rewired
 from interp.report import figures
@@ -21,7 +21,7 @@ Runs = Mapping[tuple[str, int], Run]
 
 
 def study(lab: Lab) -> list[Section]:
-    lab = for_testing(lab, "masked")[0]  # both are always shown
+    lab.reserve("masked")
     runs = {(form, seed): lab.train("memorize", seed, masked=FORMS[form]) for form in FORMS for seed in lab.seeds}
     sentence = cast(Memorize, runs["plain", lab.seeds[0]].task).sentence
     return [_training(runs), _generation(lab, runs, sentence), _characters(runs, sentence)]
