@@ -1,6 +1,7 @@
 """The one error that means "your input", and how a command line shows it. Imports nothing slow."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Iterable
 from typing import NoReturn
@@ -25,6 +26,8 @@ class Parser(argparse.ArgumentParser):
 
 def exit_status(command: Callable[[], None]) -> int:
     """Run a command. A user's mistake, or a file that cannot be read or written, is one message and status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a finding can hold any token, whatever the console can show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command()
     except (InputError, OSError) as error:

@@ -4,12 +4,13 @@ import csv
 import difflib
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from interp.errors import InputError
-from interp.textfiles import read_text
+from interp.textfiles import MAX_ROWS, read_text
 
 REQUIRED, OPTIONAL = ("clean", "answer"), ("corrupt", "wrong")
 _SEPARATORS = ",;\t|"
@@ -28,16 +29,18 @@ class Row:
 
 def read_rows(path: Path) -> list[Row]:
     text = read_text(path)
+    if fenced := re.fullmatch(r"(\s*)```\w*(\n.*)```\s*", text, re.DOTALL):  # copied from a Markdown page
+        text = fenced[1] + fenced[2]
     if not text.strip():
         raise InputError(f"{path} is empty")
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"')
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*)?\{\s*"', text)
     records = list(_json_records(path, text) if is_json else _table_records(path, text))
     if not records:
-        raise InputError(f"{path} has a header but no prompts")
+        raise InputError(f"{path} has no prompts")
     used = [*REQUIRED, *(name for name in OPTIONAL if any(record.get(name) for _, record in records))]
     rows = []
-    for number, (line, record) in enumerate(records, 1):
-        place = f"{path}, row {number} (line {line})"
+    for number, (where, record) in enumerate(records, 1):
+        place = f"{path}, row {number} ({where})"
         if empty := [name for name in used if not record.get(name)]:
             raise InputError(f"{place}: `{empty[0]}` is empty")
         rows.append(Row(place, **{name: record[name] for name in used}))
@@ -73,7 +76,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
     return max(((line, separator) for line in range(len(lines)) for separator in _SEPARATORS), key=known)
 
 
-def _table_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
+def _table_records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
     lines = text.split("\n", _TITLE_LINES)
     start, separator = _find_header(lines[:_TITLE_LINES])
     # A space after each separator of the header shows that such spaces are layout, not text.
@@ -92,7 +95,7 @@ def _table_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]
                     f"{path}, line {start + reader.line_num}: there are {len(cells)} cells but {width} columns; "
                     f"put double quotes around text that holds {separator!r}"
                 )
-            yield start + reader.line_num, dict(zip(names, cells, strict=False))
+            yield f"line {start + reader.line_num}", dict(zip(names, cells, strict=False))
     except csv.Error as error:
         raise InputError(
             f"{path}, line {start + reader.line_num}: {error}; a cell with quotes in it must be quoted as a whole, "
@@ -100,20 +103,31 @@ def _table_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]
         ) from error
 
 
-def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    checked: dict[tuple[str, ...], list[str]] = {}
-    for line, content in enumerate(text.split("\n"), 1):
-        if not content.strip():
-            continue
+def _json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:
+    """The lines of JSON Lines, or the items of one list."""
+    whole = text.lstrip().startswith("[")
+    for before, content in enumerate([text] if whole else text.split("\n")):
         try:
-            record = json.loads(content, parse_int=str, parse_float=str)
-        except (json.JSONDecodeError, RecursionError):
-            record = None
+            values = [json.loads(content, parse_int=str, parse_float=str)] if content.strip() else []
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(
+                f"{path}, line {before + getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}; "
+                "expected one JSON object on each line, or one list of them"
+            ) from error
+        if whole and len(values[0]) > MAX_ROWS:
+            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+        for number, value in enumerate(values[0] if whole else values, 1):
+            yield f"item {number}" if whole else f"line {before + 1}", value
+
+
+def _json_records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    checked: dict[tuple[str, ...], list[str]] = {}
+    for where, record in _json_values(path, text):
         if not isinstance(record, dict):
-            raise InputError(f"{path}, line {line}: expected JSON Lines, one whole JSON object on each line")
+            raise InputError(f"{path}, {where}: expected a JSON object with clean and answer")
         if (keys := tuple(record)) not in checked:
-            checked[keys] = _names(Path(f"{path}, line {line},"), list(keys))
+            checked[keys] = _names(Path(f"{path}, {where},"), list(keys))
         cells = dict(zip(checked[keys], record.values(), strict=True))
         if odd := [name for name in REQUIRED + OPTIONAL if not isinstance(cells.get(name), str | None)]:
-            raise InputError(f"{path}, line {line}: `{odd[0]}` must be text, not {json.dumps(cells[odd[0]])[:60]}")
-        yield line, cells
+            raise InputError(f"{path}, {where}: `{odd[0]}` must be text, not {json.dumps(cells[odd[0]])[:60]}")
+        yield where, cells

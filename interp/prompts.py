@@ -1,6 +1,7 @@
 """Prompts as text, to a `Batch` for one model."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from interp.lens.describe import codec_of, describe
 from interp.promptfile import Row, read_rows
 from interp.text import Codec, TokenizerCodec, with_options
 
+_UNSEEN = re.compile(r"^ |[\x00-\x08\x0b-\x1f\xa0\u200b\u202f\ufeff]")
 _LONGEST_TOKEN = 300
 """In characters. Longer text than this allows is refused without being tokenised."""
 
@@ -35,7 +37,20 @@ def encode_rows(rows: Sequence[Row], model: Model, *, bos: bool = True, literal:
     encoded = [encode(row) for row in rows]
     columns = {name: padded([row[name] for row in encoded]) for name in encoded[0]}
     batch = Batch.unanswered(columns["clean"], codec, config)
+    batch = replace(
+        batch, warnings=_unseen_characters(rows) if isinstance(codec, TokenizerCodec) and not literal else ()
+    )
     return replace(batch, answers=columns["answer"], wrong=columns.get("wrong"), corrupt=columns.get("corrupt"))
+
+
+def _unseen_characters(rows: Sequence[Row]) -> tuple[str, ...]:
+    """They are the user's text and are kept, but they change the tokens, and nobody sees them in a spreadsheet."""
+    odd = [row for row in rows if _UNSEEN.search(row.clean) or _UNSEEN.search(row.corrupt or "")]
+    return tuple(
+        f"{len(odd):,} of {len(rows):,} prompts begin with a space, or hold a no-break space or an invisible "
+        f"character, and are tokenised as typed. The first is {row.place}."
+        for row in odd[:1]
+    )
 
 
 def encode_prompt(text: str, codec: Codec, config: Config) -> list[int]:

@@ -23,6 +23,10 @@ SAVED_AS = {
     "title": "My prompts, clean ones first,,,\n\n" + CLEAN,
     "spaces": 'clean, corrupt, answer, wrong\n"Tom, then", "Sam, then", 007, NA\nnull, né, Mary, John\n',
     "other columns": 'id,wrong,answer,corrupt,clean,\n1,NA,007,"Sam, then","Tom, then",\n2,John,Mary,né,null,\n',
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "json list": json.dumps(
+        [dict(zip(("clean", "answer", "corrupt", "wrong"), x, strict=True)) for x in CELLS], indent=1
+    ),
     "json lines": "\n".join(
         json.dumps(dict(zip(("Clean", "answer", "corrupt", "wrong"), cells, strict=True))) for cells in CELLS
     ),
@@ -85,6 +89,14 @@ def test_a_typed_bos_is_not_doubled_and_an_answer_is_the_next_word(family):
     assert batch.prompts.tolist() == [[0, *words.encode("Tom to")]] * 3
     assert batch.answers.tolist() == [words.encode(" Mary")] * 3
     assert encode_rows([Row("1", "Tom to", "Mary")], model, literal=True).answers.tolist() == [words.encode("Mary")]
+
+
+def test_characters_that_nobody_sees_are_kept_with_a_warning(family):
+    model, rows = family("gpt2").model, [Row("row 1", "Tom to", "Mary"), Row("row 2", "Tom\xa0to", "Mary")]
+    (warning,) = encode_rows(rows, model).warnings
+    assert warning.startswith("1 of 2 prompts") and warning.endswith("row 2.")
+    assert unpadded(encode_rows(rows, model).prompts[1])[1:] == families.tokenizer().encode("Tom\xa0to")
+    assert not encode_rows(rows[:1], model).warnings
 
 
 def test_an_uneven_pair_is_shown_as_tokens(family):

@@ -1,13 +1,13 @@
 """Division modulo 97 is memorised first and understood later; then a few Fourier frequencies do all the work."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast, get_args
 
 import pandas as pd
 import torch
 
 from analyses.studies import fourier
-from analyses.studies.common import behaviour, training_curves
+from analyses.studies.common import behaviour, span, training_curves
 from analyses.studies.fourier import Cycle, Part
 from analyses.studies.lab import Lab
 from interp.engine.weights import Weights
@@ -56,11 +56,11 @@ def _delay(runs: Mapping[int, Run]) -> Section:
     if len(delayed):
         finding = (
             f"On {len(delayed)} of {counted(len(table), 'seed')}, training accuracy reaches {FITTED:.0%} at step "
-            f"{_span(delayed['fitted at step'], str)}, with validation accuracy at "
-            f"{_span(delayed['validation accuracy then'], percent)}, and validation accuracy reaches "
-            f"{GENERALISED:.1%} only at step {_span(delayed['generalised at step'], str)}."
+            f"{span(delayed['fitted at step'])}, with validation accuracy at "
+            f"{span(delayed['validation accuracy then'], percent)}, and validation accuracy reaches "
+            f"{GENERALISED:.1%} only at step {span(delayed['generalised at step'])}."
         )
-    finding += f" Final test accuracy is {_span(table['test accuracy'], percent)}."
+    finding += f" Final test accuracy is {span(table['test accuracy'], percent)}."
     weakest = min(runs, key=lambda seed: evaluations[seed].accuracy)
     warnings = []
     if evaluations[weakest].accuracy < FITTED:
@@ -158,8 +158,8 @@ def _ablations(task: Modular, cycle: Cycle, weights: Mapping[int, Weights], keys
         table[table.edit == edit].accuracy for edit in ["nothing", *(f"embedding, {what}" for what in _EDITS.values())]
     )
     finding = (
-        f"Test accuracy is {_span(whole_model, percent)} as trained, {_span(kept, percent)} with only the key "
-        f"frequencies in the embedding, and {_span(removed, percent)} without them. Chance is {percent(1 / task.p)}."
+        f"Test accuracy is {span(whole_model, percent)} as trained, {span(kept, percent)} with only the key "
+        f"frequencies in the embedding, and {span(removed, percent)} without them. Chance is {percent(1 / task.p)}."
     )
     caption = "On the test split. An edit of the embedding runs the model again; one of the logits filters its output."
     if cycle.generator:
@@ -214,8 +214,3 @@ def _progress(task: Modular, cycle: Cycle, run: Run, keys: Sequence[int]) -> Sec
         ),
     ]
     return Section("Restricted and excluded loss", finding, views, tables={"progress": table})
-
-
-def _span(values: pd.Series, written: Callable[[Any], str]) -> str:
-    """`3 to 5`, or `3` if that is all."""
-    return " to ".join(dict.fromkeys([written(values.min()), written(values.max())]))
