@@ -10,6 +10,7 @@ from analyses.ablate import ablate_heads
 from analyses.ablation import REDUNDANT, Ablation
 from analyses.pruning import prune_heads
 from analyses.setting import Setting
+from analyses.studies.addition_circuit import circuit_section
 from analyses.studies.addition_roles import roles_section
 from analyses.studies.common import accuracy_section, as_section, span
 from analyses.studies.lab import Lab
@@ -42,6 +43,7 @@ def study(lab: Lab) -> list[Section]:
         roles_section(lab, run),
         _attention(run, balanced, classes),
         _pruning(lab, runs),
+        circuit_section(lab, run),
     ]
 
 
