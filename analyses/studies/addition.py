@@ -75,8 +75,8 @@ def _by_digit_and_carry(run: Run, batch: Batch, classes: np.ndarray, reference: 
     if extra.max() > 0:
         head = extra.idxmax()
         finding += (
-            f" {head} is the most particular to cascades: ablating it costs "
-            f"{listed(f'{_points(drop)} points on {carry}' for carry, drop in by_carry.loc[head].items())}."
+            f" Cascades depend most on {head}, beside sums with no carry: by carry class, ablating it costs "
+            f"{listed(f'{_points(drop)} points ({carry})' for carry, drop in by_carry.loc[head].items())}."
         )
     about = (
         f"Mean ablation, with answers generated freely, on {len(batch):,} test sums in which the four carry classes "
@@ -171,8 +171,9 @@ def _pruning(lab: Lab, runs: Mapping[int, Run]) -> Section:
     table = pd.DataFrame(rows)
     finding = (
         f"Over {counted(len(table), 'seed')}, {span(table['removable together'])} of {len(curves[0])} heads can go "
-        f"together at a cost under {REDUNDANT:.0%} on validation data, which takes test accuracy from "
-        f"{span(table.baseline, percent)} to {span(table['accuracy without them'], percent)}. Judged alone, "
+        f"together at a cost under {REDUNDANT:.0%} on validation data. Test accuracy is "
+        f"{span(table.baseline, percent)} with every head, and {span(table['accuracy without them'], percent)} "
+        "without those. Judged alone, "
         f"{span(table['redundant alone'])} are redundant; without all of those at once, test accuracy is "
         f"{span(table['accuracy without those'], percent)}."
     )
