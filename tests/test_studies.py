@@ -117,6 +117,12 @@ def test_induction(quick):
     assert findings["Where the heads look"].count("followed by no head") == 2
 
 
+@pytest.mark.parametrize(("study", "setting"), [("memorize", "masked=true"), ("max-digits", "scored=before")])
+def test_a_study_refuses_a_setting_that_it_varies(study, setting, tmp_path, capsys):
+    assert main([study, "--quick", "--out", str(tmp_path), "--set", setting]) == 2
+    assert "varies" in capsys.readouterr().err
+
+
 @pytest.mark.lens
 def test_a_cut_equals_masking_the_scores_in_the_models_own_forward_pass():
     run = tasks.train("max-digits", steps=3, pool=64, progress=False)

@@ -52,11 +52,12 @@ def _accuracy(results: Results, drawn: list[Run]) -> Section:
         {"lists": _form(run), "values": values, "seed": run.spec.seed, **tally(found)}
         for (run, values), found in results.items()
     )
-    by_form = table.groupby("lists", sort=False).accuracy
-    finding = (
-        f"Over {counted(table.seed.nunique(), 'seed')}, on {listed(table['values'].unique())} values, test accuracy is "
-        f"{listed(f'{span(accuracies, percent)} at {form}' for form, accuracies in by_form)}."
-    )
+    clauses = [
+        f"on {kind} values, "
+        + listed(f"{span(own, percent)} at {form}" for form, own in rows.groupby("lists", sort=False).accuracy)
+        for kind, rows in table.groupby("values", sort=False)
+    ]
+    finding = f"Over {counted(table.seed.nunique(), 'seed')}, test accuracy is, {'; '.join(clauses)}."
     run, values = min(results, key=lambda key: results[key].accuracy)
     caption = (
         "Close values lie within 3 of each other. Short lists are few, so their test sets are small. The tables below "
@@ -68,7 +69,7 @@ def _accuracy(results: Results, drawn: list[Run]) -> Section:
         *behaviour(run, results[run, values]),
     ]
     tables = {"accuracy": table, "errors": results[run, values].errors}
-    warnings = unlearnt(by_form.min().to_dict())
+    warnings = unlearnt(table.groupby("lists", sort=False).accuracy.min().to_dict())
     return Section("Accuracy", finding, views, warnings, {"lowest_accuracy": table.accuracy.min()}, tables)
 
 

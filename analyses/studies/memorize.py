@@ -30,8 +30,9 @@ def study(lab: Lab) -> list[Section]:
 def _training(runs: Runs) -> Section:
     rows = [(form, seed, run.step, run.history.train_loss.iloc[-1]) for (form, seed), run in runs.items()]
     table = pd.DataFrame(rows, columns=["form", "seed", "steps", "loss"])
-    losses = listed(f"{span(own, '{:.1e}'.format)} {form}" for form, own in table.groupby("form", sort=False).loss)
-    finding = f"Over {counted(table.seed.nunique(), 'seed')}, the loss a character ends at {losses}."
+    by_form = table.groupby("form", sort=False).loss
+    losses = listed(f"{span(own, '{:.1e}'.format)} in the {form} form" for form, own in by_form)
+    finding = f"Over {counted(table.seed.nunique(), 'seed')}, the final loss per character is {losses}."
     views = [
         *training_curves({f"{form}, seed {seed}": run for (form, seed), run in runs.items()}),
         Table("Final loss", table, "Over the scored characters and the end token."),

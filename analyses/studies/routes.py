@@ -17,7 +17,7 @@ from interp.intervals import accuracy_drop_interval
 from interp.metrics import ACCURACY
 from interp.report import figures
 from interp.report.views import Section, Table
-from interp.report.words import listed, number, percent
+from interp.report.words import listed, percent
 from interp.sites import Component, Site, components
 from tasks.runs import Run, executor_for
 
@@ -101,13 +101,14 @@ def route_table(run: Run, batch: Batch, routes: Mapping[str, Route]) -> pd.DataF
 
 def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Route], meanings: str) -> Section:
     table, sentences = route_table(run, batch, routes), []
+    baseline = float(right(rewired(run, batch)[0], batch).mean())
     for name, rows in table.groupby("route", sort=False):
         single, joint = rows[rows.component != EVERY_HEAD], rows[rows.component == EVERY_HEAD].iloc[0]
         following = single[single.attention >= single["even share"] + FOLLOWS].sort_values("attention", ascending=False)
         named = listed(f"{row.component} ({percent(row.attention)} of its attention)" for row in following.itertuples())
         sentences.append(
             f"The route “{name}” is followed by {named if len(following) else 'no head'}; cutting it in every head "
-            f"changes accuracy by {number(-100 * joint.effect, 3)} points."
+            f"leaves accuracy at {percent(max(baseline - joint.effect, 0))}."
         )
     caption = (
         f"{meanings} A head follows a route if its attention there exceeds an even share by {FOLLOWS}. A cut sets that "
@@ -119,6 +120,5 @@ def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Rout
         figures.bars("Cost of cutting it", table, x="component", y="effect", by="route", y_title="drop in accuracy"),
         Table("Routes", table, caption),
     ]
-    baseline = float(right(rewired(run, batch)[0], batch).mean())
     finding = f"Seed {run.spec.seed} is right on {percent(baseline)} of {len(batch):,} examples. {' '.join(sentences)}"
     return Section(title, finding, views, summary={"baseline": baseline}, tables={"routes": table})
