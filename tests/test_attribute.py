@@ -4,7 +4,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from models import answer_length, configs, random_batch, random_model, random_state
-from transformer_lens import HookedTransformerConfig
 
 from analyses.ablate import ablate
 from analyses.attribute import attribute
@@ -68,7 +67,7 @@ def test_without_a_wrong_answer_the_logit_is_centred():
 
 
 def test_under_a_soft_cap_the_total_is_labelled():
-    from transformer_lens import HookedTransformer
+    from transformer_lens import HookedTransformer, HookedTransformerConfig
 
     shape = {"n_layers": 1, "d_model": 8, "n_ctx": 8, "d_head": 4, "d_vocab": 11, "attn_only": True}
     model = HookedTransformer(HookedTransformerConfig(**shape, output_logits_soft_cap=0.5, device="cpu"))

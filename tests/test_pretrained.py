@@ -27,7 +27,7 @@ def gpt2():
 
 
 def test_the_report_tells_the_published_story_of_ioi(tmp_path, browser):
-    assert report.main(["gpt2", "--data", "ioi", "--examples", "12", "--out", str(tmp_path)]) == 0
+    assert report.main(["gpt2", "--data", "ioi", "--out", str(tmp_path)]) == 0
     direct, paths = (
         pd.read_csv(tmp_path / f"{name}.csv", index_col=0).effect for name in ("attribution", "path-patching")
     )

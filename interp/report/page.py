@@ -139,18 +139,17 @@ def _has_overview(panel: Panel) -> bool:
     return not panel.cross and panel.pattern.size <= OVERVIEW_CELLS and len(panel.keys) <= 32
 
 
-def _scripts(results: Sequence[Section]) -> list[str]:
+def _scripts(results: Sequence[Section]) -> dict[str, str]:
     """Each library once, and only if the page uses it."""
-    views = [view for result in results for view in result.views]
-    plots = any(result.profile for result in results) or not all(isinstance(view, Text | Table) for view in views)
-    scripts = [get_plotlyjs()] if plots else []
+    views, scripts = [view for result in results for view in result.views], {}
+    if any(result.profile for result in results) or not all(isinstance(view, Text | Table) for view in views):
+        scripts["plotly"] = get_plotlyjs()
     if any(_has_overview(panel) for view in views if isinstance(view, Attention) for panel in view.panels):
         # Read as a file: the package's own renderers load from a CDN, or call out to see whether they can.
-        scripts.append(Path(str(distribution("circuitsvis").locate_file(_CIRCUITSVIS))).read_text("utf-8"))
-    scripts.append(
-        "".join(["(() => {\n'use strict';\n", *(_asset(f"scripts/{name}.js") for name in _SCRIPTS), "})();"])
-    )
-    return [re.sub(r"<(?=/?script)", r"\\x3c", script, flags=re.IGNORECASE) for script in scripts]
+        scripts["circuitsvis"] = Path(str(distribution("circuitsvis").locate_file(_CIRCUITSVIS))).read_text("utf-8")
+    own = "".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
+    scripts["page"] = f"(() => {{\n'use strict';\n{own}}})();"
+    return {name: re.sub(r"<(?=/?script)", r"\\x3c", text, flags=re.IGNORECASE) for name, text in scripts.items()}
 
 
 def _asset(name: str) -> str:

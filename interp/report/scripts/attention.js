@@ -35,6 +35,9 @@ async function drawHead(canvas, panel, head, readout) {
 }
 
 function drawOverview(canvas, panel, id) {
+  if (!window.CircuitsVis) { // it takes a while to start, so it is run only when it is first needed
+    document.body.append(element("script", {}, document.getElementById("circuitsvis-source").textContent));
+  }
   canvas.append(element("div", { id, className: "overview" }));
   const pattern = patternsOf(panel);
   CircuitsVis.render(id, CircuitsVis.AttentionHeads, {
@@ -65,7 +68,8 @@ function drawAttention(figure, view) {
     const panels = view.panels.filter((panel) => panel.example === example.value);
     offer(group, panels.map((panel) => panel.group));
     const panel = panels.find((candidate) => candidate.group === group.value);
-    offer(head, [...(panel.overview ? ["side by side"] : []), ...panel.heads]);
+    const overview = panel.overview ? ["side by side"] : []; // slow to draw, so it comes first only for a few heads
+    offer(head, panel.heads.length <= 6 ? [...overview, ...panel.heads] : [...panel.heads, ...overview]);
     const chosen = panel.heads.indexOf(head.value);
     clear(canvas);
     exports.style.display = chosen < 0 ? "none" : "";

@@ -4,7 +4,7 @@ function effectsOf(head) {
     element("h3", {}, [title, row.component !== head && `of ${row.component}`, row.position !== null && `at position ${row.position}`].filter(Boolean).join(" ")),
     element("p", {}, `${measure}: ${row.effect}`),
     element("ol", { ariaLabel: "Examples that it matters most for" },
-      ...row.examples.map(([text, value]) => element("li", {}, element("b", {}, value), ` on ${text}`))),
+      ...row.examples.map(([text, value]) => element("li", {}, element("b", {}, value), ` on example ${text}`))),
   ]));
 }
 

@@ -15,7 +15,7 @@ const observer = new IntersectionObserver(
   (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => draw(entry.target)),
   { rootMargin: "300px" },
 );
-for (const figure of figures) figure.classList.contains("table") ? draw(figure) : observer.observe(figure);
+for (const figure of figures) observer.observe(figure);
 addEventListener("beforeprint", () => figures.forEach(draw));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach((canvas) => Plotly.relayout(canvas, pageTheme()));
 // Following a link to a section must not drop the selection.
