@@ -1,12 +1,17 @@
 // Draws each view when it comes near the screen.
 const drawers = { figure: drawFigure, attention: drawAttention, table: drawTable, diagram: drawDiagram };
 const started = new Set();
+let queue = Promise.resolve();
 
-async function draw(figure) {
+// One at a time, with a pause in which the browser can show each and answer the user.
+function draw(figure) {
   if (started.has(figure)) return;
   started.add(figure);
-  await drawers[figure.classList[0]](figure, views[figure.dataset.view]);
-  figure.dataset.drawn = "";
+  queue = queue.then(async () => {
+    await drawers[figure.classList[0]](figure, views[figure.dataset.view]);
+    figure.dataset.drawn = "";
+    await new Promise((resume) => setTimeout(resume));
+  }).catch(reportError);
 }
 
 startInspector();
