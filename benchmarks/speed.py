@@ -27,7 +27,7 @@ def race(workload: Workload, rounds: int) -> str:
             ours, seconds = workload.ours()
         reading.seconds = seconds or reading.seconds
         readings["ours"].append(reading)
-        shares.append(reading.flops / reading.seconds / rate if seconds else np.nan)
+        shares.append(reading.flops / reading.seconds / rate if seconds and reading.flops else np.nan)
         for name, peer in peers.items():
             part = slice(turn % workload.stride, None, workload.stride * (1 if name == PEERS[0] else 2))
             with metered() as reading:
