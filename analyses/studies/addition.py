@@ -59,9 +59,9 @@ def _by_digit_and_carry(run: Run, batch: Batch, classes: np.ndarray, reference: 
     """Digits are generated freely: a forced digit would tell the model what was carried."""
     heads, rows = heads_of(run), []
     ablation = Ablation.prepare(Setting.of(run.model, batch, None, "auto", 0), heads, "mean", reference=reference)
-    for name, parts in ({NOTHING: []} | {str(head): [head] for head in heads}).items():
-        matches = (ablation.outputs(parts) == batch.answers).numpy()
-        for digit, column in zip([*DIGITS, WHOLE], [*matches.T, matches.all(1)], strict=True):
+    for parts in [heads[:0], *([head] for head in heads)]:
+        name, matches = str(parts[0]) if parts else NOTHING, (ablation.outputs(parts) == batch.answers).numpy()
+        for digit, column in zip([*DIGITS, WHOLE], np.column_stack([matches, matches.all(1)]).T, strict=True):
             for carry in CARRY_CLASSES:
                 hits = column[classes == carry]
                 rows.append((name, digit, carry, len(hits), hits.mean(), *proportion_interval(hits.sum(), len(hits))))

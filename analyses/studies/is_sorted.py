@@ -33,7 +33,7 @@ def study(lab: Lab) -> list[Section]:
     asked = cast(IsSorted, configure("is-sorted", {**lab.settings, **tested})[0])
     schemes = [asked.positions] if "positions" in lab.settings else get_args(Positions)
     lengths = sorted({TRAINED[-1], asked.length} if asked.length else {16, 64} if lab.quick else LENGTHS)
-    negatives = [asked.negatives] if "negatives" in tested else list(NEGATIVES)
+    negatives: list[str] = [asked.negatives] if "negatives" in tested else list(NEGATIVES)
     runs = {(scheme, seed): lab.train("is-sorted", seed, positions=scheme) for scheme in schemes for seed in lab.seeds}
     first = {scheme: runs[scheme, lab.seeds[0]] for scheme in schemes}
     return [
