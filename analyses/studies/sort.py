@@ -1,4 +1,4 @@
-"""Sorting a list: the heads that find the next value, and those that count its repeats."""
+"""Sorting a list: which heads are needed, where they look, and which write the answer."""
 
 import torch
 
