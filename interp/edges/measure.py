@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -32,9 +33,8 @@ class Estimates:
 
 def estimate_edges(executor: Executor, graph: Graph, batch: Batch, metric: Metric, stops: Sequence[float]) -> Estimates:
     """Gradients are averaged over `stops` on the way from the corrupt embeddings (0) to the clean ones (1)."""
-    found = Estimates(
-        *(torch.zeros(shape).double() for shape in ((3, len(graph)), (3, len(graph.senders)), *[len(batch)] * 2))
-    )
+    zeros = partial(torch.zeros, dtype=torch.float64)
+    found = Estimates(zeros(3, len(graph)), zeros(3, len(graph.senders)), zeros(len(batch)), zeros(len(batch)))
     with progress_bar("Estimating edges", len(batch)) as advance:
         for rows, reader, run in _runs(executor, graph, batch, [metric]):
 

@@ -72,7 +72,8 @@ def _context(view: View, data: list[Mapping[str, Any]]) -> dict[str, Any]:
     """What the template needs of a view. What the script needs is added to `data`."""
     if isinstance(view, Text):
         return {"kind": "text", "text": view.text}
-    shared = {"index": len(data), "title": view.title, "caption": view.caption}
+    assert isinstance(view, Table | Attention | Diagram | Figure)
+    shared: dict[str, Any] = {"index": len(data), "title": view.title, "caption": view.caption}
     if isinstance(view, Table):
         data.append({"csv": csv_bytes(_as_text(view.frame.head(TABLE_ROWS))).decode()})
         return shared | {"kind": "table", "width": "wide", "table": table_context(view.frame, TABLE_ROWS)}
@@ -81,16 +82,15 @@ def _context(view: View, data: list[Mapping[str, Any]]) -> dict[str, Any]:
         return shared | {"kind": "attention", "width": "wide", "height": 300}
     if isinstance(view, Diagram):
         drawn = {name: getattr(view, name) for name in ("layers", "links", "steps", "chosen")}
-        data.append(drawn | {"curve": view.curve and view.curve.to_dict()})
+        data.append({**drawn, "curve": view.curve and view.curve.to_dict()})
         return shared | {"kind": "diagram", "width": "wide", "height": 420}
-    assert isinstance(view, Figure)
     data.append(view.figure.to_dict())
     return shared | {"kind": "figure", "width": _width(view), "height": view.figure.layout.height or 360}
 
 
 def _profiles(results: Sequence[Section]) -> list[dict[str, Any]]:
     """Results on one model and one data set have the same attention, which is stored once."""
-    found, stored = [], set()
+    found, stored = [], set[tuple[str, str, bytes]]()
     for result in results:
         if profile := result.profile:
             keys = [
