@@ -64,8 +64,9 @@ def configs(draw):
         "normalization_type": draw(st.sampled_from(["LN", "LNPre", "RMS", "RMSPre", None])),
         "positional_embedding_type": draw(st.sampled_from(schemes)),
         "rotary_adjacent_pairs": True,
-        "gated_mlp": draw(st.booleans()),
     }
+    # Without norms, gated MLPs square the stream at each layer, and rounding swamps any comparison.
+    fields["gated_mlp"] = draw(st.booleans()) and fields["normalization_type"] is not None
     if architecture == "encoder-decoder":
         fields["n_encoder_layers"] = draw(st.integers(1, 2))
         fields["cross_attention"] = draw(st.sampled_from(["dot", "dot", "mean", "dummy"]))

@@ -64,6 +64,7 @@ def figure(page, title):
     return page.locator("figure", has=page.get_by_role("heading", name=title, exact=True)).first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

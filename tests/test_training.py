@@ -19,6 +19,7 @@ from tasks.__main__ import main
 from tasks.optimizers import Muon
 from tasks.recipe import Recipe
 from tasks.trainer import Trainer
+from tasks.training import make_spec
 
 
 @pytest.fixture
@@ -240,6 +241,10 @@ CHANGES = {
     "schedule": "cosine",
     "decay_fraction": 1.0,
     "clip": None,
+    "dropout": 0.1,
+    "label_smoothing": 0.1,
+    "tied": True,
+    "bucket": True,
     "embed_std": 0.02,
     "init_std": 0.02,
     "eval_every": 7,
@@ -276,3 +281,12 @@ def test_training_learns_and_leaves_the_global_generator_alone():
     run = tasks.train(Fragile, steps=150, lr=0.02, pool=5000)
     assert run.history.validation_accuracy.iloc[0] < 0.5 < 0.9 < run.history.validation_accuracy.iloc[-1]
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_the_loss_in_parts_is_the_loss_at_once(monkeypatch):
+    """Large vocabularies take the first way; padding and label smoothing must count alike in both."""
+    spec = make_spec("sort", 0, {"pool": 64, "label_smoothing": 0.1, "tied": True, "dropout": 0.1})
+    whole, parts = (Trainer(spec, torch.device("cpu")) for _ in range(2))
+    expected = [whole.advance() for _ in range(3)]
+    monkeypatch.setattr("tasks.trainer._LOGITS_AT_ONCE", 5000)
+    assert [parts.advance() for _ in range(3)] == pytest.approx(expected, rel=1e-5)

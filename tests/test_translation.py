@@ -179,6 +179,7 @@ def test_a_sweep_of_translations_reports_bleu(text, tmp_path):
     assert pd.read_csv(tmp_path / "cells.csv")["mean"][0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_study_runs_on_a_tiny_corpus(text, tmp_path):
     settings = [f"data={text}", *(f"{key}={value}" for key, value in (SHORT | {"steps": 20}).items())]
     assert studies(["translation", "--quick", "--seeds", "1", "--set", *settings, "--out", str(tmp_path)]) == 0
