@@ -49,9 +49,9 @@ class MaxDigits(Task):
         return Config(d_vocab=13, n_ctx=17, d_model=48, n_layers=self.layers, n_heads=self.heads, d_head=24, d_mlp=96)
 
     def recipe(self) -> Recipe:
-        steps = 3600 if self.scored == "after" else 600
+        steps = 7000 if self.scored == "after" else 600
         return Recipe(
-            steps=steps, batch_size=64, pool=240_000, optimizer="muon", lr=8e-3, decay_fraction=0.8, eval_every=200
+            steps=steps, batch_size=64, pool=450_000, optimizer="muon", lr=8e-3, decay_fraction=0.8, eval_every=350
         )
 
     def initialise(self, state: State, rng: Generator) -> State:
@@ -60,6 +60,8 @@ class MaxDigits(Task):
         The first layer's heads lean to the two numbers by turns, and later ones to the answer. Without that, the last
         layer fetches the digits, and no layer is left to remember the winner once two digits are alike.
         """
+        if self.heads == 1:  # it has to read both numbers
+            return state
         state = {name: tensor.clone() for name, tensor in state.items()}
         places = state["pos_embed.W_pos"]
         side, answer = torch.from_numpy(rng.normal(size=(2, places.shape[1]))).float()
