@@ -42,7 +42,7 @@ def alignments(run: Run) -> Section:
     heads = [str(head) for head in components(run.spec.config, "z") if head.site.stack == "cross"]
     head = clearest_alignment(attention_patterns(run.model, task.data("validation", 100), heads=heads))
     found = [_align(run, task, text, head) for text in texts]
-    finding = f"Translations are greedy. The diagrams are of {head}, the cross-attention head that covers the source most sharply."
+    finding = f"Translations are greedy. The diagrams are of {head}, the head that covers the source most sharply."
     if german:
         finding += f" {_progressive(found[0])} {_verb_final(found[1])}"
     table = pd.DataFrame({"source": texts, "translation": [" ".join(item.output[:-1]) for item in found]})
