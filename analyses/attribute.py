@@ -196,6 +196,7 @@ def _total_effects(setting: Setting, ablation: Ablation, readout: Readout, known
             "examples": len(setting.batch),
             "method": ablation.method,
             "positions": None,
+            "screen": None,
         }
         if (
             known.title != "Ablation"
