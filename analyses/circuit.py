@@ -64,10 +64,7 @@ def find_circuit(
     if not 0 < faithfulness <= 1 or min(steps, exact) < 1:
         raise InputError("faithfulness must be above 0 and at most 1, and steps and exact at least 1")
     setting, graph = _prepare(model, data, metric, seed)
-    if validation is None:
-        validation, measuring = data.halves(seed)
-        setting = replace(setting, batch=measuring)
-    validation.check_fits(setting.config)
+    setting, validation = setting.held_out(validation)
     judge, ranking = Judge.of(setting, graph), replace(setting, batch=validation)
     if setting.metric in (ACCURACY, KL):  # one has no gradient, and the other's is zero on the clean prompt
         ranking = replace(ranking, metric=LOGPROB if validation.wrong is None else LOGIT_DIFF)
@@ -82,9 +79,9 @@ def find_circuit(
     edges = edges.join(_exact_edges(ranking, graph, ranked[:exact], estimates)).loc[ranked.numpy()]
     nodes = by_size(nodes.join(_exact_nodes(ranking, nodes, estimates)))
     curve, size = judge.curve(ranked, faithfulness)
-    mask = graph.connected(graph.mask(ranked[:size]))
-    proof = judge.with_controls([mask])
-    circuit = Circuit(graph.names[number] for number in ranked[mask[graph.full][ranked]].tolist())
+    kept = graph.connected_top(ranked, size)
+    proof = judge.with_controls([graph.mask(kept)])
+    circuit = Circuit(graph.names[number] for number in kept.tolist())
     summary = setting.summary(
         judge.clean,
         corrupt=float(judge.corrupt.mean()),

@@ -49,7 +49,7 @@ def found(
 ) -> list[View]:
     """`edges` is in order of rank, and indexed by edge number."""
     ranked, own = torch.tensor(edges.index.to_numpy()), curve[(curve.kind == "circuit") & (curve.edges > 0)]
-    kept = [ranked[graph.connected(graph.mask(ranked[:count]))[graph.full][ranked]] for count in own.edges]
+    kept = [graph.connected_top(ranked, count) for count in own.edges]
     drawn = figures.lines("", curve[curve.edges > 0], x="edges", y="faithfulness", by="kind", log_x=True)
     diagram = _diagram(graph, kept, own, edges.effect.to_dict(), list(own.edges).index(size), drawn.figure)
     views: list[View] = [diagram, Table("The circuit beside its controls", proof, _PROOF)]

@@ -42,10 +42,7 @@ def prune_heads(
     that go together at a cost under 1% on validation data.
     """
     setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
-    if validation is None:
-        validation, measuring = data.halves(seed)
-        setting = replace(setting, batch=measuring)
-    validation.check_fits(setting.config)
+    setting, validation = setting.held_out(validation)
     parts = setting.reaching(setting.select(heads, "z"), places, named=heads is not None)
     if method == "mean" and reference is None:
         reference = validation  # the means are part of the pruned model, so they too must not see the test data

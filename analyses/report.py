@@ -42,7 +42,7 @@ def report(
 ) -> Report:
     """All the analyses that apply; one that does not is named at the top. Patching and attribution prefer `pairs`."""
     shared: dict[str, Any] = {"metric": metric, "seed": seed, "executor": executor}
-    return Report("Report", *_results(model, data, data if pairs is None else pairs, method, shared).values())
+    return Report("Report", *_results(model, data, pairs, method, shared).values())
 
 
 def _results(

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, cast
 
@@ -43,6 +43,14 @@ class Setting:
     @property
     def config(self) -> Config:
         return self.executor.config
+
+    def held_out(self, validation: Batch | None) -> tuple["Setting", Batch]:
+        """A setting to measure in, and examples to choose with: `validation`, or else a random half of these."""
+        measuring = self.batch
+        if validation is None:
+            validation, measuring = self.batch.halves(self.seed)
+        validation.check_fits(self.config)
+        return replace(self, batch=measuring), validation
 
     def select(self, names: Names | None, *kinds: Kind) -> list[Component]:
         """The named components, which must be of these kinds, or all that are."""

@@ -7,6 +7,7 @@ import torch
 
 import interp
 from analyses.ablate import ablate_heads
+from benchmarks.markdown import print_heading
 from benchmarks.meters import Reading, metered
 
 CASES = [
@@ -29,7 +30,7 @@ def measure(name: str, heads: str, count: int, length: int | None) -> tuple[Read
 
 
 def main() -> None:
-    print("| Model | Heads | Prompts | Tokens each | Seconds | Peak GB |", "|---" * 6 + "|", sep="\n")
+    print_heading("Model", "Heads", "Prompts", "Tokens each", "Seconds", "Peak GB")
     for name, heads, count, length in CASES:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             reading, tokens = pool.apply(measure, (name, heads, count, length))

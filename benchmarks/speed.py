@@ -8,6 +8,7 @@ from statistics import median
 import numpy as np
 import torch
 
+from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import Reading, matrix_rate, metered
 from benchmarks.workloads import GROUPS, Workload
 
@@ -44,13 +45,9 @@ def race(workload: Workload, rounds: int) -> str:
         f"{max(reading.peak_bytes for reading in readings[name]) / 1e9:.1f}" for name in ("ours", PEERS[0])
     )
     share = "" if np.isnan(shares[0]) else f"{median(shares):.0%}"
-    return _line(
+    return table_line(
         workload.name, *(spreads.get(name, "") for name in ("ours", *PEERS)), ratios, f"{gap:.0e}", share, memory
     )
-
-
-def _line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -62,7 +59,7 @@ def main() -> None:
         parser.error(f"there is no group {unknown.pop()}")
     print(f"{torch.get_num_threads()} threads; float32 matrix rate {matrix_rate() / 1e9:.0f} GFLOP/s\n")
     names = ("Workload", "Headwise, s", *(f"{name}, s" for name in PEERS), "Ratio", "Gap", "Matrix rate", "Peak GB")
-    print(_line(*names), "|---" * len(names) + "|", sep="\n")
+    print_heading(*names)
     with torch.no_grad():
         for group in options.groups or GROUPS:
             for workload in GROUPS[group]():

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from benchmarks.markdown import print_heading, table_line
 from interp.errors import Parser, exit_status, require_choice
 from tasks.evaluation import evaluate
 from tasks.is_sorted import Positions
@@ -92,7 +93,7 @@ def results_line(row: Row) -> str:
     scope = f"all {examples[0]:,}" if row.examples is None else f"{examples[0]:,}"
     verdict = "" if not target else "yes" if all(met) else "**no**"
     blanks = [""] * (len(SEEDS) - len(cells))
-    return _line(row.task, _keys(row.trained), _keys(row.tested), scope, target, *cells, *blanks, verdict)
+    return table_line(row.task, _keys(row.trained), _keys(row.tested), scope, target, *cells, *blanks, verdict)
 
 
 def training_line(row: Row) -> str:
@@ -102,7 +103,7 @@ def training_line(row: Row) -> str:
         began = time.process_time()
         run = train_once(row.task, seed=seed, **row.trained)
         seconds.append(f"{time.process_time() - began:.0f}")
-    return _line(row.task, _keys(row.trained), f"{run.step:,}", ", ".join(seconds))
+    return table_line(row.task, _keys(row.trained), f"{run.step:,}", ", ".join(seconds))
 
 
 def report(tasks: Sequence[str], *, times: bool) -> None:
@@ -110,25 +111,19 @@ def report(tasks: Sequence[str], *, times: bool) -> None:
         require_choice("task", task, dict.fromkeys(row.task for row in ROWS))
     rows = [row for row in ROWS if row.task in tasks or not tasks]
     if times:
-        _heading("Task", "Trained with", "Steps", "CPU seconds, by seed")
+        print_heading("Task", "Trained with", "Steps", "CPU seconds, by seed")
         for row in {(row.task, _keys(row.trained)): row for row in rows}.values():
             print(training_line(row), flush=True)
         return
-    _heading("Task", "Trained with", "Tested with", "Examples", "Target", *(f"Seed {seed}" for seed in SEEDS), "Met")
+    print_heading(
+        "Task", "Trained with", "Tested with", "Examples", "Target", *(f"Seed {seed}" for seed in SEEDS), "Met"
+    )
     for row in rows:
         print(results_line(row), flush=True)
 
 
 def _keys(settings: Settings) -> str:
     return " ".join(f"`{key}={value}`" for key, value in settings.items())
-
-
-def _line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _heading(*names: str) -> None:
-    print(_line(*names), "|---" * len(names) + "|", sep="\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -100,6 +100,10 @@ class Graph:
             mask[stage.readers] &= heard[:, None]
         return mask
 
+    def connected_top(self, ranked: Int[Tensor, " edge"], count: int) -> Int[Tensor, " kept"]:
+        """Those of the first `count` edges that are connected among themselves, still in order."""
+        return ranked[self.connected(self.mask(ranked[:count]))[self.full][ranked]]
+
     def _add_stack(self, stack: Stack, depth: int, source: slice | None) -> slice:
         c, start, embed = self.config, len(self.senders), f"{stack}.embed".lstrip(".")
 
