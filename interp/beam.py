@@ -9,6 +9,7 @@ from torch import Tensor
 from interp.data import PAD, Batch, Feed, lengths, trimmed
 from interp.edits import Edit, Means, Write, by_site
 from interp.engine import forward
+from interp.engine.layout import Grid
 from interp.engine.weights import Weights
 from interp.errors import InputError
 from interp.executor import Executor
@@ -49,7 +50,7 @@ def search(
 
 
 @dataclass(frozen=True, eq=False)
-class _Newest(forward.Grid):
+class _Newest(Grid):
     """The tokens from `start` on. The keys and values of those before are in `cache`, which grows."""
 
     cache: dict[Site, Tensor] = field(default_factory=dict)

@@ -24,3 +24,12 @@ def room_on(device: torch.device) -> float:
         return 1.0
     spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return min(16.0, (torch.cuda.mem_get_info(device)[0] + spare) / 2 / _WORKING_BYTES)
+
+
+def keep_freed_memory() -> None:
+    """Spare a loop from faulting its activations' pages in afresh each time round.
+
+    glibc hands freed memory back to the system beyond twice the largest block yet freed, of up to 32 MiB (see
+    mallopt(3)). So one such block is freed, untouched. Other allocators take no notice.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

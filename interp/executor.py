@@ -9,9 +9,10 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.data import Batch, Feed, lengths
-from interp.devices import room_on
+from interp.devices import keep_freed_memory, room_on
 from interp.edits import Activations, Other, Outcome, Write
-from interp.engine.forward import ACTIVATIONS
+from interp.engine.activations import ACTIVATIONS
+from interp.engine.kernels import prepared_linear, rough_linear
 from interp.engine.positions import SCHEMES
 from interp.engine.replay import EngineRun
 from interp.engine.weights import Weights
@@ -51,6 +52,9 @@ class Executor:
     """Scales every chunk of work."""
     _editable: set[Site] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        keep_freed_memory()
+
     @property
     def name(self) -> str:
         return "engine" if self.weights else "hooks"
@@ -59,7 +63,7 @@ class Executor:
         """With matrix products in bfloat16: quicker on hardware that has it, and right to two digits or so."""
         if not self.weights:
             raise InputError(f"screening needs the engine, but hooks are running: {self.reason or 'they were chosen'}")
-        return replace(self, weights=Weights(self.config, self.weights.tensors, frozen=True, rough=True))
+        return replace(self, weights=Weights(self.config, self.weights.tensors, rough_linear))
 
     def feed(self, batch: Batch) -> Feed:
         return Feed.of(batch, self.config, self.device)
@@ -112,7 +116,7 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
         return hooks
     if not (reason := _beyond_engine(model, config)):
         try:
-            engine = replace(hooks, weights=Weights.from_state(config, read_state(model), frozen=True))
+            engine = replace(hooks, weights=Weights.from_state(config, read_state(model), prepared_linear))
             reason = _disagreement(engine, hooks, batch)
         except InputError:
             raise

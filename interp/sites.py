@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, cast
 
 from interp.config import Config
@@ -37,7 +37,7 @@ class Site:
     stack: Stack = ""
 
     def at(self, kind: Kind) -> "Site":
-        return replace(self, kind=kind)
+        return Site(kind, self.layer, self.stack)
 
     @property
     def order(self) -> tuple[int, int]:

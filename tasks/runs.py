@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 
 from interp.config import Config
 from interp.data import Batch
+from interp.engine.kernels import prepared_linear
 from interp.engine.weights import State, Weights, shapes
 from interp.errors import InputError, require_choice
 from interp.executor import Executor, choose_executor
@@ -121,7 +122,7 @@ def executor_for(run: Run, batch: Batch, device: torch.device) -> Executor:
         return choose_executor(run.model, batch)
     batch.check_fits(run.spec.config)
     state = {name: tensor.to(device) for name, tensor in run._state.items()}
-    return Executor(run.spec.config, device, weights=Weights.from_state(run.spec.config, state, frozen=True))
+    return Executor(run.spec.config, device, weights=Weights.from_state(run.spec.config, state, prepared_linear))
 
 
 @contextmanager

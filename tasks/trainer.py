@@ -9,7 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from interp.data import PAD, Batch, Feed, lengths, trimmed
+from interp.devices import keep_freed_memory
 from interp.engine import forward
+from interp.engine.kernels import trained_linear
+from interp.engine.layout import Callback
 from interp.engine.weights import State, Weights, shapes
 from interp.errors import InputError
 from interp.executor import Executor
@@ -48,6 +51,7 @@ class Trainer:
 
     def __init__(self, spec: Spec, device: torch.device) -> None:
         self.spec, self.device, self.step = spec, device, 0
+        keep_freed_memory()
         fused = Weights.from_state(spec.config, initial_state(spec)).tensors
         tensors = {name: tensor.to(device).contiguous().clone().requires_grad_() for name, tensor in fused.items()}
         if spec.recipe.tied:
@@ -71,27 +75,28 @@ class Trainer:
         if self.spec.recipe.tied:
             table = tensors["embed.W_E"]
             tensors = tensors | {"embed.W_E": table * config.d_model**0.5, "unembed.weight": table[: config.outputs]}
-        return Weights(config, tensors)
+        return Weights(config, tensors, trained_linear)
 
     def advance(self) -> float:
         """Take one step, and return the loss before it."""
         recipe, rows, pool = self.spec.recipe, self._rows(), self._feed
-        source = None if pool.source is None else trimmed(pool.source[rows])
-        tokens, answers = trimmed(pool.tokens[rows]), trimmed(self._answers[rows])
+        drawn = partial(torch.index_select, dim=0, index=rows)
+        source = None if pool.source is None else trimmed(drawn(pool.source))
+        tokens, answers = trimmed(drawn(pool.tokens)), trimmed(drawn(self._answers))
         width = tokens.shape[1] if self.spec.config.architecture == "classifier" else answers.shape[1]
-        feed = Feed(tokens, pool.scored[rows, :width], pool.prompt_lengths[rows], source)
+        feed = Feed(tokens, drawn(pool.scored)[:, :width], drawn(pool.prompt_lengths), source)
         loss, tensors = self._loss(feed, answers), list(self._tensors.values())
-        for tensor, gradient in zip(tensors, torch.autograd.grad(loss, tensors, materialize_grads=True), strict=True):
-            tensor.grad = gradient.contiguous()
-        norm = torch.nn.utils.clip_grad_norm_(tensors, recipe.clip or math.inf, foreach=True)
-        if not (loss + norm).isfinite():
+        gradients = [each.contiguous() for each in torch.autograd.grad(loss, tensors, materialize_grads=True)]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        before, size = torch.stack([loss.detach(), norm]).tolist()
+        if not math.isfinite(before + size):
             raise DivergedError(self.step)
+        if recipe.clip and (shrink := recipe.clip / (norm + 1e-6)) < 1:
+            gradients = list(torch._foreach_mul(gradients, shrink))
         for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = recipe.rate(self.step)
-            optimizer.step()
+            optimizer.step(dict(zip(tensors, gradients, strict=True)), recipe.rate(self.step))
         self.step += 1
-        return loss.item()
+        return before
 
     def evaluate(self) -> dict[str, float]:
         """A row of the history."""
@@ -111,24 +116,21 @@ class Trainer:
 
     def snapshot(self) -> dict[str, Tensor]:
         """The weights and the optimizers' moments."""
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._kept().items()}
+
+    @torch.no_grad()
+    def restore(self, step: int, snapshot: dict[str, Tensor]) -> None:
+        """A snapshot from before the first step need hold no moments."""
+        self.step = step
+        for name, tensor in self._kept().items():
+            tensor.copy_(snapshot[name] if step or name.startswith("weights/") else torch.zeros(()))
+
+    def _kept(self) -> dict[str, Tensor]:
         tensors = {f"weights/{name}": tensor for name, tensor in self._tensors.items()}
         for which, optimizer in enumerate(self._optimizers):
-            for index, moments in optimizer.state_dict()["state"].items():
+            for index, moments in enumerate(optimizer.moments.values()):
                 tensors |= {f"{which}/{index}/{name}": tensor for name, tensor in moments.items()}
-        return {name: tensor.detach().cpu() for name, tensor in tensors.items()}
-
-    def restore(self, step: int, snapshot: dict[str, Tensor]) -> None:
-        self.step = step
-        with torch.no_grad():
-            for name, tensor in self._tensors.items():
-                tensor.copy_(snapshot[f"weights/{name}"])
-        for which, optimizer in enumerate(self._optimizers):
-            moments: dict[int, dict[str, Tensor]] = {}
-            for key, tensor in snapshot.items():
-                if key.startswith(f"{which}/"):
-                    _, index, name = key.split("/")
-                    moments.setdefault(int(index), {})[name] = tensor.clone()
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        return tensors
 
     def _loss(self, feed: Feed, answers: Tensor) -> Tensor:
         weights, config = self.weights, self.spec.config
@@ -140,7 +142,7 @@ class Trainer:
         parts = zip(hidden[real].split(size), answers[real].split(size), strict=True)
         return sum(judged(weights.linear("unembed", x), y, reduction="sum") for x, y in parts) / real.sum()
 
-    def _dropout(self) -> tuple[forward.Callback | None, set[Site] | None]:
+    def _dropout(self) -> tuple[Callback | None, set[Site] | None]:
         rate, config = self.spec.recipe.dropout, self.spec.config
         if not rate:
             return None, None

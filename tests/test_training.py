@@ -16,7 +16,7 @@ import tasks
 from interp.errors import InputError
 from tasks import runs, training
 from tasks.__main__ import main
-from tasks.optimizers import Muon
+from tasks.optimizers import AdamW, Muon
 from tasks.recipe import Recipe
 from tasks.trainer import Trainer
 from tasks.training import make_spec
@@ -197,18 +197,30 @@ def test_a_saved_checkpoint_does_not_pass_for_the_finished_run(tmp_path):
         tasks.train(Fragile, out=tmp_path)
 
 
+def stepped_alike(optimizer, reference, ours, theirs):
+    generator = torch.Generator().manual_seed(1)
+    for _ in range(5):
+        for other in theirs:
+            other.grad = torch.randn(other.shape, generator=generator)
+        optimizer.step({one: other.grad.clone() for one, other in zip(ours, theirs, strict=True)}, 0.02)
+        reference.step()
+
+
+def test_adamw_agrees_with_torch():
+    ours, theirs = ([torch.linspace(-1, size, size).requires_grad_() for size in (3, 40, 17)] for _ in range(2))
+    decays = (0.5, 0.0, 0.5)
+    optimizer = AdamW([([tensor], decay) for tensor, decay in zip(ours, decays, strict=True)], (0.8, 0.9))
+    groups = [{"params": [tensor], "weight_decay": decay} for tensor, decay in zip(theirs, decays, strict=True)]
+    stepped_alike(optimizer, torch.optim.AdamW(groups, 0.02, (0.8, 0.9)), ours, theirs)
+    torch.testing.assert_close(ours, theirs)
+
+
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9 on")
 def test_muon_agrees_with_torch_within_bfloat16_error():
     generator = torch.Generator().manual_seed(0)
     start = [torch.randn(shape, generator=generator) for shape in [(24, 8), (8, 24), (16, 16), (8, 24)]]
     ours, theirs = ([matrix.clone().requires_grad_() for matrix in start] for _ in range(2))
-    optimizers = Muon(ours, 0.02, 0.5), torch.optim.Muon(theirs, 0.02, 0.5, adjust_lr_fn="match_rms_adamw")
-    for _ in range(5):
-        for one, other in zip(ours, theirs, strict=True):
-            one.grad = torch.randn(one.shape, generator=generator)
-            other.grad = one.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
+    stepped_alike(Muon(ours, 0.5), torch.optim.Muon(theirs, 0.02, 0.5, adjust_lr_fn="match_rms_adamw"), ours, theirs)
     for before, one, other in zip(start, ours, theirs, strict=True):
         update = other - before * (1 - 0.02 * 0.5) ** 5  # without the decay, which would hide an error
         assert (one - other).norm() < 0.03 * update.norm()

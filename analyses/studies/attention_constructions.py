@@ -14,7 +14,8 @@ from torch import Tensor
 from analyses.studies.lab import Lab
 from interp import intervals
 from interp.config import Config
-from interp.engine import forward
+from interp.engine.attention import attend
+from interp.engine.layout import Grid
 from interp.engine.weights import Weights
 from interp.report import figures
 from interp.report.views import Section, Table
@@ -45,8 +46,8 @@ def output(construction: Construction, scale: float, norms: Float[Tensor, "draw 
     reads = [*halves[: len(aims)], *[halves[0]] * len(aims), *[halves[1]] * len(aims)]
     config = Config(1, size, 2 * size, 1, len(aims), size, normalization_type=None, attn_scale=1.0)
     weights = Weights(config, {"decoder.0.cross_attn.qkv.weight": torch.cat(reads), "embed.W_E": unit})
-    grid = forward.Grid()
-    return forward.attend(weights, Site("z", 0, "cross"), queries, grid, grid, (source, grid))[:, 0].mean(1)
+    grid = Grid()
+    return attend(weights, Site("z", 0, "cross"), queries, queries, grid, grid, (source, grid))[:, 0].mean(1)
 
 
 def error(construction: Construction, scale: float, norms: Tensor) -> Float[Tensor, " draw"]:

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from interp.data import Feed
 from interp.engine import forward
+from interp.engine.kernels import prepared_linear
 from interp.engine.weights import Weights
 from interp.errors import InputError
 from interp.sites import Site
@@ -121,7 +122,7 @@ def key_frequencies(cycle: Cycle, weights: Weights) -> list[int]:
 def filtered_weights(cycle: Cycle, weights: Weights, keys: Sequence[int], part: Part) -> Weights:
     """The same model, but for the embeddings of numbers."""
     embedding = cycle.filtered_rows(weights.tensors["embed.W_E"], keys, part)
-    return Weights(weights.config, weights.tensors | {"embed.W_E": embedding}, frozen=True)
+    return Weights(weights.config, weights.tensors | {"embed.W_E": embedding}, prepared_linear)
 
 
 def logit_table(task: Modular, weights: Weights) -> Logits:

@@ -17,6 +17,8 @@ from interp.data import Feed, at_positions
 from interp.edges.graph import Graph, Mask, Port, Stage
 from interp.edges.wiring import Changes, Differentiated, Masked, Store, Wiring
 from interp.engine import forward
+from interp.engine.attention import mixed_values
+from interp.engine.layout import Grid
 from interp.engine.weights import Weights, attention_name, final_norm_name, norm_name
 from interp.sites import Kind, Site, output_stack, sites
 
@@ -28,7 +30,7 @@ class EdgeRun:
         c, self._w, self._graph, self._clean, self._columns = weights.config, weights, graph, clean, columns
         self._base: dict[Site, Tensor] = {}
         watched = {site for kind in _RECORDED for site in sites(c, kind)}
-        forward.hidden(weights, corrupt, self._base.setdefault, watched)
+        forward.hidden(weights, corrupt, self._base.setdefault, watched, read_only=True)
         self._start = 0
         if c.pads_freely:
             differs = (clean.tokens != corrupt.tokens).any(0)
@@ -86,14 +88,14 @@ class EdgeRun:
             return was + along * (forward.embed(w, stack, tokens, self._start) - was)
         # Only a source is ever corrupted, so here the summary is all that can change.
         encoded = w.norm(final_norm_name("enc"), _single(wiring, stage.ports[0], self._encoded()))
-        return forward.decoder_input(w, tokens, (encoded, forward.Grid()))
+        return forward.decoder_input(w, tokens, (encoded, Grid()))
 
     def _mlp(self, w: Weights, stage: Stage, wiring: Wiring) -> Tensor:
         site = stage.site
         stream = self._was(site.at("resid_pre"))
         if not w.config.parallel_attn_mlp:
             stream = self._was(site.at("resid_post")) - self._was(site)
-        return forward.mlp(w, site, _single(wiring, stage.ports[0], stream), forward.Grid())
+        return forward.mlp(w, site, _single(wiring, stage.ports[0], stream), Grid())
 
     def _heads(self, w: Weights, stage: Stage, wiring: Wiring) -> Changes:
         c, site = w.config, stage.site
@@ -103,9 +105,7 @@ class EdgeRun:
         if site.stack == "cross":
             found |= self._projected(w, site, stage.ports[1], wiring, self._encoded(), final_norm_name("enc"))
         k, v = (torch.cat([self._base[site.at(kind)][:, : self._start], found[kind]], 1) for kind in ("k", "v"))
-        change = forward.mixed_values(w, site, found["q"], k, v, forward.Grid(start=self._start), None) - self._was(
-            site
-        )
+        change = mixed_values(w, site, found["q"], k, v, Grid(start=self._start), None) - self._was(site)
         out = w.tensors[f"{attention_name(site)}.out.weight"]
         return torch.einsum("rphd,mhd->hrpm", change, out.unflatten(1, (c.n_heads, c.d_head)))
 

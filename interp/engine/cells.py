@@ -1,6 +1,7 @@
 """The packed layout of a replay: only the tokens that some edit can change, for many edits at once."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.edits import Activations, Write
+from interp.engine.layout import picked
 from interp.sites import Site
 
 
@@ -27,6 +29,15 @@ class Plan:
     """Whether every head keeps its cached output."""
     record: frozenset[Site]
     recorded: dict[Site, Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def writes(self) -> Mapping[Site, list[tuple[int | None, Write]]]:
+        """In the order in which they are made, each with the number of its edit, or None if it is standing."""
+        found = defaultdict(list)
+        for edit, pending in [(None, self.standing), *enumerate(self.edits)]:
+            for write in pending:
+                found[write.site].append((edit, write))
+        return dict(found)
 
 
 class Cells:
@@ -56,8 +67,8 @@ class Cells:
         self._lane_slots = self.slots[plan.lanes[0], plan.lanes[1]]
         self._lane = torch.searchsorted(plan.lanes[0] * rows + plan.lanes[1], edit * rows + self.row)
         self._edit = edit
-        self._whole = len(edit) == self._lane_slots.numel()
         self.start = int(self.position.min()) if len(edit) else 0
+        self._gapless = len(edit) == self._lane_slots[:, self.start :].numel()
 
     def cached(self, site: Site) -> Tensor:
         return self.plan.cached[site].flatten(0, 1).index_select(0, self.row * self.width + self.position)
@@ -66,40 +77,40 @@ class Cells:
         plan = self.plan
         if plan.frozen and site.kind == "z" and self._records_inputs(site):
             value = self.cached(site)
-        spans = [(plan.standing, slice(None))]
-        spans += [(edit, slice(a, b)) for edit, a, b in zip(plan.edits, self._bounds, self._bounds[1:], strict=False)]
-        for pending, span in spans:
-            for write in pending:
-                if write.site == site:
-                    _overwrite(value[span], write, self.row[span], self.position[span])
+        for edit, write in plan.writes.get(site, ()):
+            span = slice(None) if edit is None else slice(*self._bounds[edit : edit + 2])
+            _overwrite(value[span], write, self.row[span], self.position[span])
         if site in plan.record:
             plan.recorded[site] = self.spread(value, self.slots, plan.cached[site].flatten(0, 1), self._places)
         return value
 
     def watches(self, site: Site) -> bool:
-        return any(write.site == site for pending in (self.plan.standing, *self.plan.edits) for write in pending)
+        return site in self.plan.record or site in self.plan.writes
 
     def known(self, site: Site) -> Tensor | None:
         unchanged = site.order <= self.first or (self.plan.frozen and not self._records_inputs(site))
         return self.cached(site) if unchanged else None
 
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
-        if self._whole:
+        if self._gapless and not self.start:
             return value.unflatten(0, (-1, self.width))
-        cached = self.plan.cached[site].flatten(0, 1)
-        return self.spread(value, self._lane_slots, cached, self._places[self.plan.lanes[1]])
+        every = torch.cat([value, self.plan.cached[site].flatten(0, 1)])
+        if value.ndim == 2:
+            return picked(every, self._keys)
+        heads = torch.arange(value.shape[1], device=value.device)[:, None]  # each head's keys together, for attention
+        return picked(every.flatten(0, 1), self._keys[:, None] * len(heads) + heads).transpose(1, 2)
 
     def as_queries(self, value: Tensor) -> Tensor:
-        if self._whole:
-            return value.unflatten(0, (-1, self.width))
+        if self._gapless:
+            return value.unflatten(0, (-1, self.width - self.start))
         slots = self._lane_slots[:, self.start :]  # what stands in for a token that is no cell is never read
-        return value.index_select(0, slots.clamp(min=0).flatten()).unflatten(0, slots.shape)
+        return picked(value, slots.clamp(min=0))
 
     def from_queries(self, rows: Tensor) -> Tensor:
-        return rows.flatten(0, 1) if self._whole else rows[self._lane, self.position - self.start]
+        return rows.flatten(0, 1) if self._gapless else rows[self._lane, self.position - self.start]
 
-    def scored(self) -> "Cells":
-        if self.outputs is None or not (self.dirty & ~self.outputs).any():
+    def onward(self, last: bool) -> "Cells":
+        if not last or self.outputs is None or not (self.dirty & ~self.outputs).any():
             return self
         return Cells(self.plan, self.dirty & self.outputs, self.owner, self.first)
 
@@ -109,8 +120,12 @@ class Cells:
     @staticmethod
     def spread(value: Tensor, slots: Tensor, cached: Tensor, places: Tensor) -> Tensor:
         """`value[slot]` where there is a slot, else `cached[place]`."""
-        index = torch.where(slots >= 0, slots, len(value) + places)
-        return torch.cat([value, cached]).index_select(0, index.flatten()).unflatten(0, index.shape)
+        return picked(torch.cat([value, cached]), torch.where(slots >= 0, slots, len(value) + places))
+
+    @cached_property
+    def _keys(self) -> Int[Tensor, "lane position"]:
+        """Among the cells followed by the cached tokens."""
+        return torch.where(self._lane_slots >= 0, self._lane_slots, len(self.row) + self._places[self.plan.lanes[1]])
 
     @cached_property
     def _places(self) -> Int[Tensor, "row position"]:

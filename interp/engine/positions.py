@@ -18,7 +18,8 @@ def added(w: Weights, stack: Stack, length: int) -> Float[Tensor, "position mode
     """What is added to the token embeddings, if anything."""
     scheme, like = w.config.positional_embedding_type, w.tensors["embed.W_E"]
     if scheme == "standard":
-        return w.tensors[position_name(stack)][:length]
+        table = w.tensors[position_name(stack)]
+        return table if length == len(table) else table[:length]
     if scheme == "sinusoidal":
         angles = torch.arange(length, device=like.device)[:, None] * _frequencies(w.config.d_model, like)
         return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
@@ -43,7 +44,7 @@ def score_bias(
 ) -> Float[Tensor, "*broadcast query key"] | None:
     """What is added to attention scores: minus infinity where a key is hidden, and ALiBi's slopes."""
     c, like = w.config, w.tensors["embed.W_E"]
-    causal = c.causal and site.stack in ("", "dec")
+    causal = c.causal and site.stack in ("", "dec") and queries.start < keys - 1
     window = None if site.stack == "cross" else c.window_size
     alibi = c.positional_embedding_type == "alibi" and site.stack != "cross"
     if not (causal or window or alibi or padding is not None):

@@ -13,6 +13,8 @@ from interp.data import PAD, Feed
 from interp.edits import Other, Outcome, Write, apply_writes
 from interp.engine import forward
 from interp.engine.cells import Cells, Plan
+from interp.engine.distinct import prefix_owners
+from interp.engine.layout import Grid
 from interp.engine.weights import Weights
 from interp.sites import Kind, Site, output_stack, sites
 
@@ -59,7 +61,7 @@ class EngineRun:
             return value
 
         watched = kept | {write.site for write in standing}
-        self._hidden = forward.hidden(weights, feed, visit if watched else None, watched)
+        self._hidden = forward.hidden(weights, feed, visit if watched else None, watched, read_only=not standing)
         self.outcome = Outcome(forward.unembed(weights, self._hidden, feed, columns), activations)
 
     def replay(
@@ -92,18 +94,15 @@ class EngineRun:
         return _Reach(index, source, output, (min(in_encoder), min(in_decoder)))
 
     def _owners(self, other: Other | None) -> Int[Tensor, "row position"]:
-        """For each token, the first row that has the same prefix and is edited alike there."""
+        """For each token, one row that has the same prefix and is edited alike there."""
         feed = self._feed
         rows = torch.arange(len(feed.tokens), device=feed.tokens.device)
         if not self._w.config.pads_freely:
             return rows[:, None].expand_as(feed.tokens)
         base = self._w.config.d_vocab + 1
         marks = feed.tokens + 1 if other is None else (feed.tokens + 1) * base + other.tokens + 1
-        prefix, owners = feed.prompt_lengths, []  # the prompt's length fixes which positions an edit names
-        for column in marks.T:
-            prefix = (prefix * base * base + column).unique(return_inverse=True)[1]
-            owners.append(torch.empty_like(rows).scatter_reduce(0, prefix, rows, "amin", include_self=False)[prefix])
-        return torch.stack(owners, 1)
+        marks = torch.cat([feed.prompt_lengths[:, None], marks], 1)  # the length fixes which positions an edit names
+        return torch.from_numpy(prefix_owners(marks.cpu().numpy())[:, 1:]).to(marks.device)
 
     def _cell_counts(self, reaches: list[_Reach], owner: Tensor) -> list[int]:
         """For all edits at once, since a GPU must stop to hand over a number."""
@@ -140,10 +139,10 @@ class EngineRun:
         x = cells.cached(entry)
         if memory is not None and w.config.summary and in_decoder == Site("resid_pre", 0, "dec").order:
             edit, row = changed[:, :, 0].nonzero().T
-            by_row = memory[0].unflatten(0, (len(row), changed.shape[2])), forward.Grid()
+            by_row = memory[0].unflatten(0, (len(row), changed.shape[2])), Grid()
             x[cells.slots[edit, row, 0]] = forward.decoder_input(w, feed.tokens[row, :1], by_row)[:, 0]
         x = forward.decode(w, x, cells, memory, entry.layer)
-        slots = cells.scored().slots.gather(2, feed.scored.expand(len(chunk), -1, -1))
+        slots = cells.onward(last=True).slots.gather(2, feed.scored.expand(len(chunk), -1, -1))
         places = torch.arange(feed.scored.numel(), device=x.device).view_as(feed.scored)
         logits = forward.unembed(w, Cells.spread(x, slots, self._hidden.flatten(0, 1), places), feed, self._columns)
         return [

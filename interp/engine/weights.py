@@ -1,6 +1,5 @@
 """Weights under TransformerLens's names (a `State`), and the same as the 2-D matrices that the engine multiplies."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import einops
@@ -9,16 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from interp.config import Config
-from interp.engine.kernels import prepared_linear, rough_linear
+from interp.engine.kernels import Kernel, Linear, plain_linear
 from interp.sites import Site, Stack, output_stack, sites
 
 State = dict[str, Tensor]
 
 ROTARY = "rotary.frequencies"
 """In a `State`, a pretrained model's rotary frequencies. They are no parameter, and are never saved."""
-
-_WORTH_PREPARING = 8
-"""Tokens. A matrix that never meets more, such as an unembedding that is only checked, is not copied."""
 
 _MLP = {"W_in": "in.weight", "b_in": "in.bias", "W_gate": "gate.weight", "W_out": "out.weight", "b_out": "out.bias"}
 
@@ -76,14 +72,11 @@ class Weights:
 
     config: Config
     tensors: dict[str, Tensor]
-    frozen: bool = False
-    """Whether the tensors will neither change nor need gradients, so that a faster kernel may keep its own copy."""
-    rough: bool = False
-    """Whether that copy is in bfloat16."""
-    _prepared: dict[tuple[str, int, int | None], Callable[[Tensor], Tensor]] = field(default_factory=dict, repr=False)
+    kernel: Kernel = plain_linear
+    _prepared: dict[tuple[str, int, int | None], Linear] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def from_state(cls, config: Config, state: State, *, frozen: bool = False) -> "Weights":
+    def from_state(cls, config: Config, state: State, kernel: Kernel = plain_linear) -> "Weights":
         rest = dict(state)
         tensors = {"unembed.weight": rest.pop("unembed.W_U").T}
         if "unembed.b_U" in rest:
@@ -102,7 +95,7 @@ class Weights:
         for name, tensor in rest.items():
             owner, _, part = name.rpartition(".")
             tensors[f"{owner}.{_MLP.get(part, part)}"] = tensor.t() if part in _MLP else tensor
-        return cls(config, tensors, frozen)
+        return cls(config, tensors, kernel)
 
     def to_state(self) -> State:
         """The inverse of `from_state`, as fresh tensors."""
@@ -125,14 +118,11 @@ class Weights:
     def linear(self, name: str, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """Apply a matrix and its bias, or only the outputs from `start` to `stop`."""
         key = (name, start, stop)
-        if key in self._prepared:
-            return self._prepared[key](x)
-        weight, bias = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
-        if start or stop:
-            weight, bias = weight[start:stop], None if bias is None else bias[start:stop]
-        if not self.frozen or (x.numel() < _WORTH_PREPARING * x.shape[-1] and not self.rough):
-            return functional.linear(x, weight, bias)
-        self._prepared[key] = (rough_linear if self.rough else prepared_linear)(weight, bias)
+        if key not in self._prepared:
+            weight, bias = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
+            if start or stop:
+                weight, bias = weight[start:stop], None if bias is None else bias[start:stop]
+            self._prepared[key] = self.kernel(weight, bias)
         return self._prepared[key](x)
 
     def norm(self, name: str, x: Tensor) -> Tensor:

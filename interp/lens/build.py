@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from interp.config import Config
-from interp.engine.forward import ACTIVATIONS
+from interp.engine.activations import ACTIVATIONS
 from interp.engine.positions import SCHEMES
 from interp.engine.weights import State
 from interp.errors import InputError, require_choice

@@ -1,0 +1,36 @@
+"""An MLP's activation functions. Each may overwrite its input."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+def _relu(x: Tensor) -> Tensor:
+    """A product of more than two axes is a view, which autograd would copy if it were overwritten."""
+    return functional.relu(x, inplace=x.ndim == 2 or not x.requires_grad)
+
+
+def _silu(x: Tensor) -> Tensor:
+    return functional.silu(x, inplace=not x.requires_grad)
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    """(1 + tanh u) / 2 is the sigmoid of 2u, and on a CPU torch's sigmoid is so much quicker that four passes win."""
+    if x.requires_grad or x.device.type != "cpu":
+        return functional.gelu(x, approximate="tanh")
+    return torch.addcmul(x.new_tensor(_SLOPE), x, x, value=_SLOPE * 0.044715).mul_(x).sigmoid_().mul_(x)
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": _relu,
+    "gelu": functional.gelu,
+    "gelu_new": _gelu_tanh,
+    "gelu_fast": _gelu_tanh,
+    "gelu_pytorch_tanh": _gelu_tanh,
+    "silu": _silu,
+}

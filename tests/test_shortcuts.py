@@ -1,0 +1,119 @@
+"""Each way in which the engine saves work gives what plain torch or TransformerLens gives, gradients too."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from models import SMALL, answer_length, configs, random_batch, random_state
+from torch.nn import functional
+
+from interp import Batch, Config
+from interp.data import Feed, at_positions
+from interp.engine import activations, attention, distinct, forward, kernels
+from interp.engine.weights import Weights
+from interp.executor import choose_executor
+from interp.lens.build import build
+from interp.lens.hooks import HOOKS
+from interp.sites import sites
+
+
+def sharing(cost):
+    """Tiny models gain nothing from shared prefixes, so they must be told to share."""
+    return mock.patch.object(distinct, "_GATHERING", cost)
+
+
+@given(st.integers(1, 9), st.integers(1, 6), st.integers(0, 99))
+def test_rows_share_an_owner_exactly_while_their_prefixes_agree(rows, width, seed):
+    marks = np.random.default_rng(seed).integers(-1, 2, (rows, width))
+    owners = distinct.prefix_owners(marks)
+    for position in range(width):
+        alike = (marks[:, None, : position + 1] == marks[:, : position + 1]).all(2)
+        assert (alike == (owners[:, None, position] == owners[:, position])).all()
+        assert alike[np.arange(rows), owners[:, position]].all()
+
+
+@pytest.mark.lens
+@given(configs(), st.integers(0, 99), st.booleans())
+def test_a_shared_run_records_what_hooks_see(config, seed, recording):
+    model, batch = build(config, random_state(config, seed)), random_batch(config, 8, seed, config.pads_freely)
+    record = [site for kind in HOOKS for site in sites(config, kind)] if recording else []
+    with sharing(-1):
+        engine, hooks = (choose_executor(model, batch, name) for name in ("engine", "hooks"))
+        feed = engine.feed(batch)
+        ours, theirs = (executor.run(feed, record=record).outcome for executor in (engine, hooks))
+    torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=1e-4)
+    for site in record:
+        real = feed.mask(site.on_source)
+        torch.testing.assert_close(ours.activations[site][real], theirs.activations[site][real], atol=1e-4, rtol=1e-4)
+
+
+def test_a_prefix_is_computed_once_and_padding_never():
+    config = Config(**SMALL | {"d_model": 256})
+    batch = Batch.from_tokens([[1, 2, 3, 4], [1, 2, 3, 5], [1, 2], [6, 2, 3, 4]], [0, 0, 0, 0])
+    seen = {}
+
+    def counting(weight, bias):
+        return lambda x: seen.setdefault(len(seen), x).new_zeros(*x.shape[:-1], len(weight))
+
+    forward.hidden(Weights.from_state(config, random_state(config), counting), Feed.of(batch, config))
+    queries_keys_and_values, output, *mlp = (len(seen[number]) for number in range(4))
+    assert queries_keys_and_values == 8  # tokens by position, two of them standing for padding
+    assert [output, *mlp] == [9, 9, 9]
+
+
+@pytest.mark.parametrize("onednn", [False, True])
+@given(configs(), st.integers(0, 99), st.booleans(), st.sampled_from([-1, math.inf]), st.sampled_from([0, 100]))
+def test_trainings_gradients_are_those_of_the_plain_pass(onednn, config, seed, ragged, cost, few):
+    """A callback on every site turns all shortcuts off. Where TransformerLens has the model, it is the reference."""
+    state = random_state(config, seed)
+    feed = Feed.of(random_batch(config, 8, seed, ragged, answer_length(config, 1 + seed % 2)), config)
+
+    def gradients(logits, tensors):
+        weighting = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))
+        return torch.autograd.grad((logits * weighting).sum(), tensors, materialize_grads=True)
+
+    def of_engine(kernel, callback):
+        weights = Weights.from_state(config, {name: x.requires_grad_() for name, x in state.items()}, kernel)
+        return gradients(forward.unembed(weights, forward.hidden(weights, feed, callback), feed), list(state.values()))
+
+    with (
+        sharing(cost),
+        mock.patch.object(attention, "_FEW_TRAINED", few),
+        mock.patch.object(kernels, "_default_skips_avx512", lambda: onednn),
+    ):
+        ours = of_engine(kernels.trained_linear, None)
+    if config.pads_freely and hasattr(model := build(config, state), "process_weights_"):
+        own = {name.replace("._", "."): weight for name, weight in model.named_parameters()}
+        theirs = gradients(at_positions(model(feed.tokens.clamp(min=0)), feed.scored), [own[name] for name in state])
+    else:
+        theirs = of_engine(kernels.plain_linear, lambda site, value: value)
+    largest = max(float(gradient.abs().max()) for gradient in theirs)
+    torch.testing.assert_close(ours, theirs, atol=1e-4 * largest, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(128, 70), (70, 128)])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("tokens", [0, 3, 50])
+def test_a_packed_product_is_the_plain_one(shape, transposed, tokens):
+    generator = torch.Generator().manual_seed(0)
+    weight, bias, x = (torch.randn(size, generator=generator) for size in (shape, shape[:1], (2, tokens, shape[1])))
+    found = kernels.prepared_linear(weight.T.contiguous().T if transposed else weight, bias)(x)
+    torch.testing.assert_close(found, (x.double() @ weight.double().T + bias).float(), atol=1e-4, rtol=0)
+
+
+def test_without_onednn_the_public_kernel_runs(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", None)
+    monkeypatch.setattr(kernels, "_onednn", kernels._onednn.__wrapped__)
+    monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
+    for kernel in (kernels.prepared_linear, kernels.trained_linear):
+        assert (kernel(torch.ones(3, 4), torch.ones(3))(torch.ones(20, 4)) == 5).all()
+
+
+def test_gelu_by_the_sigmoid_is_gelu_by_tanh():
+    x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, -1e13, -1e4, 0, 1e4, 1e13, 1e30])])
+    expected = functional.gelu(x.double(), approximate="tanh").float()
+    torch.testing.assert_close(activations.ACTIVATIONS["gelu_new"](x.clone()), expected, atol=1e-6, rtol=1e-6)
