@@ -82,7 +82,7 @@ def test_trainings_gradients_are_those_of_the_plain_pass(onednn, config, seed, r
 
     with (
         sharing(cost),
-        mock.patch.object(attention, "_FEW_TRAINED", few),
+        mock.patch.object(attention, "_FOLDED_KEYS", few),
         mock.patch.object(kernels, "_default_skips_avx512", lambda: onednn),
     ):
         ours = of_engine(kernels.trained_linear, None)

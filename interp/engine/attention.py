@@ -15,8 +15,8 @@ Heads = Float[Tensor, "row position head feature"]
 
 _FEW_KEYS = 48
 """Up to here, plain products outrun torch's fused attention on a CPU."""
-_FEW_TRAINED = 32
-"""With gradients they do so only if a whole context has no more keys than this, over all heads."""
+_FOLDED_KEYS = 32
+"""Up to this many over all heads, a row's heads are one problem. With gradients nothing else gains."""
 
 
 def attend(
@@ -48,7 +48,7 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
     bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
     kind, scale = c.cross_attention if cross else "dot", _scale(c)
     fused = kind == "dot" and not out.watches(site.at("pattern"))
-    few = c.n_ctx * c.kv_heads <= _FEW_TRAINED if q.requires_grad else k.shape[1] <= _FEW_KEYS
+    few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
     if fused and few and q.device.type == "cpu" and (bias is None or bias.ndim == 2):
         return out.from_queries(_folded(q, k, v, bias, scale))
     if c.kv_heads != c.n_heads:
@@ -75,7 +75,7 @@ def _folded(q: Heads, k: Heads, v: Heads, bias: Float[Tensor, "query key"] | Non
     Heads that share their keys are one problem. With very few keys all heads are, and a mask keeps them apart.
     """
     (rows, queries, heads, _), (_, keys, kv_heads, _) = q.shape, k.shape
-    problems = 1 if keys * kv_heads <= _FEW_KEYS else kv_heads
+    problems = 1 if keys * kv_heads <= _FOLDED_KEYS else kv_heads
     q, k, v = (t.unflatten(2, (problems, -1)).transpose(1, 2).flatten(2, 3).flatten(0, 1) for t in (q, k, v))
     own = torch.eye(kv_heads // problems, dtype=q.dtype).repeat_interleave(heads // kv_heads, 0).log()
     bias = (q.new_zeros(queries, keys) if bias is None else bias)[:, None, :, None] + own[:, None]

@@ -36,6 +36,11 @@ def rotated(w: Weights, x: Float[Tensor, "row position head d"], start: int) -> 
         a, b = turned[..., 0::2], turned[..., 1::2]
         return torch.cat([torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2), kept], -1)
     a, b = turned[..., :half], turned[..., half:]
+    if not x.requires_grad:  # in two passes over the activation, not seven
+        result = x * torch.cat([cos, cos, cos.new_ones(len(cos), 1, kept.shape[-1])], -1)
+        result[..., :half].addcmul_(b, sin, value=-1)
+        result[..., half : 2 * half].addcmul_(a, sin)
+        return result
     return torch.cat([a * cos - b * sin, b * cos + a * sin, kept], -1)
 
 

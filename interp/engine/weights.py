@@ -130,8 +130,16 @@ class Weights:
         if kind is None:
             return x
         if kind.startswith("RMS"):
-            return functional.rms_norm(x, x.shape[-1:], gain, self.config.eps)
+            return _rms_norm(x, gain, self.config.eps)
         return functional.layer_norm(x, x.shape[-1:], gain, self.tensors.get(f"{name}.b"), self.config.eps)
 
     def final_norm(self, x: Tensor) -> Tensor:
         return self.norm(final_norm_name(output_stack(self.config)), x)
+
+
+def _rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
+    """On a CPU, torch's own is not fused, and writes three copies of the stream where one will do."""
+    if x.device.type != "cpu" or x.requires_grad or (gain is not None and gain.requires_grad):
+        return functional.rms_norm(x, x.shape[-1:], gain, eps)
+    scaled = x * (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() / x.shape[-1] + eps).rsqrt()
+    return scaled if gain is None else scaled.mul_(gain)
