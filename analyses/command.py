@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +13,7 @@ from analyses.comparison import Brief, across_models, across_steps, folder_names
 from analyses.subject import Subject, check_data, open_run
 from interp.errors import InputError, exit_status
 from interp.output import check_folder, write_output
+from interp.promptfile import Row
 from interp.report.page import Report
 from interp.scores import Scores, main_table
 from tasks.runner import run_jobs
@@ -48,19 +49,19 @@ def positions(given: Namespace) -> list[int] | None:
 def _run(first: _Job) -> None:
     given = first.given
     check_folder(given.out)
-    for name in (given.data, getattr(given, "reference", None)):
-        check_data(name)
+    names = dict.fromkeys([given.data or "test", getattr(given, "reference", None)])
+    files = {name: check_data(name, given) for name in names if name}
     if given.checkpoints:
         if len(given.models) > 1 or (trained := open_run(first.model, given)) is None:
             raise InputError("--checkpoints takes one run folder or task")
         jobs = [replace(first, step=step, out=given.out / f"step-{step}") for step in trained.steps]
     elif len(given.models) > 1:
-        names = folder_names(given.models)
+        folders = folder_names(given.models)
         jobs = [
-            replace(first, model=model, out=given.out / name) for model, name in zip(given.models, names, strict=True)
+            replace(first, model=model, out=given.out / name) for model, name in zip(given.models, folders, strict=True)
         ]
     else:
-        brief = _analyse(first)
+        brief = _analyse(first, files)
         print(
             "\n".join(
                 [
@@ -94,9 +95,10 @@ def _run_many(jobs: list[_Job]) -> None:
         raise InputError(f"{len(failures)} of {len(jobs)} failed: {', '.join(failures)}")
 
 
-def _analyse(job: _Job) -> Brief:
+def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Brief:
     given = job.given
-    subject = Subject.open(job.model, given, job.step)
+    hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
+    subject = replace(Subject.open(job.model, given, job.step, hooked=hooked), files=files or {})
     results: dict[str, Scores] = import_module(f"analyses.{job.technique}")._command(subject, given)
     main = results["scores"]
     about = {"model": job.model, "step": job.step, "data": given.data or ("test" if subject.task else None)}

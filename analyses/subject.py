@@ -1,20 +1,21 @@
 """What a command line's MODEL and --data stand for."""
 
 from argparse import Namespace
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from interp.data import Batch
-from interp.datasets import DATASETS, load_dataset
+from interp.datasets import DATASETS, check_examples, load_dataset
 from interp.devices import checked_device
 from interp.errors import InputError
 from interp.lens import Model
 from interp.lens.pretrained import load_pretrained
-from interp.promptfile import read_rows
+from interp.promptfile import Row, read_rows
 from interp.prompts import encode_rows
 from tasks.registry import TASKS, configure, parse_settings
-from tasks.runs import HISTORY, RESUME, RUN, WEIGHTS, Run, load
-from tasks.task import SPLITS, Split, Task
+from tasks.runs import HISTORY, RESUME, RUN, WEIGHTS, Run, bare_model, load
+from tasks.task import SPLITS, Split, Task, check_sample
 from tasks.training import train_once
 
 
@@ -23,14 +24,20 @@ class Subject:
     model: Model
     task: Task | None
     given: Namespace
+    files: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Prompt files that have been read already, by name."""
 
     @classmethod
-    def open(cls, name: str, given: Namespace, step: int | None = None) -> "Subject":
+    def open(cls, name: str, given: Namespace, step: int | None = None, *, hooked: bool = True) -> "Subject":
+        """Unless it must be `hooked`, a run's model is its bare weights, and TransformerLens is never imported."""
         device, run = checked_device(given.device), open_run(name, given)
         if run is None:
             return cls(_pretrained(name, given), None, given)
         task = run.task_with(**parse_settings(given.set)) if Path(name).is_dir() else run.task
-        model = (run if step is None else run.at(step)).model
+        run = run if step is None else run.at(step)
+        if not hooked:
+            return cls(bare_model(run, device), task, given)
+        model = run.model
         return cls(model if device.type == "cpu" else model.to(device), task, given)
 
     def data(self, name: str | None = None, *, pairs: bool = False, examples: int | None = None) -> Batch:
@@ -49,7 +56,8 @@ class Subject:
             if self.task is None:
                 raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
             return (self.task.pairs if pairs else self.task.data)(split, seed=given.seed, **count)
-        batch = encode_rows(read_rows(Path(name))[: given.examples], self.model, bos=given.bos, literal=given.literal)
+        rows = self.files.get(name) or read_rows(Path(name))
+        batch = encode_rows(rows[: given.examples], self.model, bos=given.bos, literal=given.literal)
         return batch if self.task is None else replace(batch, classes=self.task.classes())
 
     def pairs_if_any(self) -> Batch:
@@ -65,13 +73,20 @@ class Subject:
         return self.data("validation", pairs=pairs, examples=examples) if own else None
 
 
-def check_data(name: str | None) -> None:
-    """A mistake in a prompt file should not wait for a model to load or train."""
-    if name is None or name in DATASETS or _split(name):
-        return
-    if not Path(name).exists():
+def check_data(name: str, given: Namespace) -> Sequence[Row]:
+    """A mistake in a prompt file, or too many examples, should not wait for a model to load or train.
+
+    Gives a file's rows.
+    """
+    if name in DATASETS:
+        check_examples(given.examples or 1)
+    elif split := _split(name):
+        check_sample(split, given.examples or 1, given.seed)
+    elif Path(name).exists():
+        return read_rows(Path(name))
+    else:
         raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
-    read_rows(Path(name))
+    return ()
 
 
 def open_run(name: str, given: Namespace) -> Run | None:

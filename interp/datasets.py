@@ -39,9 +39,13 @@ def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, 
     codec = codec_of(model)
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
         raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
+    check_examples(examples)
+    return DATASETS[name](model, replace(codec, bos=bos), examples, np.random.default_rng(seed))
+
+
+def check_examples(examples: int) -> None:
     if not 1 <= examples <= MAX_ROWS:
         raise InputError(f"examples must be 1 to {MAX_ROWS:,}, not {examples}")
-    return DATASETS[name](model, replace(codec, bos=bos), examples, np.random.default_rng(seed))
 
 
 def _ioi(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:

@@ -19,6 +19,7 @@ from interp.engine.weights import Weights
 from interp.errors import InputError, require_choice
 from interp.hooked import HookedRun, check_editable
 from interp.lens import Model
+from interp.lens.bare import Bare
 from interp.lens.describe import describe, sample_weight, soft_caps
 from interp.lens.hooks import has_user_hooks
 from interp.lens.state import read_state
@@ -114,9 +115,11 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
     hooks = Executor(config, device, model, room=room_on(device))
     if choice == "hooks":
         return hooks
+    if isinstance(model, Bare):
+        return _on_engine(hooks)
     if not (reason := _beyond_engine(model, config)):
         try:
-            engine = replace(hooks, weights=Weights.from_state(config, read_state(model), prepared_linear))
+            engine = _on_engine(hooks)
             reason = _disagreement(engine, hooks, batch)
         except InputError:
             raise
@@ -127,6 +130,10 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
     if choice == "engine":
         raise InputError(f"the engine cannot run this model: {reason}; use the hooks executor")
     return replace(hooks, reason=reason)
+
+
+def _on_engine(hooks: Executor) -> Executor:
+    return replace(hooks, weights=Weights.from_state(hooks.config, read_state(hooks.model), prepared_linear))
 
 
 def _beyond_engine(model: Model, config: Config) -> str | None:

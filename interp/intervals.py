@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from math import sqrt
+from statistics import NormalDist
 
 import numpy as np
+import scipy  # loads a submodule on first use
 from jaxtyping import Float
-from scipy import optimize, special
 
 Array = np.ndarray
 Bounds = tuple[Array, Array]
 
 RESAMPLES = 2000
-_Z = float(special.ndtri(0.975))
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def proportion_interval(right: int, count: int) -> tuple[float, float]:
@@ -39,7 +40,9 @@ def ratio_interval_from_sums(sums: Float[Array, "3 series"], denominator: Float[
     count, (total, squares, products) = len(denominator), sums
     ratio = total / denominator.sum()
     residual = np.maximum(squares - 2 * ratio * products + ratio**2 * (denominator @ denominator), 0)
-    spread = np.sqrt(residual * count / max(count - 1, 1)) / abs(denominator.sum()) * special.stdtrit(count - 1, 0.975)
+    spread = (
+        np.sqrt(residual * count / max(count - 1, 1)) / abs(denominator.sum()) * scipy.special.stdtrit(count - 1, 0.975)
+    )
     return ratio - spread, ratio + spread
 
 
@@ -63,7 +66,7 @@ def _tango_low(lost: int, gained: int, count: int) -> float:
 
     if gained == count:
         return -1.0
-    return float(optimize.brentq(excess, -1.0, (lost - gained) / count - 1e-10))
+    return float(scipy.optimize.brentq(excess, -1.0, (lost - gained) / count - 1e-10))
 
 
 def _resampled_means(values: Array, seed: int) -> Float[Array, "series resample"]:

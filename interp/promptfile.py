@@ -2,11 +2,12 @@
 
 import csv
 import difflib
-import io
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
+from operator import attrgetter
 from pathlib import Path
 
 from interp.errors import InputError
@@ -17,7 +18,7 @@ _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     place: str
     """Where it stands, for messages."""
@@ -31,20 +32,32 @@ def read_rows(path: Path) -> list[Row]:
     text = read_text(path)
     if fenced := re.fullmatch(r"(\s*)```\w*(\n.*)```\s*", text, re.DOTALL):  # copied from a Markdown page
         text = fenced[1] + fenced[2]
-    if not text.strip():
+    if not text or text.isspace():
         raise InputError(f"{path} is empty")
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*)?\{\s*"', text)
-    records = list(_json_records(path, text) if is_json else _table_records(path, text))
-    if not records:
+    name, records = str(path), _json_records(path, text) if is_json else _table_records(path, text)
+    rows = [
+        Row(
+            f"{name}, row {number} ({where})",
+            record.get("clean", ""),
+            record.get("answer", ""),
+            record.get("corrupt") or None,
+            record.get("wrong") or None,
+        )
+        for number, (where, record) in enumerate(records, 1)
+    ]
+    if not rows:
         raise InputError(f"{path} has no prompts")
-    used = [*REQUIRED, *(name for name in OPTIONAL if any(record.get(name) for _, record in records))]
-    rows = []
-    for number, (where, record) in enumerate(records, 1):
-        place = f"{path}, row {number} ({where})"
-        if empty := [name for name in used if not record.get(name)]:
-            raise InputError(f"{place}: `{empty[0]}` is empty")
-        rows.append(Row(place, **{name: record[name] for name in used}))
+    used = [*REQUIRED, *(column for column in OPTIONAL if any(map(attrgetter(column), rows)))]
+    cells_of = attrgetter(*used)
+    if odd := next((row for row in rows if not all(cells_of(row))), None):
+        raise InputError(f"{odd.place}: `{next(column for column in used if not getattr(odd, column))}` is empty")
     return rows
+
+
+def _lines(text: str) -> Iterator[str]:
+    """One at a time, since a copy of a file near the limit is a great deal of memory."""
+    return map(re.Match.group, re.finditer(r".*\n|.+", text))
 
 
 def _names(path: Path, header: list[str]) -> list[str]:
@@ -77,18 +90,17 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
 
 
 def _table_records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    lines = text.split("\n", _TITLE_LINES)
-    start, separator = _find_header(lines[:_TITLE_LINES])
+    lines = [line[: csv.field_size_limit()].removesuffix("\n") for line in islice(_lines(text), _TITLE_LINES)]
+    start, separator = _find_header(lines)
     # A space after each separator of the header shows that such spaces are layout, not text.
     spaced = all(cell.startswith(" ") for cell in lines[start].split(separator)[1:] if cell)
-    reader = csv.reader(
-        io.StringIO("\n".join(lines[start:])), delimiter=separator, skipinitialspace=spaced, strict=True
-    )
+    reader = csv.reader(islice(_lines(text), start, None), delimiter=separator, skipinitialspace=spaced, strict=True)
     try:
         names = _names(path, next(reader))
         width = max(index for index, name in enumerate(names) if name) + 1
         for cells in reader:
-            if not "".join(cells).strip() or [cell.strip().lower() for cell in cells] == names:
+            repeats_header = len(cells) == len(names) and all(map(_is_named, cells, names))
+            if repeats_header or not "".join(cells).strip():
                 continue
             if "".join(cells[width:]).strip():
                 raise InputError(
@@ -97,25 +109,40 @@ def _table_records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]
                 )
             yield f"line {start + reader.line_num}", dict(zip(names, cells, strict=False))
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{path}, line {start + reader.line_num}: a cell is longer than the limit of "
+                f"{csv.field_size_limit():,} characters; close its quotes, or for such a prompt use JSON Lines"
+            ) from error
         raise InputError(
             f"{path}, line {start + reader.line_num}: {error}; a cell with quotes in it must be quoted as a whole, "
             "its own quotes doubled"
         ) from error
 
 
+def _is_named(cell: str, name: str) -> bool:
+    return cell.strip().lower() == name
+
+
 def _json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:
     """The lines of JSON Lines, or the items of one list."""
-    whole = text.lstrip().startswith("[")
-    for before, content in enumerate([text] if whole else text.split("\n")):
+    whole, rows = re.match(r"\s*\[", text), count(1)
+
+    def counted(record: dict[str, object]) -> dict[str, object]:
+        """Stops a long list before all of it is in memory. An object inside a row has no prompt, and is no row."""
+        if any(_is_named(key, "clean") for key in record) and next(rows) > MAX_ROWS:
+            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+        return record
+
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_hook=counted if whole else None)
+    for before, content in enumerate([text] if whole else _lines(text)):
         try:
-            values = [json.loads(content, parse_int=str, parse_float=str)] if content.strip() else []
+            values = [] if content.isspace() else [decoder.decode(content.removesuffix("\n"))]
         except (json.JSONDecodeError, RecursionError) as error:
             raise InputError(
                 f"{path}, line {before + getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}; "
                 "expected one JSON object on each line, or one list of them"
             ) from error
-        if whole and len(values[0]) > MAX_ROWS:
-            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
         for number, value in enumerate(values[0] if whole else values, 1):
             yield f"item {number}" if whole else f"line {before + 1}", value
 

@@ -19,12 +19,12 @@ from safetensors import SafetensorError
 
 from interp.config import Config
 from interp.data import Batch
-from interp.engine.kernels import prepared_linear
-from interp.engine.weights import State, Weights, shapes
+from interp.engine.weights import State, shapes
 from interp.errors import InputError, require_choice
 from interp.executor import Executor, choose_executor
 from interp.files import csv_bytes, json_bytes, versions, write_files
 from interp.lens import Model
+from interp.lens.bare import Bare
 from interp.lens.build import build, check_buildable
 from interp.lens.state import check_state, read_state
 from tasks.recipe import Recipe
@@ -118,11 +118,11 @@ class Run:
 
 def executor_for(run: Run, batch: Batch, device: torch.device) -> Executor:
     """The engine on the run's weights, which spares importing TransformerLens unless the model is already in use."""
-    if "model" in vars(run):
-        return choose_executor(run.model, batch)
-    batch.check_fits(run.spec.config)
-    state = {name: tensor.to(device) for name, tensor in run._state.items()}
-    return Executor(run.spec.config, device, weights=Weights.from_state(run.spec.config, state, prepared_linear))
+    return choose_executor(run.model if "model" in vars(run) else bare_model(run, device), batch)
+
+
+def bare_model(run: Run, device: torch.device) -> Bare:
+    return Bare(run.spec.config, {name: tensor.to(device) for name, tensor in run._state.items()}, run.task)
 
 
 @contextmanager
