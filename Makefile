@@ -27,6 +27,7 @@ bench: setup
 	$(BIN)/pip install --quiet nnsight==0.8.1 psutil
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.commands
 
 # Where this cannot install Chromium the browser tests are skipped, except in CI, where they fail.
 browser:

@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 from unittest import mock
 
 import psutil
 import torch
 
+from analyses.setting import Setting
 from interp.engine.kernels import prepared_linear
 from interp.engine.weights import Weights
 
@@ -20,12 +22,12 @@ class Reading:
     peak_bytes: int = 0
     """Of the whole process, sampled every 20 ms."""
     flops: int = 0
-    """Of the engine's products with weights, in forward passes."""
+    """Of the engine's products with weights that an analysis needs: not for its self-check, nor for its figures."""
 
 
 @contextmanager
 def metered() -> Iterator[Reading]:
-    reading, done, process, linear = Reading(), threading.Event(), psutil.Process(), Weights.linear
+    reading, done, process = Reading(), threading.Event(), psutil.Process()
 
     def watch() -> None:
         while True:
@@ -33,20 +35,39 @@ def metered() -> Iterator[Reading]:
             if done.wait(0.02):
                 return
 
-    def counted(self: Weights, name: str, x: torch.Tensor, start: int = 0, stop: int | None = None) -> torch.Tensor:
-        result = linear(self, name, x, start, stop)
-        reading.flops += 2 * result.numel() * x.shape[-1]
-        return result
-
     (watcher := threading.Thread(target=watch)).start()
     began = time.perf_counter()
     try:
-        with mock.patch.object(Weights, "linear", counted):
+        with _counting(reading):
             yield reading
     finally:
         reading.seconds = time.perf_counter() - began
         done.set()
         watcher.join()
+
+
+@contextmanager
+def _counting(reading: Reading) -> Iterator[None]:
+    """From when an analysis has its executor until it stops its clock."""
+    linear, begin, end, flops = Weights.linear, Setting.of, Setting.summary, 0
+
+    def counted(self: Weights, name: str, x: torch.Tensor, start: int = 0, stop: int | None = None) -> torch.Tensor:
+        nonlocal flops
+        result = linear(self, name, x, start, stop)
+        flops += 2 * result.numel() * x.shape[-1]
+        return result
+
+    def begun(*arguments: Any) -> Setting:
+        nonlocal flops
+        setting, flops = begin(*arguments), 0
+        return setting
+
+    def ended(*arguments: Any, **settings: Any) -> dict[str, Any]:
+        reading.flops = flops
+        return end(*arguments, **settings)
+
+    with mock.patch.object(Weights, "linear", counted), mock.patch.multiple(Setting, of=begun, summary=ended):
+        yield
 
 
 def matrix_rate() -> float:

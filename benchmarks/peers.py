@@ -55,8 +55,7 @@ class Peer:
         found, width = [], self.model.cfg.d_head
         for layer, head in places:
             z, span = self.clean_cache[_z(layer)][:, :, head], slice(head * width, (head + 1) * width)
-            block = self._blocks[layer]
-            output = block.attn.c_proj if self._is_gpt2 else block.self_attn.o_proj
+            output = self._output(layer)
             with self._traced.trace(self.clean if ablate else self.corrupt, logits_to_keep=1, use_cache=False):
                 output.input[:, :, span] = z.mean(0) if ablate else z
                 logits = self._traced.lm_head.output.save()
@@ -71,6 +70,33 @@ class Peer:
                 logits = self._traced.lm_head.output.save()
             found.append(float(self.logit_diff(logits)))
         return found
+
+    def trace_paths(self, places: Places, receiver: tuple[int, int]) -> list[float]:
+        """The first trace stops at the receiver's query."""
+        found, width, block = [], self.model.cfg.d_head, self._blocks[receiver[0]]
+        queries = block.attn.c_attn if self._is_gpt2 else block.self_attn.q_proj
+        span, outputs = (
+            slice(receiver[1] * width, (receiver[1] + 1) * width),
+            list(map(self._output, range(receiver[0]))),
+        )
+        for layer, head in places:
+            held = [self.corrupt_cache[_z(n)] for n in range(receiver[0])]
+            held[layer] = held[layer].clone()
+            held[layer][:, :, head] = self.clean_cache[_z(layer)][:, :, head]
+            with self._traced.trace(self.corrupt, use_cache=False) as tracer:
+                for output, z in zip(outputs, held, strict=True):
+                    output.input = z.flatten(2)
+                arrived = queries.output[:, :, span].save()
+                tracer.stop()
+            with self._traced.trace(self.corrupt, logits_to_keep=1, use_cache=False):
+                queries.output[:, :, span] = arrived
+                logits = self._traced.lm_head.output.save()
+            found.append(float(self.logit_diff(logits)))
+        return found
+
+    def _output(self, layer: int) -> Any:
+        """The projection that reads a layer's heads."""
+        return self._blocks[layer].attn.c_proj if self._is_gpt2 else self._blocks[layer].self_attn.o_proj
 
     @cached_property
     def _traced(self) -> Any:

@@ -22,13 +22,14 @@ def race(workload: Workload, rounds: int) -> str:
     gap, shares = 0.0, []
     for peer in peers.values():
         peer(workload.edits[:1])  # loading, and whatever else happens once
-    for turn in range(rounds):
-        rate = matrix_rate()
+    for turn in range(rounds * workload.repeats):
+        rate = matrix_rate() if workload.rated else np.nan
         with metered() as reading:
             ours, seconds = workload.ours()
         reading.seconds = seconds or reading.seconds
         readings["ours"].append(reading)
-        shares.append(reading.flops / reading.seconds / rate if seconds and reading.flops else np.nan)
+        if workload.rated:  # against the better of two readings, so that a slow moment does not flatter us
+            shares.append(reading.flops / reading.seconds / max(rate, matrix_rate()))
         for name, peer in peers.items():
             part = slice(turn % workload.stride, None, workload.stride * (1 if name == PEERS[0] else 2))
             with metered() as reading:
@@ -44,7 +45,7 @@ def race(workload: Workload, rounds: int) -> str:
     memory = " / ".join(
         f"{max(reading.peak_bytes for reading in readings[name]) / 1e9:.1f}" for name in ("ours", PEERS[0])
     )
-    share = "" if np.isnan(shares[0]) else f"{median(shares):.0%}"
+    share = f"{median(shares):.0%}" if shares else ""
     return table_line(
         workload.name, *(spreads.get(name, "") for name in ("ours", *PEERS)), ratios, f"{gap:.0e}", share, memory
     )
@@ -53,7 +54,7 @@ def race(workload: Workload, rounds: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all unless given")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if unknown := set(options.groups) - GROUPS.keys():
         parser.error(f"there is no group {unknown.pop()}")

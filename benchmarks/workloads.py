@@ -20,7 +20,7 @@ from tasks.trainer import Trainer
 from tasks.training import make_spec, train_once
 
 PROMPTS = Path(__file__).parent.parent / "examples" / "ioi-8.csv"
-_STEPS = 40
+_STEPS, _SCREENED = 40, 10
 
 Values = Sequence[float]
 
@@ -36,6 +36,10 @@ class Workload:
     """In a round, a peer takes every so many edits, and its time is scaled to all."""
     scale: float = 1.0
     """How many such edits a peer needs to get our result, over how many are listed."""
+    rated: bool = True
+    """Whether it is the engine's float32 forward passes, whose share of the matrix rate means something."""
+    repeats: int = 1
+    """Rounds for each one asked for, where a round is short and so noisy."""
 
 
 def pretrained(name: str, label: str, stride: int) -> Iterator[Workload]:
@@ -49,7 +53,7 @@ def pretrained(name: str, label: str, stride: int) -> Iterator[Workload]:
         column = "patched" if analysis is patch else "ablated"
         return lambda: _measured(analysis(model, batch, **options), column)
 
-    peers = {"TransformerLens": peer.patch_heads, "nnsight": peer.trace_heads}
+    peers: dict[str, Callable[..., Values]] = {"TransformerLens": peer.patch_heads, "nnsight": peer.trace_heads}
     yield Workload(f"{label}: head patching", ours(patch), heads, peers, stride)
     peers = {"TransformerLens": peer.patch_stream, "nnsight": peer.trace_stream}
     yield Workload(
@@ -58,12 +62,21 @@ def pretrained(name: str, label: str, stride: int) -> Iterator[Workload]:
     peers = {"TransformerLens": peer.ablate_heads, "nnsight": partial(peer.trace_heads, ablate=True)}
     yield Workload(f"{label}: head ablation", ours(ablate_heads), heads, peers, 2 * stride + 1)
     senders, to = heads[: receiver[0] * cfg.n_heads], "L{}H{}.q".format(*receiver)
-    peers = {"TransformerLens": partial(peer.patch_paths, receiver=receiver)}
+    peers = {"TransformerLens": peer.patch_paths, "nnsight": peer.trace_paths}
+    peers = {name: partial(function, receiver=receiver) for name, function in peers.items()}
     yield Workload(f"{label}: path patching", ours(patch, to=to), senders, peers, 4 * stride + 1)
     if label == "GPT-2":
         some, peers = heads[::3], {"TransformerLens": peer.patch_heads}
         on_hooks = ours(patch, components=[f"L{layer}H{head}" for layer, head in some], executor="hooks")
-        yield Workload(f"{label}: {len(some)} heads patched on hooks", on_hooks, some, peers, 2 * stride)
+        yield Workload(f"{label}: {len(some)} heads patched on hooks", on_hooks, some, peers, 2 * stride, rated=False)
+        top = patch(model, batch, screen=_SCREENED).to_frame().query("exact").index
+
+        def screened() -> tuple[Values, float]:
+            values, seconds = ours(patch, screen=_SCREENED)()
+            return [values[index] for index in top], seconds
+
+        title, exact = f"{label}: head patching, screened to {_SCREENED}", [heads[index] for index in top]
+        yield Workload(title, screened, exact, peers, scale=len(heads) / len(top), rated=False)
 
 
 def addition() -> Iterator[Workload]:
@@ -117,7 +130,8 @@ def training(task: str, **settings: Any) -> Workload:
         return losses[:1]
 
     label = f"{task}, {settings['layers']} layers" if settings else task
-    return Workload(f"{label}: {_STEPS} training steps", torch.enable_grad()(ours), [0], {"TransformerLens": theirs})
+    title, peers = f"{label}: {_STEPS} training steps", {"TransformerLens": theirs}
+    return Workload(title, torch.enable_grad()(ours), [0], peers, rated=False, repeats=3)
 
 
 def _measured(scores: interp.Scores, column: str) -> tuple[Values, float]:

@@ -34,7 +34,8 @@ class HookedRun:
     ) -> None:
         self._model, self._config, self._feed, self._standing, self._columns = model, config, feed, standing, columns
         self._alone = not has_user_hooks(model)  # the user's hooks must see the shapes that they expect
-        tokens = room * min(CHUNK_FLOATS // max(config.d_mlp, 3 * config.d_model), _LOGITS // config.outputs)
+        widest = 2 * max(config.d_mlp, 3 * config.d_model)  # a model's own MLP keeps more copies than the engine's
+        tokens = room * min(CHUNK_FLOATS // widest, _LOGITS // config.outputs)
         longest = max(feed.tokens.shape[1], feed.side(True).shape[1])
         tokens = min(tokens, room * CHUNK_FLOATS / (config.n_heads * longest))
         self._at_once = max(1, int(tokens / (len(feed.tokens) * longest))) if self._alone else 1

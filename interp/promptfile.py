@@ -129,8 +129,8 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:
     whole, rows = re.match(r"\s*\[", text), count(1)
 
     def counted(record: dict[str, object]) -> dict[str, object]:
-        """Stops a long list before all of it is in memory. An object inside a row has no prompt, and is no row."""
-        if any(_is_named(key, "clean") for key in record) and next(rows) > MAX_ROWS:
+        """Stops a long list before all of it is in memory. An object inside a row is no row."""
+        if all(any(_is_named(key, name) for key in record) for name in REQUIRED) and next(rows) > MAX_ROWS:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
         return record
 

@@ -117,3 +117,23 @@ def test_help_needs_no_torch(module):
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", module, "--help"], capture_output=True, text=True)
     assert done.stdout.startswith(f"usage: python -m {module}")
     assert "torch" not in done.stderr
+
+
+@pytest.mark.parametrize("technique", ["ablate", "patch", "attribute", "attention"])
+@pytest.mark.parametrize("task", ["addition", "sort", "is-sorted"])
+def test_a_runs_bare_weights_give_what_its_hooks_give(technique, task, tmp_path):
+    tasks.train(task, out=tmp_path / "run", steps=2, pool=128, progress=False)
+    found = []
+    for executor in ("engine", "hooks"):
+        metric = ["--metric", "logprob"] if technique == "ablate" else []
+        assert (
+            run(technique, tmp_path / "run", "--examples", 6, "--executor", executor, *metric, "--out", tmp_path) == 0
+        )
+        found.append(pd.read_csv(tmp_path / "scores.csv").effect)
+    pd.testing.assert_series_equal(*found, atol=1e-3)
+
+
+def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("analyses.subject.train_once", None)
+    assert run("ablate", "sort", "--examples", 2_000_001, "--out", tmp_path) == 2
+    assert "1 to 2,000,000" in capsys.readouterr().err

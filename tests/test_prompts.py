@@ -39,6 +39,23 @@ def test_a_file_as_people_save_it_gives_the_same_rows(form, tmp_path):
     assert [(r.clean, r.answer, r.corrupt, r.wrong) for r in read_rows(tmp_path / "prompts.txt")] == CELLS
 
 
+def test_only_a_newline_ends_a_line(tmp_path):
+    text = "a\u2028b\x0cc\x85d\ne"
+    (tmp_path / "a.csv").write_text(f'clean,answer\n"{text}",x', encoding="utf-8")
+    (tmp_path / "a.jsonl").write_text(json.dumps({"clean": text, "answer": "x"}, ensure_ascii=False), encoding="utf-8")
+    assert [row.clean for name in ("a.csv", "a.jsonl") for row in read_rows(tmp_path / name)] == [text, text]
+
+
+def test_a_json_list_is_limited_by_its_rows_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("interp.promptfile.MAX_ROWS", 2)
+    row = {"Clean": "a", "answer": "b", "notes": {"clean": {"by": "script"}}}
+    (tmp_path / "a.json").write_text(json.dumps([row] * 2))
+    assert len(read_rows(tmp_path / "a.json")) == 2
+    (tmp_path / "a.json").write_text(json.dumps([row] * 3))
+    with pytest.raises(InputError, match="limit of 2 rows"):
+        read_rows(tmp_path / "a.json")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -50,7 +67,9 @@ def test_a_file_as_people_save_it_gives_the_same_rows(form, tmp_path):
         (b"clean,answer\nTom, then,b\n", "line 2: there are 3 cells but 2 columns"),
         (b"clean,answer,wrong\na,b,c\na,b,\n", r"row 2 \(line 3\): `wrong` is empty"),
         (b'clean,answer\n"a,b\n', "quoted as a whole"),
+        pytest.param(b"clean,answer\n" + b"a" * 131_073 + b",b", "line 2: a cell is longer than the limit", id="long"),
         (b'{"clean": "a", "answer": true}', "must be text"),
+        (b'{"clean": "a", "answer": "b"}\n\n{"clean": "a",\n', "line 3: Expecting"),
         ("clean,answer\né,b".encode("cp1252"), "not UTF-8"),
     ],
 )
