@@ -11,7 +11,6 @@ from torch.nn import functional
 from interp.data import PAD, Batch, Feed, lengths, trimmed
 from interp.devices import keep_freed_memory
 from interp.engine import forward
-from interp.engine.kernels import trained_linear
 from interp.engine.layout import Callback
 from interp.engine.weights import State, Weights, shapes
 from interp.errors import InputError
@@ -75,7 +74,7 @@ class Trainer:
         if self.spec.recipe.tied:
             table = tensors["embed.W_E"]
             tensors = tensors | {"embed.W_E": table * config.d_model**0.5, "unembed.weight": table[: config.outputs]}
-        return Weights(config, tensors, trained_linear)
+        return Weights(config, tensors)
 
     def advance(self) -> float:
         """Take one step, and return the loss before it."""

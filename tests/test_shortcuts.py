@@ -65,9 +65,8 @@ def test_a_prefix_is_computed_once_and_padding_never():
     assert [output, *mlp] == [9, 9, 9]
 
 
-@pytest.mark.parametrize("onednn", [False, True])
 @given(configs(), st.integers(0, 99), st.booleans(), st.sampled_from([-1, math.inf]), st.sampled_from([0, 100]))
-def test_trainings_gradients_are_those_of_the_plain_pass(onednn, config, seed, ragged, cost, few):
+def test_trainings_gradients_are_those_of_the_plain_pass(config, seed, ragged, cost, few):
     """A callback on every site turns all shortcuts off. Where TransformerLens has the model, it is the reference."""
     state = random_state(config, seed)
     feed = Feed.of(random_batch(config, 8, seed, ragged, answer_length(config, 1 + seed % 2)), config)
@@ -76,21 +75,17 @@ def test_trainings_gradients_are_those_of_the_plain_pass(onednn, config, seed, r
         weighting = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))
         return torch.autograd.grad((logits * weighting).sum(), tensors, materialize_grads=True)
 
-    def of_engine(kernel, callback):
-        weights = Weights.from_state(config, {name: x.requires_grad_() for name, x in state.items()}, kernel)
+    def of_engine(callback):
+        weights = Weights.from_state(config, {name: x.requires_grad_() for name, x in state.items()})
         return gradients(forward.unembed(weights, forward.hidden(weights, feed, callback), feed), list(state.values()))
 
-    with (
-        sharing(cost),
-        mock.patch.object(attention, "_FOLDED_KEYS", few),
-        mock.patch.object(kernels, "_default_skips_avx512", lambda: onednn),
-    ):
-        ours = of_engine(kernels.trained_linear, None)
+    with sharing(cost), mock.patch.object(attention, "_FOLDED_KEYS", few):
+        ours = of_engine(None)
     if config.pads_freely and hasattr(model := build(config, state), "process_weights_"):
         own = {name.replace("._", "."): weight for name, weight in model.named_parameters()}
         theirs = gradients(at_positions(model(feed.tokens.clamp(min=0)), feed.scored), [own[name] for name in state])
     else:
-        theirs = of_engine(kernels.plain_linear, lambda site, value: value)
+        theirs = of_engine(lambda site, value: value)
     largest = max(float(gradient.abs().max()) for gradient in theirs)
     torch.testing.assert_close(ours, theirs, atol=1e-4 * largest, rtol=0)
 
@@ -108,9 +103,7 @@ def test_a_packed_product_is_the_plain_one(shape, transposed, tokens):
 def test_without_onednn_the_public_kernel_runs(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", None)
     monkeypatch.setattr(kernels, "_onednn", kernels._onednn.__wrapped__)
-    monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
-    for kernel in (kernels.prepared_linear, kernels.trained_linear):
-        assert (kernel(torch.ones(3, 4), torch.ones(3))(torch.ones(20, 4)) == 5).all()
+    assert (kernels.prepared_linear(torch.ones(3, 4), torch.ones(3))(torch.ones(20, 4)) == 5).all()
 
 
 def test_gelu_by_the_sigmoid_is_gelu_by_tanh():
