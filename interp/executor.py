@@ -21,7 +21,7 @@ from interp.hooked import HookedRun, check_editable
 from interp.lens import Model
 from interp.lens.bare import Bare
 from interp.lens.describe import describe, sample_weight, soft_caps
-from interp.lens.hooks import has_user_hooks
+from interp.lens.hooks import has_user_hooks, scored_logits
 from interp.lens.state import read_state
 from interp.sites import Site
 
@@ -120,7 +120,7 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
     if not (reason := _beyond_engine(model, config)):
         try:
             engine = _on_engine(hooks)
-            reason = _disagreement(engine, hooks, batch)
+            reason = _disagreement(engine, batch)
         except InputError:
             raise
         except (KeyError, RuntimeError):  # a weight is missing or has another shape
@@ -150,9 +150,9 @@ def _beyond_engine(model: Model, config: Config) -> str | None:
     return None
 
 
-def _disagreement(engine: Executor, hooks: Executor, batch: Batch) -> str | None:
-    longest = batch[int((lengths(batch.inputs) + lengths(batch.answers)).argmax())]
-    ours, theirs = (executor.run(executor.feed(longest)).outcome.logits for executor in (engine, hooks))
+def _disagreement(engine: Executor, batch: Batch) -> str | None:
+    feed = engine.feed(batch[int((lengths(batch.inputs) + lengths(batch.answers)).argmax())])
+    ours, theirs = engine.run(feed).outcome.logits, scored_logits(engine.model, engine.config, feed, narrow=True)
     gap = float((ours - theirs).abs().max())
     if gap <= 2e-5 * max(float(theirs.abs().max()), 0.5):
         return None

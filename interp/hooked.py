@@ -11,6 +11,7 @@ from interp.config import Config
 from interp.data import Feed
 from interp.edits import Other, Outcome, Write, apply_writes
 from interp.engine.forward import only_columns
+from interp.engine.kernels import rerouted_products
 from interp.engine.replay import CHUNK_FLOATS
 from interp.errors import InputError
 from interp.lens import Model
@@ -71,7 +72,7 @@ class HookedRun:
                 recorded[site] = value.detach().clone().chunk(len(edits))
             return value
 
-        with attached(self._model, {*record, *written}, visit):
+        with attached(self._model, {*record, *written}, visit), rerouted_products(self._config.d_model):
             logits = scored_logits(self._model, self._config, feed, narrow=self._alone)
         if silent := {*record, *written} - fired:
             raise InputError(f"this model never calls its hook for {min(str(Component(site)) for site in silent)}")

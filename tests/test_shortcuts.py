@@ -100,6 +100,64 @@ def test_a_packed_product_is_the_plain_one(shape, transposed, tokens):
     torch.testing.assert_close(found, (x.double() @ weight.double().T + bias).float(), atol=1e-4, rtol=0)
 
 
+@pytest.fixture
+def rerouted(monkeypatch):
+    """Whatever the processor and however small the model. Gives the list of the weights that oneDNN has met."""
+    if not kernels._onednn():
+        pytest.skip("this build of torch has no oneDNN")
+    (pack, multiply), met = kernels._onednn(), []
+    monkeypatch.setattr(kernels, "_onednn", lambda: (pack, lambda x, w, *rest: met.append(w) or multiply(x, w, *rest)))
+    monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
+    monkeypatch.setattr(kernels, "_WORTH_REROUTING", 0)
+    return met
+
+
+@pytest.mark.parametrize(
+    ("product", "taken"),
+    [
+        (lambda x, w, b: functional.linear(x, w, b), True),
+        (lambda x, w, b: functional.linear(x.view(2, 3, 8).transpose(0, 1), w), True),
+        (lambda x, w, b: functional.linear(x, w.T, None), True),
+        (lambda x, w, b: functional.linear(x, w[2:5], b[2:5]), True),
+        (lambda x, w, b: functional.linear(x, w[::2]), True),
+        (lambda x, w, b: functional.linear(x, w[0].expand(5, 8)), True),
+        (lambda x, w, b: torch.addmm(b[4:], x, w[:, 4:]), True),
+        (lambda x, w, b: torch.addmm(b, x, w), True),
+        (lambda x, w, b: torch.addmm(b, x, w.T), True),
+        (lambda x, w, b: functional.linear(x, w, bias=b), False),
+        (lambda x, w, b: functional.linear(x[0], w, b), False),
+        (lambda x, w, b: functional.linear(x[:0], w, b), False),
+        (lambda x, w, b: functional.linear(x, w[0]), False),
+        (lambda x, w, b: functional.linear(x, w[:4], b[::2]), False),
+        (lambda x, w, b: functional.linear(x.double(), w.double()), False),
+        (lambda x, w, b: torch.addmm(b, x, w, beta=2), False),
+        (lambda x, w, b: torch.addmm(x, x, w), False),
+        (lambda x, w, b: torch.addmm(b[:1], x, w), False),
+        (torch.autocast("cpu")(functional.linear), False),
+        (torch.enable_grad()(functional.linear), False),
+    ],
+)
+def test_a_rerouted_product_is_torchs_own(rerouted, product, taken):
+    generator = torch.Generator().manual_seed(0)
+    operands = [torch.randn(size, generator=generator) for size in ((6, 8), (8, 8), (8,))]
+    with torch.no_grad(), kernels.rerouted_products(8):
+        found = product(*operands)
+    torch.testing.assert_close(found, product(*operands))
+    assert bool(rerouted) == taken
+
+
+@pytest.mark.lens
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_hooks_give_the_models_own_logits_when_rerouted(rerouted, family, name):
+    model = family(name).model
+    batch = Batch.from_tokens(torch.randint(1, 20, (4, 6), generator=torch.Generator().manual_seed(0)), [1, 2, 3, 4])
+    hooks = choose_executor(model, batch, "hooks")
+    found, met = hooks.run(hooks.feed(batch)).outcome.logits, len(rerouted)
+    with torch.no_grad():
+        torch.testing.assert_close(found, model(batch.prompts)[:, -1:], atol=1e-4, rtol=0)
+    assert len(rerouted) == met > 2 * model.cfg.n_layers  # and none after our pass
+
+
 def test_without_onednn_the_public_kernel_runs(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", None)
     monkeypatch.setattr(kernels, "_onednn", kernels._onednn.__wrapped__)
