@@ -43,6 +43,7 @@ class CircuitScores(Scores):
     circuit: Circuit = field(default_factory=lambda: Circuit([]))
 
 
+@torch.inference_mode(False)
 def find_circuit(
     model: Model,
     data: Batch,

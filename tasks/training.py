@@ -45,6 +45,7 @@ def train(
     return train_spec(make_spec(task, seed, settings), out=out, overwrite=overwrite, device=device, progress=progress)
 
 
+@torch.inference_mode(False)  # this turns gradients on too, which a notebook has often turned off
 def train_spec(spec: Spec, *, out: Folder | None, overwrite: bool, device: str, progress: bool) -> Run:
     if out is None:
         return _fit(Trainer(spec, checked_device(device)), None, progress)

@@ -34,6 +34,15 @@ def test_gpt2_small_has_32491_edges():
     assert len(Graph(Config(50257, 1024, 768, 12, 12, 64, 3072))) == 32_491
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_edges_are_ranked_though_the_caller_has_turned_gradients_off(mode):
+    model = wired.model()
+    with mode():
+        found = find_circuit(model, wired.pairs(40, 0))
+        assert not torch.is_grad_enabled()
+    pd.testing.assert_frame_equal(found.to_frame(), find_circuit(model, wired.pairs(40, 0)).to_frame())
+
+
 @pytest.mark.parametrize("method", ["eap", "eap-ig"])
 def test_exactly_the_planted_edges_are_found(method):
     found = find_circuit(wired.model(), wired.pairs(40, 0), validation=wired.pairs(40, 1), method=method)

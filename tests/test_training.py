@@ -34,6 +34,15 @@ def steps_taken(monkeypatch):
     return taken
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_training_runs_though_the_caller_has_turned_gradients_off(mode):
+    with mode():
+        run = tasks.train("max-list", steps=3, pool=256, progress=False)
+        assert not torch.is_grad_enabled()
+    expected = tasks.train("max-list", steps=3, pool=256, progress=False)
+    torch.testing.assert_close(run.model.state_dict(), expected.model.state_dict(), atol=0, rtol=0)
+
+
 def command(out, *settings):
     return ["train", TASK, "--out", str(out), *(["--set", *settings] if settings else [])]
 
