@@ -22,3 +22,7 @@ class Bare:
 
     def parameters(self) -> Iterator[Tensor]:
         return iter(self._state.values())
+
+    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
+        """None: the engine works out its own rotary frequencies, as it did in training."""
+        return iter(())
