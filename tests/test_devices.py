@@ -65,8 +65,9 @@ def _share_prefixes(monkeypatch):
     monkeypatch.setattr(distinct, "_GATHERING", -1)
 
 
-def assert_alike(found, expected):
-    pd.testing.assert_frame_equal(found, expected, atol=1e-4, rtol=1e-3)
+def by_name(scores):
+    """Rounding decides the order of effects that are equal on paper."""
+    return scores.to_frame().sort_values("component", kind="stable", ignore_index=True)
 
 
 @pytest.mark.slow
@@ -79,7 +80,7 @@ def test_an_analysis(kind, analysis):
         found = ANALYSES[analysis](model.to("cuda"), batch)
         assert analysis == "weights" or found.summary["device"].startswith("cuda")
         assert found.summary.get("executor") == expected.summary.get("executor")
-    assert_alike(found.to_frame(), expected.to_frame())
+    pd.testing.assert_frame_equal(by_name(found), by_name(expected), atol=1e-4, rtol=1e-3)
 
 
 def test_a_pretrained_model_ablated_for_a_while(family):

@@ -71,11 +71,15 @@ def test_greater_than_is_the_difference_of_probabilities(gpt2):
     ["distilbert/distilgpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"],
 )
 def test_a_real_model_of_each_family(name, ioi_file):
+    """The reference is in float64: in float32, Hugging Face's own value for Pythia is off by up to 1e-3."""
     model, seq2seq = interp.load_pretrained(name), "t5" in name
     loader = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    original, batch = loader.from_pretrained(name, dtype=torch.float32), interp.read_prompts(ioi_file, model)[:2]
-    scores = ablate_heads(model, batch, heads="dec.L2H1" if seq2seq else "L2H1", metric="logprob")
-    assert scores.summary["executor"] == ("hooks" if seq2seq else "engine"), scores.summary["executor_reason"]
-    assert scores.baseline == pytest.approx(float(logprobs(original, batch).mean()), abs=1e-3)
-    parts = attribute(model, batch, total=False)
-    assert parts.to_frame().effect.sum() == pytest.approx(parts.baseline, abs=1e-3)
+    original, batch = loader.from_pretrained(name, dtype=torch.float64), interp.read_prompts(ioi_file, model)[:2]
+    expected = float(logprobs(original, batch).mean())
+    rounding = 1e-2 if "pythia" in name else 1e-3  # its logits are near 1,000, where float32 steps by 1e-4
+    for dtype, tolerance in ((torch.float32, rounding), (torch.float64, 1e-5)):
+        scores = ablate_heads(model.to(dtype), batch, heads="dec.L2H1" if seq2seq else "L2H1", metric="logprob")
+        assert scores.summary["executor"] == ("hooks" if seq2seq else "engine"), scores.summary["executor_reason"]
+        assert scores.baseline == pytest.approx(expected, abs=tolerance)
+        parts = attribute(model, batch, total=False)
+        assert parts.to_frame().effect.sum() == pytest.approx(parts.baseline, abs=tolerance)
