@@ -20,7 +20,8 @@ from tasks.modular import Modular
 from tasks.registry import configure
 from tasks.runs import Run
 
-SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers"}
+SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers", "steps": 1600, "schedule": "linear", "decay_fraction": 0.25}
+"""Longer than the task's recipe, which a slow seed outlasts, and with a falling rate, so as not to end in a spike."""
 FITTED, GENERALISED = 0.99, 0.999
 """The training accuracy, and the validation accuracy, between which the delay is measured."""
 TUNED = 0.85
