@@ -23,7 +23,8 @@ from interp.errors import InputError, require_choice
 from interp.executor import Choice, choose_executor
 from interp.generation import generate
 from interp.lens import Model
-from interp.lens.describe import codec_of, describe
+from interp.lens.codec import codec_of
+from interp.lens.describe import describe
 from interp.metrics import MetricSpec
 from interp.patterns import (
     PAGE_WEIGHTS,

@@ -23,7 +23,7 @@ from interp.config import Config
 from interp.data import PAD, Batch
 from interp.errors import InputError
 from interp.lens import Model
-from interp.lens.describe import codec_of
+from interp.lens.codec import codec_of
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.views import Figure, Profile, Table, Text, View

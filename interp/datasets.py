@@ -10,7 +10,8 @@ from numpy.random import Generator
 from interp.data import Batch
 from interp.errors import InputError, require_choice
 from interp.lens import Model
-from interp.lens.describe import codec_of, describe
+from interp.lens.codec import codec_of
+from interp.lens.describe import describe
 from interp.promptfile import Row
 from interp.prompts import encode_rows
 from interp.text import TokenizerCodec

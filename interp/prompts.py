@@ -10,7 +10,8 @@ from interp.config import Config
 from interp.data import Batch, padded
 from interp.errors import InputError
 from interp.lens import Model
-from interp.lens.describe import codec_of, describe
+from interp.lens.codec import codec_of
+from interp.lens.describe import describe
 from interp.promptfile import Row, read_rows
 from interp.text import Codec, TokenizerCodec, with_options
 

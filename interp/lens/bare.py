@@ -6,7 +6,7 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.engine.weights import State
-from interp.lens.describe import CODEC
+from interp.lens.codec import CODEC
 from interp.text import Codec
 
 

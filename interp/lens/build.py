@@ -11,7 +11,7 @@ from interp.engine.positions import SCHEMES
 from interp.engine.weights import State
 from interp.errors import InputError, require_choice
 from interp.lens import Model, major_version
-from interp.lens.describe import CODEC
+from interp.lens.codec import CODEC
 from interp.lens.state import write_state
 from interp.text import Codec
 

@@ -1,4 +1,4 @@
-"""What a model is: its shape, its device, its tokenizer."""
+"""What a model is: its shape and its device."""
 
 import math
 import re
@@ -9,10 +9,6 @@ import torch
 from interp.config import Architecture, Config
 from interp.errors import InputError
 from interp.lens import Model, is_bridge
-from interp.text import Codec, IdCodec, TokenizerCodec
-
-CODEC = "headwise_codec"
-"""The attribute under which the models that Headwise builds or loads keep their codec."""
 
 
 def describe(model: Model) -> Config:
@@ -73,16 +69,6 @@ def soft_caps(model: Model) -> dict[str, float]:
 def sample_weight(model: Model) -> torch.Tensor:
     """One of the model's tensors, for its device and type."""
     return next((model.original_model if is_bridge(model) else model).parameters())
-
-
-def codec_of(model: Model) -> Codec:
-    if hasattr(model, CODEC):
-        return getattr(model, CODEC)
-    architecture = describe(model).architecture
-    if getattr(model, "tokenizer", None) is None:
-        return IdCodec()
-    settings = getattr(model.original_model, "config", None) if is_bridge(model) else model.cfg
-    return TokenizerCodec(model.tokenizer, architecture, getattr(settings, "decoder_start_token_id", None))
 
 
 def _depth(model: Model, stack: str) -> int:

@@ -11,9 +11,9 @@ from interp.data import Feed, lengths
 from interp.devices import checked_device
 from interp.errors import InputError
 from interp.lens import Model, major_version
-from interp.lens.describe import CODEC, describe
+from interp.lens.codec import CODEC, pretrained_codec
+from interp.lens.describe import describe
 from interp.lens.hooks import call
-from interp.text import IdCodec, TokenizerCodec
 
 
 def load_pretrained(name: str | os.PathLike[str], *, device: str = "cpu") -> Model:
@@ -36,8 +36,7 @@ def load_pretrained(name: str | os.PathLike[str], *, device: str = "cpu") -> Mod
         raise InputError(f"TransformerLens cannot run {name!r}: {_first_line(error)}") from error
     if found.shape != expected.shape or not (found - expected).abs().max() <= 1e-3 * expected.abs().max():
         raise InputError(f"TransformerLens does not reproduce the output of {name!r}, so it cannot be analysed")
-    start = getattr(original.config, "decoder_start_token_id", None)
-    setattr(model, CODEC, TokenizerCodec(tokenizer, config.architecture, start) if tokenizer else IdCodec())
+    setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
     return model if target.type == "cpu" else model.to(target)
 
 
