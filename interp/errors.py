@@ -4,17 +4,46 @@ import argparse
 import io
 import sys
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from numbers import Integral
 from typing import NoReturn
+
+UNDER_COMMAND = ContextVar("under_command", default=False)
+"""Whether the caller typed a command, and so knows options as flags."""
 
 
 class InputError(ValueError):
     """Something the user can mend. The message names the bad value and, where there are some, the valid ones."""
 
 
+def option(name: str, value: object = True) -> str:
+    """An option as the caller would write it: `method="zero"` in Python, `--method zero` on a command line.
+
+    A value in capitals, such as `FILE`, is a placeholder.
+    """
+    if UNDER_COMMAND.get():
+        flag = name.replace("_", "-")
+        return f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag} {value}"
+    return f'{name}="{value}"' if isinstance(value, str) and not value.isupper() else f"{name}={value}"
+
+
+def shown(value: object) -> str:
+    """A bad value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 and "\n" not in text else f"a {type(value).__name__}"
+
+
 def require_choice(what: str, value: object, choices: Iterable[object]) -> None:
     valid = list(choices)
-    if value not in valid:
-        raise InputError(f"unknown {what} {value!r}; choose from {', '.join(map(str, valid))}")
+    if not isinstance(value, str | Integral | None) or value not in valid:
+        raise InputError(f"unknown {what} {shown(value)}; choose from {', '.join(map(str, valid))}")
+
+
+def whole_number(what: str, value: object, least: int) -> int:
+    """A Python or NumPy integer, as an `int`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {shown(value)}")
+    return int(value)
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,6 +57,7 @@ def exit_status(command: Callable[[], None]) -> int:
     """Run a command. A user's mistake, or a file that cannot be read or written, is one message and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a finding can hold any token, whatever the console can show
         sys.stdout.reconfigure(errors="backslashreplace")
+    token = UNDER_COMMAND.set(True)
     try:
         command()
     except (InputError, OSError) as error:
@@ -39,4 +69,6 @@ def exit_status(command: Callable[[], None]) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    finally:
+        UNDER_COMMAND.reset(token)
     return 0
