@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.config import Config
-from interp.errors import InputError
-from interp.text import Codec, IdCodec
-
-PAD = -1
-"""Fills rows on the right. It is no model's token, so lengths are never stored apart from the tokens."""
+from interp.errors import InputError, shown
+from interp.ids import PAD as PAD
+from interp.ids import kept, read_ids, rows_named
+from interp.ids import padded as padded
+from interp.text import Codec, IdCodec, TokenizerCodec
 
 _TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
 
@@ -25,22 +26,6 @@ def lengths(tokens: Int[Tensor, "row position"]) -> Int[Tensor, " row"]:
 
 def unpadded(row: Int[Tensor, " position"]) -> list[int]:
     return row[row != PAD].tolist()
-
-
-def padded(rows: Any) -> Int[Tensor, "row position"]:
-    """Rows of any lengths as one tensor. A flat sequence is one token a row."""
-    if isinstance(rows, Tensor | np.ndarray):
-        tensor = torch.as_tensor(rows).cpu()
-        if tensor.is_floating_point() or tensor.ndim not in (1, 2):
-            raise InputError(f"tokens must be whole numbers in rows, not {tensor.dtype} of shape {tuple(tensor.shape)}")
-        return (tensor[:, None] if tensor.ndim == 1 else tensor).long()
-    arrays = [np.atleast_1d(np.asarray(row)) for row in rows]
-    table = np.full((len(arrays), max(map(len, arrays), default=0)), PAD)
-    for line, array in zip(table, arrays, strict=True):
-        if array.size and array.dtype.kind not in "iu":
-            raise InputError(f"tokens must be whole numbers, not {array.tolist()!r}; for text, use read_prompts")
-        line[: len(array)] = array
-    return torch.from_numpy(table)
 
 
 def widened(tokens: Tensor, width: int) -> Tensor:
@@ -84,23 +69,48 @@ class Batch:
     """Tokens in rising order, if the answer is only the least of them that is right."""
     warnings: tuple[str, ...] = ()
     """What any result on these examples must say."""
+    unmasked: tuple[str, ...] = field(default=(), repr=False)
+    """The fields that came as ids with no mask. They may hold a model's padding until `for_model` has seen them."""
 
     @classmethod
     def from_tokens(
-        cls, prompts: Any, answers: Any, *, wrong: Any = None, corrupt: Any = None, source: Any = None
+        cls,
+        prompts: Any,
+        answers: Any,
+        *,
+        wrong: Any = None,
+        corrupt: Any = None,
+        source: Any = None,
+        mask: Any = None,
     ) -> "Batch":
-        """From tensors, arrays or lists of token ids. Rows may differ in length; an answer may be one id."""
-        given = {"prompts": prompts, "answers": answers, "wrong": wrong, "corrupt": corrupt, "source": source}
-        tensors: dict[str, Any] = {name: padded(rows) for name, rows in given.items() if rows is not None}
-        for name, tokens in tensors.items():
-            if len(tokens) != len(tensors["prompts"]):
-                raise InputError(f"there are {len(tensors['prompts'])} prompts but {len(tokens)} rows of {name}")
-            well_formed = (tokens >= 0) == (torch.arange(tokens.shape[1]) < lengths(tokens)[:, None])
-            if not well_formed.all() or not lengths(tokens).all():
-                raise InputError(f"a row of {name} is empty or holds a negative token id")
-        batch = cls(**tensors)
-        if batch.corrupt is not None and (uneven := lengths(batch.corrupt) != lengths(batch.inputs)).any():
-            raise InputError(f"row {int(uneven.nonzero()[0]) + 1}: the clean and corrupt prompts differ in length")
+        """From tensors, arrays, lists or DataFrames of token ids, or a tokenizer's output, padded on either side.
+
+        Rows may differ in length, and an answer may be one id. `mask` is 1 for tokens and 0 for padding, in the source
+        if there is one, else in the prompts.
+        """
+        optional = {"wrong": wrong, "corrupt": corrupt, "source": source}
+        given = {"prompts": prompts, "answers": answers} | {name: x for name, x in optional.items() if x is not None}
+        question = "prompts" if source is None else "source"
+        inputs, real = read_ids(given.pop(question), question, mask)
+        read = {question: (inputs, real)}
+        for name, rows in given.items():
+            one_id = isinstance(rows, Integral) or getattr(rows, "ndim", None) == 0
+            read[name] = read_ids([rows] * len(inputs) if one_id else rows, name)
+        tensors: dict[str, Any] = {}
+        for name, (tokens, own) in read.items():
+            if len(tokens) != len(inputs):
+                raise InputError(
+                    f"there are {len(inputs)} rows of {question} but {len(tokens)} of {name}; "
+                    "a flat list is one token a row, so write a single row as [[1, 2, 3]]"
+                )
+            if name == "corrupt" and own is None and real is not None and tokens.shape == inputs.shape:
+                own = real | (tokens != inputs)  # padded as the clean prompts are, or else of another length
+            tensors[name] = tokens = tokens if own is None else kept(tokens, own)
+            negative = ((tokens >= 0) != (torch.arange(tokens.shape[1]) < lengths(tokens)[:, None])).any(1)
+            if (odd := negative | (lengths(tokens) == 0)).any():
+                raise InputError(f"{rows_named(odd)} of {name}: a row is empty or holds a negative token id")
+        batch = cls(**tensors, unmasked=tuple(name for name, (_, own) in read.items() if own is None))
+        batch.check_pairs()
         return batch
 
     @classmethod
@@ -111,14 +121,23 @@ class Batch:
             return cls(inputs, answers, codec=codec)
         if (start := codec.special("start")) is None:
             raise InputError("this encoder-decoder names no token to start its decoder with; use Batch.from_tokens")
-        return cls(torch.full_like(answers, start), answers, source=inputs, codec=codec)
+        opening = [start, *(codec.target_prefix if isinstance(codec, TokenizerCodec) else ())]
+        return cls(torch.tensor(opening).repeat(len(inputs), 1), answers, source=inputs, codec=codec)
 
     def __len__(self) -> int:
         return len(self.prompts)
 
     def __getitem__(self, rows: Any) -> "Batch":
-        rows = [rows] if isinstance(rows, int) else rows
-        return replace(self, **{name: trimmed(tokens[rows]) for name, tokens in self._tokens().items()})  # type: ignore[arg-type]
+        """By a row's number, a slice, or a sequence of numbers or of one boolean a row."""
+        try:
+            index = _row_index(rows, len(self))
+            taken: dict[str, Any] = {name: trimmed(tokens[index]) for name, tokens in self._tokens().items()}
+        except (IndexError, TypeError, ValueError) as error:
+            raise _NoSuchRows(
+                f"cannot take {shown(rows)} from a batch of {len(self)} rows; give a number from {-len(self)} to "
+                f"{len(self) - 1}, a slice, a list of numbers, or one boolean for each row"
+            ) from error
+        return replace(self, **taken)
 
     def on(self, device: torch.device) -> "Batch":
         moved: dict[str, Any] = {name: tokens.to(device) for name, tokens in self._tokens().items()}
@@ -171,6 +190,13 @@ class Batch:
                 yield rows[:count]
                 rows = rows[count:]
 
+    def check_pairs(self) -> None:
+        if self.corrupt is not None and (uneven := lengths(self.corrupt) != lengths(self.inputs)).any():
+            raise InputError(
+                f"{rows_named(uneven)}: the clean and corrupt prompts differ in length, "
+                "but must have the same number of tokens"
+            )
+
     def check_fits(self, config: Config) -> None:
         """Refuse examples that this model cannot read or answer."""
         if not len(self):
@@ -197,6 +223,22 @@ class Batch:
 
     def _tokens(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}
+
+
+class _NoSuchRows(InputError, IndexError):
+    """An IndexError too, since that is what ends a loop over a batch."""
+
+
+def _row_index(rows: Any, count: int) -> Tensor | slice:
+    if isinstance(rows, slice):  # torch takes no negative step
+        return rows if rows.step is None else torch.tensor(range(count)[rows], dtype=torch.long)
+    if isinstance(rows, Tensor) and rows.ndim == 1 and rows.dtype in (torch.long, torch.bool):
+        return rows
+    array = np.array(rows.cpu() if isinstance(rows, Tensor) else rows)
+    is_mask = array.dtype == bool and array.ndim == 1
+    if isinstance(rows, tuple) or array.ndim > 1 or not (is_mask or array.dtype.kind in "iu" or not array.size):
+        raise TypeError(array.dtype)
+    return torch.from_numpy(array if is_mask else array.astype(np.int64).reshape(-1))
 
 
 def first_difference(batch: Batch) -> tuple[Batch, Bool[Tensor, " row"]]:

@@ -8,7 +8,7 @@ import torch
 from numpy.random import Generator
 
 from interp.data import Batch
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, require_choice, whole_number
 from interp.lens import Model
 from interp.lens.codec import codec_of
 from interp.lens.describe import describe
@@ -41,11 +41,12 @@ def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, 
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
         raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
     check_examples(examples)
-    return DATASETS[name](model, replace(codec, bos=bos), examples, np.random.default_rng(seed))
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    return DATASETS[name](model, replace(codec, bos=bos), int(examples), rng)
 
 
 def check_examples(examples: int) -> None:
-    if not 1 <= examples <= MAX_ROWS:
+    if whole_number("examples", examples, 1) > MAX_ROWS:
         raise InputError(f"examples must be 1 to {MAX_ROWS:,}, not {examples}")
 
 
@@ -65,7 +66,7 @@ def _ioi(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Bat
         sentence = f"{opener} {pair[0]} and {pair[1]} {move} the {place}, {{}} {verb} a {thing} to"
         rows.append(Row(f"ioi, row {index + 1}", sentence.format(giver), receiver, sentence.format(receiver), giver))
     ids = [token for name in names for token in codec.encode_answer("to", f" {name}")]
-    return replace(encode_rows(rows, model, bos=codec.bos), classes={"names": ids})
+    return replace(encode_rows(rows, model, bos=codec.bos, trusted=True), classes={"names": ids})
 
 
 def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
@@ -76,8 +77,7 @@ def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) 
     first, other = torch.tensor(
         np.array([rng.choice(ordinary, 2 * length, replace=False) for _ in range(count)])
     ).chunk(2, 1)
-    bos = codec.special("bos")
-    start = torch.full((count, int(bos is not None)), bos or 0)
+    start = torch.tensor(codec.framed([]), dtype=torch.long).repeat(count, 1)
     clean, corrupt = (torch.cat([start, opening, first[:, :-1]], 1) for opening in (first, other))
     return Batch(clean, first[:, -1:], other[:, -1:], corrupt, codec=codec)
 
@@ -101,7 +101,9 @@ def _greater_than(model: Model, codec: TokenizerCodec, count: int, rng: Generato
         rows.append(Row(place, sentence.format(year), f"{year + 1:02}", sentence.format(1), f"{year:02}"))
     scale = tuple(token for (token,) in digits)
     answers, wrong = (torch.tensor([[scale[int(row.answer) - less]] for row in rows]) for less in (0, 1))
-    batch = replace(encode_rows(rows, model, bos=codec.bos), answers=answers, wrong=wrong)  # however a year is cut
+    batch = replace(
+        encode_rows(rows, model, bos=codec.bos, trusted=True), answers=answers, wrong=wrong
+    )  # however a year is cut
     return replace(batch, scale=scale, metric="prob_diff", classes={"years": scale})
 
 

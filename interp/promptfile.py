@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count, islice
 from operator import attrgetter
 from pathlib import Path
@@ -14,6 +15,10 @@ from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, read_text
 
 REQUIRED, OPTIONAL = ("clean", "answer"), ("corrupt", "wrong")
+_SYNONYMS = {
+    "wrong": r"incorrect|distract|foil|(?<![a-z])(false|bad|negative|rejected)(?![a-z])",
+    "corrupt": r"counterfact|perturb|contrast|(?<![a-z])(patch|patched|noised|noisy|dirty|cf)(?![a-z])",
+}
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 
@@ -26,6 +31,8 @@ class Row:
     answer: str
     corrupt: str | None = None
     wrong: str | None = None
+    ignored: tuple[tuple[str, str], ...] = ()
+    """Each column that is not read although its name suggests an optional one, with that one's name."""
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -43,6 +50,7 @@ def read_rows(path: Path) -> list[Row]:
             record.get("answer", ""),
             record.get("corrupt") or None,
             record.get("wrong") or None,
+            _ignored(tuple(record)),
         )
         for number, (where, record) in enumerate(records, 1)
     ]
@@ -53,6 +61,12 @@ def read_rows(path: Path) -> list[Row]:
     if odd := next((row for row in rows if not all(cells_of(row))), None):
         raise InputError(f"{odd.place}: `{next(column for column in used if not getattr(odd, column))}` is empty")
     return rows
+
+
+@lru_cache(maxsize=64)
+def _ignored(names: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    absent = [column for column in OPTIONAL if column not in names]
+    return tuple((name, column) for column in absent for name in names if re.search(_SYNONYMS[column], name))
 
 
 def _lines(text: str) -> Iterator[str]:

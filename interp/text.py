@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 from interp.config import Architecture
-from interp.errors import InputError
+from interp.errors import InputError, shown
+
+PROBE = "a"
+"""Any text, to see what a tokenizer puts around it."""
+_ANCHORS = ("", "\n", "0", "=", "q", "z")
 
 
 class Codec(Protocol):
@@ -54,34 +59,81 @@ class IdCodec:
 
 @dataclass(frozen=True)
 class TokenizerCodec:
-    """A Hugging Face tokenizer, with exactly one BOS before a decoder's prompt."""
+    """A Hugging Face tokenizer, with its own special tokens around a prompt, each of them once."""
 
     tokenizer: Any
     architecture: Architecture = "decoder"
     start: int | None = None
     bos: bool = True
     literal: bool = False
+    opening: tuple[int, ...] | None = None
+    """What a decoder's prompts begin with, where the model and not its tokenizer decides."""
 
     def encode(self, text: str) -> list[int]:
-        if self.architecture != "decoder":
-            return list(self.tokenizer.encode(text, verbose=False))
-        tokens, bos = self._plain(text), self.special("bos")
-        return tokens if bos is None or tokens[:1] == [bos] else [bos, *tokens]
+        return self.framed(self.plain(text))
 
     def encode_answer(self, prompt: str, answer: str) -> list[int]:
-        if self.architecture != "decoder":
-            return self._plain(answer if self.literal else answer.strip(" "))
-        # Some tokenizers put a space before whatever they are given, so cut the answer out of the whole text.
-        before, whole = self._plain(prompt), self._plain(prompt + answer)
-        return whole[len(before) :] if whole[: len(before)] == before else self._plain(answer)
+        if self.architecture == "decoder":
+            return self.after(self.plain(prompt), prompt + answer, len(prompt))[0]
+        answer = answer if self.literal else answer.strip(" ")
+        if self.architecture != "encoder-decoder":
+            return self.plain(answer)
+        tokens, prefix = self._target(answer, special=False), self.target_prefix
+        return tokens[len(prefix) :] if tokens[: len(prefix)] == prefix else tokens
 
-    def join(self, prompt: str, answer: str) -> tuple[str, str]:
-        """Where the answer is the prompt's next word, put the one space between them on the answer's side."""
-        head, word = prompt.rstrip(" "), answer.strip(" ")
-        ends_word = head[-1:].isalpha() or head.endswith(tuple(",.:;!?"))
-        if self.architecture == "decoder" and not self.literal and ends_word and word[:1].isalpha():
-            return head, " " + word
-        return prompt, answer
+    def plain(self, text: str) -> list[int]:
+        """With no special token added."""
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def framed(self, tokens: list[int]) -> list[int]:
+        """With the special tokens that go around a prompt, but for those that the user typed."""
+        first, last = self._frame
+        first = [] if tokens[: len(first)] == first else first
+        return [*first, *tokens, *([] if tokens[-len(last) :] == last else last)]
+
+    def before(self, text: str, place: int) -> list[int] | None:
+        """Those of the text's tokens that spell `text[:place]`, or None if no token ends there."""
+        whole, alone = self.plain(text), self.plain(text[:place])
+        if whole[: len(alone)] == alone:
+            return alone
+        # White space can be cut otherwise when a word follows it: GPT-2 has one token for two newlines only at the end.
+        wanted = self.decode(alone)
+        shared = next((n for n, pair in enumerate(zip(whole, alone, strict=False)) if pair[0] != pair[1]), len(whole))
+        for end in range(shared + 1, len(whole)):
+            if (found := self.decode(whole[:end])) == wanted:
+                return whole[:end]
+            if len(found) > len(wanted):
+                break
+        return None
+
+    def after(self, prompt: list[int], text: str, place: int) -> tuple[list[int], bool]:
+        """The tokens that go on from `prompt`, which spells `text[:place]`, to spell the whole text.
+
+        Also whether they differ from the tokenizer's own, as they must if one of its tokens lies across the place.
+        """
+        whole, rest = self.plain(text), text[place:]
+        if whole[: len(prompt)] == prompt and (len(whole) > len(prompt) or not rest.strip()):
+            return whole[len(prompt) :], False
+        # Many tokenizers begin a new word at the start of what they are given, so put something else there.
+        for anchor in _ANCHORS:
+            lead, tokens = self.plain(anchor), self.plain(anchor + rest)
+            tokens = tokens[len(lead) :]
+            if self.decode(prompt + tokens) in (self.decode(whole), self.decode(prompt) + rest):
+                return tokens, True
+        raise InputError(
+            f"the tokenizer has no tokens that continue {shown(text[:place][-30:])} with {shown(rest[:30])}; "
+            "end the prompt where a word ends"
+        )
+
+    @cached_property
+    def target_prefix(self) -> list[int]:
+        """What an encoder-decoder must write before any text, such as BART's `<s>` or a language's token."""
+        if self.architecture != "encoder-decoder":
+            return []
+        prefix = around(self._target(PROBE, special=True), self._target(PROBE, special=False))[0]
+        if self.tokenizer.unk_token_id in prefix:
+            raise InputError("this model's tokenizer names no target language; use Batch.from_tokens")
+        return prefix
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
@@ -97,11 +149,29 @@ class TokenizerCodec:
 
     def special(self, role: str) -> int | None:
         if role == "bos":
-            return self.tokenizer.bos_token_id if self.bos and self.architecture == "decoder" else None
+            return next(iter(self._frame[0]), None) if self.architecture == "decoder" else None
         return {"start": self.start, "end": self.tokenizer.eos_token_id, "mask": self.tokenizer.mask_token_id}[role]
 
-    def _plain(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+    @cached_property
+    def _frame(self) -> tuple[list[int], list[int]]:
+        first, last = around(list(self.tokenizer.encode(PROBE)), self.plain(PROBE))
+        if self.architecture != "decoder":
+            return first, last
+        # A BOS that is the end token too stood between texts in training, though the tokenizer may not add it.
+        if not first and (bos := self.tokenizer.bos_token_id) is not None and bos == self.tokenizer.eos_token_id:
+            first = [bos]
+        return (first if self.opening is None else list(self.opening)) if self.bos else [], []
+
+    def _target(self, text: str, *, special: bool) -> list[int]:
+        return list(self.tokenizer(text_target=text, add_special_tokens=special, verbose=False)["input_ids"])
+
+
+def around(marked: list[int], plain: list[int]) -> tuple[list[int], list[int]]:
+    """What stands before and after a text's plain tokens, once special ones are added."""
+    for start in range(len(marked) - len(plain), -1, -1):
+        if marked[start : start + len(plain)] == plain:
+            return marked[:start], marked[start + len(plain) :]
+    return [], []
 
 
 def with_options(codec: Codec, *, bos: bool, literal: bool) -> Codec:

@@ -8,6 +8,14 @@ from interp.errors import InputError
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
+_NOT_TEXT = {
+    (".xlsx", ".xlsm", ".xlsb", ".xls"): "an Excel workbook; in Excel, save it as CSV UTF-8",
+    (".ods", ".numbers"): "a spreadsheet; export it as CSV in UTF-8",
+    (".parquet", ".pq"): 'a Parquet file; convert it with pandas.read_parquet(path).to_csv("data.csv", index=False)',
+    (".arrow", ".feather"): "an Arrow file; export it as CSV or JSON Lines",
+    (".zip", ".tar", ".7z", ".bz2", ".xz", ".zst"): "an archive; unpack it first",
+    (".pkl", ".pickle", ".pt", ".npy", ".npz"): "a file of Python objects; export it as CSV or JSON Lines",
+}
 
 
 def read_text(path: Path) -> str:
@@ -23,7 +31,9 @@ def read_text(path: Path) -> str:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file: {error}") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel: CSV UTF-8)") from error
+        kinds = (kind for suffixes, kind in _NOT_TEXT.items() if path.suffix.lower() in suffixes)
+        what = next(kinds, "not UTF-8 text; save it as UTF-8 (in Excel: CSV UTF-8)")
+        raise InputError(f"{path} is {what}") from error
     if len(text) > MAX_BYTES:
         raise too_large
     if text.count("\n") > MAX_ROWS + 1:

@@ -79,6 +79,20 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, message, tmp_path):
         read_rows(tmp_path / "prompts.csv")
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("prompts.xlsx", b"PK\x03\x04\x14\x00\x08\x08\xb5", "an Excel workbook; .* CSV UTF-8"),
+        ("prompts.XLS", b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+        ("prompts.parquet", b"PAR1\x15\x04\x15\x80", "a Parquet file; convert it"),
+    ],
+)
+def test_a_file_that_is_not_text_is_named_for_what_it_is(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_rows(tmp_path / name)
+
+
 def test_limits(tmp_path, family):
     with (tmp_path / "large.csv").open("wb") as file:
         file.truncate(textfiles.MAX_BYTES + 1)
