@@ -1,4 +1,8 @@
-"""Senders write to a residual stream, readers read it, and an edge joins a sender to each later reader."""
+"""A model's computational graph.
+
+A sender writes to the residual stream: an embedding, a head or an MLP. A reader takes its input from the stream: a
+head's q, k or v, an MLP, or the logits. There is an edge from each sender to every later reader of the same stream.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,17 +24,22 @@ Mask = Bool[Tensor, "reader sender"]
 
 @dataclass(frozen=True)
 class Port:
-    """Readers that see one state of one stream, and the senders that have written to it by then."""
+    """The readers at one point of a residual stream, and the senders that have written to it before that point."""
 
     readers: slice
     senders: slice
     kinds: tuple[Kind, ...] = ()
-    """Of attention's readers, in order."""
+    """For attention, which of q, k and v the readers are, in order."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """An embedding (`resid_pre`), a layer's heads (`z`), an MLP (`mlp_out`), or the logits (`resid_post`)."""
+    """Nodes that are computed together.
+
+    `site` says which: an embedding (`resid_pre`), a layer's heads (`z`), an MLP (`mlp_out`) or the logits
+    (`resid_post`). Cross-attention has two ports, since it reads two streams. An embedding has none, unless the
+    encoder's summary is added to it.
+    """
 
     site: Site
     ports: tuple[Port, ...]
@@ -42,6 +51,8 @@ class Stage:
 
 
 class Graph:
+    """Senders and readers are numbered in the order of the forward pass. `full` is the mask of all edges."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.senders: list[str] = []
@@ -63,8 +74,12 @@ class Graph:
 
     @cached_property
     def edges(self) -> Int[Tensor, "edge 2"]:
-        """The reader and the sender of each; an edge's number is its place here."""
+        """Each edge's reader and sender. An edge's number is its index here."""
         return self.full.nonzero()
+
+    @cached_property
+    def stage_at(self) -> dict[Site, Stage]:
+        return {stage.site: stage for stage in self.stages}
 
     @cached_property
     def names(self) -> list[str]:
@@ -72,7 +87,7 @@ class Graph:
 
     @cached_property
     def inputs(self) -> Bool[Tensor, "sender reader"]:
-        """Which readers are each sender's own inputs. Heads may share their keys and values."""
+        """The readers that are each sender's inputs. In grouped-query attention, several heads share a k and a v."""
         c, found = self.config, torch.zeros_like(self.full.T)
         for stage in self.stages:
             own: Tensor | bool = True
@@ -89,7 +104,7 @@ class Graph:
         return mask[self.full].nonzero()[:, 0]
 
     def connected(self, mask: Mask) -> Mask:
-        """Without the edges that lie on no path from an embedding to the logits, and so change nothing."""
+        """Drop the edges that are on no path from an embedding to the logits, since they cannot affect the output."""
         mask = mask.clone()
         for stage in self.stages:
             if stage.site.kind != "resid_pre":
@@ -101,7 +116,7 @@ class Graph:
         return mask
 
     def connected_top(self, ranked: Int[Tensor, " edge"], count: int) -> Int[Tensor, " kept"]:
-        """Those of the first `count` edges that are connected among themselves, still in order."""
+        """The top `count` edges without those that `connected` drops, still in rank order."""
         return ranked[self.connected(self.mask(ranked[:count]))[self.full][ranked]]
 
     def _add_stack(self, stack: Stack, depth: int, source: slice | None) -> slice:

@@ -1,4 +1,7 @@
-"""What reaches each reader: the changes of the kept edges, or all of them with a gradient for each."""
+"""Which senders' changes reach each reader: `Masked` for edge patching, `Differentiated` for edge attribution.
+
+A sender's change is its output in this run minus its output in the corrupt run.
+"""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -8,23 +11,24 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.edges.graph import Graph, Mask, Port, Stage
+from interp.engine.layout import Inputs
 
 Changes = Float[Tensor, "sender row position model"]
-Inputs = list[tuple[list[int], Tensor]]
-"""Readers of a port with their input: one for them all, or one each. A reader that is left out sees no change."""
 
 
 class Wiring(Protocol):
     def skips(self, stage: Stage) -> bool:
-        """Whether the stage need not be computed."""
+        """Whether the stage need not be computed, because its changes are already known or are never read."""
 
-    def read(self, port: Port, stream: Tensor) -> Inputs: ...
+    def read(self, port: Port, stream: Tensor) -> Inputs:
+        """The corrupt run's `stream` plus the changes that reach each reader. A reader that none reach is left out."""
 
-    def write(self, stage: Stage, changes: Changes) -> None: ...
+    def write(self, stage: Stage, changes: Changes) -> None:
+        """Record the changes of a stage's senders."""
 
 
 class Store:
-    """The senders' changes, a buffer for each stream."""
+    """The senders' changes. The encoder and the decoder have separate buffers, since their lengths differ."""
 
     def __init__(self, graph: Graph) -> None:
         starts = [stage.senders.start for stage in graph.stages if stage.site.kind == "resid_pre"]
@@ -45,7 +49,10 @@ class Store:
 
 
 class Masked:
-    """Only kept edges carry a change. Stages before the first cut edge are as in the clean run, if that is at hand."""
+    """Only the edges in `mask` carry their sender's change.
+
+    Stages before the first cut edge are the same as in the clean run, so they are copied from `clean` if it is given.
+    """
 
     def __init__(self, graph: Graph, mask: Mask, clean: Callable[[], Store] | None) -> None:
         self.store, self._mask, self._clean = Store(graph), graph.connected(mask), clean
@@ -54,27 +61,31 @@ class Masked:
 
     def skips(self, stage: Stage) -> bool:
         if stage.site.kind != "resid_pre" and not self._mask[stage.readers].any():
-            return True  # and no kept edge leaves it, so its place in the store is never read
+            return True  # no kept edge leaves it either, so its changes are never read
         if self._clean and stage.ports and stage.readers.stop <= self._intact:
             self.store[stage.senders] = self._clean()[stage.senders]
             return True
         return False
 
     def read(self, port: Port, stream: Tensor) -> Inputs:
-        kinds, kind_of = self._mask[port.readers, port.senders].unique(dim=0, return_inverse=True)
-        if not (used := kinds.any(0)).any():
+        # Readers that keep the same edges form a group, and share one input.
+        groups, group_of = self._mask[port.readers, port.senders].unique(dim=0, return_inverse=True)
+        if not (used := groups.any(0)).any():
             return []
         changes = self.store[port.senders].flatten(1)
         changes = changes if used.all() else changes[used.to(changes.device)]
-        arriving = torch.addmm(stream.flatten(), kinds[:, used].to(changes), changes).unflatten(1, stream.shape)
-        return [((kind_of == n).nonzero()[:, 0].tolist(), x) for n, x in enumerate(arriving) if kinds[n].any()]
+        arriving = torch.addmm(stream.flatten(), groups[:, used].to(changes), changes).unflatten(1, stream.shape)
+        return [((group_of == n).nonzero()[:, 0].tolist(), x) for n, x in enumerate(arriving) if groups[n].any()]
 
     def write(self, stage: Stage, changes: Changes) -> None:
         self.store[stage.senders] = changes
 
 
 class Differentiated:
-    """The plain forward pass, with a copy of the stream for each reader so that each has its own gradient."""
+    """Every edge is kept, and each reader gets its own copy of the stream, so that it has its own gradient.
+
+    The backward pass fills `scores[reader, sender, row]` with that gradient times the sender's change in the clean run.
+    """
 
     def __init__(self, graph: Graph, clean: Store) -> None:
         self._clean, self._totals = clean, dict[int, Tensor]()
@@ -87,9 +98,8 @@ class Differentiated:
     def read(self, port: Port, stream: Tensor) -> Inputs:
         def score(gradient: Tensor) -> None:
             changes = self._clean[port.senders].flatten(2).transpose(0, 1)
-            self.scores[port.readers, port.senders] = (gradient.flatten(2).transpose(0, 1) @ changes.mT).permute(
-                1, 2, 0
-            )
+            by_row = gradient.flatten(2).transpose(0, 1) @ changes.mT
+            self.scores[port.readers, port.senders] = by_row.permute(1, 2, 0)
 
         readers = list(range(port.readers.stop - port.readers.start))
         copies = (stream + self._totals[port.senders.stop]).expand(len(readers), *stream.shape)

@@ -11,7 +11,7 @@ _SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
 def _relu(x: Tensor) -> Tensor:
-    """A product of more than two axes is a view, which autograd would copy if it were overwritten."""
+    """With more than two axes, a linear layer's output is a view, which autograd copies if it is changed in place."""
     return functional.relu(x, inplace=x.ndim == 2 or not x.requires_grad)
 
 
@@ -20,7 +20,7 @@ def _silu(x: Tensor) -> Tensor:
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:
-    """(1 + tanh u) / 2 is the sigmoid of 2u, and on a CPU torch's sigmoid is so much quicker that four passes win."""
+    """Uses (1 + tanh u) / 2 = sigmoid(2u). On a CPU, four passes with a sigmoid are faster than torch's fused GELU."""
     if x.requires_grad or x.device.type != "cpu":
         return functional.gelu(x, approximate="tanh")
     return torch.addcmul(x.new_tensor(_SLOPE), x, x, value=_SLOPE * 0.044715).mul_(x).sigmoid_().mul_(x)

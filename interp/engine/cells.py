@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.edits import Activations, Write
-from interp.engine.layout import picked
+from interp.engine.layout import SharedStream, picked
 from interp.sites import Site
 
 
@@ -40,7 +40,7 @@ class Plan:
         return dict(found)
 
 
-class Cells:
+class Cells(SharedStream):
     """A cell is one token of one row under one edit. Activations are `[cell, ...]`, in order of edit.
 
     A token that is no cell keeps its cached activation. Rows that begin alike share the cells of their `owner`.
@@ -88,6 +88,8 @@ class Cells:
         return site in self.plan.record or site in self.plan.writes
 
     def known(self, site: Site) -> Tensor | None:
+        if site.kind != "z":
+            return None
         unchanged = site.order <= self.first or (self.plan.frozen and not self._records_inputs(site))
         return self.cached(site) if unchanged else None
 

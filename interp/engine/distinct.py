@@ -1,4 +1,4 @@
-"""The layout of a causal decoder's whole run: tokens that must come out alike are computed once, and padding never."""
+"""Prefix sharing for a causal decoder: tokens with identical activations are computed once, and padding is skipped."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,18 +11,18 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.data import PAD
-from interp.engine.layout import Grid, picked
+from interp.engine.layout import Grid, SharedStream, picked
 from interp.sites import Site
 
 Numbers = NDArray[np.int64]
 
 _GATHERING = 300
-"""What sharing costs for each token and layer, in multiplications for each feature of the stream. A layer takes
-about 12 for each feature squared, 3 of them for its queries, keys and values."""
+"""Gathering tokens into rows for attention costs as much as this many times `d_model` multiplications, for each token
+and layer. The layer itself costs about 12 `d_model`², of which 3 `d_model`² are for queries, keys and values."""
 
 
 def prefix_owners(marks: Numbers) -> Numbers:
-    """For each `[row, position]`, one row that has the same marks up to there, and the same one for all that have."""
+    """For each `[row, position]`, a representative of the rows whose `marks` are equal up to and including there."""
     order = np.lexsort(marks.T[::-1])
     differs = np.logical_or.accumulate(marks[order[1:]] != marks[order[:-1]], axis=1)
     first = np.zeros_like(marks)
@@ -33,31 +33,32 @@ def prefix_owners(marks: Numbers) -> Numbers:
 
 
 @dataclass(frozen=True, eq=False)
-class Distinct:
-    """Activations are `[cell, ...]`, and a cell stands for all tokens of one kind.
+class Distinct(SharedStream):
+    """A layout whose activations are `[distinct, ...]`, with one entry for each set of equivalent tokens.
 
-    On entering the first block, tokens are of a kind if they are the same token at the same position. From its
-    attention on, only if all before them is the same too. They leave the last block as a plain grid.
+    Before the first attention layer, tokens are equivalent if they have the same id and position. After it, their
+    whole prefixes must be equal. The last block's output is a plain `Grid`.
     """
 
-    places: Int[Tensor, " cell"]
-    """A token of each cell, in the flattened `[row, position]`."""
+    places: Int[Tensor, " distinct"]
+    """For each entry, one of its tokens, as an index into the flattened `[row, position]`."""
     slots: Int[Tensor, "row position"]
-    """The cell of each token. For padding it is any cell, whose value there is never used."""
+    """For each token, its entry. Padding points to an arbitrary entry."""
     grid: Grid
-    """Its callback is shown the sites that it watches, as whole rows, and cannot change them."""
+    """Its callback sees activations as `[row, position, ...]`, and what it returns is ignored."""
     later: "Distinct | None" = None
+    """The layout after the first attention layer, if this is the one before it."""
 
     start = 0
     padding = None
 
     @classmethod
     def of(cls, config: Config, tokens: Int[Tensor, "row position"], grid: Grid) -> "Distinct | None":
-        """The first block's cells, or None if sharing would not repay the gathering of rows for attention."""
+        """The layout of the first block's input, or None if sharing is impossible or would cost more than it saves."""
         if not config.pads_freely or config.n_layers == 1:
             return None
 
-        def cells(places: Numbers, slots: Numbers, later: "Distinct | None" = None) -> "Distinct":
+        def layout(places: Numbers, slots: Numbers, later: "Distinct | None" = None) -> "Distinct":
             moved = partial(torch.as_tensor, device=tokens.device)
             return cls(moved(places), moved(slots).view_as(tokens), grid, later)
 
@@ -68,7 +69,7 @@ class Distinct:
         saved = 3 * (ids.size - len(by_token[0])) + 12 * (config.n_layers - 1) * (ids.size - own.sum())
         if saved * config.d_model < _GATHERING * config.n_layers * ids.size:
             return None
-        return cells(*by_token, cells(np.flatnonzero(own), (own.cumsum() - 1)[owners]))
+        return layout(*by_token, layout(np.flatnonzero(own), (own.cumsum() - 1)[owners]))
 
     def at(self, site: Site, value: Tensor) -> Tensor:
         if self.watches(site):
@@ -99,9 +100,9 @@ class Distinct:
         return value if to is self else picked(value, self.slots.flatten()[to.places])
 
 
-def _numbered(kinds: Numbers) -> tuple[Numbers, Numbers]:
-    """One place of each kind, and for each place the number of its kind."""
-    _, numbers = np.unique(kinds.ravel(), return_inverse=True)
+def _numbered(values: Numbers) -> tuple[Numbers, Numbers]:
+    """Number the distinct values. Returns one flat index of each, and the number of every element."""
+    _, numbers = np.unique(values.ravel(), return_inverse=True)
     places = np.empty(numbers.max() + 1, dtype=np.int64)
     places[numbers] = np.arange(len(numbers))
     return places, numbers

@@ -1,4 +1,7 @@
-"""The forward pass. Training, our own architectures and the replay of edits all run these functions."""
+"""The forward pass, and the only place that says how a block is wired.
+
+Training, generation, the replay of edits and edge patching all run these functions, each with its own `Layout`.
+"""
 
 from collections.abc import Container
 
@@ -13,33 +16,48 @@ from interp.engine import positions
 from interp.engine.activations import ACTIVATIONS
 from interp.engine.attention import attend
 from interp.engine.distinct import Distinct
-from interp.engine.layout import Callback, Grid, Layout, Memory
+from interp.engine.layout import Callback, Grid, Heads, Layout, Memory
 from interp.engine.weights import Weights, attention_name, block_name, final_norm_name, norm_name
 from interp.sites import Site, Stack, output_stack
 
 
 def attention(
-    w: Weights, site: Site, x: Tensor, asking: Tensor, cells: Layout, out: Layout, memory: Memory | None = None
+    w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None = None
 ) -> Tensor:
+    """What an attention layer adds to the residual stream. The arguments are those of `attend`."""
     z = out.known(site)
-    z = out.at(site, attend(w, site, x, asking, cells, out, memory) if z is None else z)
-    return out.at(site.at("attn_out"), w.linear(attention_name(site) + ".out", z.flatten(-2)))
+    z = out.at(site, attend(w, site, x, query_x, layout, out, memory) if z is None else z)
+    output_site = site.at("attn_out")
+    output = out.known(output_site)
+    return out.at(output_site, w.linear(attention_name(site) + ".out", z.flatten(-2)) if output is None else output)
 
 
-def mlp(w: Weights, site: Site, x: Tensor, cells: Layout) -> Tensor:
+def head_outputs(w: Weights, site: Site, z: Heads) -> Float[Tensor, "head row position model"]:
+    """The last step of `attention`, split by head and without its bias.
+
+    Edge patching relies on these adding up to `attn_out`, so any step added after W_O must be split here too.
+    """
+    weight = w.tensors[f"{attention_name(site)}.out.weight"]
+    return torch.einsum("rphd,mhd->hrpm", z, weight.unflatten(1, z.shape[2:]))
+
+
+def mlp(w: Weights, site: Site, x: Tensor, layout: Layout) -> Tensor:
+    """What an MLP adds to the residual stream `x`."""
+    if (output := layout.known(site)) is not None:
+        return layout.at(site, output)
     name, activation = block_name(site) + ".mlp", ACTIVATIONS[w.config.act_fn]
-    x = w.norm(norm_name(site), x)
+    x = w.norm(norm_name(site), layout.read(site, x))
     neurons = w.linear(f"{name}.in", x)
     neurons = activation(w.linear(f"{name}.gate", x)) * neurons if w.config.gated_mlp else activation(neurons)
-    return cells.at(site, w.linear(f"{name}.out", cells.at(site.at("neurons"), neurons)))
+    return layout.at(site, w.linear(f"{name}.out", layout.at(site.at("neurons"), neurons)))
 
 
-def block(w: Weights, site: Site, x: Tensor, cells: Layout, out: Layout, memory: Memory | None) -> Tensor:
-    """One layer, from its `resid_pre` on the tokens of `cells` to its `resid_post` on those of `out`."""
+def block(w: Weights, site: Site, x: Tensor, layout: Layout, out: Layout, memory: Memory | None) -> Tensor:
+    """One layer, from `resid_pre` for the tokens of `layout` to `resid_post` for the tokens of `out`."""
     c = w.config
-    x = cells.at(site, x)
-    before = cells.narrow(x, out)
-    x = before + attention(w, site.at("z"), x, before, cells, out)
+    x = layout.at(site, x)
+    before = layout.narrow(x, out)
+    x = before + attention(w, site.at("z"), x, before, layout, out)
     if c.d_mlp and not c.parallel_attn_mlp:
         x = out.at(site.at("resid_mid"), x)
     if memory is not None:
@@ -50,13 +68,14 @@ def block(w: Weights, site: Site, x: Tensor, cells: Layout, out: Layout, memory:
 
 
 def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"], start: int = 0) -> Tensor:
+    """Token and position embeddings, for tokens whose first position is `start`."""
     x = functional.embedding(tokens.clamp(min=0), w.tensors["embed.W_E"])
     table = positions.added(w, stack, start + tokens.shape[1])
     return x if table is None else x + (table[start:] if start else table)
 
 
 def decoder_input(w: Weights, tokens: Int[Tensor, "row position"], memory: Memory | None, start: int = 0) -> Tensor:
-    """The output stack's embeddings from `start` on, the first with the source's summary if the model takes one."""
+    """The output stack's embeddings. With `config.summary`, the encoder's mean output is added at position 0."""
     x = embed(w, output_stack(w.config), tokens, start)
     if memory is None or start or not w.config.summary:
         return x
@@ -65,19 +84,24 @@ def decoder_input(w: Weights, tokens: Int[Tensor, "row position"], memory: Memor
     return torch.cat([x[:, :1] + (encoded * real).sum(1, keepdim=True) / real.sum(1, keepdim=True), x[:, 1:]], 1)
 
 
-def encode(w: Weights, x: Tensor, cells: Layout, first_layer: int = 0) -> Memory:
-    for layer in range(first_layer, w.config.n_encoder_layers):
-        x = block(w, Site("resid_pre", layer, "enc"), x, cells, cells, None)
-    return w.norm(final_norm_name("enc"), x), cells
+def encode(w: Weights, x: Tensor, layout: Layout, first_layer: int = 0) -> Memory:
+    """Run the encoder from `resid_pre` of `first_layer` through its final norm."""
+    depth = w.config.n_encoder_layers
+    for layer in range(first_layer, depth):
+        x = block(w, Site("resid_pre", layer, "enc"), x, layout, layout, None)
+    return w.norm(final_norm_name("enc"), layout.read(Site("resid_post", depth - 1, "enc"), x)), layout
 
 
-def decode(w: Weights, x: Tensor, cells: Layout, memory: Memory | None, first_layer: int = 0) -> Tensor:
-    """The output stack, to the normalised residual stream of the tokens of `cells.onward(last=True)`."""
-    c = w.config
-    for layer in range(first_layer, c.n_layers):
-        out = cells.onward(layer == c.n_layers - 1)
-        x, cells = block(w, Site("resid_pre", layer, output_stack(c)), x, cells, out, memory), out
-    return w.final_norm(x)
+def decode(w: Weights, x: Tensor, layout: Layout, memory: Memory | None, first_layer: int = 0) -> Tensor:
+    """Run the output stack from `resid_pre` of `first_layer` through its final norm.
+
+    The result holds the tokens of `layout.onward(last=True)`.
+    """
+    depth, stack = w.config.n_layers, output_stack(w.config)
+    for layer in range(first_layer, depth):
+        out = layout.onward(layer == depth - 1)
+        x, layout = block(w, Site("resid_pre", layer, stack), x, layout, out, memory), out
+    return w.final_norm(layout.read(Site("resid_post", depth - 1, stack), x))
 
 
 def hidden(
@@ -88,9 +112,10 @@ def hidden(
     *,
     read_only: bool = False,
 ) -> Float[Tensor, "row answer model"]:
-    """What the unembedding reads at the scored positions. A callback sees all positions of the sites it watches.
+    """Run the model up to the unembedding, and return the normalised residual stream at the scored positions.
 
-    If it is `read_only`, rows may share their work, and what it sees at padding means nothing.
+    `callback` is called at the `watched` sites, with every position. Pass `read_only` if it changes nothing: rows
+    with a common prefix can then share work, and the activations that it sees at padding are arbitrary.
     """
 
     def padding(tokens: Tensor) -> Tensor | None:
@@ -101,21 +126,22 @@ def hidden(
         memory = encode(w, embed(w, "enc", feed.source), Grid(padding(feed.source), callback, watched))
     first = 0 if callback else int(feed.scored.min())
     grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first)
-    if (read_only or not callback) and (cells := Distinct.of(c, feed.tokens, grid)):
-        x = decode(w, _embed_at(w, feed.tokens, cells.places), cells, None)
+    if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens, grid)):
+        x = decode(w, _embed_at(w, feed.tokens, distinct.places), distinct, None)
     else:
         x = decode(w, decoder_input(w, feed.tokens, memory), grid, memory)
     return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - first)
 
 
-def _embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, " cell"]) -> Tensor:
+def _embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, " token"]) -> Tensor:
+    """`embed` for only some tokens, given as indices into the flattened `[row, position]`."""
     x = functional.embedding(tokens.flatten()[places].clamp(min=0), w.tensors["embed.W_E"])
     table = positions.added(w, "", tokens.shape[1])
     return x if table is None else x + functional.embedding(places % tokens.shape[1], table)
 
 
 def pooling(config: Config, logits: Float[Tensor, "*edit row position class"], tokens: Tensor) -> Tensor:
-    """The weight of each position in a classifier's verdict."""
+    """The weight of each position in a classifier's pooled logits."""
     real = (tokens != PAD).expand(logits.shape[:-1])
     if config.pooling == "mean":
         return real.to(logits.dtype) / real.sum(-1, keepdim=True)
@@ -126,7 +152,7 @@ def pooling(config: Config, logits: Float[Tensor, "*edit row position class"], t
 def unembed(
     w: Weights, x: Float[Tensor, "*edit row answer model"], feed: Feed, columns: Int[Tensor, "row column"] | None = None
 ) -> Tensor:
-    """Logits `[..., row, answer, token]`, of all tokens or of each row's `columns`."""
+    """Logits `[..., row, answer, token]`, for the whole vocabulary or only the token ids in each row's `columns`."""
     if columns is not None and w.config.architecture != "classifier":
         logits, bias = x @ w.tensors["unembed.weight"][columns].mT, w.tensors.get("unembed.bias")
         return logits if bias is None else logits + bias[columns][:, None]

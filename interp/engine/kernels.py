@@ -1,7 +1,7 @@
-"""The fastest exact matrix products that this machine has, and a rough one for screening.
+"""Kernels for linear layers: the fastest exact one for the processor, and a bfloat16 one for screening.
 
-oneDNN outruns torch's default on AMD processors. Its entry points in torch are private, so `_onednn` is the only
-place that knows them, and any failure of theirs falls back on the public kernel.
+On AMD processors oneDNN is faster than torch's default. Its entry points in torch are private, so only `_onednn` names
+them, and the public kernel is used if they do not work.
 """
 
 from collections.abc import Callable
@@ -16,12 +16,12 @@ from torch.overrides import TorchFunctionMode
 
 Linear = Callable[[Tensor], Tensor]
 Kernel = Callable[[Tensor, Tensor | None], Linear]
-"""From a weight `[out, in]` and a bias, `x @ weight.T + bias` as a function of `x`."""
+"""Takes a weight `[out, in]` and a bias, and returns the function `x -> x @ weight.T + bias`."""
 
 _WORTH_PACKING = 8
-"""Tokens. A matrix that never meets more, such as an unembedding that is only checked, is not copied."""
+"""A weight is packed the first time that it multiplies this many tokens, so one that is barely used is never copied."""
 _WORTH_REROUTING = 256
-"""A model's width. Below it, looking at every call to torch costs what the products gain."""
+"""Below this `d_model`, intercepting every torch call costs more than oneDNN saves."""
 _STRIP = 64
 
 
@@ -46,13 +46,13 @@ def prepared_linear(weight: Tensor, bias: Tensor | None) -> Linear:
 
 
 def rough_linear(weight: Tensor, bias: Tensor | None) -> Linear:
-    """The same in bfloat16. Only the product is rounded: what goes in and comes out keeps its type."""
+    """Multiply in bfloat16. The bias is added, and the result returned, in the input's dtype."""
     low = _by_rows(weight).bfloat16()
     return lambda x: functional.linear(x.bfloat16(), low).to(x.dtype).add_(0 if bias is None else bias)
 
 
 def rerouted_products(width: int) -> AbstractContextManager[object]:
-    """A context in which a model's own linear layers use oneDNN, where that is quicker. No copy is kept."""
+    """A context in which a model's own linear layers use oneDNN, if that is faster. Weights are not packed."""
     gains = width >= _WORTH_REROUTING and _default_skips_avx512() and _onednn()
     return _Rerouted() if gains else nullcontext()
 
@@ -72,7 +72,7 @@ class _Rerouted(TorchFunctionMode):
 
 
 def _is_ordinary(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """oneDNN does not broadcast, follow the stride of a bias, keep gradients or obey autocast."""
+    """Whether oneDNN can do this product: it supports no broadcasting, strided bias, gradients or autocast."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
     return (
         all(t.is_cpu and t.dtype == torch.float32 and t.layout == torch.strided and t.numel() for t in tensors)
@@ -84,7 +84,7 @@ def _is_ordinary(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 
 def _by_rows(weight: Tensor) -> Tensor:
-    """`weight.contiguous()`. torch transposes on one thread and against the cache, unless it is given strips."""
+    """A faster `weight.contiguous()`. torch transposes a whole matrix on one thread, with many cache misses."""
     if weight.is_contiguous() or len(weight) % _STRIP:
         return weight.contiguous()
     return weight.unflatten(0, (-1, _STRIP)).mT.contiguous().mT.contiguous().flatten(0, 1)
@@ -92,7 +92,7 @@ def _by_rows(weight: Tensor) -> Tensor:
 
 @cache
 def _onednn() -> tuple[Callable[..., Tensor], ...]:
-    """What packs a weight and what multiplies by one, or nothing unless both work."""
+    """oneDNN's functions to pack a weight and to multiply by one, or an empty tuple if either fails."""
     try:
         pack, multiply = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
         ones = torch.ones(2, 2, dtype=torch.float32, device="cpu")
@@ -105,6 +105,6 @@ def _onednn() -> tuple[Callable[..., Tensor], ...]:
 
 @cache
 def _default_skips_avx512() -> bool:
-    """MKL, the default on x86, uses AVX-512 on Intel's processors alone. With AVX2, unpacked oneDNN is no quicker."""
+    """MKL, the default on x86, uses AVX-512 only on Intel. Without AVX-512, unpacked oneDNN is no faster."""
     found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch lack it
     return bool(found.get("avx512_f")) and "AMD" in found.get("cpu_name", "")

@@ -1,4 +1,4 @@
-"""Weights under TransformerLens's names (a `State`), and the same as the 2-D matrices that the engine multiplies."""
+"""A model's weights in two forms: `State`, with TransformerLens's names and shapes, and `Weights`, for the engine."""
 
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ from interp.sites import Site, Stack, output_stack, sites
 State = dict[str, Tensor]
 
 ROTARY = "rotary.frequencies"
-"""In a `State`, a pretrained model's rotary frequencies. They are no parameter, and are never saved."""
+"""The key of a pretrained model's rotary frequencies in a `State`. They are not trained, and never saved."""
 
 _MLP = {"W_in": "in.weight", "b_in": "in.bias", "W_gate": "gate.weight", "W_out": "out.weight", "b_out": "out.bias"}
 
@@ -98,7 +98,7 @@ class Weights:
         return cls(config, tensors, kernel)
 
     def to_state(self) -> State:
-        """The inverse of `from_state`, as fresh tensors."""
+        """The inverse of `from_state`. The tensors are detached copies."""
         c, rest = self.config, dict(self.tensors)
         state = {"unembed.W_U": rest.pop("unembed.weight").T}
         heads = [c.n_heads, c.kv_heads, c.kv_heads]
@@ -116,7 +116,7 @@ class Weights:
         return {name: t.detach().clone(memory_format=torch.contiguous_format) for name, t in (state | rest).items()}
 
     def linear(self, name: str, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
-        """Apply a matrix and its bias, or only the outputs from `start` to `stop`."""
+        """Apply a linear layer. With `start` or `stop`, compute only that slice of its output features."""
         key = (name, start, stop)
         if key not in self._prepared:
             weight, bias = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
@@ -138,7 +138,7 @@ class Weights:
 
 
 def _rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
-    """On a CPU, torch's own is not fused, and writes three copies of the stream where one will do."""
+    """On a CPU, torch's `rms_norm` is not fused and allocates three tensors the size of `x`. This allocates one."""
     if x.device.type != "cpu" or x.requires_grad or (gain is not None and gain.requires_grad):
         return functional.rms_norm(x, x.shape[-1:], gain, eps)
     scaled = x * (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() / x.shape[-1] + eps).rsqrt()

@@ -1,0 +1,92 @@
+"""Edge patching runs the engine's forward pass, so it follows a change to that pass with no change of its own."""
+
+import pytest
+import torch
+from models import SMALL, random_batch, random_state
+from torch.nn import functional
+
+from interp import Config
+from interp.data import Feed
+from interp.edges.graph import Graph
+from interp.edges.run import EdgeRun
+from interp.engine import attention, forward
+from interp.engine.weights import Weights
+from interp.sites import parse
+
+MODELS = {
+    "decoder": {},
+    "parallel": {"parallel_attn_mlp": True, "positional_embedding_type": "rotary"},
+    "grouped-query": {"n_heads": 4, "n_key_value_heads": 2},
+    "encoder-decoder": {"architecture": "encoder-decoder", "n_encoder_layers": 2},
+    "summary": {"architecture": "encoder-decoder", "n_encoder_layers": 2, "summary": True},
+    "classifier": {"architecture": "classifier", "d_vocab_out": 2, "attention_dir": "bidirectional"},
+}
+
+
+def norm_queries_and_keys(monkeypatch):
+    """Across all heads, so that one head's input affects the others."""
+    original = attention.mixed_values
+
+    def mixed_values(w, site, q, k, *rest):
+        return original(w, site, *(functional.rms_norm(x, x.shape[-2:]) for x in (q, k)), *rest)
+
+    monkeypatch.setattr(attention, "mixed_values", mixed_values)
+
+
+def norm_after_the_mlp(monkeypatch):
+    original = Weights.linear
+
+    def linear(w, name, *args, **kwargs):
+        x = original(w, name, *args, **kwargs)
+        return functional.rms_norm(x, x.shape[-1:]) if name.endswith("mlp.out") else x
+
+    monkeypatch.setattr(Weights, "linear", linear)
+
+
+def shift_the_stream_between_blocks(monkeypatch):
+    original = forward.block
+
+    def block(w, site, *rest):
+        x = original(w, site, *rest)
+        return x if site.stack == "enc" else x + torch.linspace(-1, 1, x.shape[-1])
+
+    monkeypatch.setattr(forward, "block", block)
+
+
+@pytest.mark.parametrize("change", [norm_queries_and_keys, norm_after_the_mlp, shift_the_stream_between_blocks])
+@pytest.mark.parametrize("model", MODELS)
+def test_edges_follow_a_change_to_the_forward_pass(model, change, monkeypatch):
+    """Cutting all of a sender's edges is a patch of that sender, and their attributions add up to its own."""
+    config = Config(**SMALL | MODELS[model])
+    w = Weights.from_state(config, {name: x.double() for name, x in random_state(config).items()})
+    batch, graph = random_batch(config, ragged=False), Graph(config)
+    clean, corrupt = Feed.of(batch, config), Feed.of(batch.corrupted(), config)
+
+    def logits(feed, callback=None):
+        return forward.unembed(w, forward.hidden(w, feed, callback), feed)
+
+    def patched(sender, amount):
+        def patch(site, x):
+            if site != sender.site:
+                return x
+            chosen = 1 if sender.head is None else (torch.arange(config.n_heads) == sender.head)[:, None]
+            return x + amount * chosen * (cache[site] - x)
+
+        return logits(clean, patch)
+
+    original, cache = logits(clean), {}
+    change(monkeypatch)
+    assert not torch.allclose(logits(clean), original, atol=1e-2)
+
+    run = EdgeRun(w, graph, clean, corrupt, None)
+    torch.testing.assert_close(run.clean_logits, logits(clean))
+    torch.testing.assert_close(run.logits(graph.full & False), logits(corrupt, cache.setdefault))
+    scores = run.attribution(lambda x: x[..., 0].sum(), 1.0)
+    for index, name in enumerate(graph.senders):
+        if not name.endswith("embed"):
+            (sender,) = parse(name, config)
+            others = graph.full & (torch.arange(len(graph.senders)) != index)
+            torch.testing.assert_close(run.logits(others), patched(sender, 1))
+            amount = torch.zeros((), dtype=torch.float64, requires_grad=True)
+            patched(sender, amount)[..., 0].sum().backward()
+            torch.testing.assert_close(scores[:, index].sum(), -amount.grad)
