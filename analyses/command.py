@@ -10,9 +10,12 @@ from typing import Any
 
 from analyses import options
 from analyses.comparison import Brief, across_models, across_steps, folder_names
+from analyses.outputs import COMPARISON_FILES, analysis_files
 from analyses.subject import Subject, check_data, open_run
+from analyses.unused_flags import refuse_conflicts, unused_flags
 from interp.errors import InputError, exit_status
 from interp.output import check_folder, write_output
+from interp.progress import ProgressLines
 from interp.promptfile import Row
 from interp.report.page import Report
 from interp.scores import Scores, main_table
@@ -27,6 +30,14 @@ class _Job:
     model: str
     out: Path
     step: int | None = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that the command may read."""
+        return [Path(name) for key in ("data", "reference", "test") if (name := getattr(self.given, key, None))]
+
+    def check_folder(self) -> None:
+        check_folder(self.out, analysis_files(self.technique, self.given), self.inputs)
 
 
 def run(technique: str, argv: Sequence[str] | None) -> int:
@@ -48,7 +59,11 @@ def positions(given: Namespace) -> list[int] | None:
 
 def _run(first: _Job) -> None:
     given = first.given
-    check_folder(given.out)
+    refuse_conflicts(first.technique, given)
+    if given.checkpoints or len(given.models) > 1:
+        check_folder(given.out, COMPARISON_FILES, first.inputs)
+    else:
+        first.check_folder()
     names = dict.fromkeys([given.data or "test", getattr(given, "reference", None)])
     files = {name: check_data(name, given) for name in names if name}
     if given.checkpoints:
@@ -78,6 +93,9 @@ def _run(first: _Job) -> None:
 def _run_many(jobs: list[_Job]) -> None:
     given, briefs, failures = jobs[0].given, {}, {}
     workers = None if given.scheduler else given.workers or 0
+    for job in jobs:
+        job.check_folder()
+    progress = ProgressLines("Checkpoints" if given.checkpoints else "Models", len(jobs))
     for outcome in run_jobs(_analyse, jobs, workers=workers, scheduler=given.scheduler):
         name = outcome.job.out.name
         if outcome.result is None:
@@ -85,12 +103,15 @@ def _run_many(jobs: list[_Job]) -> None:
             print(f"{name} failed: {outcome.error}", file=sys.stderr)
         else:
             briefs[outcome.index] = outcome.result
-            print(f"{name}: {outcome.result.findings[0]}")
+            print(f"{name}: {outcome.result.findings[0]}", flush=True)
+        progress.advance(1)
     if briefs:
         ordered = [briefs[index] for index in sorted(briefs)]
         section = (across_steps if given.checkpoints else across_models)(ordered, failures)
         report = Report(section.title, section, command=jobs[0].command)
-        print(f"Wrote {write_output(given.out, report, section.summary, section.tables)}")
+        keep = [*jobs[0].inputs, *(job.out for job in jobs)]
+        path = write_output(given.out, report, section.summary, section.tables, keep)
+        print("\n".join([*(f"Warning: {text}" for text in section.warnings[len(failures) :]), f"Wrote {path}"]))
     if failures:
         raise InputError(f"{len(failures)} of {len(jobs)} failed: {', '.join(failures)}")
 
@@ -104,14 +125,15 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     about = {"model": job.model, "step": job.step, "data": given.data or ("test" if subject.task else None)}
     about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}
     others = {name: result for name, result in results.items() if result is not main}
-    results["scores"] = main = replace(main, summary={**main.summary, **about})
+    unused = unused_flags(job.technique, given, of_task=subject.task is not None)
+    results["scores"] = main = replace(main, summary={**main.summary, **about}, warnings=[*main.warnings, *unused])
     summary = {**main.summary, **{name: result.summary for name, result in others.items()}}
     tables = {"scores": main_table(main), **{name: result.to_frame() for name, result in others.items()}}
     tables |= {name: table for result in results.values() for name, table in result.tables.items()}
     named = Path(job.model).resolve().name if Path(job.model).is_dir() else job.model
     subtitle = named + ("" if job.step is None else f" at step {job.step}")
     title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
-    write_output(job.out, Report(title, *results.values(), command=job.command), summary, tables)
+    write_output(job.out, Report(title, *results.values(), command=job.command), summary, tables, job.inputs)
     warnings = list(dict.fromkeys(text for result in results.values() for text in result.warnings))
     findings = [result.finding for result in results.values()]
     return Brief(job.out.name, job.step, main.title, findings, warnings, dict(main.summary), tables["scores"])

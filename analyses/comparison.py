@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from analyses.outputs import COMPARISON_FILES
+from interp.output import REPORT, SUMMARY
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.views import Section, Table, View
@@ -33,7 +35,7 @@ def folder_names(models: Sequence[str]) -> list[str]:
     names: list[str] = []
     for model in models:
         base = name = re.sub(r"[^\w.=-]+", "-", Path(model).resolve().name).strip(".") or "model"
-        while name.lower() in map(str.lower, names):
+        while name.lower() in map(str.lower, [*names, REPORT, SUMMARY, *COMPARISON_FILES]):
             name = f"{base}-{len(names) + 1}" if name == base else name + "-"
         names.append(name)
     return names

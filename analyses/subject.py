@@ -14,7 +14,8 @@ from interp.lens.pretrained import load_pretrained
 from interp.promptfile import Row, read_rows
 from interp.prompts import encode_rows
 from tasks.registry import TASKS, configure, parse_settings
-from tasks.runs import HISTORY, RESUME, RUN, WEIGHTS, Run, bare_model, load
+from tasks.run_files import HISTORY, RESUME, RUN, WEIGHTS
+from tasks.runs import Run, bare_model, load
 from tasks.task import SPLITS, Split, Task, check_sample
 from tasks.training import train_once
 

@@ -1,23 +1,60 @@
-"""The progress bar."""
+"""Progress: a bar in a terminal or a notebook, and a line now and then in a log."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
 
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
+QUIET_SECONDS, LINE_SECONDS = 10.0, 30.0
+"""Before the first line, and between lines."""
+_CATCHING_UP_SECONDS = 0.5
+
 
 @contextmanager
 def progress_bar(title: str, total: int, *, show: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `advance(amount, note="")`. The bar draws in a terminal or a notebook and leaves nothing behind."""
+    """Yields `advance(amount, note="")`. A bar leaves nothing behind; where none can be drawn, lines are printed."""
     console = Console(stderr=True)
-    visible = show and (sys.stderr.isatty() or (console.is_jupyter and "ipywidgets" in sys.modules))
-    with Progress(console=console, transient=True, disable=not visible) as bar:
+    drawn = sys.stderr.isatty() or (console.is_jupyter and "ipywidgets" in sys.modules)
+    if show and not drawn:
+        yield ProgressLines(title, total).advance
+        return
+    with Progress(console=console, transient=True, disable=not show) as bar:
         task = bar.add_task(escape(title), total=total)
 
         def advance(amount: int, note: str = "") -> None:
             bar.update(task, advance=amount, description=escape(f"{title} {note}") if note else None)
 
         yield advance
+
+
+class ProgressLines:
+    """Prints lines such as `Ablating: 25% after 0:00:40, about 0:02:00 left` to stderr. Short work prints none."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._began = title, total, monotonic()
+        self._done, self._due = 0, self._began + QUIET_SECONDS
+        self._pace_from = (self._began, 0)
+
+    def skip(self, amount: int) -> None:
+        """Count work that was done before."""
+        self._done += amount
+        self._pace_from = (self._pace_from[0], self._pace_from[1] + amount)
+
+    def advance(self, amount: int, note: str = "") -> None:
+        now = monotonic()
+        self._done += amount
+        if now - self._began < _CATCHING_UP_SECONDS:  # work kept from an earlier attempt says nothing of the pace
+            self._pace_from = (now, self._done)
+        since, before = self._pace_from
+        if now < self._due or not before < self._done < self._total:
+            return
+        self._due = now + LINE_SECONDS
+        left = (self._total - self._done) * (now - since) / (self._done - before)
+        times = f"after {timedelta(seconds=round(now - self._began))}, about {timedelta(seconds=round(left))} left"
+        line = f"{self._title}: {100 * self._done // self._total}% {times} {note}"
+        print(line.rstrip(), file=sys.stderr, flush=True)

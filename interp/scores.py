@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from interp.errors import InputError
+from interp.errors import InputError, whole_number
+from interp.ledger import as_path
 from interp.output import write_output
 from interp.report.page import Report
 from interp.report.views import Section
@@ -32,7 +33,7 @@ class Scores(Section):
 
     def top(self, count: int = 5) -> list[str]:
         """The components with the largest effects of either sign, as names that any analysis accepts."""
-        return list(self._ranked or dict.fromkeys(by_size(self._table).component))[:count]
+        return list(self._ranked or dict.fromkeys(by_size(self._table).component))[: whole_number("count", count, 0)]
 
     def __getitem__(self, component: str) -> float:
         """One component's effect."""
@@ -43,9 +44,8 @@ class Scores(Section):
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write what the command would: `report.html`, `scores.csv`, `summary.json` and the other tables."""
-        return write_output(
-            Path(folder), Report(self.title, self), self.summary, {"scores": main_table(self), **self.tables}
-        )
+        tables = {"scores": main_table(self), **self.tables}
+        return write_output(as_path("folder", folder), Report(self.title, self), self.summary, tables)
 
     def __repr__(self) -> str:
         table = self._table if self._ranked else by_size(self._table)

@@ -1,7 +1,9 @@
 """How good a model's translations are: BLEU on what it generates, and perplexity on the references."""
 
 import math
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 from sacrebleu.metrics import BLEU
 
@@ -11,14 +13,34 @@ from interp.executor import Executor
 from interp.metrics import LOGPROB
 from interp.sweep import sweep
 
+_HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
+_KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7a3]")
+_SHARE = 0.1
+"""Of the characters. A quoted name or two does not make a corpus Chinese."""
+
+
+def tokeniser_for(references: Iterable[str]) -> str:
+    """The name of sacrebleu's tokeniser for this text. It goes by the script, as a file may name its language anyhow.
+
+    sacrebleu's own for Japanese and Korean need MeCab, so these go by characters. So do scripts that write vowels as
+    combining marks, such as Thai and Devanagari, since the model's output does not show where their words end.
+    """
+    text = unicodedata.normalize("NFC", "".join("".join(references).split()))
+    marks = sum(unicodedata.category(character).startswith("M") for character in text)
+    if marks + len(_KANA_OR_HANGUL.findall(text)) > _SHARE * len(text):
+        return "char"
+    return "zh" if len(_HAN.findall(text)) > _SHARE * len(text) else "13a"
+
 
 def bleu(outputs: Iterable[str], references: Iterable[str]) -> float:
-    """sacrebleu's, lower-cased, with its default tokeniser. References must be raw, with no word made unknown."""
-    return BLEU(lowercase=True).corpus_score(list(outputs), [list(references)]).score
+    """sacrebleu's, lower-cased. References must be raw, with no word made unknown."""
+    wanted = list(references)
+    return BLEU(lowercase=True, tokenize=tokeniser_for(wanted)).corpus_score(list(outputs), [wanted]).score
 
 
-def sentence_bleu(output: str, reference: str) -> float:
-    return BLEU(lowercase=True, effective_order=True).sentence_score(output, [reference]).score
+def sentence_bleus(outputs: Iterable[str], references: Sequence[str]) -> list[float]:
+    metric = BLEU(lowercase=True, tokenize=tokeniser_for(references), effective_order=True)
+    return [metric.sentence_score(output, [wanted]).score for output, wanted in zip(outputs, references, strict=True)]
 
 
 def perplexity(executor: Executor, batch: Batch, edit: Edit | None = None) -> float:

@@ -92,10 +92,10 @@ def _generate(options: Namespace) -> None:
 def _sweep(options: Namespace) -> None:
     from interp.output import check_folder, write_output  # plotly is slow to import, and only a sweep draws
     from interp.report.page import Report
-    from tasks.sweep_report import sweep_section
+    from tasks.sweep_report import TABLES, sweep_section
 
     grid = read_grid(options.file)
-    check_folder(options.out)
+    check_folder(options.out, [f"{name}.csv" for name in TABLES], [options.file])
     shared = {key: getattr(options, key) for key in ("workers", "scheduler", "overwrite", "device")}
     result = run_sweep(grid, options.out, **shared, announce=partial(print, flush=True))
     section = sweep_section(result)

@@ -9,7 +9,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from interp.errors import InputError
+from interp.errors import UNDER_COMMAND, InputError, option
 from interp.files import cache_folder, write_files
 from interp.textfiles import MAX_BYTES, read_text
 from tasks.task import Split
@@ -34,7 +34,7 @@ def multi30k() -> Path:
     for name, digest in MULTI30K_FILES.items():
         if (folder / name).is_file() and hashlib.sha256((folder / name).read_bytes()).hexdigest() == digest:
             continue
-        advice = "name a folder of parallel text with --set data=FOLDER"
+        advice = f"name a folder of parallel text with {_settings(data='FOLDER')}"
         try:
             with urlopen(f"{MULTI30K}/{name}", timeout=30) as response:
                 content = response.read(MAX_BYTES)
@@ -58,7 +58,7 @@ def read_split(folder: Path, languages: tuple[str, str], split: Split, test: str
     starts = {"train": ("train",), "validation": ("val", "dev"), "test": (test.lower(),)}[split]
     names = [name for name in files if name in starts] or [name for name in files if name.startswith(starts)]
     if len(names) != 1:
-        advice = "; choose with --set test=NAME" * (split == "test")
+        advice = f"; choose with {_settings(test='NAME')}" * (split == "test")
         raise InputError(
             f"{folder} needs one pair of {split} files, whose names begin with {' or '.join(starts)}, "
             f"but has {len(names)} among {', '.join(files)}{advice}"
@@ -66,9 +66,15 @@ def read_split(folder: Path, languages: tuple[str, str], split: Split, test: str
     return _aligned(*files[names[0]])
 
 
+def _settings(**placeholders: str) -> str:
+    """As the caller would give them."""
+    pairs = [f"{key}={value}" for key, value in placeholders.items()]
+    return option("set", " ".join(pairs)) if UNDER_COMMAND.get() else ", ".join(pairs)
+
+
 def _files(folder: Path, languages: tuple[str, str]) -> Mapping[str, tuple[Path, Path]]:
     if not folder.is_dir():
-        raise InputError(f"there is no folder {folder}; name a folder of parallel text with --set data=FOLDER")
+        raise InputError(f"there is no folder {folder}; name one of parallel text with {_settings(data='FOLDER')}")
     found: dict[str, dict[str, Path]] = defaultdict(dict)
     pattern = rf"([^.].*)[._-]({'|'.join(map(re.escape, languages))})(?:\.txt)?(?:\.gz)?"
     for path in sorted(folder.iterdir()):
@@ -79,7 +85,7 @@ def _files(folder: Path, languages: tuple[str, str]) -> Mapping[str, tuple[Path,
     if not found:
         raise InputError(
             f"{folder} has no files named like train.{languages[0]} and train.{languages[1]}; "
-            "for other languages, use --set source=CODE target=CODE"
+            f"for other languages, use {_settings(source='CODE', target='CODE')}"
         )
     for paths in found.values():
         if lacking := set(languages) - paths.keys():

@@ -1,6 +1,6 @@
 """How often a run is right, where it is wrong, and what it says to a prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,21 +8,23 @@ import numpy as np
 import pandas as pd
 
 from interp import generation
-from interp.beam import search
+from interp.beam import check_beam, search
 from interp.data import Batch, padded, unpadded
 from interp.devices import checked_device
 from interp.edits import Edit
-from interp.errors import InputError
+from interp.errors import InputError, option, shown, whole_number
 from interp.executor import Executor
 from interp.intervals import proportion_interval
 from interp.metrics import ACCURACY
 from interp.sweep import sweep
-from tasks.bleu import bleu, perplexity, sentence_bleu
-from tasks.runs import Run, executor_for
-from tasks.task import Rows, Split, Task
+from tasks.bleu import bleu, perplexity, sentence_bleus, tokeniser_for
+from tasks.run_files import Folder
+from tasks.runs import Run, as_run, executor_for
+from tasks.task import Rows, Split, Task, check_sample, require_flag
 from tasks.translation import Translation
 
 _ERRORS_SHOWN = 50
+_EXAMPLES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +46,24 @@ class Evaluation:
 
 
 def evaluate(
-    run: Run,
+    run: Run | Folder,
     *,
     split: Split = "test",
-    examples: int = 10_000,
+    examples: int = _EXAMPLES,
     exhaustive: bool = False,
     seed: int = 0,
     device: str = "cpu",
     **settings: Any,
 ) -> Evaluation:
     """Whole-answer accuracy on a split or, if `exhaustive`, on every input, those seen in training too."""
-    task = run.task_with(**settings)
+    run, exhaustive = as_run(run), require_flag("exhaustive", exhaustive)
+    (examples, seed), task = check_sample(split, examples, seed), run.task_with(**settings)
+    sample = {"split": (split, "test"), "examples": (examples, _EXAMPLES), "seed": (seed, 0)}
+    unused = [
+        f"{option(name, value)} has no effect with {option('exhaustive')}, which takes every input of every split."
+        for name, (value, usual) in sample.items()
+        if exhaustive and value != usual
+    ]
     if isinstance(task, Translation) and not exhaustive:
         return _judge_translations(run, task, split, examples, seed, device)
     batches = map(task.batch, task.everything()) if exhaustive else [task.data(split, examples, seed)]
@@ -62,9 +71,9 @@ def evaluate(
     for batch in batches:
         executor = executor_for(run, batch, checked_device(device))
         missed, inputs = sweep(executor, batch, [], [ACCURACY]).clean[0].numpy() == 0, batch.inputs.numpy()
-        slices = dict(task.slices(inputs))
+        slices = dict(task.slices(inputs.copy()))
         if exhaustive:
-            slices["split"] = np.array(["train", "validation", "test"])[task.split_of(inputs)]
+            slices["split"] = np.array(["train", "validation", "test"])[task.split_of(inputs.copy())]
         for by, labels in slices.items():
             tally = pd.Series(missed).groupby(labels).agg(examples="size", wrong="sum")
             tallies.append(tally.rename_axis("value").reset_index().assign(by=by))
@@ -72,7 +81,7 @@ def evaluate(
             mistakes.append(_predictions(executor, task, batch[np.flatnonzero(missed)[: _ERRORS_SHOWN - wrong]]))
         total, wrong = total + len(batch), wrong + int(missed.sum())
     errors = pd.concat(mistakes, ignore_index=True) if mistakes else pd.DataFrame(columns=["input", "answer", "output"])
-    return Evaluation(total, wrong, _slice_table(tallies), errors, task.warnings())
+    return Evaluation(total, wrong, _slice_table(tallies), errors, (*task.warnings(), *unused))
 
 
 def _judge_translations(run: Run, task: Translation, split: Split, examples: int, seed: int, device: str) -> Evaluation:
@@ -80,11 +89,13 @@ def _judge_translations(run: Run, task: Translation, split: Split, examples: int
     executor = executor_for(run, batch, checked_device(device))
     table = pd.DataFrame(task.sentences(split, examples, seed)[0], columns=["input", "answer"])
     table["output"] = outputs(executor, task, batch, task.beam)
-    table["bleu"] = list(map(sentence_bleu, table.output, table.answer))
+    table["bleu"] = sentence_bleus(table.output, table.answer.tolist())
     missed = table[table.bleu.round(6) < 100]
     scores = bleu(table.output, table.answer), perplexity(executor, batch)
     worst = missed.nsmallest(_ERRORS_SHOWN, "bleu").reset_index(drop=True)
-    return Evaluation(len(table), len(missed), _slice_table([]), worst, batch.warnings, *scores)
+    by_character = "BLEU is counted in characters (sacrebleu's char tokeniser); compare it only with BLEU counted so."
+    warnings = (*batch.warnings, *[by_character] * (tokeniser_for(table.answer) == "char"))
+    return Evaluation(len(table), len(missed), _slice_table([]), worst, warnings, *scores)
 
 
 def predictions(run: Run, batch: Batch) -> pd.DataFrame:
@@ -92,16 +103,32 @@ def predictions(run: Run, batch: Batch) -> pd.DataFrame:
     return _predictions(executor_for(run, batch, checked_device("cpu")), run.task, batch)
 
 
-def generate(run: Run, prompts: str | Sequence[str], *, beam: int | None = None, device: str = "cpu") -> list[str]:
+def generate(
+    run: Run | Folder, prompts: str | Iterable[str], *, beam: int | None = None, device: str = "cpu"
+) -> list[str]:
     """The model's answer to each prompt, written as a person would write it. A `beam` above 1 searches for it."""
-    task, texts = run.task, [prompts] if isinstance(prompts, str) else prompts
-    encoded = [task.encode(text) for text in texts]
-    if not encoded or not all(encoded):
-        raise InputError("a prompt is empty")
+    run = as_run(run)
+    task, encoded = run.task, [run.task.encode(text) for text in _texts(prompts)]
+    if not all(encoded):
+        raise InputError("a prompt is empty" if len(encoded) == 1 else f"prompt {encoded.index([]) + 1} is empty")
     inputs: Rows = padded(encoded).numpy()
     batch = task.questions(inputs)
-    width = (task.beam if isinstance(task, Translation) else 1) if beam is None else beam
+    width = (task.beam if isinstance(task, Translation) else 1) if beam is None else whole_number("beam", beam, 1)
+    check_beam(width)
     return outputs(executor_for(run, batch, checked_device(device)), task, batch, width)
+
+
+def _texts(prompts: object) -> list[str]:
+    """Going through a table or a dict would give its labels."""
+    if isinstance(prompts, np.ndarray):
+        prompts = prompts.tolist()
+    single = isinstance(prompts, str | bytes | pd.DataFrame | Mapping)
+    texts = list(prompts) if isinstance(prompts, Iterable) and not single else [prompts]
+    if not texts:
+        raise InputError("the list of prompts is empty")
+    if odd := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f'prompts must be text, such as "3 9 1", or a list of texts, not {shown(odd[0])}')
+    return list(map(str, texts))
 
 
 def outputs(executor: Executor, task: Task, batch: Batch, beam: int = 1, edit: Edit | None = None) -> list[str]:

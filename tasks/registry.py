@@ -3,13 +3,14 @@
 import importlib
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import MISSING, asdict, fields, replace
 from pathlib import PurePath
 from typing import Any, TypeVar, get_type_hints
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, require_choice, shown
 from tasks.addition import Addition
 from tasks.induction import Induction
 from tasks.is_sorted import IsSorted
@@ -53,7 +54,7 @@ def task_class(spec: TaskSpec) -> type[Task]:
         except (ImportError, AttributeError, ValueError, TypeError) as error:
             raise InputError(f"cannot import the task {spec!r}: {error}") from error
     if not (isinstance(found, type) and issubclass(found, Task)):
-        raise InputError(f"{spec!r} is not a subclass of tasks.Task")
+        raise InputError(f"{shown(spec)} is not a subclass of tasks.Task, nor a task's name: {', '.join(TASKS)}")
     if found.__abstractmethods__:
         raise InputError(f"the task {found.__name__} must define {', '.join(sorted(found.__abstractmethods__))}")
     return found
@@ -91,7 +92,11 @@ def defaults(kind: type) -> dict[str, Any]:
 
 
 def from_settings(kind: type[T], settings: Mapping[str, Any]) -> T:
-    return kind(**_typed(kind, settings))
+    typed = _typed(kind, settings)
+    for field in fields(kind):  # type: ignore[arg-type]
+        if field.init and field.name not in typed and field.default is MISSING and field.default_factory is MISSING:
+            raise InputError(f"the setting {field.name} has no default, and no value is given")
+    return kind(**typed)
 
 
 def with_settings(value: T, settings: Mapping[str, Any]) -> T:
@@ -113,9 +118,10 @@ def _typed(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
             choices = ", ".join(defaults(kind))
             raise InputError(f"unknown setting {key!r}; " + (f"choose from {choices}" if choices else "there are none"))
         hint, value = hints[names[key]], str(value) if isinstance(value, PurePath) else value
+        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
         absent = type(None) in getattr(hint, "__args__", ()) and str(value).lower() == "none"
         try:
             typed[names[key]] = TypeAdapter(hint).validate_python(None if absent else value)
         except ValidationError as error:
-            raise InputError(f"{key}={value!r} is not valid: {error.errors()[0]['msg'].lower()}") from error
+            raise InputError(f"{key}={shown(value)} is not valid: {error.errors()[0]['msg'].lower()}") from error
     return typed

@@ -4,19 +4,21 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from interp.errors import InputError
+from interp.errors import UNDER_COMMAND, InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -24,6 +26,8 @@ Result = TypeVar("Result")
 ATTEMPTS = 3
 """How many local workers may die under one job before it counts as failed. A Dask scheduler has its own limit."""
 CONNECT_SECONDS = 10
+IDLE_SECONDS = 10.0
+"""How long a cluster may be silent before it is asked whether it has workers."""
 
 _Reply = tuple[Any, str | None]
 """A result, or why there is none."""
@@ -55,6 +59,7 @@ def run_jobs(
     if scheduler is not None and not scheduler.strip():
         raise InputError("the scheduler's address is empty; it looks like tcp://HOST:8786")
     replies: Iterator[tuple[int, _Reply]]
+    function = partial(_in_callers_terms, UNDER_COMMAND.get(), function)
     if scheduler is not None:
         replies = _on_cluster(function, jobs, scheduler)
     elif workers == 0:
@@ -62,6 +67,15 @@ def run_jobs(
     else:
         replies = _on_processes(function, jobs, workers or _cores())
     return (Outcome(index, jobs[index], *reply) for index, reply in replies)
+
+
+def _in_callers_terms(under_command: bool, function: Callable[[Job], Result], job: Job) -> Result:
+    """A worker's messages name options as those of the process that sent the job do."""
+    token = UNDER_COMMAND.set(under_command)
+    try:
+        return function(job)
+    finally:
+        UNDER_COMMAND.reset(token)
 
 
 def _attempt(function: Callable[[Job], Result], job: Job) -> _Reply:
@@ -143,7 +157,7 @@ def _die_with_parent() -> None:
 
 def _on_cluster(function: Callable[[Job], Result], jobs: Sequence[Job], address: str) -> Iterator[tuple[int, _Reply]]:
     try:
-        from distributed import Client, as_completed
+        from distributed import Client
     except ImportError as error:
         raise InputError("a scheduler needs Dask: pip install 'headwise[cluster]'") from error
     try:
@@ -156,9 +170,28 @@ def _on_cluster(function: Callable[[Job], Result], jobs: Sequence[Job], address:
             client.submit(partial(_attempt_on_one_thread, function, job), key=f"headwise-{name}-{index}"): index
             for index, job in enumerate(jobs)
         }
-        for future in as_completed(futures, loop=client.loop):
+        for future in _as_they_end(client, futures, address):
             try:
                 reply = future.result()
             except Exception as error:  # too many workers died under it, or the scheduler is gone
                 reply = None, f"{type(error).__name__}: {error}"
             yield futures[future], reply
+
+
+def _as_they_end(client: Any, futures: Collection[Any], address: str) -> Iterator[Any]:
+    """A scheduler with no workers waits for some, which may be in a queue. That is said once each time."""
+    ended: SimpleQueue[Any] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    left, deserted = len(futures), False
+    while left:
+        try:
+            future = ended.get(timeout=IDLE_SECONDS)
+        except Empty:
+            said, deserted = deserted, not client.nthreads()
+            if deserted and not said:
+                advice = f"waiting for one, such as: dask worker {address} --nthreads 1"
+                print(f"The scheduler at {address} has no workers; {advice}", file=sys.stderr, flush=True)
+        else:
+            left -= 1
+            yield future

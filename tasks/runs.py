@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -14,28 +13,38 @@ from typing import Any
 import pandas as pd
 import safetensors.torch
 import torch
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from interp.config import Config
 from interp.data import Batch
 from interp.engine.weights import State, shapes
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, option, require_choice, shown
 from interp.executor import Executor, choose_executor
-from interp.files import csv_bytes, json_bytes, versions, write_files
+from interp.files import csv_bytes, json_bytes, versions
+from interp.ledger import as_path
 from interp.lens import Model
 from interp.lens.bare import Bare
 from interp.lens.build import build, check_buildable
 from interp.lens.state import check_state, read_state
 from tasks.recipe import Recipe
-from tasks.registry import TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
-from tasks.task import Task
+from tasks.registry import TASKS, TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
+from tasks.run_files import (
+    HISTORY,
+    HISTORY_COLUMNS,
+    RESUME,
+    RUN,
+    WEIGHTS,
+    Folder,
+    check_run_folder,
+    checkpoint_files,
+    checkpoint_name,
+    clear_run,
+    locked,
+    run_ledger,
+)
+from tasks.task import Task, require_flag
 
 FORMAT = 1
-RUN, WEIGHTS, HISTORY, RESUME = "run.json", "model.safetensors", "history.csv", "checkpoints/resume.safetensors"
-HISTORY_COLUMNS = ["step", "train_loss", "train_accuracy", "validation_loss", "validation_accuracy"]
-
-Folder = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -46,11 +55,13 @@ class Spec:
     config: Config
     recipe: Recipe
     seed: int
+    data_digest: str | None = None
+    """A hash of the task's data, where that comes from the user's code or files."""
 
     def to_json(self) -> dict[str, Any]:
         task = {"name": task_name(type(self.task)), "settings": settings_of(self.task)}
         whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
-        return json.loads(json.dumps(whole))
+        return json.loads(json.dumps(whole | ({"data_digest": self.data_digest} if self.data_digest else {})))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +90,7 @@ class Run:
     def at(self, step: int) -> "Run":
         """The run as it stood at a checkpoint."""
         require_choice("checkpoint", step, self.steps)
-        if step == self.step:
+        if (step := int(step)) == self.step:
             return self
         earlier = {kept: source for kept, source in self._checkpoints.items() if kept < step}
         return Run(self.spec, self.history[self.history.step <= step], step, self._checkpoint(step), earlier)
@@ -93,10 +104,11 @@ class Run:
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> None:
         """Write the run's folder, with the model's weights as they now are."""
-        folder = Path(folder)
+        folder, overwrite = as_path("folder", folder), require_flag("overwrite", overwrite)
         with locked(folder):
+            check_run_folder(folder, self.spec.recipe, self.step)
             if not overwrite and any((folder / name).exists() for name in (RUN, WEIGHTS, RESUME)):
-                raise InputError(f"{folder} already holds a run; choose another folder, or overwrite it")
+                raise InputError(f"{folder} already holds a run; choose another folder, or pass {option('overwrite')}")
             write_run(folder, self)
 
     def __repr__(self) -> str:
@@ -125,27 +137,6 @@ def bare_model(run: Run, device: torch.device) -> Bare:
     return Bare(run.spec.config, {name: tensor.to(device) for name, tensor in run._state.items()}, run.task)
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The operating system holds the lock, so a killed process leaves none behind."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise InputError(f"another process is writing the run in {folder}") from error
-    with lock:
-        yield
-
-
-def checkpoint_name(step: int) -> str:
-    return f"checkpoints/step-{step:07d}.safetensors"
-
-
-def checkpoint_files(folder: Path) -> dict[int, Path]:
-    matches = ((re.fullmatch(r"step-(\d+)", path.stem), path) for path in folder.glob("checkpoints/*.safetensors"))
-    return {int(match[1]): path.resolve() for match, path in matches if match}
-
-
 def write_run(folder: Path, run: Run) -> None:
     """`run.json` goes last: a folder that has one is finished."""
     files = {
@@ -159,11 +150,8 @@ def write_run(folder: Path, run: Run) -> None:
         HISTORY: csv_bytes(run.history),
         RUN: json_bytes(record),
     }
-    write_files(folder, files)
-    for step, path in checkpoint_files(folder).items():
-        if step not in run._checkpoints:
-            path.unlink()
-    (folder / RESUME).unlink(missing_ok=True)
+    run_ledger(folder).add(files)
+    clear_run(folder, keep=[*files, *map(checkpoint_name, run._checkpoints)])
 
 
 def read_weights(path: Path, config: Config) -> State:
@@ -179,7 +167,9 @@ def read_weights(path: Path, config: Config) -> State:
 
 def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
     """Open a run folder. One made with your own task needs `task`, unless its module is already imported."""
-    folder = Path(folder)
+    folder = as_path("folder", folder)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a run folder: there is no such folder")
     if not (folder / RUN).is_file():
         if (folder / RESUME).is_file():
             raise InputError(f"the run in {folder} is unfinished; the command that began it will finish it")
@@ -192,12 +182,17 @@ def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
     with _reading(folder / RUN):
         name = str(record["task"]["name"])
     if task is None and not is_loaded(name):
-        raise InputError(f"{folder} was trained on the task {name}; to let that code be imported, pass --task {name}")
-    kind = task_class(task or name)
+        raise InputError(
+            f"{folder} was trained on the task {name}; to let that code be imported, pass {option('task', name)}"
+        )
+    kind = task_class(name if task is None else task)
+    if name in TASKS and task_name(kind) in TASKS and task_name(kind) != name:
+        raise InputError(f"{folder} was trained on the task {name}, not {task_name(kind)}")
     with _reading(folder / RUN):
         config, recipe = from_settings(Config, record["config"]), from_settings(Recipe, record["recipe"])
         check_buildable(config)
-        spec = Spec(from_settings(kind, record["task"]["settings"]), config, recipe, int(record["seed"]))
+        settings, digest = record["task"]["settings"], record.get("data_digest")
+        spec = Spec(from_settings(kind, settings), config, recipe, int(record["seed"]), digest and str(digest))
         step = int(record["step"])
         if len(spec.task.tokens()) != config.d_vocab:
             raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")
@@ -205,7 +200,16 @@ def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
         history = pd.read_csv(io.BytesIO((folder / HISTORY).read_bytes()), float_precision="round_trip")
         if not len(history) or history[HISTORY_COLUMNS].astype(float).isna().any(axis=None):
             raise InputError("some values are missing")
-    return Run(spec, history, step, read_weights(folder / WEIGHTS, config), checkpoint_files(folder))
+    return Run(spec, history, step, read_weights(folder / WEIGHTS, config), checkpoint_files(folder, recipe, step))
+
+
+def as_run(run: object) -> Run:
+    """A run, or the one in a folder."""
+    if isinstance(run, str | os.PathLike):
+        return load(run)
+    if not isinstance(run, Run):
+        raise InputError(f"expected a run, as tasks.train gives, or a run folder, not {shown(run)}")
+    return run
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Train and test every run of a grid. The same call after an interruption does only what is left."""
 
 import json
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ import pandas as pd
 from interp.devices import checked_device
 from interp.errors import InputError
 from interp.files import json_bytes, write_files
+from interp.ledger import in_the_way, is_vacant, require_writable
+from interp.progress import ProgressLines
 from tasks.evaluation import evaluate
 from tasks.grid import Grid, Point
+from tasks.run_files import HISTORY_COLUMNS, RESUME, RUN, Folder, check_run_folder
 from tasks.runner import run_jobs
-from tasks.runs import HISTORY_COLUMNS, RESUME, RUN, Folder
 from tasks.training import torch_threads, train_spec
 
 TIMING = "timing.json"
@@ -73,10 +76,12 @@ def run_sweep(
     points, folder = grid.points(), Path(out).resolve() / "runs"
     if scheduler is None:  # a cluster may have devices that this machine lacks
         checked_device(device)
+    _check_folders(folder, points, overwrite)
     job = partial(_train_and_test, folder=folder, overwrite=overwrite, device=device)
     outcomes = run_jobs(job, points, workers=workers, scheduler=scheduler)
     folder.mkdir(parents=True, exist_ok=True)
     rows: dict[int, dict[str, Any]] = {}
+    progress = ProgressLines("Sweep", len(points))
     for outcome in outcomes:
         point, found = outcome.job, outcome.result or {"status": "failed"}
         rows[outcome.index] = {
@@ -88,6 +93,10 @@ def run_sweep(
         measure = "bleu" if "bleu" in found else "accuracy"
         detail = outcome.error or f"test {measure} {found[measure]:.4f}"
         announce(f"[{len(rows)}/{len(points)}] {point.name} {found['status']}: {detail}")
+        if found["status"] == "skipped":
+            progress.skip(1)
+        else:
+            progress.advance(1)
     ordered = [rows[index] for index in range(len(points))]
     measured = [column for column in ("bleu", "perplexity") if any(column in row for row in ordered)]
     measured += [column for column in _MEASURED if column not in grid.varied]
@@ -102,18 +111,28 @@ def run_sweep(
     )
 
 
+def _check_folders(folder: Path, points: list[Point], overwrite: bool) -> None:
+    require_writable(folder)
+    for point in points:
+        out = folder / point.name
+        if os.path.lexists(out) and (overwrite or not (out / RUN).exists()):
+            check_run_folder(out, point.spec.recipe)
+            if not is_vacant(out / TIMING) and not _is_timing(out):
+                raise in_the_way(out, [TIMING])
+
+
 def _train_and_test(point: Point, *, folder: Path, overwrite: bool, device: str) -> dict[str, Any]:
     """On one thread wherever it runs, so that the weights do not depend on the runner."""
     out = folder / point.name
     status = "trained"
     if not overwrite:
         status = "skipped" if (out / RUN).exists() else "resumed" if (out / RESUME).exists() else status
-    if status != "skipped":
-        (out / TIMING).unlink(missing_ok=True)
+    if status != "skipped" and _is_timing(out):
+        (out / TIMING).unlink()
     with torch_threads(1):
         cpu, clock = time.thread_time(), time.perf_counter()
         run = train_spec(point.spec, out=out, overwrite=overwrite, device=device, progress=False)
-        if status == "trained":  # the time of an interrupted run is unknown
+        if status == "trained" and is_vacant(out / TIMING):  # the time of an interrupted run is unknown
             timing = {
                 "cpu_seconds": round(time.thread_time() - cpu, 2),
                 "seconds": round(time.perf_counter() - clock, 2),
@@ -123,6 +142,11 @@ def _train_and_test(point: Point, *, folder: Path, overwrite: bool, device: str)
     found = {"status": status, "accuracy": tested.accuracy, "examples": tested.examples, "wrong": tested.wrong}
     found |= {} if tested.bleu is None else {"bleu": tested.bleu, "perplexity": tested.perplexity}
     return found | _timing(out) | {"steps": run.step, "history": run.history.to_dict("records")}
+
+
+def _is_timing(folder: Path) -> bool:
+    timing = _timing(folder)
+    return bool(timing) and json.dumps(timing, indent=2).encode() + b"\n" == (folder / TIMING).read_bytes()
 
 
 def _timing(folder: Path) -> dict[str, float]:

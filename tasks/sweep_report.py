@@ -7,6 +7,7 @@ from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, number, percent
 from tasks.sweep import SweepResult
 
+TABLES = ("results", "cells", "histories")
 _CURVES = 14
 """More lines than this cannot be told apart."""
 _NAMES = {"accuracy": "accuracy", "bleu": "BLEU"}
@@ -38,7 +39,7 @@ def sweep_section(result: SweepResult) -> Section:
         result.measure: float(finished[result.measure].mean()) if len(finished) else None,
         "cpu_seconds": round(float(runs.cpu_seconds.sum()), 2) if runs.cpu_seconds.notna().all() else None,
     }
-    tables = {"results": runs, "cells": cells, "histories": result.histories}
+    tables = dict(zip(TABLES, (runs, cells, result.histories), strict=True))
     return Section("Sweep", _finding(result), views, warnings, summary, tables)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from interp.config import Config
 from interp.data import PAD, Batch, first_difference, lengths, padded, stacked, trimmed
 from interp.engine.weights import State
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, require_choice, shown, whole_number
 from tasks.recipe import Recipe
 
 Rows = NDArray[np.int64]
@@ -98,8 +98,8 @@ class Task(ABC):
         """Up to `count` inputs of a split. Those for training may repeat; the others are distinct."""
         draw, found = self.draw_training if split == "train" else self.draw, torch.empty(0, 1, dtype=torch.long)
         for _ in range(30):
-            drawn = np.asarray(draw(max(2 * count, 4096), rng), dtype=np.int64)
-            found = stacked(found, torch.from_numpy(drawn[self.split_of(drawn) == SPLITS.index(split)]))
+            drawn = _rows("draw", draw(max(2 * count, 4096), rng))
+            found = stacked(found, torch.from_numpy(drawn[self.split_of(drawn.copy()) == SPLITS.index(split)]))
             if split != "train":
                 found = found[np.sort(np.unique(fingerprints(found.numpy()), return_index=True)[1])]
             if len(found) >= count:
@@ -107,23 +107,26 @@ class Task(ABC):
         return found[:count].numpy()
 
     def batch(self, inputs: Rows) -> Batch:
-        """Inputs with their answers."""
+        """Inputs with their answers. A task's own methods are given copies, which they may change."""
         batch = self.questions(inputs)
-        return replace(batch, answers=trimmed(padded(self.solve(inputs))))
+        answers = _rows("solve", self.solve(_rows("inputs", inputs)), len(batch))
+        return replace(batch, answers=trimmed(torch.from_numpy(answers)))
 
     def questions(self, inputs: Rows) -> Batch:
         """Inputs laid out for the model, with a placeholder for the answer."""
-        batch = Batch.unanswered(trimmed(padded(inputs)), self, self.config())
+        batch = Batch.unanswered(trimmed(padded(inputs)).clone(), self, self.config())
         return replace(batch, metric="accuracy", classes=self.classes(), warnings=self.warnings())
 
     def data(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
         """Examples with their whole answers; fewer than asked if the split has no more."""
-        return self.batch(self._sample(split, examples, seed))
+        return self.batch(self._sample(split, *check_sample(split, examples, seed)))
 
     def pairs(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
         """Clean and corrupt inputs, scored on the first token at which their answers differ."""
-        inputs = self._sample(split, examples, seed, spare=2)
-        clean, other = self.batch(inputs), self.batch(self.corrupt(inputs, np.random.default_rng([seed, 3])))
+        examples, seed = check_sample(split, examples, seed)
+        inputs = self._sample(split, 2 * examples, seed)
+        partners = _rows("corrupt", self.corrupt(inputs.copy(), np.random.default_rng([seed, 3])), len(inputs))
+        clean, other = self.batch(inputs), self.batch(partners)
         pairs, usable = first_difference(replace(clean, wrong=other.answers, corrupt=other.inputs, metric="logit_diff"))
         usable &= lengths(clean.inputs) == lengths(other.inputs)
         if not usable.any():
@@ -138,9 +141,8 @@ class Task(ABC):
         """The same for each row, where it depends on the question."""
         return torch.full((len(batch),), self.longest_answer())
 
-    def _sample(self, split: Split, examples: int, seed: int, spare: int = 1) -> Rows:
-        check_sample(split, examples, seed)
-        inputs = self.inputs(split, examples * spare, np.random.default_rng([seed, SPLITS.index(split)]))
+    def _sample(self, split: Split, examples: int, seed: int) -> Rows:
+        inputs = self.inputs(split, examples, np.random.default_rng([seed, SPLITS.index(split)]))
         if not len(inputs):
             raise InputError(f"this task has no {split} examples with these settings")
         return inputs
@@ -182,10 +184,33 @@ class Task(ABC):
         return [ids[word] for word in words]
 
 
-def check_sample(split: Split, examples: int, seed: int) -> None:
+def check_sample(split: Split, examples: int, seed: int) -> tuple[int, int]:
+    """The examples and the seed, as Python's integers."""
     require_choice("split", split, SPLITS)
-    if not 1 <= examples <= MAX_EXAMPLES or seed < 0:
-        raise InputError(f"examples must be 1 to {MAX_EXAMPLES:,} and the seed 0 or more, not {examples} and {seed}")
+    if whole_number("examples", examples, 1) > MAX_EXAMPLES:
+        raise InputError(f"examples must be 1 to {MAX_EXAMPLES:,}, not {examples}")
+    return int(examples), whole_number("seed", seed, 0)
+
+
+def require_flag(what: str, value: object) -> bool:
+    """Text is refused, since `overwrite="no"` would be true."""
+    if value is not None and (not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1)):
+        raise InputError(f"{what} must be True or False, not {shown(value)}")
+    return bool(value)
+
+
+def _rows(method: str, given: object, count: int | None = None) -> Rows:
+    """What one of a task's methods gave, as an array of our own."""
+    if isinstance(given, np.ndarray):
+        whole = given.dtype.kind in "bf" and (given % 1 == 0).all()
+        given = np.array(given, dtype=np.int64 if whole else None)
+    try:
+        rows = padded(given).numpy().copy()
+    except (InputError, TypeError, ValueError) as error:
+        raise InputError(f"the task's {method} must give rows of token ids, not {shown(given)}") from error
+    if count is not None and len(rows) != count:
+        raise InputError(f"the task's {method} gave {len(rows):,} rows for {count:,} inputs")
+    return rows
 
 
 def fingerprints(inputs: Rows) -> NDArray[np.uint64]:

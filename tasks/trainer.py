@@ -21,7 +21,8 @@ from interp.sweep import sweep
 from tasks.optimizers import make_optimizers
 from tasks.runs import Spec
 
-_EVALUATED = 1000
+EVALUATED = 1000
+"""How many examples of each split a row of the history is measured on."""
 _LOGITS_AT_ONCE = 1_500_000
 """More than this are taken in parts, which stay in the processor's cache, and with no padding."""
 
@@ -62,8 +63,8 @@ class Trainer:
         pool.check_fits(spec.config)
         self._feed, self._answers = Feed.of(pool, spec.config, device), pool.answers.to(device)
         self._watched: dict[str, Batch] = {
-            "train": pool[:_EVALUATED],
-            "validation": spec.task.data("validation", _EVALUATED),
+            "train": pool[:EVALUATED],
+            "validation": spec.task.data("validation", EVALUATED),
         }
         self._order: tuple[int, Tensor] | None = None
 

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,32 @@ from safetensors import SafetensorError, safe_open
 
 from interp.devices import checked_device
 from interp.engine.weights import State
-from interp.errors import InputError
+from interp.errors import InputError, option, whole_number
 from interp.files import cache_folder, write_files
+from interp.ledger import as_path
 from interp.lens.build import check_buildable
 from interp.progress import progress_bar
-from tasks import runs
+from tasks.data_digest import same_data, with_digest
 from tasks.registry import TaskSpec, configure, task_name
-from tasks.runs import RESUME, RUN, WEIGHTS, Folder, Run, Spec
+from tasks.run_files import (
+    RESUME,
+    RUN,
+    WEIGHTS,
+    Folder,
+    check_run_folder,
+    checkpoint_files,
+    checkpoint_name,
+    clear_run,
+    locked,
+    run_ledger,
+)
+from tasks.runs import Run, Spec, load, write_run
+from tasks.task import require_flag
 from tasks.trainer import DivergedError, Trainer
 
 RESUME_SECONDS = 3.0
 """The most work that a kill can lose."""
+_OTHER_DATA = "a run on other data: the task's code or files have changed since it was trained"
 
 
 def train(
@@ -42,63 +58,84 @@ def train(
 
     With `out`, the run is saved there as it goes: the same call resumes an unfinished run and returns a finished one.
     """
-    return train_spec(make_spec(task, seed, settings), out=out, overwrite=overwrite, device=device, progress=progress)
+    folder = None if out is None else as_path("out", out)
+    overwrite, progress = require_flag("overwrite", overwrite), require_flag("progress", progress)
+    return train_spec(
+        make_spec(task, seed, settings), out=folder, overwrite=overwrite, device=device, progress=progress
+    )
 
 
 @torch.inference_mode(False)  # this turns gradients on too, which a notebook has often turned off
-def train_spec(spec: Spec, *, out: Folder | None, overwrite: bool, device: str, progress: bool) -> Run:
+def train_spec(spec: Spec, *, out: Path | None, overwrite: bool, device: str, progress: bool) -> Run:
+    if out and (overwrite or not (out / RUN).exists()):
+        check_run_folder(out, spec.recipe)
+    spec = spec if spec.data_digest else with_digest(spec)
     if out is None:
         return _fit(Trainer(spec, checked_device(device)), None, progress)
-    folder = Path(out)
-    if (folder / RUN).exists() and not overwrite:
-        finished = runs.load(folder)
-        _require_same(folder, finished.spec.to_json(), spec)
-        if finished.step != spec.recipe.steps:
-            raise InputError(
-                f"{folder} holds only step {finished.step} of this run; choose another folder, or pass --overwrite"
-            )
-        return finished
+    if (out / RUN).exists() and not overwrite:
+        return _finished(out, spec)
     trainer = Trainer(spec, checked_device(device))
-    with runs.locked(folder):
+    with locked(out):
         if overwrite:
-            for path in [folder / RUN, folder / WEIGHTS, folder / RESUME, *runs.checkpoint_files(folder).values()]:
-                path.unlink(missing_ok=True)
-        elif (folder / RUN).exists():
-            raise InputError(f"another process has just finished a run in {folder}")
-        elif (folder / WEIGHTS).exists() and not (folder / RESUME).exists():
-            raise InputError(f"{folder} already holds a {WEIGHTS}; choose another folder, or pass --overwrite")
-        for draft in folder.glob("checkpoints/.*.safetensors.*.tmp"):  # of a write that a kill cut short
+            clear_run(out)
+        elif (out / RUN).exists():
+            raise InputError(f"another process has just finished a run in {out}")
+        elif (out / WEIGHTS).exists() and not (out / RESUME).exists():
+            raise _taken(out, f"a {WEIGHTS}")
+        for draft in out.glob("checkpoints/.resume.safetensors.*.tmp"):  # of a write that a kill cut short
             draft.unlink()
         try:
-            run = _fit(trainer, folder, progress)
-            runs.write_run(folder, run)
+            run = _fit(trainer, out, progress)
+            write_run(out, run)
         except OSError as error:
-            kept = "; the last checkpoint is kept, and the same command goes on from it" * (folder / RESUME).exists()
-            raise InputError(f"cannot write to {folder}: {error.strerror or error}{kept}") from error
+            kept = "; the last checkpoint is kept, and the same command goes on from it" * (out / RESUME).exists()
+            raise InputError(f"cannot write to {out}: {error.strerror or error}{kept}") from error
         except DivergedError as error:
-            kept = f". The last good checkpoint is kept in {folder / 'checkpoints'}" * (folder / RESUME).exists()
+            kept = f". The last good checkpoint is kept in {out / 'checkpoints'}" * (out / RESUME).exists()
             raise InputError(f"{error}{kept}") from error
     return run
 
 
 def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings: Any) -> Run:
     """Train on first use, and keep the run in the user's cache."""
-    spec = make_spec(task, seed, settings)
-    digest = hashlib.sha256(json.dumps(spec.to_json(), sort_keys=True).encode()).hexdigest()[:10]
-    name = task_name(type(spec.task)).replace(":", "-")
-    out = cache_folder() / "runs" / f"{name}-seed{seed}-{digest}"
+    spec = with_digest(make_spec(task, seed, settings))
+    out, unhashed = _cached(spec), _cached(replace(spec, data_digest=None))
+    if not out.exists() and unhashed.exists() and (not (unhashed / RUN).exists() or same_data(load(unhashed), spec)):
+        out = unhashed
     return train_spec(spec, out=out, overwrite=False, device=device, progress=True)
 
 
+def _cached(spec: Spec) -> Path:
+    digest = hashlib.sha256(json.dumps(spec.to_json(), sort_keys=True).encode()).hexdigest()[:10]
+    return cache_folder() / "runs" / f"{task_name(type(spec.task)).replace(':', '-')}-seed{spec.seed}-{digest}"
+
+
+def _finished(folder: Path, spec: Spec) -> Run:
+    try:
+        run = load(folder)
+    except InputError:
+        check_run_folder(folder, spec.recipe)  # the files may be the user's, and no damaged run
+        raise
+    _require_same(folder, run.spec.to_json(), spec)
+    if run.step != spec.recipe.steps:
+        raise _taken(folder, f"only step {run.step} of this run")
+    if not same_data(run, spec):
+        raise _taken(folder, _OTHER_DATA)
+    return run
+
+
+def _taken(folder: Path, what: str) -> InputError:
+    return InputError(f"{folder} already holds {what}; choose another folder, or pass {option('overwrite')}")
+
+
 def make_spec(task: TaskSpec, seed: int, settings: dict[str, Any]) -> Spec:
+    seed = whole_number("seed", seed, 0)
     chosen, recipe = configure(task, settings)
     chosen = chosen.prepared()
     config = chosen.config()
     check_buildable(config)
     if len(chosen.tokens()) != config.d_vocab:
         raise InputError(f"the task lists {len(chosen.tokens())} tokens, but its config has d_vocab={config.d_vocab}")
-    if seed < 0:
-        raise InputError(f"the seed must be 0 or more, not {seed}")
     return Spec(chosen, config, recipe, seed)
 
 
@@ -122,22 +159,23 @@ def _fit(trainer: Trainer, folder: Path | None, progress: bool) -> Run:
                 history.append(trainer.evaluate())
             if step == recipe.steps:
                 break
-            files = {}
+            files, resume = {}, None
             if recipe.keeps(step) and folder:
-                files[runs.checkpoint_name(step)] = safetensors.torch.save(trainer.state())
+                files[checkpoint_name(step)] = safetensors.torch.save(trainer.state())
             elif recipe.keeps(step):
                 kept[step] = trainer.state()
             if folder and (files or time.monotonic() - saved_at >= RESUME_SECONDS):
                 note = json.dumps({"spec": spec.to_json(), "step": step, "history": history, "threads": threads})
-                files[RESUME] = safetensors.torch.save(trainer.snapshot(), {"training": note})
+                resume = safetensors.torch.save(trainer.snapshot(), {"training": note})
                 saved_at = time.monotonic()
             loss = trainer.advance()
-            if folder and files:  # only now is it known that these weights give a finite loss
-                write_files(folder, files)
+            if folder and resume:  # only now is it known that these weights give a finite loss
+                if files:
+                    run_ledger(folder).add(files)
+                write_files(folder, {RESUME: resume})
             advance(1, f"(loss {loss:.4f}, {spec.task.progress(history[-1])})")
-    checkpoints = runs.checkpoint_files(folder) if folder else kept
-    wanted = {step: source for step, source in checkpoints.items() if recipe.keeps(step)}
-    return Run(spec, pd.DataFrame(history), recipe.steps, trainer.state(), wanted)
+    checkpoints = checkpoint_files(folder, recipe) if folder else kept
+    return Run(spec, pd.DataFrame(history), recipe.steps, trainer.state(), checkpoints)
 
 
 def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int]:
@@ -148,7 +186,7 @@ def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int
         trainer.restore(note["step"], safetensors.torch.load((folder / RESUME).read_bytes()))
         return note["history"], note["threads"]
     except (SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
-        raise InputError(f"{folder / RESUME} is damaged ({error}); pass --overwrite to start again") from error
+        raise InputError(f"{folder / RESUME} is damaged ({error}); delete it to start again") from error
 
 
 def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
@@ -166,7 +204,9 @@ def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
     for key, value in ours.items():
         if theirs.get(key, value) != value:
             what = f"other {key}" if isinstance(value, list) else f"{key}={theirs[key]}, not {value}"
-            raise InputError(f"{folder} already holds a run with {what}; choose another folder, or pass --overwrite")
+            raise _taken(folder, f"a run with {what}")
+    if spec.data_digest and found.get("data_digest", spec.data_digest) != spec.data_digest:
+        raise _taken(folder, _OTHER_DATA)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from interp.data import Batch, lengths, padded
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS
 from tasks import corpus
+from tasks.bleu import tokeniser_for
 from tasks.recipe import Recipe
 from tasks.task import END, SPLITS, START, Rows, Split, Task, check_sample
 
@@ -27,6 +28,7 @@ UNKNOWN = "<unk>"
 CONTEXT, MOST_WORDS = 100, 30_000
 """The most tokens in a sentence, and the most words that are kept of each language."""
 
+_SAMPLE = 1000
 _WORD = re.compile(r"\w+(?:(?:[-']|(?<=\d)[.,](?=\d))\w+)*|\S")
 
 
@@ -57,6 +59,9 @@ class Translation(Task):
         if task.target_words:
             return task
         pairs, notes = task.sentences("train")
+        for language, side in zip((self.source, self.target), zip(*pairs, strict=True), strict=True):
+            if tokeniser_for(side[:_SAMPLE]) != "13a" and np.median([len(text.split()) for text in side]) == 1:
+                notes.append(f"The {language} text has no spaces, so whole clauses are tokens; split it into words.")
         for note in notes:
             warn(note, stacklevel=2)
         source, target = (_common_words(side) for side in zip(*pairs, strict=True))
@@ -113,8 +118,7 @@ class Translation(Task):
         return [pairs[row] for row in sorted(rows)], notes if len(pairs) < len(every) else []
 
     def data(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
-        check_sample(split, examples, seed)
-        pairs, notes = self.sentences(split, examples, seed)
+        pairs, notes = self.sentences(split, *check_sample(split, examples, seed))
         batch = self.questions(padded([self.encode(source) for source, _ in pairs]).numpy())
         answers = padded([self.encode_answer(*pair) for pair in pairs])
         return replace(batch, answers=answers, metric="logprob", warnings=tuple(notes))

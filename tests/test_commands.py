@@ -12,9 +12,16 @@ from fragile import contents
 
 import interp
 import tasks
+from analyses import options
 from analyses.ablate import ablate_heads
+from analyses.outputs import analysis_files
+from analyses.unused_flags import unused_flags
 
 TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report"]
+
+
+def parsed(technique, flags=""):
+    return getattr(options, technique)().parse_args(["MODEL", *flags.split()])
 
 
 def run(technique, *arguments):
@@ -34,6 +41,7 @@ def test_every_command_writes_the_three_files(technique, kind, addition_run, fam
     assert summary["executor"] == (None if technique == "weights" else "engine")
     assert list(scores) == ["component", "effect", "low", "high"]
     assert scores.effect.notna().all()
+    assert set(summary["files"]) <= {"report.html", *analysis_files(technique, parsed(technique))}
     assert f"python -m analyses.{technique} " in (tmp_path / "report.html").read_text()
 
 
@@ -41,8 +49,8 @@ def test_the_command_gives_what_the_function_gives(family, tmp_path):
     made = family("gpt2")
     text = "clean,corrupt,answer,wrong\nWhen Tom and Sam,When Sam and Sam,Tom,Sam\nOnce Kate,Once Tom,Kate,Tom"
     (tmp_path / "own.csv").write_text(text)
-    options = ["--method", "zero", "--positions", "-1", "--no-bos", "--out", tmp_path]
-    assert run("ablate", made.folder, "--data", tmp_path / "own.csv", *options) == 0
+    flags = ["--method", "zero", "--positions", "-1", "--no-bos", "--out", tmp_path]
+    assert run("ablate", made.folder, "--data", tmp_path / "own.csv", *flags) == 0
     batch = interp.read_prompts(tmp_path / "own.csv", made.model, bos=False)
     expected = ablate_heads(made.model, batch, method="zero", positions=-1).to_frame()
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "scores.csv"), expected.iloc[:, :4])
@@ -137,3 +145,30 @@ def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypat
     monkeypatch.setattr("analyses.subject.train_once", None)
     assert run("ablate", "sort", "--examples", 2_000_001, "--out", tmp_path) == 2
     assert "1 to 2,000,000" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("technique", "flags", "unused"),
+    [
+        ("ablate", "--data own.csv --literal --no-bos --reference ioi --checkpoints --workers 2", ""),
+        ("ablate", "--data ioi --literal --workers 2 --task a:B", "--workers --task --literal"),
+        ("ablate", "--method zero --reference ioi", "--reference"),
+        ("attention", "--text a --max-tokens 3 --examples 5 --metric kl", "--examples --metric"),
+        ("attention", "--max-tokens 3", "--max-tokens"),
+        ("weights", "--metric kl --executor hooks --examples 5 --no-bos", "--metric --executor --examples --no-bos"),
+        ("weights", "--data ioi --examples 5", ""),
+        ("circuit", "--test c.json --method eap --steps 2 --exact 1", "--method --steps --exact"),
+        ("circuit", "--method eap --steps 2 --exact 1", "--steps"),
+    ],
+)
+def test_a_flag_that_does_nothing_is_named(technique, flags, unused):
+    warnings = unused_flags(technique, parsed(technique, flags), of_task=False)
+    assert [text.split()[0] for text in warnings] == unused.split()
+
+
+def test_an_unused_flag_is_in_the_report_and_a_conflict_is_refused(addition_run, tmp_path, capsys):
+    assert run("patch", addition_run, "--examples", 4, "--no-bos", "--out", tmp_path) == 0
+    assert "Warning: --no-bos has no effect" in capsys.readouterr().out
+    assert "--no-bos has no effect" in (tmp_path / "report.html").read_text()
+    assert run("patch", addition_run, "--site", "q", "--components", "enc.L0H0", "--out", tmp_path) == 2
+    assert "--site q or --components, not both" in capsys.readouterr().err

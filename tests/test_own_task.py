@@ -60,7 +60,7 @@ def test_opening_a_run_imports_nothing_unasked(capsys):
     tasks.train("reverse:Reverse", length=5, steps=1, out="runs/reverse", progress=False)
     del sys.modules["reverse"]
     Path("reverse.py").write_text(TASK + "\nopen('imported', 'w').close()\n")
-    with pytest.raises(InputError, match="--task reverse:Reverse"):
+    with pytest.raises(InputError, match='pass task="reverse:Reverse"'):
         tasks.load("runs/reverse")
     for words in COMMANDS[1:]:
         place = words.index("--task")

@@ -57,3 +57,14 @@ def test_a_scheduler_without_dask_names_the_extra(monkeypatch):
     with socket.socket() as deaf, pytest.raises(InputError, match=r"headwise\[cluster\]"):
         deaf.bind(("127.0.0.1", 0))
         replies([1], scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_scheduler_with_no_workers_says_so_and_waits_for_one(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(runner, "IDLE_SECONDS", 0.05)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with distributed.LocalCluster(n_workers=0, processes=False, protocol="tcp://", **local) as cluster:
+        said = []
+        monkeypatch.setattr(runner, "print", lambda line, **_: (said.append(line), cluster.scale(1)), raising=False)
+        assert replies([4, "refuse"], scheduler=cluster.scheduler_address) == [3, "not like that"]
+    assert len(said) == 1 and "has no workers" in said[0]

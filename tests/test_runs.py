@@ -12,7 +12,7 @@ from fragile import Fragile, contents
 import tasks
 from interp.errors import InputError
 from tasks.__main__ import main
-from tasks.runs import HISTORY, RESUME, RUN, WEIGHTS, checkpoint_name
+from tasks.run_files import HISTORY, RESUME, RUN, WEIGHTS, checkpoint_name
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_a_run_is_the_same_trained_in_memory_or_to_disk_and_saved_again(original
     loaded = tasks.load(tmp_path / "saved")
     loaded.save(tmp_path / "again")
     assert contents(original) == contents(tmp_path / "saved") == contents(tmp_path / "again")
-    assert set(contents(original)) == {RUN, WEIGHTS, HISTORY, *map(checkpoint_name, (0, 10, 20, 30))}
+    assert set(contents(original)) == {".run.headwise", RUN, WEIGHTS, HISTORY, *map(checkpoint_name, (0, 10, 20, 30))}
     assert loaded.spec.to_json() == run.spec.to_json()
     pd.testing.assert_frame_equal(loaded.history, run.history, check_exact=True)
 

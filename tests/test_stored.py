@@ -1,15 +1,36 @@
-"""What users stored with a released version still opens, whole. Add files to `stored/`; never make one again."""
+"""What users stored with a released version still opens, whole. Add files to `stored/`; never make one again.
 
+The stored reports have had their scripts and styles emptied, for size.
+"""
+
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+from fragile import Fragile, contents
 
+import interp
 import tasks
+from analyses import ablate
 from analyses.ablate import ablate_heads
 from analyses.circuit import Circuit
 
 STORED = Path(__file__).parent / "stored"
+OWN = {"steps": 20, "checkpoint_every": 10}
+
+
+def copied(name, folder):
+    return shutil.copytree(STORED / name, folder, copy_function=shutil.copyfile)
+
+
+def edit_later(path):
+    path.write_bytes(path.read_bytes() + b" ")
+    os.utime(path, (path.stat().st_atime, path.stat().st_mtime + 60))
+
+
+def ablate_into(folder):
+    return ablate.main([str(STORED / "run-1"), "--examples", "8", "--out", str(folder)])
 
 
 @pytest.mark.lens
@@ -31,3 +52,59 @@ def test_an_unfinished_run_of_format_1_goes_on_as_it_would_have(tmp_path):
 
 def test_a_circuit_of_format_1():
     assert Circuit.load(STORED / "circuit-1.json") == Circuit(["L0H0", "embed->logits"])
+
+
+@pytest.mark.parametrize("name", ["output-1", "comparison-1"])
+def test_released_output_is_replaced_and_none_of_it_stays(name, tmp_path):
+    folder = copied(name, tmp_path / "out")
+    (folder / "notes.csv").write_text("mine")
+    assert ablate_into(folder) == 0
+    found = {path.name for path in folder.glob("[!.]*")}
+    assert found == {"report.html", "summary.json", "scores.csv", "classes.csv", "notes.csv"}
+
+
+def test_released_output_that_was_edited_is_the_users(tmp_path, capsys):
+    folder = copied("output-1", tmp_path / "out")
+    for name in ("scores.csv", "circuit.json"):
+        edit_later(folder / name)
+    before = contents(folder)
+    assert ablate_into(folder) == 2
+    assert "scores.csv in" in capsys.readouterr().err and contents(folder) == before
+    (folder / "scores.csv").unlink()
+    assert ablate_into(folder) == 0
+    assert contents(folder)["circuit.json"] == before["circuit.json"] and not (folder / "nodes.csv").exists()
+
+
+def test_a_released_report_and_circuit_are_replaced(tmp_path):
+    page, circuit = (shutil.copy(STORED / "output-1" / name, tmp_path) for name in ("report.html", "circuit.json"))
+    run = tasks.load(STORED / "run-1")
+    interp.Report("Second thoughts", ablate_heads(run.model, run.task.data("test", 8))).save(page)
+    Circuit(["L0H0"]).save(circuit)
+    assert "Second thoughts" in Path(page).read_text() and Circuit.load(circuit) == Circuit(["L0H0"])
+
+
+@pytest.mark.parametrize("name", ["run-1", "unfinished-1"])
+def test_a_released_run_is_overwritten_but_not_the_users_checkpoint(name, tmp_path):
+    folder = copied(name, tmp_path / "run")
+    (folder / "checkpoints/step-500.safetensors").write_text("mine")
+    tasks.train(Fragile, out=folder, steps=1, overwrite=True)
+    assert set(contents(folder / "checkpoints")) == {"step-0000000.safetensors", "step-500.safetensors"}
+
+
+def test_a_released_run_of_an_own_task_is_reused_until_the_task_changes(tmp_path, monkeypatch):
+    folder = copied("own-run-1", tmp_path / "run")
+    before = contents(folder)
+    assert tasks.train(Fragile, out=folder, **OWN).steps == [0, 10, 20]
+    monkeypatch.setattr(Fragile, "solve", lambda self, inputs: inputs.max(1, keepdims=True))
+    with pytest.raises(interp.InputError, match="other data"):
+        tasks.train(Fragile, out=folder, **OWN)
+    assert contents(folder) == before
+
+
+def test_a_released_cache_is_reused_until_the_task_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADWISE_CACHE", str(tmp_path))
+    copied("own-run-1", tmp_path / "runs/fragile-Fragile-seed0-ed55ea92cf")
+    command = f"fragile:Fragile --set steps=20 checkpoint_every=10 --examples 8 --out {tmp_path / 'out'}".split()
+    assert ablate.main(command) == 0 and len(list(tmp_path.glob("runs/*"))) == 1
+    monkeypatch.setattr(Fragile, "solve", lambda self, inputs: inputs.max(1, keepdims=True))
+    assert ablate.main(command) == ablate.main(command) == 0 and len(list(tmp_path.glob("runs/*"))) == 2

@@ -93,7 +93,7 @@ def test_text_in_a_grid_stays_text(tmp_path):
         ('task = "modular"\nseed = 1', "unknown key 'seed'; choose from task, seeds, grid, set"),
         ('task = "modular"\nseeds = 3', "seeds must be a list"),
         ('task = "modular"\nseeds = [0.5]', "whole numbers"),
-        ('task = "modular"\nseeds = [-1]', "seed must be 0 or more"),
+        ('task = "modular"\nseeds = [-1]', "seed must be a whole number of at least 0"),
         ('task = "modular"\nseeds = [1, 1]', "seed-1 twice"),
         ('task = "modular"\ngrid = [1]', "headed [grid]"),
         ('task = "modular"\n[grid]\np = 97', "p must be a list"),

@@ -14,7 +14,7 @@ from fragile import FATAL_STEP, TASK, Fragile, contents, environment
 
 import tasks
 from interp.errors import InputError
-from tasks import runs, training
+from tasks import run_files, training
 from tasks.__main__ import main
 from tasks.optimizers import AdamW, Muon
 from tasks.recipe import Recipe
@@ -91,9 +91,9 @@ def test_a_resumed_run_keeps_its_number_of_threads(tmp_path, monkeypatch):
     assert (seen, torch.get_num_threads()) == ({2}, 1)
 
 
-@pytest.mark.parametrize("writes", [4, 5, 9])
+@pytest.mark.parametrize("writes", [6, 7, 13])
 def test_a_full_disk_keeps_the_last_checkpoint(writes, tmp_path, monkeypatch, capsys, steps_taken):
-    """Each checkpoint is two files. The disk fills before the third, within it, or within the finished run."""
+    """A checkpoint is three files. The disk fills before the third, within it, or within the finished run."""
     count = itertools.count()
 
     def fsync(descriptor):
@@ -106,8 +106,12 @@ def test_a_full_disk_keeps_the_last_checkpoint(writes, tmp_path, monkeypatch, ca
         assert main(command(tmp_path / "full")) == 2
     message = capsys.readouterr().err
     assert "No space left" in message and "checkpoint is kept" in message and message.count("\n") == 1
-    kept = range(0, writes // 2 * 10, 10)
-    assert set(contents(tmp_path / "full")) == {runs.RESUME, *map(runs.checkpoint_name, kept)}
+    kept = range(0, writes // 3 * 10, 10)
+    assert set(contents(tmp_path / "full")) == {
+        ".run.headwise",
+        run_files.RESUME,
+        *map(run_files.checkpoint_name, kept),
+    }
     steps_taken.clear()
     assert main(command(tmp_path / "full")) == main(command(tmp_path / "whole")) == 0
     assert steps_taken[0] == kept[-1]
@@ -130,7 +134,7 @@ def test_a_nan_keeps_the_last_good_checkpoint(step, tmp_path, monkeypatch, capsy
         assert main(command(tmp_path / "nan")) == 2
     message = capsys.readouterr().err
     assert f"not finite at step {step}" in message and "last good checkpoint" in message
-    assert sorted(runs.checkpoint_files(tmp_path / "nan")) == list(range(0, step, 10))
+    assert sorted(run_files.checkpoint_files(tmp_path / "nan", Fragile().recipe())) == list(range(0, step, 10))
     assert main(command(tmp_path / "nan")) == main(command(tmp_path / "whole")) == 0
     assert contents(tmp_path / "nan") == contents(tmp_path / "whole")
 
@@ -188,16 +192,16 @@ def test_an_unfinished_run_is_not_continued_with_other_settings(tmp_path, monkey
 
 def test_a_damaged_resume_file_is_named(tmp_path, monkeypatch, capsys):
     interrupted(tmp_path, monkeypatch)
-    (tmp_path / runs.RESUME).write_bytes((tmp_path / runs.RESUME).read_bytes()[:-100])
+    (tmp_path / run_files.RESUME).write_bytes((tmp_path / run_files.RESUME).read_bytes()[:-100])
     assert main(command(tmp_path)) == 2
     assert "resume.safetensors is damaged" in capsys.readouterr().err
     assert main([*command(tmp_path), "--overwrite"]) == 0
 
 
 def test_another_model_in_the_folder_is_left_alone(tmp_path):
-    (tmp_path / runs.WEIGHTS).write_bytes(b"someone's only copy")
+    (tmp_path / run_files.WEIGHTS).write_bytes(b"someone's only copy")
     assert main(command(tmp_path)) == 2
-    assert contents(tmp_path) == {runs.WEIGHTS: b"someone's only copy"}
+    assert contents(tmp_path) == {run_files.WEIGHTS: b"someone's only copy"}
 
 
 def test_a_saved_checkpoint_does_not_pass_for_the_finished_run(tmp_path):
@@ -284,9 +288,9 @@ def usual(tmp_path_factory):
 def test_every_recipe_field_can_be_set_and_takes_effect(name, tmp_path, usual):
     assert main(command(tmp_path, f"{name}={CHANGES[name]}")) == 0
     found = contents(tmp_path)
-    assert json.loads(found[runs.RUN])["recipe"] == asdict(Fragile().recipe()) | {name: CHANGES[name]}
-    assert (found[runs.WEIGHTS] == usual[runs.WEIGHTS]) == (name in ("eval_every", "checkpoint_every"))
-    assert found | {runs.RUN: b""} != usual | {runs.RUN: b""}
+    assert json.loads(found[run_files.RUN])["recipe"] == asdict(Fragile().recipe()) | {name: CHANGES[name]}
+    assert (found[run_files.WEIGHTS] == usual[run_files.WEIGHTS]) == (name in ("eval_every", "checkpoint_every"))
+    assert found | {run_files.RUN: b""} != usual | {run_files.RUN: b""}
 
 
 @pytest.mark.parametrize("setting", ["lr=0", "lr=nan", "steps=1.5", "beta2=1", "optimizer=sgd", "seed=1", "lr"])

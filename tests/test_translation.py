@@ -26,7 +26,7 @@ from interp.lens.state import read_state
 from interp.sites import components
 from tasks import corpus
 from tasks.__main__ import main
-from tasks.bleu import perplexity
+from tasks.bleu import bleu, perplexity, sentence_bleus
 from tasks.evaluation import outputs
 
 SHORT = {"steps": 70, "batch_size": 16, "warmup": 5, "eval_every": 70, "checkpoint_every": 0, "dropout": 0.05}
@@ -189,3 +189,32 @@ def test_the_study_runs_on_a_tiny_corpus(text, tmp_path):
     assert kinds["BLEU mean"][2] == pytest.approx(beams.BLEU[1])
     assert pruned.BLEU[0] == pytest.approx(beams.BLEU[0])
     assert studies(["translation", "--set", "attention=dot", "--out", str(tmp_path)]) == 2
+
+
+@pytest.mark.parametrize(
+    ("tokeniser", "reference", "output"),
+    [
+        ("zh", "一个女人正在擦窗户。", "一个 女人 正在 擦 桌子 。"),
+        ("char", "女の人が窓を拭いています。", "女 の 人 が 机 を 拭い て い ます 。"),
+        ("char", "여자가 창문을 닦고 있습니다.", "여자가 책상을 닦고 있습니다."),
+        ("char", "ผู้หญิงกำลังเช็ดหน้าต่าง", "ผู้หญิง กำลัง เช็ด โต๊ะ"),
+        ("13a", "A woman from 北京 is cleaning a window.", "a woman from 北京 is cleaning a table."),
+    ],
+)
+def test_bleu_takes_the_tokeniser_for_the_targets_script(tokeniser, reference, output):
+    expected = sacrebleu.corpus_bleu([output], [[reference]], lowercase=True, tokenize=tokeniser).score
+    assert bleu([output], [reference]) == pytest.approx(expected) and 40 < expected < 90
+    assert sentence_bleus([output], [reference]) == [pytest.approx(expected)]
+
+
+def test_text_without_spaces_is_warned_of_and_a_changed_corpus_is_noticed(tmp_path):
+    for split in ("train", "val", "test"):
+        (tmp_path / f"{split}.de").write_text("eine frau\nein mann\n" * 2)
+        (tmp_path / f"{split}.ja").write_text("おんな\nおとこ\n" * 2, "utf-8")
+    settings = {"data": tmp_path, "target": "ja", "steps": 0, "out": tmp_path / "run"}
+    with pytest.warns(UserWarning, match="The ja text has no spaces"):
+        tasks.train("translation", **settings)
+        assert "counted in characters" in tasks.evaluate(tmp_path / "run").warnings[0]
+        (tmp_path / "train.de").write_text("ein mann\neine frau\n" * 2)
+        with pytest.raises(InputError, match="other data"):
+            tasks.train("translation", **settings)

@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("study", choices=STUDIES, metavar="STUDY", help=listing)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the first seed")
-    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, where a study compares seeds")
+    parser.add_argument("--seeds", type=int, metavar="N", help="how many, where a study compares seeds (default 3)")
     parser.add_argument(
         "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="of the task or its recipe"
     )

@@ -1,14 +1,16 @@
 """What a study is given, and how its result is written."""
 
+import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from analyses.outputs import study_files
 from analyses.studies import STUDIES
-from interp.errors import InputError
+from interp.errors import InputError, whole_number
 from interp.output import check_folder, write_output
 from interp.report.page import Report
 from interp.report.views import Section
@@ -17,6 +19,7 @@ from tasks.runs import Run
 from tasks.training import train_once
 
 QUICK_RECIPE = {"steps": 12, "pool": 512, "batch_size": 32, "eval_every": 6, "checkpoint_every": 6, "warmup": 2}
+_SEEDS, _QUICK_SEEDS = 3, 2
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,23 @@ class Lab:
         return min(count, 48) if self.quick else count
 
 
+def _unused(options: Namespace) -> Iterator[str]:
+    if options.workers is not None and options.study != "modular":
+        yield "--workers has no effect: only the modular study is a sweep."
+    if options.study == "attention-constructions":
+        given = {"--set": options.set, "--seeds": options.seeds, "--device": options.device != "cpu"}
+        yield from (f"{flag} has no effect: this study trains nothing." for flag, value in given.items() if value)
+    elif options.quick and (options.seeds or 0) > _QUICK_SEEDS:
+        yield f"--quick takes only {_QUICK_SEEDS} of the {options.seeds} seeds."
+
+
 def run_study(options: Namespace, command: str) -> None:
-    if options.seeds < 1:
-        raise InputError(f"--seeds must be at least 1, not {options.seeds}")
-    check_folder(options.out)
-    seeds = range(options.seed, options.seed + (min(options.seeds, 2) if options.quick else options.seeds))
+    whole_number("--seed", options.seed, 0)
+    count = _SEEDS if options.seeds is None else whole_number("--seeds", options.seeds, 1)
+    check_folder(options.out, study_files(options.study))
+    for text in _unused(options):
+        print(f"Warning: {text}", file=sys.stderr)
+    seeds = range(options.seed, options.seed + (min(count, _QUICK_SEEDS) if options.quick else count))
     lab = Lab(options.out, list(seeds), options.quick, parse_settings(options.set), options.device, options.workers)
     sections: list[Section] = import_module(f"analyses.studies.{options.study.replace('-', '_')}").study(lab)
     if lab.quick:

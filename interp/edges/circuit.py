@@ -10,8 +10,9 @@ from pathlib import Path
 import torch
 
 from interp.edges.graph import ARROW, Graph, Mask
-from interp.errors import InputError, require_choice
-from interp.files import json_bytes, write_files
+from interp.errors import InputError, require_choice, shown
+from interp.files import json_bytes
+from interp.ledger import as_path, save_file
 from interp.textfiles import read_text
 
 FORMAT = 1
@@ -29,9 +30,9 @@ class Circuit:
     edges: tuple[str, ...]
 
     def __init__(self, names: str | Iterable[str]) -> None:
-        given = [names] if isinstance(names, str) else list(names)
+        given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
         if odd := [name for name in given if not isinstance(name, str)]:
-            raise InputError(f'a circuit is a list of names such as "L9H6" or "L9H6->logits", not {odd[0]!r}')
+            raise InputError(f'a circuit is a list of names such as "L9H6" or "L9H6->logits", not {shown(odd[0])}')
         text = re.sub(r"\s*(->|\u2192)\s*", ARROW, ",".join(given))
         found = dict.fromkeys(re.findall(r"[^\s,+]+", text))
         object.__setattr__(self, "nodes", tuple(name for name in found if ARROW not in name))
@@ -44,12 +45,13 @@ class Circuit:
         return [name for name in dict.fromkeys(senders) if re.search(r"h\d+$", name, re.IGNORECASE)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_files(Path(path).parent, {Path(path).name: to_bytes(self)})
+        """A file that is there is replaced only if it is a circuit, as Headwise wrote it."""
+        save_file(path, to_bytes(self), _is_saved_circuit)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Circuit":
         """A JSON list of names, or an object with such lists under `heads`, `nodes` or `edges`."""
-        text = read_text(Path(path))
+        text = read_text(as_path("path", path))
         try:
             record = json.loads(text)
             parts = (
@@ -68,6 +70,13 @@ class Circuit:
 
 def to_bytes(circuit: Circuit) -> bytes:
     return json_bytes({"format": FORMAT, "nodes": circuit.nodes, "edges": circuit.edges})
+
+
+def _is_saved_circuit(path: Path) -> bool:
+    try:
+        return to_bytes(Circuit.load(path)) == path.read_bytes()
+    except InputError:
+        return False
 
 
 def to_mask(circuit: Circuit, graph: Graph) -> Mask:

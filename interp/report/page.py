@@ -15,7 +15,8 @@ from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 from interp.errors import InputError
-from interp.files import csv_bytes, versions, write_files
+from interp.files import csv_bytes, versions
+from interp.ledger import save_file
 from interp.report.markup import TEMPLATES, settings_rows, table_context
 from interp.report.views import Attention, Diagram, Figure, Panel, Section, Table, Text, View
 from interp.report.words import number, visible, with_interval
@@ -37,9 +38,8 @@ class Report:
         self.title, self.results, self.command = title, results, command
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        path = Path(path)
-        write_files(path.parent, {path.name: self.html().encode()})
-        return path
+        """A file that is there is replaced only if it is a report, as Headwise wrote it."""
+        return save_file(path, self.html().encode(), is_report)
 
     def html(self) -> str:
         data: list[Mapping[str, Any]] = []
@@ -66,6 +66,11 @@ class Report:
     def _ipython_display_(self) -> None:
         for result in self.results:
             result._ipython_display_()
+
+
+def is_report(path: Path) -> bool:
+    content = path.read_bytes()
+    return b"<p>Made with Headwise (python " in content and content.rstrip().endswith(b"</body>\n</html>")
 
 
 def _context(view: View, data: list[Mapping[str, Any]]) -> dict[str, Any]:
