@@ -1,5 +1,6 @@
 """Warnings for prompts whose tokens may not be those that the user meant."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -87,7 +88,9 @@ def _answers_as_ids(examples: Sequence[Example], codec: TokenizerCodec, model: M
     asked = _few(examples)
     pairs = [(reading, replace(reading, answer=_numbers(row.answer))) for row, reading in asked]
     scores = [found for pair in pairs if (found := _logprobs(pair, codec, model, config))]
-    if sum(as_ids - as_text for as_text, as_ids in scores) > 0:
+    # In arithmetic any one token beats a long number that the model cannot work out, so there the ids must be likely.
+    floor = -math.log(config.outputs) / 2 if all(re.search(r"\d", row.clean) for row, _ in asked) else -math.inf
+    if sum(as_ids - max(as_text, floor) for as_text, as_ids in scores) > 0:
         row = asked[0][0]
         yield (
             f"Every answer looks like token ids, but is read as text: {row.place} is scored on the characters "
@@ -103,7 +106,8 @@ def _other_spacing(examples: Sequence[Example], codec: TokenizerCodec, model: Mo
             kinds[kind, row.answer[0].islower()].append((row, reading))
     # Each kind of boundary takes its turn, the rarest first, so that one odd row among many is seen.
     turns = zip_longest(*(_spread(group) for group in sorted(kinds.values(), key=len)))
-    asked, found = _few([example for example in chain(*turns) if example], spread=False), defaultdict(list)
+    asked = _few([example for example in chain(*turns) if example], spread=False)
+    found: defaultdict[bool, list[tuple[Row, float, float]]] = defaultdict(list)
     for row, reading in asked:
         spaced = joined_text(row.clean, row.answer)[len(row.clean)] == " "
         try:
@@ -111,7 +115,7 @@ def _other_spacing(examples: Sequence[Example], codec: TokenizerCodec, model: Mo
         except InputError:  # the tokenizer cannot write it, so it is no rival
             continue
         if (scores := _logprobs((reading, other), codec, model, config)) and scores[1] - scores[0] > _MUCH_LIKELIER:
-            found[spaced].append((row, *scores))
+            found[spaced].append((row, scores[0], scores[1]))
     literal = option("literal")
     for spaced, ((row, ours, theirs), *others) in found.items():
         tight, loose = (shown(row.clean[-20:] + gap + row.answer[:20]) for gap in ("", " "))
@@ -123,8 +127,8 @@ def _other_spacing(examples: Sequence[Example], codec: TokenizerCodec, model: Mo
         yield (
             f"{row.place} is read {'with a' if spaced else 'with no'} space before the answer, as "
             f"{loose if spaced else tight}, but the model finds {tight if spaced else loose} far likelier "
-            f"(log-probability {theirs:.2f} against {ours:.2f}). That holds for {1 + len(others)} of the {len(asked)} "
-            f"rows tried. {remedy}"
+            f"(log-probability {theirs:.2f} against {ours:.2f}). Rows like it: {1 + len(others)} of {len(asked)} "
+            f"tried. {remedy}"
         )
 
 

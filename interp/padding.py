@@ -1,6 +1,7 @@
 """A model's padding in ids that came with no mask: taken out where that is certain, and refused where it is not."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Int
@@ -33,15 +34,20 @@ def without_padding(batch: Batch, filler: Filler, bos: int | None) -> Batch:
             continue
         if not filler.named and not (found[:, 1:] & found[:, :-1]).any():
             continue
-        padding = _padding(tokens, name, filler, question, bos)
-        if padding.any():
-            doubtful = filler.also_text and (name in ("answers", "wrong") or padding.sum(1).max() == 1)
-            warning = (
+        padding, notes = _padding(tokens, name, filler, question, bos), []
+        if filler.also_text and padding.any() and (name in ("answers", "wrong") or padding.sum(1).max() == 1):
+            notes.append(
                 f"In {rows_named(padding.any(1))} of {name}, {filler.label} was taken for padding and left out. "
                 f"If it is text, {_remedy(name, question)}."
             )
-            batch = replace(batch, warnings=(*batch.warnings, *[warning] * bool(doubtful)))
-            batch = replace(batch, **{name: kept(tokens, (tokens != PAD) & ~padding)})  # type: ignore[arg-type]
+        starts_decoder = name == "prompts" and question == "source"
+        if not filler.also_text and not starts_decoder and (stray := (found & ~padding).any(1)).any():
+            notes.append(  # random tokens hold one now and then
+                f"In {rows_named(stray)} of {name}, the padding {filler.label} is read as text, since it pads no "
+                "end of the row. If it is padding, take it out."
+            )
+        real: dict[str, Any] = {name: kept(tokens, (tokens != PAD) & ~padding)}
+        batch = replace(batch, **real, warnings=(*batch.warnings, *notes))
     return batch
 
 
@@ -59,13 +65,13 @@ def _padding(
     def refuse(rows: Tensor) -> None:
         _refuse(rows, name, filler, question)
 
-    if not filler.also_text and not starts_decoder:
-        refuse(only | inner.any(1))
-    elif starts_decoder:  # T5 starts its decoder with its padding token
+    refuse((inner[:, 1:] & inner[:, :-1]).any(1))
+    if starts_decoder:  # T5 starts its decoder with its padding token
         refuse(inner.any(1))
         left = (left - 1).clamp(min=0)
+    elif not filler.also_text:
+        refuse(only & (sizes > 1))
     else:
-        refuse((inner[:, 1:] & inner[:, :-1]).any(1))
         if len(sizes.unique()) > 1:  # the user has dealt with lengths, so a single token is meant
             refuse((left > 1) | (right > 1))
             return torch.zeros_like(found)

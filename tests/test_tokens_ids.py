@@ -148,6 +148,16 @@ def test_padding_inside_a_row_or_in_only_one_of_a_pair_is_refused(made):
             for_model(pair, made.model)
 
 
+def test_a_guess_about_one_token_is_said(made):
+    pad, dedicated = made.words.pad_token_id, made.words.pad_token == "<pad>"
+    batch = for_model(Batch.from_tokens([[0, 5, 6, 7], [0, 5, pad, 7], [0, 5, 6, pad]], 7), made.model)
+    assert rows(batch.prompts) == [[0, 5, 6, 7], [0, 5, pad, 7], [0, 5, 6]]
+    (warning,) = batch.warnings
+    assert (
+        ("row 2" in warning and "read as text" in warning) if dedicated else ("row 3" in warning and "mask=" in warning)
+    )
+
+
 def test_t5_keeps_the_padding_token_that_starts_its_decoder(family):
     source, prompts = [[5, 6, 7, 1], [5, 1, 2, 2]], [[2, 8], [2, 2]]
     batch = for_model(Batch.from_tokens(prompts, [[9, 1], [1, 2]], source=source), family("t5").model)
