@@ -3,8 +3,8 @@
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 from analyses import options
 
@@ -21,9 +21,12 @@ from analyses.subject import Subject
 from interp.circuits import Circuits
 from interp.config import Config
 from interp.data import PAD, Batch
-from interp.errors import InputError
+from interp.edits import by_site
+from interp.errors import InputError, shown
 from interp.lens import Model
 from interp.lens.codec import codec_of
+from interp.lens.describe import describe
+from interp.progress import progress_bar
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.views import Figure, Profile, Table, Text, View
@@ -44,16 +47,16 @@ def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
     """The attention score `[query token, key token]`, factored; `.AB` multiplies it out."""
     from transformer_lens import FactoredMatrix
 
-    circuits = Circuits.of(model)
-    return FactoredMatrix(*circuits.qk(_heads(circuits.config, head, only_one=True)[0]))
+    (chosen,) = _heads(describe(model), head, only_one=True)
+    return FactoredMatrix(*Circuits.of(model).qk(chosen))
 
 
 def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
     """The effect `[token attended to, logit]`, factored; `.AB` multiplies it out."""
     from transformer_lens import FactoredMatrix
 
-    circuits = Circuits.of(model)
-    return FactoredMatrix(*circuits.ov(_heads(circuits.config, head, only_one=True)[0]))
+    (chosen,) = _heads(describe(model), head, only_one=True)
+    return FactoredMatrix(*Circuits.of(model).ov(chosen))
 
 
 def weights(model: Model, data: Batch | None = None, *, heads: Names | None = None) -> Scores:
@@ -62,15 +65,12 @@ def weights(model: Model, data: Batch | None = None, *, heads: Names | None = No
     A classifier cannot copy, so its effect is the size of the OV circuit. `tables["composition"]` has every pair of
     heads. Of a large vocabulary, the commonest tokens of `data` are drawn, or else an even sample.
     """
-    started, circuits, codec = time.perf_counter(), Circuits.of(model), codec_of(model)
-    config = circuits.config
-    named = None if heads is None else _heads(config, heads)
+    started, config = time.perf_counter(), describe(model)
+    named, drawn = None if heads is None else _heads(config, heads), _tokens_shown(config, data)
+    circuits, codec = Circuits.of(model), codec_of(model)
     writers = [head for head in components(config, "z") if head.site.stack != "enc"]
     copies = config.outputs == config.d_vocab and config.architecture != "classifier"
-    if copies:
-        effects = torch.cat([circuits.copying(site) for site in dict.fromkeys(head.site for head in writers)]).tolist()
-    else:
-        effects = [float(torch.matmul(*circuits.ov(head)).norm()) for head in writers]
+    effects = _effects(circuits, writers, copies)
     table = pd.DataFrame({"component": list(map(str, writers)), "effect": effects, "low": np.nan, "high": np.nan})
     pairs, metric = _composition(circuits), "copying" if copies else "ov_norm"
     summary = {
@@ -85,9 +85,8 @@ def weights(model: Model, data: Batch | None = None, *, heads: Names | None = No
         Text(_ASSUMPTION),
         *component_maps("Copying" if copies else "Size of the OV circuit", table, metric),
     ]
-    shown = _tokens_shown(config, data)
     for head in named or [writers[row] for row in table.effect.nlargest(_HEADS_DRAWN).index]:
-        views += _circuit_views(circuits, head, shown, codec)
+        views += _circuit_views(circuits, head, drawn, codec)
     views.append(Table("Heads", by_size(table)[["component", "effect"]].rename(columns={"effect": metric})))
     if len(pairs):
         caption = f"Heads with unrelated weights score about {number(config.d_model**-0.5, 2)}."
@@ -124,20 +123,33 @@ def position_similarity(circuits: Circuits) -> list[Figure]:
 
 
 def _heads(config: Config, names: Names, *, only_one: bool = False) -> list[Component]:
-    heads = list(parse(names, config))
-    if any(head.site.kind != "z" for head in heads) or (only_one and len(heads) > 1):
-        raise InputError(
-            f"expected {'one head' if only_one else 'heads'}, such as {components(config, 'z')[0]}, not {names!r}"
-        )
+    heads = list(parse(names, config)) if isinstance(names, Iterable) else []
+    if {head.site.kind for head in heads} != {"z"} or (only_one and len(heads) > 1):
+        wanted = "the name of one head" if only_one else "names of heads"
+        raise InputError(f"expected {wanted}, such as {components(config, 'z')[0]}, not {shown(names)}")
     return heads
+
+
+def _effects(circuits: Circuits, writers: list[Component], copies: bool) -> list[float]:
+    layers, effects = by_site(writers), []
+    with progress_bar("Copying" if copies else "OV circuits", len(layers)) as advance:
+        for site, heads in layers.items():
+            if copies:
+                effects += circuits.copying(site).tolist()
+            else:
+                effects += [float(torch.matmul(*circuits.ov(Component(site, head))).norm()) for head in heads or ()]
+            advance(1)
+    return effects
 
 
 def _composition(circuits: Circuits) -> pd.DataFrame:
     """Every head's output into each later head's queries, keys and values."""
     layers, count, rows = sites(circuits.config, "z"), circuits.config.n_heads, []
-    for receiver in layers:
-        for kind in ("q", "k", "v"):
-            if senders := [site for site in layers if site.feeds(receiver.at(kind))]:
+    kinds: tuple[Literal["q", "k", "v"], ...] = ("q", "k", "v")
+    inputs = {(to, kind): [site for site in layers if site.feeds(to.at(kind))] for to in layers for kind in kinds}
+    with progress_bar("Composition", sum(map(len, inputs.values()))) as advance:
+        for (receiver, kind), senders in inputs.items():
+            if senders:
                 scores = circuits.composition(senders, receiver, kind).tolist()
                 sources = [str(Component(site, head)) for site in senders for head in range(count)]
                 targets = [str(Component(receiver, head)) for head in range(count)]
@@ -146,10 +158,18 @@ def _composition(circuits: Circuits) -> pd.DataFrame:
                     for a, row in zip(sources, scores, strict=True)
                     for b, value in zip(targets, row, strict=True)
                 ]
+                advance(len(senders))
     return pd.DataFrame(rows, columns=["sender", "receiver", "into", "score"])
 
 
 def _tokens_shown(config: Config, data: Batch | None) -> list[int]:
+    if data is not None and not (isinstance(data, Batch) and len(data)):
+        raise InputError(
+            f"expected a Batch of examples whose tokens to draw, not {shown(data)}; use read_prompts or "
+            'Batch.from_tokens, and to choose heads, heads="L0H0"'
+        )
+    if data is not None and (largest := int(data.inputs.max())) >= config.d_vocab:
+        raise InputError(f"the examples hold token {largest}, but this model's ids end at {config.d_vocab - 1}")
     if config.d_vocab <= _WHOLE_VOCABULARY:
         return list(range(config.d_vocab))
     if data is None:
@@ -158,11 +178,11 @@ def _tokens_shown(config: Config, data: Batch | None) -> list[int]:
     return tokens[counts.argsort(descending=True, stable=True)[:_SAMPLE]].tolist()
 
 
-def _circuit_views(circuits: Circuits, head: Component, shown: list[int], codec: Codec) -> list[View]:
-    config, labels = circuits.config, figures.token_labels([codec.label(token) for token in shown])
-    part = "" if len(shown) == config.d_vocab else f" {len(shown)} of {config.d_vocab:,} tokens."
+def _circuit_views(circuits: Circuits, head: Component, drawn: list[int], codec: Codec) -> list[View]:
+    config, labels = circuits.config, figures.token_labels([codec.label(token) for token in drawn])
+    part = "" if len(drawn) == config.d_vocab else f" {len(drawn)} of {config.d_vocab:,} tokens."
     queries, keys = circuits.qk(head)
-    scores = (queries[shown] @ keys[:, shown]).cpu()
+    scores = (queries[drawn] @ keys[:, drawn]).cpu()
     caption = "Each row is centred, since softmax ignores a constant." + part
     axes = {"x_title": "key", "y_title": "query", "value_title": "attention score", "caption": caption}
     views: list[View] = [
@@ -179,9 +199,9 @@ def _circuit_views(circuits: Circuits, head: Component, shown: list[int], codec:
     if head.site.stack == "enc":
         return views
     values, logits = circuits.ov(head)
-    effect = (values[shown] @ logits).cpu()
-    outputs = shown if config.outputs == config.d_vocab else list(range(min(config.outputs, _WHOLE_VOCABULARY)))
-    names = labels if outputs is shown else [codec.decode([token]) for token in outputs]
+    effect = (values[drawn] @ logits).cpu()
+    outputs = drawn if config.outputs == config.d_vocab else list(range(min(config.outputs, _WHOLE_VOCABULARY)))
+    names = labels if outputs is drawn else [codec.decode([token]) for token in outputs]
     axes = {
         "x_title": "output",
         "y_title": "token attended to",
@@ -191,9 +211,9 @@ def _circuit_views(circuits: Circuits, head: Component, shown: list[int], codec:
     views.append(
         figures.heatmap(f"OV circuit of {head}", effect[:, outputs], x=names, y=labels, limit=None, signed=True, **axes)
     )
-    if part and outputs is shown:
+    if part and outputs is drawn:
         raised = [[codec.label(token) for token in row] for row in effect.topk(5).indices.tolist()]
-        frame = pd.DataFrame({"attended to": [[codec.label(token)] for token in shown], "raises most": raised})
+        frame = pd.DataFrame({"attended to": [[codec.label(token)] for token in drawn], "raises most": raised})
         views.append(Table(f"What {head} writes", frame, "Out of the whole vocabulary."))
     return views
 

@@ -4,6 +4,7 @@ A token's embedding is put through the head's own norm, without its position and
 That is the whole truth only for the first layer; deeper, it is the path that skips everything between.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -15,13 +16,15 @@ from torch.nn import functional
 
 from interp.config import Config
 from interp.data import Feed, lengths
+from interp.edits import Write
 from interp.engine.weights import State, Weights, attention_name, final_norm_name, norm_name
 from interp.errors import InputError
-from interp.executor import Executor
+from interp.hooked import HookedRun
 from interp.lens import Model
-from interp.lens.describe import describe, sample_weight
+from interp.lens.describe import describe, sample_weight, soft_caps
 from interp.lens.state import read_state
-from interp.sites import Component, Site, output_stack, sites
+from interp.lens.support import obstacle, score_divisor
+from interp.sites import HEAD_KINDS, Component, Site, output_stack, sites
 
 Factors = tuple[Float[Tensor, "token d"], Float[Tensor, "d token"]]
 """A matrix over the vocabulary, as two thin ones."""
@@ -31,26 +34,27 @@ Factors = tuple[Float[Tensor, "token d"], Float[Tensor, "d token"]]
 class Circuits:
     config: Config
     state: State
+    divisors: Sequence[float]
+    """Of each layer's attention scores."""
 
     @classmethod
     def of(cls, model: Model) -> "Circuits":
-        circuits = cls(describe(model), {name: tensor.float() for name, tensor in read_state(model).items()})
-        try:
-            faithful = circuits._reproduces(model)
-        except (KeyError, RuntimeError):
-            faithful = False
-        if not faithful or any(name.endswith("q_norm") for name, _ in model.named_modules()):
-            raise InputError(
-                "weight analysis does not apply to this model: its heads are not plain products of their weights "
-                "with the normalised residual stream"
-            )
-        return circuits
+        config = describe(model)
+        if not (reason := obstacle(model, "weights")):
+            layers = range(max(config.n_layers, config.n_encoder_layers))
+            state = {name: tensor.float() for name, tensor in read_state(model).items()}
+            circuits = cls(config, state, [score_divisor(model, config, layer) for layer in layers])
+            if isinstance(model.cfg, Config) or not (reason := circuits._mismatch(model)):
+                return circuits
+        raise InputError(f"weight analysis does not apply to this model: {reason}; use ablation or patching")
 
     def qk(self, head: Component) -> Factors:
         """The attention score that a query token gives a key token. With rotary positions, at distance zero."""
         site = head.site
         queries, keys = (self._project(site, letter, self._read(site, letter), head.head) for letter in "QK")
-        return queries / (self.config.attn_scale or self.config.d_head**0.5), keys.T
+        if site.stack == "cross" and self.config.cross_attention != "dot":  # it never compares them
+            queries = torch.zeros_like(queries)
+        return queries / self.divisors[site.layer], keys.T
 
     def ov(self, head: Component) -> Factors:
         """How attending to a token moves each logit from the mean logit, but for the final norm's scale."""
@@ -121,23 +125,59 @@ class Circuits:
         biased = f"{attention_name(site)}.b_{letter}" in self.state
         return x @ self._weight(site, letter)[head] + (self._weight(site, letter, "b")[head] if biased else 0)
 
-    def _reproduces(self, model: Model) -> bool:
-        """Whether the first layer's values and output are what these weights make of its input."""
-        c, executor = self.config, Executor(self.config, sample_weight(model).device, model)
-        site, tokens = (
-            Site("z", 0, output_stack(c)),
-            (torch.arange(min(3, c.n_ctx), device=executor.device) % c.d_vocab)[None],
-        )
-        feed = Feed(tokens, tokens * 0, lengths(tokens), tokens if c.has_encoder else None)
-        seen = {
-            s.kind: x.float()
-            for s, x in executor.activations(feed, [site.at(k) for k in ("resid_pre", "v", "z", "attn_out")]).items()
-        }
-        output = torch.einsum("rphd,hdm->rpm", seen["z"], self._weight(site, "O")) + self.state.get(
-            f"{attention_name(site)}.b_O", 0
-        )
-        pairs = [
-            (self._project(site, "V", self._read(site, "V", seen["resid_pre"]), 0), seen["v"][:, :, 0]),
-            (output, seen["attn_out"]),
-        ]
-        return all((ours - theirs).abs().max() <= 0.02 * theirs.abs().max() for ours, theirs in pairs)
+    def _mismatch(self, model: Model) -> str | None:
+        """The second defence: what, if anything, the model computes otherwise than these weights say."""
+        share = 2e-3 if sample_weight(model).dtype in (torch.float32, torch.float64) else 0.1
+        try:
+            for what, ours, theirs in self._comparisons(model):
+                known = theirs.isfinite()  # float16 can overflow, which says nothing of the weights
+                if not (ours - theirs).where(known, 0).abs().max() <= share * theirs.where(known, 0).abs().max() + 1e-6:
+                    return what
+        except torch.OutOfMemoryError:
+            raise
+        except (KeyError, RuntimeError):
+            return "a weight is missing, or has another shape than in a plain transformer"
+        return None
+
+    def _comparisons(self, model: Model) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """From one forward pass. Its first two rows are left alone, and the other two measure the scale of scores."""
+        c = self.config
+        tokens = torch.arange(12, device=sample_weight(model).device).view(4, 3)[:, : c.n_ctx] % c.d_vocab
+        feed = Feed(tokens, tokens[:, :1] * 0, lengths(tokens), tokens if c.has_encoder else None)
+        layers = [site for site in sites(c, "z") if site.stack != "cross"]
+        last = Site("resid_post", c.n_layers - 1, output_stack(c))
+        record = [site.at(kind) for site in layers for kind in ("resid_pre", *HEAD_KINDS, "attn_out")]
+        probes = [write for site in layers for write in self._scoring_one(site, tokens)]
+        outcome = HookedRun(model, c, feed, probes, {*record, last}, None, 1.0).outcome
+        seen = {site: value[:2].float() for site, value in outcome.activations.items()}
+        for site in layers:
+            stream, name = seen[site.at("resid_pre")], f"layer {site.layer}"
+            if not site.layer:  # the difference between two rows is free of their positions
+                embedded = self.state["embed.W_E"][tokens[:2]]
+                yield "the first layer is not given the plain embedding", embedded.diff(dim=0), stream.diff(dim=0)
+            for kind in ("q", "k", "v"):
+                ours = self._project(site, kind.upper(), self._read(site, kind.upper(), stream), 0)
+                theirs = seen[site.at(kind)][:, :, 0]
+                if c.positional_embedding_type == "shortformer":  # positions are added to what queries and keys read
+                    ours, theirs = ours.diff(dim=0), theirs.diff(dim=0)
+                yield f"the {kind} of {name} is not a plain product with the normalised stream", ours, theirs
+            output = torch.einsum("rphd,hdm->rpm", seen[site], self._weight(site, "O"))
+            output = output + self.state.get(f"{attention_name(site)}.b_O", 0)
+            yield f"the heads of {name} do not write their plain output", output, seen[site.at("attn_out")]
+            if tokens.shape[1] > 1:
+                keyed, unkeyed = outcome.activations[site.at("pattern")][2:, 1, :, :2].float().log().diff()
+                yield f"{name} scales its attention scores in another way", torch.ones_like(keyed), keyed - unkeyed
+        logits = Weights(c, self.state).final_norm(seen[last][:, :1]) @ self.state["unembed.W_U"]
+        logits, cap = logits + self.state.get("unembed.b_U", 0), soft_caps(model).get("output_logits")
+        logits = cap * (logits / cap).tanh() if cap else logits
+        yield "the logits are not a plain product with the normalised stream", logits, outcome.logits[:2]
+
+    def _scoring_one(self, site: Site, tokens: Tensor) -> list[Write]:
+        """In row 2, token 1 should score its own key 1 and any other 0; at distance zero nothing is rotated.
+
+        Row 3 has no keys at all, and so shows any bias by distance.
+        """
+        where, keys = torch.zeros_like(tokens, dtype=torch.bool), torch.zeros(*tokens.shape, 1, 1, device=tokens.device)
+        where[2:], keys[2, 1:2] = True, 2.0
+        queries = keys.new_tensor(self.divisors[site.layer] / (2 * self.config.d_head))
+        return [Write(site.at("q"), None, where, queries, where), Write(site.at("k"), None, where, keys, where)]

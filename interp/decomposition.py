@@ -15,6 +15,7 @@ from interp.errors import InputError
 from interp.lens import Model
 from interp.lens.describe import describe, soft_caps
 from interp.lens.state import read_state
+from interp.lens.support import obstacle
 from interp.sites import Component, Site, components, output_stack, sites
 
 
@@ -30,6 +31,8 @@ class Readout:
     @classmethod
     def of(cls, model: Model) -> "Readout":
         config = describe(model)
+        if reason := obstacle(model, "attribution"):
+            raise InputError(f"attribution does not apply to this model: {reason}; use ablation or patching")
         state = {
             name: tensor if tensor.dtype == torch.float64 else tensor.float()
             for name, tensor in read_state(model).items()

@@ -16,19 +16,22 @@ from interp.engine.kernels import prepared_linear, rough_linear
 from interp.engine.positions import SCHEMES
 from interp.engine.replay import EngineRun
 from interp.engine.weights import Weights
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, option, require_choice
 from interp.hooked import HookedRun, check_editable
 from interp.lens import Model
 from interp.lens.bare import Bare
-from interp.lens.describe import describe, sample_weight, soft_caps
+from interp.lens.describe import describe, sample_weight
 from interp.lens.hooks import has_user_hooks, scored_logits
 from interp.lens.state import read_state
+from interp.lens.support import obstacle, window
 from interp.sites import Site
 
 Choice = Literal["auto", "engine", "hooks"]
 
 CACHE_FLOATS = 48_000_000
 """Examples are taken in chunks whose activations are about this large, so memory does not grow with their number."""
+_HEADROOM = 256
+"""Tokens. The engine has no attention window, so it takes such a model only if the examples fall this far short."""
 
 
 class Run(Protocol):
@@ -51,6 +54,8 @@ class Executor:
     """Why hooks run where the engine was wanted."""
     room: float = 1.0
     """Scales every chunk of work."""
+    reach: int | None = None
+    """The model's attention window, past which the engine would be wrong."""
     _editable: set[Site] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -67,7 +72,13 @@ class Executor:
         return replace(self, weights=Weights(self.config, self.weights.tensors, rough_linear))
 
     def feed(self, batch: Batch) -> Feed:
-        return Feed.of(batch, self.config, self.device)
+        feed = Feed.of(batch, self.config, self.device)
+        if self.weights and self.reach and feed.tokens.shape[1] > self.reach:
+            raise InputError(
+                f"{feed.tokens.shape[1]} tokens are more than the model's attention window of {self.reach}, which "
+                f"the engine does not cover; use {option('executor', 'hooks')}, or shorter examples"
+            )
+        return feed
 
     def run(
         self,
@@ -103,7 +114,10 @@ class Executor:
 
 
 def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Executor:
-    """An executor for these examples. The engine is used only if it gives the model's own output on the longest."""
+    """An executor for these examples. The engine needs a config that it understands, field by field.
+
+    As a second defence, it must also give the model's own output on the longest example.
+    """
     require_choice("executor", choice, get_args(Choice))
     if not isinstance(batch, Batch):
         raise InputError(
@@ -117,7 +131,7 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
         return hooks
     if isinstance(model, Bare):
         return _on_engine(hooks)
-    if not (reason := _beyond_engine(model, config)):
+    if not (reason := _beyond_engine(model, config, batch)):
         try:
             engine = _on_engine(hooks)
             reason = _disagreement(engine, batch)
@@ -128,25 +142,29 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
         if not reason:
             return engine
     if choice == "engine":
-        raise InputError(f"the engine cannot run this model: {reason}; use the hooks executor")
+        raise InputError(f"the engine cannot run this model: {reason}; use {option('executor', 'hooks')}")
     return replace(hooks, reason=reason)
 
 
 def _on_engine(hooks: Executor) -> Executor:
-    return replace(hooks, weights=Weights.from_state(hooks.config, read_state(hooks.model), prepared_linear))
+    weights, limit = Weights.from_state(hooks.config, read_state(hooks.model), prepared_linear), window(hooks.model)
+    return replace(hooks, weights=weights, reach=limit[1] if limit else None)
 
 
-def _beyond_engine(model: Model, config: Config) -> str | None:
+def _beyond_engine(model: Model, config: Config, batch: Batch) -> str | None:
+    if field_in_the_way := obstacle(model, "engine"):
+        return field_in_the_way
     if has_user_hooks(model):
         return "the model has hooks attached"
     if (dtype := sample_weight(model).dtype) not in (torch.float32, torch.float64):
         return f"the model's weights are {dtype}"
-    if config.positional_embedding_type not in SCHEMES:
+    answer = max(side.shape[1] for side in (batch.answers, batch.wrong) if side is not None)
+    if (limit := window(model)) and batch.prompts.shape[1] + answer + _HEADROOM > limit[1]:
+        return f"its config has {limit[0]}={limit[1]}"
+    if config.positional_embedding_type not in (SCHEMES if isinstance(model.cfg, Config) else ("standard", "rotary")):
         return f"the engine does not cover {config.positional_embedding_type} positions"
     if config.d_mlp and config.act_fn not in ACTIVATIONS:
         return f"the engine does not cover the {config.act_fn} activation"
-    if soft_caps(model):
-        return "the engine does not cover soft-capping"
     return None
 
 

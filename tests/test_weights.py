@@ -3,7 +3,7 @@ import torch
 from models import SMALL, random_model, random_state
 
 from analyses.weights import ov_circuit, qk_circuit, weights
-from interp import Config
+from interp import Batch, Config, InputError
 from interp.lens.build import build
 
 
@@ -44,3 +44,27 @@ def test_position_similarity_is_the_cosine():
     model = random_model()
     drawn = weights(model).figures["Position embeddings"].data[0].z
     assert drawn[2, 5] == pytest.approx(torch.cosine_similarity(model.W_pos[2], model.W_pos[5], 0).item(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: weights("gpt2"), "expected a TransformerLens model"),
+        (lambda model: weights(model, "L0H0"), "expected a Batch"),
+        (lambda model: weights(model, Batch.from_tokens([[1, 50]], [2])), "token 50"),
+        (lambda model: weights(model, heads=3), "names of heads, such as L0H0, not 3"),
+        (lambda model: weights(model, heads="L0.mlp"), "names of heads"),
+        (lambda model: qk_circuit(model, None), "one head"),
+        (lambda model: qk_circuit(model, "L5H0"), "no component 'L5H0'"),
+        (lambda model: ov_circuit(model, ["L0H0", "L0H1"]), "one head"),
+    ],
+)
+def test_a_mistaken_argument_is_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call(random_model())
+
+
+def test_uniform_cross_attention_scores_every_key_alike():
+    model = random_model(architecture="encoder-decoder", cross_attention="mean")
+    assert not qk_circuit(model, "cross.L0H0").AB.any()
+    assert qk_circuit(model, "dec.L0H0").AB.any()

@@ -20,10 +20,13 @@ def describe(model: Model) -> Config:
     cfg = model.cfg
     if isinstance(cfg, Config):
         return cfg
+    if is_bridge(model):
+        require_language_model(type(model.original_model).__name__)
     encoder_layers, decoder_layers = _depth(model, "encoder"), _depth(model, "decoder")
     architecture: Architecture = "encoder-decoder" if encoder_layers else "masked" if _is_masked(model) else "decoder"
     # TransformerLens takes any attention_dir but "causal" to be bidirectional, and so must we.
     causal = bool(encoder_layers) or (architecture == "decoder" and cfg.attention_dir == "causal")
+    causal = causal and not _sees_ahead(model)
     scale = float(cfg.attn_scale) if cfg.attn_scale > 0 and not math.isclose(cfg.attn_scale**2, cfg.d_head) else None
     norms: dict[str, Any] = {name.upper(): name for name in ("LN", "LNPre", "RMS", "RMSPre")}
     return Config(
@@ -50,6 +53,15 @@ def describe(model: Model) -> Config:
     )
 
 
+def require_language_model(kind: str) -> None:
+    """By the name of a Hugging Face class. Run as a language model, a classifier would answer another question."""
+    if re.search(r"For(\w*Classification|QuestionAnswering\w*|MultipleChoice|NextSentencePrediction)$", kind):
+        raise InputError(
+            f"this model is a {kind}, and only pretrained models that predict tokens can be analysed; use the "
+            "language model that it was trained from"
+        )
+
+
 def is_native(model: Model) -> bool:
     """Made by `boot_native`, which ignores some of its config."""
     return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
@@ -74,6 +86,13 @@ def sample_weight(model: Model) -> torch.Tensor:
 def _depth(model: Model, stack: str) -> int:
     layers = [re.match(rf"{stack}(?:_blocks)?\.(\d+)\.", name) for name in model.hook_dict]
     return max((int(match[1]) + 1 for match in layers if match), default=0)
+
+
+def _sees_ahead(model: Model) -> bool:
+    """A bridge calls itself causal even where its Hugging Face model has the mask turned off."""
+    settings = getattr(model.original_model, "config", None) if is_bridge(model) else None
+    bidirectional = getattr(settings, "use_bidirectional_attention", None) in (True, "all")
+    return bidirectional or getattr(settings, "is_causal", True) is False
 
 
 def _is_masked(model: Model) -> bool:

@@ -12,6 +12,7 @@ from interp.data import Feed, at_positions
 from interp.engine.weights import block_name
 from interp.errors import InputError
 from interp.lens import Model, is_bridge
+from interp.lens.rotary import rows_rotated_as_if_alone
 from interp.sites import Component, Kind, Site
 
 HOOKS: dict[Kind, str] = {
@@ -42,6 +43,20 @@ def hook_names(site: Site) -> tuple[str, ...]:
     return name, f"{block_name(site).replace('.', '_blocks.')}.{hook}"
 
 
+def _has_wide_norm(model: Model, site: Site) -> bool:
+    """Whether one norm spans all heads' queries or keys, as in OLMo 2. Before it, an edit to one head moves all."""
+    if site.kind not in ("q", "k") or site.stack or isinstance(model.cfg, Config):
+        return False
+    norm = getattr(getattr(model.blocks[site.layer], "attn", None), f"{site.kind}_norm", None)
+    gain = getattr(norm, "weight" if is_bridge(model) else "w", None)
+    return isinstance(gain, Tensor) and gain.ndim == 1 and len(gain) > model.cfg.d_head
+
+
+def _after_norm(site: Site) -> tuple[str, ...]:
+    """Version 3's own models have no hook until after the rotation, which treats each head alone."""
+    return tuple(f"{block_name(site)}.attn.{hook}" for hook in (f"hook_{site.kind}_normed", f"hook_rot_{site.kind}"))
+
+
 def has_user_hooks(model: Model) -> bool:
     """A bridge hangs torch hooks of its own on the modules that it wraps, so there only hook points count."""
     modules = model.hook_dict.values() if is_bridge(model) else model.modules()
@@ -70,8 +85,9 @@ def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Te
 
     def hook_for(site: Site) -> Callable[..., Tensor | None]:
         def function(value: Tensor, hook: Any) -> Tensor | None:
-            result = visit(site, value)
-            return None if result.data_ptr() == value.data_ptr() else result
+            flat = site.kind in ("q", "k") and value.ndim == 3 and _has_wide_norm(model, site)
+            result = visit(site, value.unflatten(2, (-1, model.cfg.d_head)) if flat else value)
+            return None if result.data_ptr() == value.data_ptr() else result.flatten(2) if flat else result
 
         return function
 
@@ -81,9 +97,10 @@ def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Te
 
     with ExitStack() as stack:
         for site in (watched - rerouted) | {site.at(kind) for site in rerouted for kind in ("resid_pre", "attn_out")}:
-            point = next((points[name] for name in hook_names(site) if name in points), None)
+            names = _after_norm(site) if _has_wide_norm(model, site) else hook_names(site)
+            point = next((points[name] for name in names if name in points), None)
             if point is None:
-                raise InputError(f"this model has no hook for {Component(site)} ({hook_names(site)[-1]})")
+                raise InputError(f"this model has no hook for {Component(site)} ({names[-1]})")
             # Permanent, so that the clean-up at the end of the user's own run_with_cache leaves it in place.
             point.add_hook(hook_for(site), is_permanent=True)
             stack.callback(detach, point, point.fwd_hooks[-1])
@@ -126,7 +143,7 @@ def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool) -> 
 def call(model: Model, config: Config, feed: Feed) -> Tensor:
     """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
     tokens = feed.tokens.clamp(min=0)
-    with evaluating(model):
+    with evaluating(model), rows_rotated_as_if_alone(model, feed.tokens):
         if feed.source is None:
             return model(tokens)
         if is_bridge(model):

@@ -2,15 +2,15 @@
 
 import copy
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from interp.data import Feed, lengths
 from interp.devices import checked_device
-from interp.errors import InputError
+from interp.errors import InputError, shown
 from interp.lens import Model, major_version
+from interp.lens.checkpoints import first_line, read_checkpoint
 from interp.lens.codec import CODEC, pretrained_codec
 from interp.lens.describe import describe
 from interp.lens.hooks import call
@@ -22,51 +22,28 @@ def load_pretrained(name: str | os.PathLike[str], *, device: str = "cpu") -> Mod
     Nothing is folded or centred: folding the value bias would change what zero ablation means. Only safetensors
     are read and no code from the model's repository runs. A model that TransformerLens does not reproduce is refused.
     """
-    name, target = str(name), checked_device(device)
-    original, tokenizer = _from_hub_or_folder(name)
-    tokens = torch.arange(3, 9)[None] % original.config.vocab_size
-    source = tokens.flip(1) if original.config.is_encoder_decoder else None
+    if not isinstance(name, str | os.PathLike) or not str(name).strip():
+        raise InputError(f"expected the Hugging Face name of a model, or its folder, not {shown(name)}")
+    name, target = os.fspath(name), checked_device(device)
+    original, tokenizer = read_checkpoint(name)
+    # Two rows that differ in their last token alone.
+    tokens = torch.tensor([[3, 4, 5, 6, 7, 8], [3, 4, 5, 6, 7, 9]]) % original.config.get_text_config().vocab_size
+    source = tokens[[0, 0]].flip(1) if original.config.is_encoder_decoder else None
     with torch.no_grad():
         expected = (original(tokens) if source is None else original(source, decoder_input_ids=tokens)).logits
     try:
         model = _wrap(name, original, copy.deepcopy(tokenizer))  # TransformerLens invents a BOS for its copy
         config = describe(model)
         found = call(model, config, Feed(tokens, tokens, lengths(tokens), source))
-    except (ValueError, NotImplementedError, AttributeError, TypeError) as error:
-        raise InputError(f"TransformerLens cannot run {name!r}: {_first_line(error)}") from error
-    if found.shape != expected.shape or not (found - expected).abs().max() <= 1e-3 * expected.abs().max():
+    except (ValueError, RuntimeError, AttributeError, TypeError, AssertionError, LookupError) as error:
+        raise InputError(f"TransformerLens cannot run {name!r}: {first_line(error)}") from error
+    tolerance = 1e-3 * expected.abs().max()
+    if found.shape != expected.shape or not (found - expected).abs().max() <= tolerance:
         raise InputError(f"TransformerLens does not reproduce the output of {name!r}, so it cannot be analysed")
+    if config.causal and not (found[0, :-1] - found[1, :-1]).abs().max() <= tolerance:
+        raise InputError(f"{name!r} sees later tokens, though its config does not say so, so it cannot be analysed")
     setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
     return model if target.type == "cpu" else model.to(target)
-
-
-def _from_hub_or_folder(name: str) -> tuple[Any, Any]:
-    import transformers
-    from safetensors import SafetensorError
-
-    folder = Path(name)
-    if folder.is_dir() and not (folder / "config.json").is_file():
-        raise InputError(f"the folder {name} holds no model: it has neither run.json nor config.json")
-    try:
-        settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        masked = any(kind.endswith("ForMaskedLM") for kind in settings.architectures or ())
-        kind = "Seq2SeqLM" if settings.is_encoder_decoder else "MaskedLM" if masked else "CausalLM"
-        original, loading = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
-            name,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        tokenizer = None
-        if not folder.is_dir() or any(folder.glob("tokenizer*")) or any(folder.glob("vocab*")):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"cannot load the model {name!r}: {_first_line(error)}") from error
-    if missing := sorted(loading["missing_keys"]):  # Transformers would fill them with random numbers
-        raise InputError(f"{name!r} is not a whole language model: it has no weights for {', '.join(missing[:3])}")
-    return original.eval(), tokenizer
 
 
 def _wrap(name: str, original: Any, tokenizer: Any) -> Model:
@@ -115,7 +92,3 @@ def _hooked_t5(original: Any) -> Model:
     # Not strict, since T5 has no biases; the caller's comparison of outputs catches any weight that went astray.
     model.load_state_dict(convert_t5_weights(original, cfg) | state, strict=False)
     return model.eval()
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

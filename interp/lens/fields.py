@@ -1,0 +1,170 @@
+"""The model types and config fields that we understand, in Hugging Face's configs and in TransformerLens's.
+
+Hooks run a model's own code, so they need none of this. The engine, attribution and weight analysis redo some of its
+arithmetic from the weights, and so take only a model whose every field is listed here.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+Use = Literal["engine", "attribution", "weights"]
+
+EVERY_USE: tuple[Use, ...] = ("engine", "attribution", "weights")
+_ENGINE: tuple[Use, ...] = ("engine",)
+_ENGINE_AND_WEIGHTS: tuple[Use, ...] = ("engine", "weights")
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ON_ENGINE = _words(
+    "ernie4_5 glm gpt2 gpt_bigcode gpt_neox llama ministral3 mistral olmo phi3 qwen2 seed_oss stablelm starcoder2"
+)
+_PLAIN_HEADS = _ON_ENGINE | _words(
+    "arcee falcon gpt_neo gpt_oss gptj granite granitemoe jais2 mixtral mpt opt phi qwen2_moe smollm3 t5"
+)
+_PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom olmoe qwen3 qwen3_moe xglm")
+
+MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _ON_ENGINE, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
+"""Much of a Hugging Face model is in its code and in no field, so its `model_type` must be known too."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A field that rules out some uses, unless it is None or has one of the `plain` values."""
+
+    stops: tuple[Use, ...]
+    plain: Collection[object] = (False,)
+
+
+SWITCHES: dict[str, Switch] = {
+    # What a layer writes, and how the logits are read from the stream
+    "apply_residual_connection_post_layernorm": Switch(EVERY_USE),
+    "do_layer_norm_before": Switch(EVERY_USE, (True,)),
+    "_remove_final_layer_norm": Switch(EVERY_USE),
+    "use_normalization_before_and_after": Switch(EVERY_USE),
+    "residual_multiplier": Switch(EVERY_USE, (1,)),
+    "logits_scaling": Switch(EVERY_USE, (1,)),
+    "logit_scale": Switch(EVERY_USE, (1,)),
+    "rmsnorm_uses_offset": Switch(EVERY_USE),
+    "add_cross_attention": Switch(EVERY_USE),
+    "pruned_heads": Switch(EVERY_USE, ({},)),
+    "quantization_config": Switch(EVERY_USE),
+    "quantization_method": Switch(EVERY_USE),
+    "load_in_4bit": Switch(EVERY_USE),
+    "per_layer_head_dim": Switch(EVERY_USE),
+    "per_layer_num_key_value_heads": Switch(EVERY_USE),
+    "is_audio_model": Switch(EVERY_USE),
+    "is_visual_model": Switch(EVERY_USE),
+    "is_multimodal": Switch(EVERY_USE),
+    "is_stateful": Switch(EVERY_USE),
+    # What a head reads, and how it scores
+    "embedding_multiplier": Switch(_ENGINE_AND_WEIGHTS, (1,)),
+    "scale_embedding": Switch(_ENGINE_AND_WEIGHTS),
+    "post_embedding_ln": Switch(_ENGINE_AND_WEIGHTS),
+    "clip_qkv": Switch(_ENGINE_AND_WEIGHTS, ()),
+    "qk_layernorm": Switch(_ENGINE_AND_WEIGHTS),
+    "qk_ln": Switch(_ENGINE_AND_WEIGHTS),
+    "use_qk_norm": Switch(_ENGINE_AND_WEIGHTS),
+    "qk_norm_after_rope": Switch(_ENGINE_AND_WEIGHTS),
+    "scale_attn_weights": Switch(_ENGINE_AND_WEIGHTS, (True,)),
+    "softmax_scale": Switch(_ENGINE_AND_WEIGHTS),
+    "attn_scores_soft_cap": Switch(_ENGINE_AND_WEIGHTS, (-1, 0)),
+    # What only the engine lacks
+    "output_logits_soft_cap": Switch(_ENGINE, (-1, 0)),
+    "scale_attn_by_inverse_layer_idx": Switch(_ENGINE),
+    "attention_multiplier": Switch(_ENGINE),
+    "use_attention_sinks": Switch(_ENGINE),
+    "is_causal": Switch(_ENGINE, (True,)),
+    "alibi": Switch(_ENGINE),
+    "mlp_bias": Switch(_ENGINE),
+    "num_experts": Switch(_ENGINE),
+    "num_local_experts": Switch(_ENGINE),
+    "rope_type": Switch(_ENGINE, ("default", "linear", "llama3", "dynamic")),  # dynamic starts only past the context
+    "rope_interleaved": Switch(_ENGINE),
+    "rotary_interleaved_cos_sin": Switch(_ENGINE),
+    "rotary_base_local": Switch(_ENGINE),
+    "no_rope_layers": Switch(_ENGINE),
+    "llama_4_scaling_beta": Switch(_ENGINE),
+    "use_yarn_rope": Switch(_ENGINE),
+    "use_dynamic_ntk_rope": Switch(_ENGINE),
+    "use_logn_attn": Switch(_ENGINE),
+}
+
+WINDOWS = ("sliding_window", "window_size")
+LAYER_TYPES = _words("full_attention sliding_attention")
+NESTED = ("rope_parameters", "attn_config")
+"""Fields that hold fields of their own."""
+
+LENS_ARCHITECTURES: dict[str, tuple[Use, ...]] = {
+    "Olmo2ForCausalLM": EVERY_USE,
+    "Olmo3ForCausalLM": EVERY_USE,
+    "OlmoeForCausalLM": _ENGINE_AND_WEIGHTS,
+}
+"""A `HookedTransformer` places norms differently under these values of `original_architecture`, with no other sign."""
+
+_READ = _words(
+    """
+    vocab_size d_vocab d_vocab_out hidden_size n_embd n_embed d_model word_embed_proj_dim
+    num_hidden_layers n_layer n_layers num_layers num_decoder_layers max_position_embeddings n_positions n_ctx
+    max_seq_len num_attention_heads attention_heads n_head n_heads num_heads num_key_value_heads n_key_value_heads
+    num_kv_heads multi_query head_dim d_head d_kv ungroup_grouped_query_attention
+    intermediate_size n_inner d_mlp d_ff ffn_dim ffn_hidden_size expansion_ratio attn_only gated_mlp is_gated_act
+    hidden_act activation activation_function act_fn dense_act_fn feed_forward_proj
+    normalization_type norm_type uses_rms_norm final_rms layer_norm_folding layer_norm_elementwise_affine
+    eps layer_norm_eps layer_norm_epsilon norm_epsilon rms_norm_eps
+    attention_bias attention_out_bias bias enable_bias no_bias qkv_bias use_bias use_qkv_bias
+    tie_word_embeddings scale_decoder_outputs is_encoder_decoder is_decoder attention_dir use_attn_scale attn_scale
+    use_parallel_residual parallel_attn parallel_attn_mlp new_decoder_architecture num_ln_in_parallel_attn
+    positional_embedding_type learned_pos_emb relative_attention_max_distance relative_attention_num_buckets
+    rope_theta rotary_base rotary_emb_base rotary_dim rotary_pct rope_pct partial_rotary_factor rotary_adjacent_pairs
+    type factor low_freq_factor high_freq_factor original_max_position_embeddings rotary_scaling_factor
+    use_NTK_by_parts_rope NTK_by_parts_low_freq_factor NTK_by_parts_high_freq_factor NTK_by_parts_factor
+    NTK_original_ctx_len model_type original_architecture architecture layer_types
+    """
+)
+"""Their whole effect is in what `describe` and `read_state` give: sizes, names, weights and rotary frequencies."""
+
+_DETAILS = _words(
+    """
+    use_sliding_window max_window_layers use_local_attn attn_types attention_types attention_layers
+    no_rope_layer_interval alibi_bias_max train_seq_length
+    attention_factor beta_fast beta_slow mscale mscale_all_dim truncate short_factor long_factor
+    yarn_factor yarn_attention_factor yarn_beta_fast yarn_beta_slow yarn_original_max_position_embeddings
+    yarn_truncate yarn_global_attn_only
+    experts_per_token num_experts_per_tok norm_topk_prob decoder_sparse_step mlp_only_layers moe_intermediate_size
+    shared_expert_intermediate_size swiglu_alpha swiglu_limit
+    """
+)
+"""They only tune a window, a switch or a model type that is judged above."""
+
+_INERT = _words(
+    """
+    _name_or_path name_or_path transformers_version architectures auto_map model_name tokenizer_name tokenizer_class
+    trust_remote_code task_specific_params transformers.js_config unsloth_version unsloth_fixed is_llama_config
+    finetuning_task prefix id2label label2id _num_labels num_labels problem_type n_params
+    dtype torch_dtype device n_devices init_device use_cache output_past return_dict output_attentions
+    output_hidden_states output_router_logits torchscript use_bfloat16 chunk_size_feed_forward pretraining_tp
+    slow_but_exact reorder_and_upcast_attn attention_softmax_in_fp32 scale_attention_softmax_in_fp32
+    attn_implementation attn_impl attn_type attn_uses_sequence_id prefix_lm
+    bos_token_id eos_token_id pad_token_id sep_token_id unk_token_id decoder_start_token_id
+    default_prepend_bos tokenizer_prepends_bos tokenizer_appends_eos default_padding_side
+    max_length min_length do_sample num_beams temperature top_k top_p
+    initializer_range initializer_factor init_std init_mode init_weights seed gradient_checkpointing
+    embedding_fraction from_checkpoint checkpoint_index checkpoint_label_type checkpoint_value
+    dropout dropout_rate attention_dropout activation_dropout hidden_dropout classifier_dropout embed_dropout
+    embedding_dropout resid_dropout residual_dropout attn_pdrop emb_pdrop embd_pdrop resid_pdrop layerdrop
+    attention_probs_dropout_prob hidden_dropout_prob router_aux_loss_coef router_jitter_noise
+    summary_type summary_use_proj summary_activation summary_proj_to_labels summary_first_dropout
+    use_attn_result use_split_qkv_input use_attn_in use_hook_mlp_in use_hook_tokens
+    n_special predict_special_tokens use_mrope mlp_type interleaved original_max_seq_len initial_context_length
+    bias_dropout_fusion masked_softmax_fusion skip_bias_add skip_bias_add_qkv offset_alibi seq_length
+    rotary gpt_j_residual inference_runner max_batch_size max_sequence_length pad_key_length pre_allocate_kv_cache
+    validate_runner_input
+    """
+)
+"""Labels, training and generation settings, precision, and leftovers in published configs that no code reads."""
+
+KNOWN = _READ | _DETAILS | _INERT | {*SWITCHES, *WINDOWS}

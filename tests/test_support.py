@@ -1,0 +1,116 @@
+"""A config decides what may take a model, and a numerical check stands behind it."""
+
+import pytest
+import torch
+import transformer_lens
+import zoo
+
+from analyses.ablate import ablate_heads
+from analyses.attribute import attribute
+from analyses.patch import patch
+from analyses.weights import qk_circuit, weights
+from interp import Batch, InputError, load_pretrained
+
+ROWS = [[3, 4, 5], [6, 7, 8], [9, 1, 2], [2, 2, 5]]
+SHORT = Batch.from_tokens(ROWS, [1] * 4, corrupt=[row[::-1] for row in ROWS])
+
+
+def hooked(**fields):
+    shape = {"n_layers": 2, "d_model": 16, "n_ctx": 16, "d_head": 4, "d_vocab": 11, "d_mlp": 8, "act_fn": "relu"}
+    config = transformer_lens.HookedTransformerConfig(**shape | fields, device="cpu", initializer_range=0.3)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return transformer_lens.HookedTransformer(config)
+
+
+def loaded(folder, model_type, **switches):
+    zoo.original(zoo.config(model_type, **switches)).save_pretrained(folder)
+    return load_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "refused"),
+    [
+        ({}, None, ()),
+        ({"use_attn_scale": False, "positional_embedding_type": "rotary", "rotary_dim": 2}, None, ()),
+        ({"use_local_attn": True, "window_size": 8, "attn_types": ["global", "local"]}, "window_size=8", ()),
+        ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx", ()),
+        ({"positional_embedding_type": "shortformer"}, "shortformer", ()),
+        ({"positional_embedding_type": "alibi"}, "alibi", ()),
+        ({"positional_embedding_type": "rotary", "use_yarn_rope": True, "yarn_attention_factor": 1.3}, "yarn", ()),
+        ({"clip_qkv": 100.0}, "clip_qkv", [weights]),
+        ({"attn_scores_soft_cap": 1000.0}, "attn_scores_soft_cap", [weights]),
+        ({"post_embedding_ln": True}, "post_embedding_ln", [weights]),
+        ({"final_rms": True}, "final_rms", [weights, attribute]),
+        ({"use_normalization_before_and_after": True, "normalization_type": "RMS"}, "before_and_after", [weights, attribute]),
+    ],
+)
+def test_a_hooked_transformer_is_judged_by_its_config(fields, cause, refused):
+    """These examples are too short and too mild to show a window, a clip or a cap."""
+    model = hooked(**fields)
+    reason = ablate_heads(model, SHORT, heads="L0H0", method="zero").summary["executor_reason"]
+    assert reason is None if cause is None else cause in reason
+    for analysis in (weights, attribute):
+        if analysis in refused:
+            with pytest.raises(InputError, match=cause):
+                analysis(model, SHORT)
+        else:
+            assert analysis(model, SHORT)["L1H1"] != 0
+
+
+def test_an_unknown_field_of_a_hooked_transformer_is_named():
+    model = hooked()
+    model.cfg.attention_gate = 2
+    with pytest.raises(InputError, match="attention_gate, which Headwise does not know"):
+        ablate_heads(model, SHORT, method="zero", executor="engine")
+
+
+def test_a_hooked_transformers_query_is_patched_after_a_norm_that_spans_heads():
+    model = hooked(original_architecture="Olmo2ForCausalLM", positional_embedding_type="rotary", use_qk_norm=False)
+    tokens, corrupt = SHORT.prompts, SHORT.corrupt
+    clean = model.run_with_cache(tokens)[1]["blocks.0.attn.hook_rot_q"]
+
+    def one_head(q, hook):
+        return torch.where(torch.arange(4)[:, None] == 1, clean, q)
+
+    logits = model.run_with_hooks(corrupt, fwd_hooks=[("blocks.0.attn.hook_rot_q", one_head)])
+    found = patch(model, SHORT, components="L0H1.q", metric="logprob").to_frame().patched.item()
+    assert found == pytest.approx(logits[:, -1].log_softmax(1)[:, 1].mean().item(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("hook", "cause"),
+    [
+        ("hook_embed", "not given the plain embedding"),
+        ("blocks.1.attn.hook_attn_scores", "layer 1 scales its attention scores"),
+        ("blocks.1.attn.hook_k", "the k of layer 1"),
+        ("blocks.1.hook_attn_out", "the heads of layer 1"),
+        ("ln_final.hook_normalized", "the logits"),
+    ],
+)
+def test_weight_analysis_notices_what_no_field_says(hook, cause):
+    model = hooked()
+    model.add_hook(hook, lambda value, hook: value * 1.05)
+    with pytest.raises(InputError, match=cause):
+        qk_circuit(model, "L0H0")
+
+
+@pytest.mark.lens
+def test_the_engine_takes_a_window_only_while_it_is_out_of_reach(tmp_path):
+    model = loaded(tmp_path, "mistral", sliding_window=300, max_position_embeddings=400)
+    long = Batch.from_tokens([[token, *[5] * 310] for token in range(4)], [1] * 4)
+    assert ablate_heads(model, SHORT, heads="L0H0", method="zero").summary["executor"] == "engine"
+    assert "sliding_window=300" in ablate_heads(model, long, heads="L0H0", method="zero").summary["executor_reason"]
+    with pytest.raises(InputError, match=r'window of 300.*executor="hooks"'):
+        ablate_heads(model, SHORT, heads="L0H0", reference=long)
+
+
+@pytest.mark.lens
+def test_the_users_own_bridge_of_a_classifier_is_refused():
+    from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
+
+    original = zoo.original(zoo.config("gpt2"), "SequenceClassification")
+    original.lm_head = torch.nn.Linear(zoo.WIDTH, zoo.VOCABULARY)  # the bridge looks for one
+    model = build_bridge_from_module(original, architecture="GPT2LMHeadModel", hf_config=original.config)
+    with pytest.raises(InputError, match="GPT2ForSequenceClassification"):
+        ablate_heads(model, SHORT, method="zero")
