@@ -97,7 +97,12 @@ def save_file(path: object, content: bytes, looks_ours: Callable[[Path], bool]) 
 def as_path(what: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in str(value):
         raise InputError(f"{what} must be a str or a Path, not {shown(value)}")
-    return Path(value)
+    path = Path(value)
+    try:
+        path.exists()
+    except OSError as error:
+        raise InputError(f"cannot use {path}: {error.strerror}") from error
+    return path
 
 
 def require_writable(folder: Path) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from interp import generation
 from interp.beam import check_beam, search
@@ -120,7 +121,7 @@ def generate(
 
 def _texts(prompts: object) -> list[str]:
     """Going through a table or a dict would give its labels."""
-    if isinstance(prompts, np.ndarray):
+    if isinstance(prompts, np.ndarray | Tensor):
         prompts = prompts.tolist()
     single = isinstance(prompts, str | bytes | pd.DataFrame | Mapping)
     texts = list(prompts) if isinstance(prompts, Iterable) and not single else [prompts]
