@@ -38,8 +38,10 @@ def for_model(batch: Batch, model: Model) -> Batch:
 
 def _unpadded(batch: Batch, model: Model, codec: Codec) -> Batch:
     if isinstance(codec, TokenizerCodec):
-        for filler in _fillers(model, codec):
+        for filler in (fillers := _fillers(model, codec)):
             batch = without_padding(batch, filler, codec.special("bos"))
+        if all(filler.token for filler in fillers):  # torch's pad_sequence fills with 0, which in GPT-2 is "!"
+            _check_unnamed_padding(batch, 0)
         batch.check_pairs()
     elif is_bridge(model) and isinstance(codec, IdCodec):
         _check_unnamed_padding(batch, getattr(getattr(model.original_model, "config", None), "pad_token_id", None))
@@ -60,13 +62,13 @@ def _fillers(model: Model, codec: TokenizerCodec) -> list[Filler]:
 
 
 def _check_unnamed_padding(batch: Batch, token: int | None) -> None:
-    """With no tokenizer, the config's padding token may be a mere default. Only a run of it at a row's end counts."""
+    """For a token that no tokenizer names as padding, so that only a run of it at either end of a row counts."""
     for name in batch.unmasked if token is not None else ():
         if (tokens := getattr(batch, name)) is not None and tokens.shape[1] > 1:
             ends = tokens[:, -2:] if name == "prompts" and batch.source is not None else tokens[:, [0, 1, -2, -1]]
             if (rows := (ends == token).unflatten(1, (-1, 2)).all(2).any(1)).any():
                 raise InputError(
-                    f"{rows_named(rows)} of {name}: token {token} is this model's padding, which must not be scored; "
+                    f"{rows_named(rows)} of {name}: a run of token {token} looks like padding, not to be scored; "
                     "give Batch.from_tokens mask=, with 1 for each real token, or rows without the padding"
                 )
 

@@ -20,7 +20,9 @@ from interp.reading import Reading, read_example
 from interp.spacing import joined_text, open_boundary
 from interp.text import TokenizerCodec
 
-_UNSEEN = re.compile(r"^ |\S  +\Z|[\x00-\x08\x0b-\x1f\xa0\u200b\u202f\ufeff]")
+_INVISIBLE = r"[\x00-\x08\x0b-\x1f\xa0\u200b\u202f\ufeff]"
+_UNSEEN = re.compile(rf"^ |\S  +\Z|{_INVISIBLE}")
+_UNSEEN_IN_ANSWER = re.compile(_INVISIBLE)
 _IDS = re.compile(r"\s*(tensor\()?\[*\d{1,7}([, ]+\d{1,7})*\]*\)?\s*")
 _ASKED_ROWS, _ASKED_TOKENS = 16, 1024
 """The most that the model is asked about, so that reading a file takes a moment whatever its size."""
@@ -49,6 +51,11 @@ def _unseen_characters(examples: Sequence[Example]) -> Iterator[str]:
         yield (
             f"{len(odd):,} of {len(examples):,} prompts begin with a space, end with several, or hold a no-break "
             f"space or an invisible character, and are tokenised as typed. The first is {odd[0].place}."
+        )
+    if odd := [row for row, _ in examples if _UNSEEN_IN_ANSWER.search(row.answer + (row.wrong or ""))]:
+        yield (
+            f"In {len(odd):,} of {len(examples):,} rows an answer holds a no-break space or an invisible character, "
+            f"which is scored with it. The first is {odd[0].place}."
         )
 
 

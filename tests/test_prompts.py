@@ -130,6 +130,7 @@ def test_characters_that_nobody_sees_are_kept_with_a_warning(family):
     assert warning.startswith("1 of 2 prompts") and warning.endswith("row 2.")
     assert unpadded(encode_rows(rows, model).prompts[1])[1:] == families.tokenizer().encode("Tom\xa0to")
     assert not encode_rows(rows[:1], model).warnings
+    assert "an answer holds" in encode_rows([Row("row 1", "Tom to", " Mary\u200b")], model).warnings[0]
 
 
 def test_an_uneven_pair_is_shown_as_tokens(family):

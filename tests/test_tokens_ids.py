@@ -167,8 +167,14 @@ def test_t5_keeps_the_padding_token_that_starts_its_decoder(family):
 
 def test_with_no_tokenizer_the_configs_padding_is_refused(tmp_path):
     families.original("llama", 30).save_pretrained(tmp_path)
-    with pytest.raises(InputError, match=r"row 2 of prompts: token 2 is this model's padding.*mask="):
+    with pytest.raises(InputError, match=r"row 2 of prompts: a run of token 2 looks like padding.*mask="):
         for_model(Batch.from_tokens([[5, 6, 7], [5, 2, 2]], 7), interp.load_pretrained(tmp_path))
+
+
+def test_rows_filled_with_zeros_are_not_scored(family):
+    filled = torch.nn.utils.rnn.pad_sequence([torch.tensor([5, 6, 7]), torch.tensor([8])], batch_first=True)
+    with pytest.raises(InputError, match="row 2 of prompts: a run of token 0"):
+        for_model(Batch.from_tokens(filled, 7), family("gpt2").model)
 
 
 def test_examples_must_be_a_batch_made_for_this_vocabulary(made, family):
