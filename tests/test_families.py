@@ -125,7 +125,7 @@ def test_generation_is_the_originals_alone_or_in_a_batch(family, name):
     generated = attention(made.model, texts, max_tokens=4).summary["generated"]
     words = families.tokenizer()
     for text, found in zip(texts, generated, strict=True):
-        prompt = torch.tensor([[0] * (name != "t5") + words.encode(text)])
+        prompt = torch.tensor([[0] * (name == "gpt2") + words.encode(text)])
         expected = made.original.generate(
             prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=4, do_sample=False
         )

@@ -42,7 +42,11 @@ def loaded(folder, model_type, **switches):
         ({"attn_scores_soft_cap": 1000.0}, "attn_scores_soft_cap", [weights]),
         ({"post_embedding_ln": True}, "post_embedding_ln", [weights]),
         ({"final_rms": True}, "final_rms", [weights, attribute]),
-        ({"use_normalization_before_and_after": True, "normalization_type": "RMS"}, "before_and_after", [weights, attribute]),
+        (
+            {"use_normalization_before_and_after": True, "normalization_type": "RMS"},
+            "before_and_after",
+            [weights, attribute],
+        ),
     ],
 )
 def test_a_hooked_transformer_is_judged_by_its_config(fields, cause, refused):
@@ -114,3 +118,12 @@ def test_the_users_own_bridge_of_a_classifier_is_refused():
     model = build_bridge_from_module(original, architecture="GPT2LMHeadModel", hf_config=original.config)
     with pytest.raises(InputError, match="GPT2ForSequenceClassification"):
         ablate_heads(model, SHORT, method="zero")
+
+
+@pytest.mark.lens
+def test_opts_position_embeddings_are_drawn_from_position_zero(tmp_path):
+    model = loaded(tmp_path, "opt", word_embed_proj_dim=zoo.WIDTH)
+    table = zoo.original(zoo.config("opt", word_embed_proj_dim=zoo.WIDTH)).model.decoder.embed_positions
+    vectors = table(torch.ones(1, 4, dtype=torch.long))[0]
+    drawn = weights(model).figures["Position embeddings"].data[0].z
+    assert drawn[0, 3] == pytest.approx(torch.cosine_similarity(vectors[0], vectors[3], 0).item(), abs=1e-6)

@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 import torch
 import zoo
+from zoo import HEAD_1
 
 import interp
 from analyses.ablate import ablate
@@ -95,7 +96,6 @@ CLEAN = [[3, 9, 4, 17, 5], [8, 21, 6, 30, 7, 11, 25, 13], [12, 5, 33, 9, 14, 28,
 CORRUPT = [[row[0], row[1] + 1, *row[2:-1], row[-1] + 2] for row in CLEAN]
 RIGHT, WRONG = [[7], [16], [23], [38]], [[10, 4, 8, 15, 16, 23], [11, 3, 5, 7, 9, 12], [24], [5, 6]]
 PAIRS = Batch.from_tokens(CLEAN, RIGHT, corrupt=CORRUPT)
-HEAD_1 = slice(8, 16)
 
 
 def close(expected):
@@ -136,11 +136,15 @@ def check_resid_mid(model, reference):
 
 
 def check_attribute(model, reference):
+    def difference(logits):
+        return close(fmean(float(row[7] - row[9]) for row in logits))
+
     scores = attribute(model, Batch.from_tokens(CLEAN, [7] * 4, wrong=[9] * 4), total=False)
-    direct = torch.stack([reference.direct_logits(row, 1) for row in CLEAN]).mean(0)
-    logits = torch.stack([reference.run(row).logits[0, -1] for row in CLEAN]).mean(0)
-    assert scores["L1H1"] == close(float(direct[7] - direct[9]))
-    assert scores.to_frame().effect.sum() == close(float(logits[7] - logits[9]))
+    assert scores["L1H1"] == difference(reference.direct_logits(row, reference.heads(1), HEAD_1) for row in CLEAN)
+    assert scores.to_frame().effect.sum() == difference(reference.run(row).logits[0, -1] for row in CLEAN)
+    if hasattr(reference.mlp(1), "weight"):  # a mixture of experts has no one layer of neurons
+        neuron = scores.tables["neurons"].set_index("component").effect["L1N3"]
+        assert neuron == difference(reference.direct_logits(row, reference.mlp(1), 3) for row in CLEAN)
 
 
 def check_attention(model, reference):

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 VOCABULARY, WIDTH, HEADS, CONTEXT = 40, 32, 4, 32
+HEAD_1 = slice(8, 16)
 _SHAPE = {
     "vocab_size": VOCABULARY,
     "hidden_size": WIDTH,
@@ -48,6 +49,7 @@ class Reference:
     def __init__(self, model):
         self.model = model
         self.blocks = self._find(model, r"(transformer\.(h|blocks)|(gpt_neox|model|decoder|language_model)\.layers)")
+        self.final_norm = self._find(model, r"(ln_f|norm_f|(model|gpt_neox|decoder)\.(norm|final_layer_?norm))")
 
     @staticmethod
     def _find(root, pattern):
@@ -103,15 +105,15 @@ class Reference:
         return self.logprob(corrupt, answer, **{side: [(module, edit)]})
 
     @torch.no_grad()
-    def _written(self, layer, z):
-        """What head 1 alone adds to the stream."""
-        project, own = self.heads(layer), torch.arange(WIDTH) // (WIDTH // HEADS) == 1
-        return project(z * own) - project(z * 0)
+    def _written(self, module, x, features):
+        own = torch.zeros_like(x)
+        own[..., features] = x[..., features]
+        return module(own) - module(own * 0)
 
     @torch.no_grad()
     def _logits_at_fixed_scale(self, written, stream=None):
         """The final norm divides by the scale of `stream`, or by nothing."""
-        norm = self._find(self.model, r"(ln_f|norm_f|(model|gpt_neox|decoder)\.(norm|final_layer_?norm))")
+        norm = self.final_norm
         eps = getattr(norm, "eps", getattr(norm, "variance_epsilon", 1e-5))
 
         def scale(x):
@@ -121,12 +123,11 @@ class Reference:
         scaled = (norm(written) - norm(written * 0)) * scale(written) / (1 if stream is None else scale(stream))
         return scaled @ self.model.get_output_embeddings().weight.T
 
-    def direct_logits(self, prompt, layer):
-        """Of head 1, at the last position."""
-        norm = self._find(self.model, r"(ln_f|norm_f|(model|gpt_neox|decoder)\.(norm|final_layer_?norm))")
-        written = self._written(layer, self.read(prompt, self.heads(layer)))
-        written = written * getattr(self.model.config, "residual_multiplier", 1)
-        return self._logits_at_fixed_scale(written, self.read(prompt, norm)).reshape(len(prompt), -1)[-1]
+    @torch.no_grad()
+    def direct_logits(self, prompt, module, features):
+        """At the last position, of some features of the input of a module that writes to the stream."""
+        written = self._written(module, self.read(prompt, module), features)
+        return self._logits_at_fixed_scale(written, self.read(prompt, self.final_norm)).reshape(len(prompt), -1)[-1]
 
     def _bare(self, tokens, layer):
         """Options under which a layer is given these tokens' embeddings alone, all at position 0."""
@@ -150,5 +151,5 @@ class Reference:
             options = self._bare([each], layer)
             options["inputs"].append((self.heads(layer), lambda z: seen.append(z) or z))
             self.run([each], **options)
-        logits = self._logits_at_fixed_scale(self._written(layer, seen[0] - seen[1])).flatten()
+        logits = self._logits_at_fixed_scale(self._written(self.heads(layer), seen[0] - seen[1], HEAD_1)).flatten()
         return logits - logits.mean()

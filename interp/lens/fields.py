@@ -19,11 +19,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_ON_ENGINE = _words(
-    "ernie4_5 glm gpt2 gpt_bigcode gpt_neox llama ministral3 mistral olmo phi3 qwen2 seed_oss stablelm starcoder2"
-)
+_ON_ENGINE = _words("ernie4_5 glm gpt2 gpt_bigcode gpt_neox llama mistral olmo phi3 qwen2 seed_oss stablelm starcoder2")
 _PLAIN_HEADS = _ON_ENGINE | _words(
-    "arcee falcon gpt_neo gpt_oss gptj granite granitemoe jais2 mixtral mpt opt phi qwen2_moe smollm3 t5"
+    "arcee falcon gpt_neo gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt phi qwen2_moe smollm3 t5"
 )
 _PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom olmoe qwen3 qwen3_moe xglm")
 

@@ -73,6 +73,8 @@ def _bridge_state(model: Model, config: Config) -> State:
     for name in [*map(norm_name, sites(config, "z") + sites(config, "mlp_out")), final_norm_name(output_stack(config))]:
         paths |= {f"{name}.w": f"{bridged(name)}.weight", f"{name}.b": f"{bridged(name)}.bias"}
     state = {name: tensor for name, path in paths.items() if isinstance(tensor := _find(model, path), Tensor)}
+    if "pos_embed.W_pos" in state:  # OPT's table starts with two rows that stand for no position
+        state["pos_embed.W_pos"] = state["pos_embed.W_pos"][_find(model, "pos_embed.original_component.offset") or 0 :]
     if isinstance(unembedding := _find(model, "unembed.weight"), Tensor):
         state["unembed.W_U"] = unembedding.T
     return state
