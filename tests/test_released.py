@@ -3,6 +3,8 @@
 The cases are in `released/`, whose docstring says how the record is made: by running them on the release itself. New
 optional parameters, summary keys, columns, figures, warnings and files are allowed, and prose is not compared. The
 cases keep clear of results that have since been corrected on purpose.
+
+Most second spellings of a command line, and most repeats of a call on hooks, are marked `slow`: `-m ""` runs them all.
 """
 
 import re
@@ -23,7 +25,7 @@ def inputs(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
-        pytest.param(name, variant, id=f"{name} {variant}".strip(), marks=[pytest.mark.slow] * case.slow)
+        pytest.param(name, variant, id=f"{name} {variant}".strip(), marks=[pytest.mark.slow] * case.is_slow(variant))
         for name, case in CASES.items()
         for variant in case.variants
     ],

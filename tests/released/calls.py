@@ -30,7 +30,7 @@ def public(name):
     return pkgutil.resolve_name(f"analyses.{module}:{name}")
 
 
-def analysis(name, function, subject, *, pairs=False, executors=("engine", "hooks"), slow=False, **options):
+def analysis(name, function, subject, *, pairs=False, executors=("engine", "hooks"), quick=1, **options):
     """One call, which must give the same result on each executor. An option may be a `partial` of the run's task."""
 
     def observe(inputs, **executor):
@@ -44,7 +44,7 @@ def analysis(name, function, subject, *, pairs=False, executors=("engine", "hook
             assert found["summary"].pop("executor") == executor["executor"]
         return found
 
-    add(name, {each: partial(observe, executor=each) for each in executors} or observe, slow=slow)
+    add(name, {each: partial(observe, executor=each) for each in executors} or observe, quick=quick)
 
 
 def confidence(logits, batch):
@@ -57,7 +57,7 @@ RUNS = tuple(own.STORED_RUNS)
 SUBJECTS = (*RUNS, "gpt2")
 
 for _subject in SUBJECTS:
-    _each = partial(analysis, slow=_subject == "classifier")
+    _each = partial(analysis, quick={"classifier": 0, "encoder-decoder": 1}.get(_subject))
     _each(f"ablate-mean-{_subject}", "ablate", _subject, components="all", metric="logprob")
     _each(f"ablate-zero-{_subject}", "ablate_heads", _subject, method="zero")
     _each(f"ablate-corrupt-{_subject}", "ablate_heads", _subject, pairs=True, method="resample")
@@ -143,7 +143,7 @@ def results(inputs):
     }
 
 
-@case
+@case(quick=0)
 def report(inputs):
     (model, data), (_, pairs) = (inputs.subject("decoder", pairs) for pairs in (False, True))
     page = public("report")(model, data, pairs=pairs, method="zero", seed=1)
@@ -201,7 +201,11 @@ def _generate(name, inputs):
     run = inputs.run(name)
     answers = {"one": tasks.generate(run, PROMPTS[0]), "greedy": tasks.generate(run, PROMPTS)}
     if name != "classifier":
-        answers["beam"] = tasks.generate(run, PROMPTS, beam=3)
+        unsure = run.at(run.steps[-2]) if name == "decoder" else run
+        prompts = [" ".join(map(str, row)) for row in run.task.data("test").inputs.tolist()]
+        greedy, beam = (tasks.generate(unsure, prompts, beam=width) for width in (1, 3))
+        answers["beam"] = {prompt: b for prompt, a, b in zip(prompts, greedy, beam, strict=True) if a != b}
+        answers["every answer"] = [digest(greedy), digest(beam)]
     head = "cross.L0H0" if name == "encoder-decoder" else "L0H1"
     with public("ablated")(run.model, head, reference=run.task.data("test", 24)):
         answers["ablated"] = [tasks.generate(run, PROMPTS), tasks.evaluate(run, examples=24).wrong]
@@ -262,7 +266,7 @@ for _name in RUNS:
     add(f"save-{_name}", partial(_saved_again, _name))
 
 
-@case
+@case(quick=0)
 def translation(inputs):
     run = tasks.load(inputs.reseeded("translation", data="corpus"))
     result = tasks.evaluate(run, beam=2)

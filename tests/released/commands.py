@@ -67,10 +67,10 @@ def _observe(line, inputs, *, status=0, values=True, printed=None, before=None, 
     return {"files": files} | ({"printed": printed(out)} if printed else {})
 
 
-def command(name, *lines, tolerance=EXACT, slow=False, **options):
+def command(name, *lines, tolerance=EXACT, quick=1, **options):
     """Lines that must all have one result. Only files whose names match `only` have their contents compared."""
     LINES.extend(lines)
-    add(f"cli-{name}", {line: partial(_observe, line, **options) for line in lines}, tolerance=tolerance, slow=slow)
+    add(f"cli-{name}", {line: partial(_observe, line, **options) for line in lines}, tolerance=tolerance, quick=quick)
 
 
 ABLATE = "analyses.ablate runs/decoder --examples 24"
@@ -101,6 +101,7 @@ command(
 command(
     "ablate-last",
     *(f"{ABLATE} --metric kl --positions{text}" for text in (" -1", " last", "=-1")),
+    quick=3,
     only=MAIN,
 )
 command(
@@ -113,6 +114,7 @@ command(
     "abbreviations",
     f"{ABLATE} --positions 3 --components mlps",
     "analyses.ablate runs/decoder --example 24 --position 3 --component mlps",
+    quick=2,
     only=MAIN,
 )
 command(
@@ -163,10 +165,10 @@ command(
     "analyses.patch runs/max-list --checkpoints --examples 16 --workers 1",
     "analyses.patch runs/max-list --checkpoints --examples 16 --scheduler ADDRESS",
     only=r"scores\.csv",
-    slow=True,
+    quick=0,
 )
 command("one-model-fails", "analyses.ablate runs/decoder runs/missing --examples 16", status=2, values=False)
-command("checkpoints", f"{ABLATE} --checkpoints --metric logprob", only=r"^ablate/[^/]*$|scores\.csv")
+command("checkpoints", f"{ABLATE} --checkpoints --metric logprob", only=r"^ablate/[^/]*$|scores\.csv", quick=0)
 
 PATCH = "analyses.patch runs/decoder --examples 24"
 command("patch", f"-m {PATCH}", f"{PATCH} --site head --direction denoise")
@@ -206,7 +208,7 @@ command(
 command("circuit-eap", "analyses.circuit runs/max-list --method eap", only=MAIN)
 command("circuit-test", "analyses.circuit runs/decoder --test hypothesis.json")
 command("report", "-m analyses.report runs/encoder-decoder --examples 24 --method zero")
-command("report-pretrained", "analyses.report gpt2 --data prompts.csv", only=MAIN, slow=True)
+command("report-pretrained", "analyses.report gpt2 --data prompts.csv", only=MAIN, quick=0)
 
 command("list", "tasks list", "-m tasks list", printed=lambda out: dict.fromkeys(re.findall(r"\w+=[\w.]+", out), True))
 TRAIN = "tasks train released.own:Reverse"
@@ -259,27 +261,27 @@ command(
     printed=str,
 )
 SWEEP = "tasks sweep grid.toml --out out/sweep"
-command("sweep", f"{SWEEP} --workers 0 --overwrite --device cpu", values=False)
+command("sweep", f"{SWEEP} --workers 0 --overwrite --device cpu", values=False, quick=0)
 command(
     "sweep-elsewhere",
     f"{SWEEP} --workers=1",
     f"{SWEEP} --scheduler ADDRESS",
     only=r"history\.csv",
     tolerance=TRAINED,
-    slow=True,
+    quick=0,
 )
 command(
     "study",
     "analyses.studies memorize --out out/study --quick --seed 1 --seeds 1 --set sentence=abcdefgh steps=4 --device cpu",
     "-m analyses.studies --quick --set 'sentence=abcdefgh' --set steps=4 --seeds=1 --seed=1 --out=out/study memorize",
     values=False,
-    printed=lambda out: json.loads(Path("out/study/summary.json").read_bytes()) | {"sections": ANY},
+    printed=lambda out: json.loads(Path("out/study/summary.json").read_bytes()) | {"sections": ANY, "files": ANY},
 )
 command(
     "study-sweep",
     "analyses.studies modular --out out/study --quick --seeds 1 --workers 0 --set op=add p=13 steps=2",
     values=False,
-    slow=True,
+    quick=0,
 )
 
 

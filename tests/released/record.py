@@ -27,7 +27,11 @@ class Case:
     variants: Mapping[str, Callable]
     """Ways to ask for one result, such as a flag's spellings. Each is a function of `Inputs`."""
     tolerance: float = EXACT
-    slow: bool = False
+    quick: int | None = None
+    """How many of the variants are in the quick suite, if not all. The others are marked `slow`."""
+
+    def is_slow(self, variant):
+        return variant not in list(self.variants)[: self.quick]
 
 
 CASES: dict[str, Case] = {}
@@ -141,6 +145,7 @@ def _file(path, values):
         content = json.loads(path.read_bytes())
         if path.name == "circuit.json":
             return content | {"edges": digest(sorted(content["edges"]))}
+        content.pop("files", None)  # the folder's own listing, which may grow
         return plain(content) if values else dict.fromkeys(content, ANY)
     if path.suffix != ".csv":
         return path.stat().st_size > 0
