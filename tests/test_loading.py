@@ -1,8 +1,10 @@
 """What `load_pretrained` cannot take is refused with the cause and the remedy. The hub is never asked."""
 
 import json
+import sys
 from types import SimpleNamespace
 
+import families
 import pytest
 import torch
 import transformers
@@ -107,3 +109,15 @@ def test_a_decoder_without_its_causal_mask_is_not_shown_padding_or_answers(tmp_p
     assert scores.baseline == pytest.approx(expected, abs=1e-4)
     with pytest.raises(InputError, match="not a causal"):
         ablate_heads(model, Batch.from_tokens(rows, [[7, 8], [7, 8]]), method="zero")
+
+
+@pytest.mark.lens
+def test_loading_a_multimodal_model_installs_nothing(tmp_path, monkeypatch):
+    words = families.tokenizer()
+    original = zoo.original(zoo.config("gemma3", **zoo.multimodal(vocab_size=len(words))))
+    original.save_pretrained(tmp_path)
+    words.save_pretrained(tmp_path)
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    monkeypatch.setattr("subprocess.check_call", lambda command, **options: pytest.fail(f"would run {command}"))
+    tokens = torch.tensor([words.encode("Tom gave")])
+    torch.testing.assert_close(load_pretrained(tmp_path)(tokens), original(tokens).logits, atol=1e-4, rtol=0)

@@ -31,12 +31,6 @@ WINDOW = {"sliding_window": 8}
 CAPS = {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 3}
 GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2}
 OPT_350M = {"word_embed_proj_dim": 16, "do_layer_norm_before": False}
-VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-MULTIMODAL = {
-    "text_config": zoo.config("gemma3_text", **WINDOW).to_dict(),
-    "vision_config": VISION | {"image_size": 4, "patch_size": 2},
-    "mm_tokens_per_image": 4,
-}
 
 
 def hooks(cause, *refused):
@@ -78,7 +72,7 @@ TABLE = {
     "gemma": ("gemma", {}, hooks("gemma", *BOTH)),
     "gemma2-capped": ("gemma2", CAPS | WINDOW, hooks("gemma2", *BOTH)),
     "gemma3": ("gemma3_text", WINDOW, hooks("gemma3", *BOTH)),
-    "gemma3-multimodal": ("gemma3", MULTIMODAL, hooks("gemma3", *BOTH)),
+    "gemma3-multimodal": ("gemma3", zoo.multimodal(**WINDOW), hooks("gemma3", *BOTH)),
     "opt": ("opt", {"word_embed_proj_dim": zoo.WIDTH}, hooks("'opt'")),
     "opt-350m": ("opt", OPT_350M, hooks("'opt'") | dict.fromkeys(BOTH, "do_layer_norm_before")),
     "bloom": ("bloom", {}, hooks("bloom", "weights")),

@@ -33,6 +33,16 @@ def config(model_type, **switches):
     return kind(**shape | switches)
 
 
+def multimodal(**switches):
+    """The fields of a Gemma 3 with a vision tower."""
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    return {
+        "text_config": config("gemma3_text", **switches).to_dict(),
+        "vision_config": tower | {"image_size": 4, "patch_size": 2},
+        "mm_tokens_per_image": 4,
+    }
+
+
 def original(settings, head="CausalLM"):
     model = getattr(transformers, f"AutoModelFor{head}").from_config(settings, attn_implementation="eager")
     generator = torch.Generator().manual_seed(0)

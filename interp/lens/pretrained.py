@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from typing import Any
 
 import torch
@@ -51,10 +52,12 @@ def _wrap(name: str, original: Any, tokenizer: Any) -> Model:
 
     if original.config.model_type == "t5" and major_version() == 3:
         return _hooked_t5(original)
-    if tokenizer is None:
+    # For a multimodal model, boot_transformers loads an image processor, and runs `pip install torchvision` for it.
+    if tokenizer is None or re.search(r'"(text|vision|audio)_config"', original.config.to_json_string(use_diff=False)):
         from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
 
-        return build_bridge_from_module(original, architecture=type(original).__name__, hf_config=original.config)
+        kind = type(original).__name__
+        return build_bridge_from_module(original, architecture=kind, hf_config=original.config, tokenizer=tokenizer)
     return TransformerBridge.boot_transformers(name, hf_model=original, tokenizer=tokenizer, device="cpu")
 
 
