@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from analyses import options
@@ -14,13 +14,14 @@ import pandas as pd
 import torch
 
 from analyses import command
-from analyses.ablation import Ablation, Method, Positions, as_positions, classify, damage
+from analyses.ablation import CLASSES, Ablation, Method, classify, damage
 from analyses.context import ablated
 from analyses.pruning import prune_heads
 from analyses.setting import Setting, mark_rough
 from analyses.subject import Subject
 from interp.data import Batch, unpadded
-from interp.errors import InputError
+from interp.edits.positions import Positions, as_indices
+from interp.errors import InputError, option
 from interp.executor import Choice
 from interp.lens import Model
 from interp.metrics import ACCURACY, MetricSpec
@@ -28,15 +29,14 @@ from interp.patterns import PAGE_WEIGHTS, leading_panels
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.views import Attention, Table, View
-from interp.report.words import counted, number, with_interval
+from interp.report.words import counted, listed, number, with_interval
 from interp.scores import Scores, by_size
-from interp.sites import Component, Kind, Names, group_name
+from interp.sites import Component, Kind, Names, group_name, parse
 from interp.sweep import Measured
 
 __all__ = ["ablate", "ablate_heads", "ablated", "main", "prune_heads"]
 
 _SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
-_KINDS: tuple[Kind, ...] = ("z", "mlp_out", "attn_out")
 
 
 def ablate_heads(
@@ -89,16 +89,21 @@ def ablate(
     over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's. With
     `screen`, all is first run in bfloat16, and only that many of the largest effects are then measured exactly.
     """
-    setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
-    joint = [setting.select(group, *_KINDS) for group in ([groups] if isinstance(groups, str) else groups or [])]
-    whole_set = not joint and isinstance(components, str) and components in _SETS
+    setting, places = Setting.of(model, data, metric, executor, seed), as_indices(positions)
+    listed_groups = [] if groups is None else groups if isinstance(groups, Iterable) else [groups]
+    joint = [list(parse(group, setting.config)) for group in ([groups] if isinstance(groups, str) else listed_groups)]
+    kinds = _SETS.get(components.lower()) if isinstance(components, str) else None
+    if joint and kinds != _SETS["heads"]:
+        raise InputError(
+            f"give {option('components', 'NAMES')} to ablate each alone, or groups to ablate several together, but not "
+            "both; a group's members are always measured alone too"
+        )
     if joint:
         parts = list(dict.fromkeys(part for group in joint for part in group))
-    elif not (
-        parts := setting.select(None, *_SETS[str(components)]) if whole_set else setting.select(components, *_KINDS)
-    ):
+    elif kinds is None:
+        parts = list(parse(components, setting.config))
+    elif not (parts := setting.reaching(setting.select(None, *kinds), places)):
         raise InputError("this model is attention-only: it has no MLPs")
-    parts = setting.reaching(parts, places, named=not whole_set)
     ablation = Ablation.prepare(setting, parts, method, places, reference)
     edited = [*joint, *([part] for part in parts)]
     measured = ablation.measure(edited, [setting.metric], title="Ablating", screen=screen)
@@ -106,8 +111,8 @@ def ablate(
     names = [group_name(group) for group in edited]
     table = setting.effects(names, clean - measured.edited[0], drops_in_accuracy=setting.metric is ACCURACY)
     averaged = None if reference is None else len(reference)
-    summary = setting.summary(clean, method=method, positions=places, reference_examples=averaged, screen=screen)
-    warnings = [*mark_rough(table, measured), *setting.warnings(clean)]
+    summary = setting.summary(clean, **ablation.summary(), reference_examples=averaged, screen=screen)
+    warnings = [*mark_rough(table, measured), *setting.warnings(clean), *ablation.edit.warnings]
 
     table["ablated"] = summary["baseline"] - table.effect
     table["class"] = classify(damage(setting.metric, summary["baseline"], table.effect))
@@ -133,7 +138,8 @@ def ablate(
 
 _CAPTION = (
     "The effect is the baseline less the ablated value; low and high bound its 95% interval. "
-    "Critical costs over 30% of the performance, and redundant changes it by under 1%."
+    "Ablating a critical component costs over 30% of the performance, a moderate one 1% to 30%, and a redundant one "
+    "changes it by under 1%. An opposing one works against the answer: the model does 1% better or more without it."
 )
 
 
@@ -154,17 +160,21 @@ def _finding(
         alone = singles.effect[singles.component.isin(map(str, members))].sum()
         return f"For {worst.component} together, {change}; their single effects add up to {number(alone, 3)}."
     if len(singles) == 1:
-        return f"{worst.component} is {worst['class']}: {change}."
+        verdict = "works against the answer" if worst["class"] == "opposing" else f"is {worst['class']}"
+        return f"{worst.component} {verdict}: {change}."
     tally = singles["class"].value_counts()
-    classes = "{} critical, {} moderate and {} redundant".format(
-        *(tally.get(c, 0) for c in ("critical", "moderate", "redundant"))
-    )
+    classes = listed(f"{tally.get(name, 0)} {name}" for name in CLASSES if name in tally or name != "opposing")
     lead = (
         f"{worst.component} matters most: {change}"
         if setting.metric.sign * worst.effect > 0
         else "No single ablation does harm"
     )
-    return f"{lead}. Each judged alone, the {counted(len(singles), 'component')} are {classes}."
+    against = by_size(singles[singles["class"] == "opposing"])
+    opposing = "".join(
+        f" {row.component} works against the answer most: without it, {setting.metric.name} is {number(row.ablated)}."
+        for row in against.head(1).itertuples()
+    )
+    return f"{lead}. Each judged alone, the {counted(len(singles), 'component')} are {classes}.{opposing}"
 
 
 def _group_figure(joint: list[list[Component]], together: pd.DataFrame, singles: pd.DataFrame, label: str) -> View:
@@ -175,7 +185,7 @@ def _group_figure(joint: list[list[Component]], together: pd.DataFrame, singles:
 
 
 def _attention(setting: Setting, ranked: list[Component]) -> list[View]:
-    heads = [part for part in ranked if part.head is not None][:6]
+    heads = [part for part in ranked if part.site.kind == "z"][:6]
     panels = leading_panels(setting.executor, setting.batch, heads, PAGE_WEIGHTS // 4)
     caption = "The heads with the largest effects, unablated, on the first examples."
     return [Attention("Attention of the top heads", panels, caption)] if panels else []

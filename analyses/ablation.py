@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -10,32 +10,34 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from analyses.setting import Setting
+from interp.bind import bind
 from interp.data import Batch, lengths
-from interp.edits import Activations, Edit, Means, Other, writes
-from interp.errors import InputError, require_choice
+from interp.edits.edit import BoundEdit, Edit
+from interp.edits.operations import Mean, Operation, Resample, Zero
+from interp.edits.positions import Indices
+from interp.errors import InputError, option, require_choice
 from interp.executor import Executor
 from interp.generation import generate
-from interp.means import measure_means
 from interp.metrics import KL, LOGPROB, LOSS, Metric
+from interp.repeats import distinct_numbers
 from interp.screening import screened_sweep
 from interp.sites import Component
 from interp.sweep import Measured
 
 Method = Literal["mean", "zero", "resample"]
-Positions = int | Sequence[int] | None
 
 CRITICAL, REDUNDANT = 0.30, 0.01
+CLASSES = ("critical", "moderate", "redundant", "opposing")
 
 
 @dataclass(frozen=True, eq=False)
 class Ablation:
-    """One way of ablating, made ready for some examples."""
+    """One edit of all the components in question, to be made to some of them at a time."""
 
     executor: Executor
     batch: Batch
-    source: Literal["zero", "other"] | Means
-    positions: tuple[int, ...] | None
-    other: Batch | None
+    method: Method
+    edit: BoundEdit
 
     @classmethod
     def prepare(
@@ -43,40 +45,14 @@ class Ablation:
         setting: Setting,
         parts: Iterable[Component],
         method: Method,
-        positions: tuple[int, ...] | None = None,
+        positions: Indices = None,
         reference: Batch | None = None,
     ) -> "Ablation":
-        require_choice("method", method, get_args(Method))
-        executor, batch = setting.executor, setting.batch
-        if reference is not None:
-            if method != "mean":
-                raise InputError(f"reference data is for mean ablation, not for {method}")
-            reference.check_fits(setting.config)
-        if method == "mean":
-            means = measure_means(
-                executor, batch if reference is None else reference, {part.site for part in parts}, batch
-            )
-            return cls(executor, batch, means, positions, None)
-        if method == "zero":
-            return cls(executor, batch, "zero", positions, None)
-        other = batch[donors(batch, setting.seed)] if batch.corrupt is None else batch.corrupted()
-        return cls(executor, batch, "other", positions, other)
+        edit = Edit(list(map(str, parts)), operation(method, reference, setting.batch, setting.seed), positions)
+        return cls(setting.executor, setting.batch, method, *bind(setting.executor, setting.batch, [edit]))
 
-    @property
-    def method(self) -> Method:
-        return "mean" if isinstance(self.source, Means) else "zero" if self.source == "zero" else "resample"
-
-    def replaced(self, parts: Iterable[Component], rows: Tensor, activations: Activations) -> Activations:
-        """What would stand in place of some rows' activations."""
-        edit, feed, other = self.edit(parts), self.executor.feed(self.batch[rows]), None
-        if self.other is not None:
-            lender = self.executor.feed(self.other[rows])
-            lent = self.executor.activations(lender, {part.site for part in edit.components})
-            other = Other(feed, lender, lent, self.executor.config.causal)
-        return {write.site: write.applied(activations[write.site]) for write in writes(edit, feed, other)}
-
-    def edit(self, parts: Iterable[Component]) -> Edit:
-        return Edit(tuple(parts), self.source, self.positions)
+    def of(self, parts: Iterable[Component]) -> list[BoundEdit]:
+        return [edit] if (edit := self.edit.only(parts)).components else []
 
     def measure(
         self,
@@ -88,34 +64,59 @@ class Ablation:
         screen: int | None = None,
     ) -> Measured:
         """Each group ablated in turn, on top of what is `removed` already."""
-        edits, standing = [self.edit(group) for group in groups], self.edit(removed) if removed else None
+        trials = [self.of(group) for group in groups]
         return screened_sweep(
-            self.executor, self.batch, edits, metrics, screen, other=self.other, standing=standing, title=title
+            self.executor, self.batch, trials, metrics, screen, persistent=self.of(removed), title=title
         )
 
     def outputs(self, parts: Sequence[Component], rows: Tensor | slice = slice(None)) -> Tensor:
         """What the model generates, running free, with these ablated."""
-        batch = self.batch[rows]
-        lenders = self.other[rows] if self.other is not None and batch.corrupt is None else None
-        edit = self.edit(parts) if parts else None
-        return generate(self.executor, batch, lengths(batch.answers), edit=edit, donors=lenders)
+        batch, edits, source = self.batch[rows], self.of(parts), self.edit.operation.source_batch
+        if source is not None:
+            edits = [BoundEdit(edit.components, Resample(source[rows]), edit.positions) for edit in edits]
+        return generate(self.executor, batch, lengths(batch.answers), edits)
+
+    def summary(self) -> dict[str, Any]:
+        means = self.edit.means
+        return {"method": self.method, "positions": self.edit.positions} | (
+            {"mean": means.kind, "mean_examples": means.examples} if means else {}
+        )
 
 
-def as_positions(positions: Positions) -> tuple[int, ...] | None:
-    return None if positions is None else tuple(int(position) for position in np.atleast_1d(positions))
+def operation(method: Method, reference: Batch | None, batch: Batch, seed: int) -> Operation:
+    require_choice("method", method, get_args(Method))
+    if method == "mean":
+        return Mean(reference)
+    if reference is not None:
+        raise InputError(f"reference data is for mean ablation, not for {option('method', method)}")
+    if method == "zero":
+        return Zero()
+    if batch.corrupt is None:
+        return Resample(batch[donors(batch, seed)])
+    if torch.equal(batch.corrupted().inputs, batch.inputs):
+        raise InputError("every corrupt prompt is the same as its clean one, so resampling would change nothing")
+    return Resample(batch.corrupted())
 
 
 def donors(batch: Batch, seed: int) -> Tensor:
-    """For each example another: a random one of its length, or failing that the nearest in length."""
-    if len(batch) < 2:
-        raise InputError("resample ablation needs a corrupt prompt or at least two examples")
+    """For each example one with another prompt: a random one of its length, or failing that the nearest in length."""
+    prompts = torch.from_numpy(distinct_numbers(batch.inputs))
+    if not prompts.any():
+        raise InputError(
+            "resample ablation needs corrupt prompts or at least two different examples; add some, or use "
+            f"{option('method', 'zero')}"
+        )
     sizes, rng = lengths(batch.inputs), np.random.default_rng(seed)
     chosen = torch.empty_like(sizes)
     for size in sizes.unique():
         rows = torch.from_numpy(rng.permutation((sizes == size).nonzero()[:, 0].numpy()))
-        chosen[rows] = (
-            rows.roll(1) if len(rows) > 1 else (sizes - size).abs().masked_fill(sizes == size, 2**62).argmin()
-        )
+        chosen[rows] = rows.roll(1)
+    itself = prompts[chosen] == prompts
+    for prompt in prompts[itself].unique():
+        rows = (itself & (prompts == prompt)).nonzero()[:, 0]
+        distance = (sizes - sizes[rows[0]]).abs().masked_fill(prompts == prompt, 2**62)
+        alike = (distance == 0).nonzero()[:, 0]
+        chosen[rows] = alike[rng.integers(len(alike), size=len(rows))] if len(alike) else distance.argmin()
     return chosen
 
 
@@ -128,4 +129,4 @@ def damage(metric: Metric, baseline: float, effects: ArrayLike) -> NDArray[np.fl
 
 
 def classify(shares: NDArray[np.float64]) -> NDArray[np.str_]:
-    return np.select([shares > CRITICAL, np.abs(shares) < REDUNDANT], ["critical", "redundant"], "moderate")
+    return np.select([shares > CRITICAL, shares >= REDUNDANT, shares > -REDUNDANT], CLASSES[:3], CLASSES[3])

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from analyses import options
@@ -18,8 +18,10 @@ from analyses import command
 from analyses.head_scores import MEANINGS, head_scores
 from analyses.setting import Setting
 from analyses.subject import Subject
+from interp import errors
+from interp.binding import for_model
 from interp.data import PAD, Batch, joined, lengths, padded, unpadded
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, require_choice, whole_number
 from interp.executor import Choice, choose_executor
 from interp.generation import generate
 from interp.lens import Model
@@ -71,6 +73,11 @@ def attention(
     class, as in `{"names": ["Mary", "John"]}`. `to_frame()` has a column for each score; `effect` is the one named by
     `score`, by default the first class in `tokens`, else `induction` where tokens repeat, else `previous`.
     """
+    if max_tokens is not None:
+        max_tokens = whole_number("max_tokens", max_tokens, 1)
+    if not isinstance(tokens, Mapping | None):
+        raise InputError(f'tokens must name classes, as in {{"names": ["Mary", "John"]}}, not {errors.shown(tokens)}')
+    data = for_model(data, model) if isinstance(data, Batch) else data
     batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
     setting = Setting.of(model, batch, metric if batch is data else "logprob", executor, seed)
     chosen = setting.select(heads, "z")
@@ -139,7 +146,7 @@ def attention_patterns(
 ) -> dict[str, Tensor]:
     """Each head's patterns as a tensor `[example, query, key]`, zero where a row is shorter than the longest."""
     setting = Setting.of(model, data, None, executor, 0)
-    chosen, found = setting.select(heads, "z"), {}
+    data, chosen, found = setting.batch, setting.select(heads, "z"), {}
     for head in chosen:
         found[head] = torch.zeros(
             len(data), *(side.shape[1] for side in axis_tokens(setting.executor, data, head.site))
@@ -152,7 +159,7 @@ def attention_patterns(
 
 
 def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, bos: bool, executor: Choice) -> Batch:
-    texts = [text] if isinstance(text, str) else list(text)
+    texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
     if not texts or not all(isinstance(item, str) for item in texts):
         raise InputError("expected examples as a Batch, a text, or a list of texts")
     codec, config = with_options(codec_of(model), bos=bos, literal=False), describe(model)
@@ -188,11 +195,8 @@ def _token_ids(batch: Batch, name: str, members: Sequence[str | int]) -> list[in
         for token in rows.unique().tolist()
         if token != PAD
     }
-    ids = [
-        token
-        for token, label in present.items()
-        if {token, label, label.strip(" ")} & {*([members] if isinstance(members, str) else members)}
-    ]
+    wanted = set(members) if isinstance(members, Iterable) and not isinstance(members, str) else {members}
+    ids = [token for token, label in present.items() if {token, label, label.strip(" ")} & wanted]
     if not ids:
         raise InputError(f"the examples hold no token of the class {name!r}; each member must be one whole token")
     return ids
@@ -225,7 +229,7 @@ def _measure(
             own = [head for head in heads if head.site.stack == stack]
             found = torch.stack([values[name, head.site][head.head] for head in own])
             if (applies := ~found[0].isnan()).any():
-                tables.append(setting.effects(list(map(str, own)), found[:, applies]).assign(score=name))
+                tables.append(setting.effects(list(map(str, own)), found, rows=applies).assign(score=name))
     return pd.concat(tables, ignore_index=True), common.nonzero()[:, 0], averages
 
 

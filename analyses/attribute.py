@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from analyses import options
 
@@ -13,18 +14,23 @@ if __name__ == "__main__":  # --help and usage mistakes are answered before the 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import special
 from torch import Tensor
 
 from analyses import command
 from analyses.ablation import Ablation, Method
 from analyses.setting import Setting
 from analyses.subject import Subject
+from interp import intervals
+from interp.checks import TooFewExamples
+from interp.chunking import in_chunks
 from interp.data import Batch, first_difference
 from interp.decomposition import Readout
-from interp.errors import InputError
-from interp.executor import Choice
+from interp.edits.writes import Pass, apply_writes
+from interp.errors import InputError, option, require_choice, shown
+from interp.executor import Choice, Executor
 from interp.lens import Model
+from interp.recording import source_run, source_sites
+from interp.repeats import copies
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.views import Table, Text, View
@@ -52,15 +58,28 @@ def attribute(
     setting = Setting.of(
         model, data, centred_logit if getattr(data, "wrong", None) is None else "logit_diff", executor, seed
     )
+    require_choice("method", method, get_args(Method))
+    if not isinstance(total, bool | np.bool_ | Scores):
+        raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
+    data = setting.batch
     setting, readout = replace(setting, batch=_one_token(data)), Readout.of(model)
-    writers = readout.writers
-    ablation = Ablation.prepare(setting, writers, method) if total else None
+    writers, ablation, doubts = readout.writers, None, list[str]()
+    try:
+        ablation = Ablation.prepare(setting, writers, method) if total else None
+    except TooFewExamples:
+        doubts.append(
+            "Total effects are left out: mean ablation needs several different examples, and there is only one. "
+            f"Add examples, or use {option('method', 'zero')}."
+        )
     parts = _decompose(setting, readout, ablation)
     table = setting.effects(["embed", *map(str, writers), "bias"], parts.shares)
     if ablation:
-        effects = _total_effects(setting, ablation, readout, total if setting.batch is data else True)
+        effects = _total_effects(setting, ablation, readout, total if setting.batch is data else True, parts.whole)
+        doubts += ablation.edit.warnings
         table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, effects, np.nan]
-    summary = setting.summary(parts.whole, method=method if total else None, logit_soft_cap=readout.cap)
+    summary = setting.summary(parts.whole, method=method if ablation else None, logit_soft_cap=readout.cap)
+    if ablation and ablation.edit.means:
+        summary["mean"] = ablation.edit.means.kind
     if readout.cap:
         summary["metric"] += " before soft-capping"
 
@@ -72,13 +91,13 @@ def attribute(
     caption = "The stream after each layer, put through the final norm afresh and unembedded."
     views.append(figures.lines("Logit lens", curve, x="layers applied", y=name, caption=caption))
     if ablation:
-        shown = table.dropna(subset="total").rename(
+        both = table.dropna(subset="total").rename(
             columns={"direct_lost": "direct effect removed", "total": "total effect"}
         )
         views.append(
             figures.scatter(
                 "Direct and total effects",
-                shown,
+                both,
                 x="direct effect removed",
                 y="total effect",
                 label="component",
@@ -98,7 +117,7 @@ def attribute(
         "Attribution",
         finding,
         [*views, setting.token_table()],
-        setting.warnings(parts.whole),
+        [*setting.warnings(parts.whole), *doubts],
         summary,
         tables,
         table,
@@ -141,11 +160,13 @@ class _Parts:
 
 
 def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) -> _Parts:
-    executor, batch, writers, stream = setting.executor, setting.batch, readout.writers, readout.stream
+    batch, writers, stream = setting.batch, readout.writers, readout.stream
     sizes = {"shares": len(writers) + 2, "lost": len(writers), "lens": len(stream), "ranks": len(stream)}
     found = {name: torch.zeros(size, len(batch), dtype=torch.float64) for name, size in sizes.items()}
     moments: dict[int, Tensor] = {}
-    for rows in executor.chunks(batch):
+    counts = torch.from_numpy(copies(setting.numbers)).double()
+
+    def work(executor: Executor, rows: Tensor) -> dict[int, Tensor]:
         chunk = batch[rows]
         feed, answer = executor.feed(chunk), chunk.answers.to(executor.device)
         wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(executor.device)
@@ -156,7 +177,11 @@ def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) ->
         shares = torch.cat([direction.of_stream(seen[stream[0]])[None], direct, direction.of_biases()[None]]).cpu()
         found["shares"][:, rows] = shares
         if ablation:
-            found["lost"][:, rows] = (direct - direction.of_writers(ablation.replaced(writers, rows, seen))).cpu()
+            read = source_sites([ablation.edit])
+            sources = {source: source_run(executor, source[rows], sites) for source, sites in read.items()}
+            writes = Pass(setting.config, feed, sources).writes([ablation.edit])
+            replaced = {write.site: apply_writes([write], write.site, seen[write.site]) for write in writes}
+            found["lost"][:, rows] = (direct - direction.of_writers(replaced)).cpu()
         for depth, site in enumerate(stream):
             logits = readout.logits(seen[site], feed)
             found["lens"][depth, rows] = setting.metric.function(logits[:, None], chunk, logits).double().cpu()
@@ -167,12 +192,13 @@ def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) ->
             logits if not readout.cap else readout.cap * (logits / readout.cap).tanh(),
             outcome.logits[:, 0],
         )
-        for site in readout.neuron_sites:
-            each = direction.of_neurons(site, seen[site]).cpu()
-            moments[site.layer] = moments.get(site.layer, 0) + torch.stack([each.sum(0), each.square().sum(0)])
-    return _Parts(
-        found["lens"][-1], neurons=_neuron_table(moments, len(batch), "dec." * setting.config.has_encoder), **found
-    )
+        each = {site.layer: direction.of_neurons(site, seen[site]).double().cpu() for site in readout.neuron_sites}
+        weights = counts[rows]
+        return {layer: torch.stack([x.sum(0), weights @ x.square(), weights @ x]) for layer, x in each.items()}
+
+    for _, sums in in_chunks(setting.executor, setting.executor.chunks(batch), work):
+        moments = {layer: moments.get(layer, 0) + more for layer, more in sums.items()}
+    return _Parts(found["lens"][-1], neurons=_neuron_table(moments, setting), **found)
 
 
 def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> None:
@@ -187,7 +213,9 @@ def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> No
         )
 
 
-def _total_effects(setting: Setting, ablation: Ablation, readout: Readout, known: bool | Scores) -> np.ndarray:
+def _total_effects(
+    setting: Setting, ablation: Ablation, readout: Readout, known: bool | Scores, whole: Tensor
+) -> np.ndarray:
     names = [str(part) for part in readout.writers]
     if isinstance(known, Scores):
         effects = known.to_frame().set_index("component").effect
@@ -196,6 +224,7 @@ def _total_effects(setting: Setting, ablation: Ablation, readout: Readout, known
             "examples": len(setting.batch),
             "method": ablation.method,
             "positions": None,
+            "reference_examples": None,
             "screen": None,
         }
         if (
@@ -204,19 +233,25 @@ def _total_effects(setting: Setting, ablation: Ablation, readout: Readout, known
             or set(names) - set(effects.index)
         ):
             raise InputError(f"`total` must be an ablation of all heads and MLPs with {expected}")
+        if not readout.cap and not np.isclose(known.summary["baseline"], float(whole.mean()), rtol=1e-3, atol=1e-3):
+            raise InputError("`total` has another baseline, so it is an ablation of another model or other examples")
         return effects[names].to_numpy()
     measured = ablation.measure([[part] for part in readout.writers], [setting.metric], title="Total effects")
     return (measured.clean[0] - measured.edited[0]).mean(1).numpy()
 
 
-def _neuron_table(moments: dict[int, Tensor], count: int, stack: str) -> pd.DataFrame:
+def _neuron_table(moments: dict[int, Tensor], setting: Setting) -> pd.DataFrame:
     """From running sums: keeping every neuron's value on every example would make memory grow with the data."""
     if not moments:
         return pd.DataFrame()
-    mean, square = torch.cat(list(moments.values()), 1).numpy() / count
-    spread = np.sqrt(np.maximum(square - mean**2, 0) / max(count - 1, 1)) * special.stdtrit(count - 1, 0.975)
-    names = [f"{stack}L{layer}N{index}" for layer, sums in moments.items() for index in range(sums.shape[1])]
-    return pd.DataFrame({"component": names, "effect": mean, "low": mean - spread, "high": mean + spread})
+    sums, count, stack = (
+        torch.cat(list(moments.values()), 1).numpy(),
+        len(setting.batch),
+        "dec." * setting.config.has_encoder,
+    )
+    low, high = intervals.ratio_interval_from_sums(sums, np.ones(count), setting.numbers)
+    names = [f"{stack}L{layer}N{index}" for layer, own in moments.items() for index in range(own.shape[1])]
+    return pd.DataFrame({"component": names, "effect": sums[0] / count, "low": low, "high": high})
 
 
 def _lens_table(setting: Setting, parts: _Parts) -> pd.DataFrame:

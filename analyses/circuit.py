@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Literal
 
 from analyses import options
@@ -25,8 +26,9 @@ from interp.data import Batch
 from interp.edges.circuit import Circuit, to_bytes, to_mask
 from interp.edges.graph import Graph
 from interp.edges.measure import Estimates, estimate_edges, measure_masks
-from interp.edits import Edit
-from interp.errors import InputError, require_choice
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Resample
+from interp.errors import InputError, require_choice, shown, whole_number
 from interp.lens import Model
 from interp.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, MetricSpec
 from interp.scores import Scores, by_size
@@ -62,19 +64,20 @@ def find_circuit(
     The `exact` top edges are also patched one by one. `tables` holds `nodes` and the `faithfulness` curve.
     """
     require_choice("method", method, ("eap", "eap-ig"))
-    if not 0 < faithfulness <= 1 or min(steps, exact) < 1:
-        raise InputError("faithfulness must be above 0 and at most 1, and steps and exact at least 1")
+    if not isinstance(faithfulness, Real) or not 0 < faithfulness <= 1:
+        raise InputError(f"faithfulness must be above 0 and at most 1, not {shown(faithfulness)}")
+    faithfulness, steps, exact = float(faithfulness), whole_number("steps", steps, 1), whole_number("exact", exact, 1)
     setting, graph = _prepare(model, data, metric, seed)
     setting, validation = setting.held_out(validation)
     judge, ranking = Judge.of(setting, graph), replace(setting, batch=validation)
     if setting.metric in (ACCURACY, KL):  # one has no gradient, and the other's is zero on the clean prompt
         ranking = replace(ranking, metric=LOGPROB if validation.wrong is None else LOGIT_DIFF)
     stops = [1.0] if method == "eap" else [(step + 0.5) / steps for step in range(steps)]
+    doubts = Judge.of(ranking, graph).doubts
     estimates = estimate_edges(ranking.executor, graph, validation, ranking.metric, stops)
-    doubts = ranking.check_gap(estimates.clean, estimates.corrupt)
     edges, nodes = (
-        _shares(graph.names, estimates.edges, estimates),
-        _shares(graph.senders, estimates.senders, estimates),
+        _shares(ranking, graph.names, estimates.edges, estimates),
+        _shares(ranking, graph.senders, estimates.senders, estimates),
     )
     ranked = torch.tensor(by_size(edges).index.to_numpy())
     edges = edges.join(_exact_edges(ranking, graph, ranked[:exact], estimates)).loc[ranked.numpy()]
@@ -146,9 +149,9 @@ def _described(graph: Graph, heads: list[str], proof: pd.DataFrame) -> dict[str,
     return sizes | {"faithfulness": own.faithfulness, "accuracy": own.get("accuracy")}
 
 
-def _shares(names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:
+def _shares(setting: Setting, names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:
     gaps = (estimates.clean - estimates.corrupt).numpy()
-    low, high = intervals.ratio_interval_from_sums(sums.numpy(), gaps)
+    low, high = intervals.ratio_interval_from_sums(sums.numpy(), gaps, setting.numbers)
     return pd.DataFrame({"component": names, "effect": sums[0].numpy() / gaps.sum() + 0.0, "low": low, "high": high})
 
 
@@ -165,8 +168,9 @@ def _exact_edges(setting: Setting, graph: Graph, top: Tensor, estimates: Estimat
 
 def _exact_nodes(setting: Setting, nodes: pd.DataFrame, estimates: Estimates) -> pd.DataFrame:
     top = by_size(nodes[~nodes.component.str.endswith("embed")]).component[:_EXACT_NODES]
-    edits = [Edit((part,), "other") for part in parse(top, setting.config)]
-    measured = sweep(setting.executor, setting.batch, edits, [setting.metric], other=setting.batch.corrupted())
+    corrupt = Resample(setting.batch.corrupted())
+    trials = [[BoundEdit((part,), corrupt)] for part in parse(top, setting.config)]
+    measured = sweep(setting.executor, setting.batch, trials, [setting.metric])
     return _exact(setting, measured.edited[0], estimates, top.index.to_numpy())
 
 

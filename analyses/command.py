@@ -12,8 +12,11 @@ from analyses import options
 from analyses.comparison import Brief, across_models, across_steps, folder_names
 from analyses.outputs import COMPARISON_FILES, analysis_files
 from analyses.subject import Subject, check_data, open_run
-from analyses.unused_flags import refuse_conflicts, unused_flags
+from analyses.unused_flags import unused_flags
 from interp.errors import InputError, exit_status
+from interp.files import versions
+from interp.journal import digest, discard, journalled
+from interp.lens.describe import weights_digest
 from interp.output import check_folder, write_output
 from interp.progress import ProgressLines
 from interp.promptfile import Row
@@ -35,6 +38,12 @@ class _Job:
     def inputs(self) -> list[Path]:
         """The files that the command may read."""
         return [Path(name) for key in ("data", "reference", "test") if (name := getattr(self.given, key, None))]
+
+    @property
+    def journal(self) -> Path:
+        """Where the command saves its progress. Where the work runs has no bearing on its result."""
+        asked = {key: value for key, value in vars(self.given).items() if key not in ("out", "workers", "scheduler")}
+        return self.given.out / ".progress" / digest(self.technique, sorted(asked.items()), versions())[:16]
 
     def check_folder(self) -> None:
         check_folder(self.out, analysis_files(self.technique, self.given), self.inputs)
@@ -59,7 +68,6 @@ def positions(given: Namespace) -> list[int] | None:
 
 def _run(first: _Job) -> None:
     given = first.given
-    refuse_conflicts(first.technique, given)
     if given.checkpoints or len(given.models) > 1:
         check_folder(given.out, COMPARISON_FILES, first.inputs)
     else:
@@ -86,8 +94,10 @@ def _run(first: _Job) -> None:
                 ]
             )
         )
-        return
-    _run_many(jobs)
+        jobs = []
+    if jobs:
+        _run_many(jobs)
+    discard(first.journal)
 
 
 def _run_many(jobs: list[_Job]) -> None:
@@ -120,7 +130,10 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     given = job.given
     hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
     subject = replace(Subject.open(job.model, given, job.step, hooked=hooked), files=files or {})
-    results: dict[str, Scores] = import_module(f"analyses.{job.technique}")._command(subject, given)
+    with journalled(job.journal, lambda: weights_digest(subject.model)) as journal:
+        results: dict[str, Scores] = import_module(f"analyses.{job.technique}")._command(subject, given)
+        if job.out != given.out:  # one of many, which need not be done again if a later one is cut off
+            journal.save()
     main = results["scores"]
     about = {"model": job.model, "step": job.step, "data": given.data or ("test" if subject.task else None)}
     about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}

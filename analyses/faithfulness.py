@@ -31,8 +31,10 @@ class Judge:
 
     @classmethod
     def of(cls, setting: Setting, graph: Graph) -> "Judge":
-        plain = sweep(setting.executor, setting.batch, [], [setting.metric], other=setting.batch.corrupted())
-        return cls(setting, graph, plain.clean[0], plain.other[0], setting.check_gap(plain.clean[0], plain.other[0]))
+        plain = sweep(setting.executor, setting.batch, [], [setting.metric], corrupt=setting.batch.corrupted())
+        return cls(
+            setting, graph, plain.clean[0], plain.corrupt[0], setting.check_gap(plain.clean[0], plain.corrupt[0])
+        )
 
     def measure(self, masks: Sequence[Mask]) -> pd.DataFrame:
         """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""

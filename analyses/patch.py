@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, cast
 
 from analyses import options
@@ -13,12 +14,14 @@ if __name__ == "__main__":  # --help and usage mistakes are answered before the 
 import pandas as pd
 
 from analyses import command
-from analyses.ablation import Positions, as_positions
 from analyses.setting import Setting, mark_rough
 from analyses.subject import Subject
-from interp.data import Batch, Feed, lengths
-from interp.edits import Edit
-from interp.errors import InputError, require_choice
+from interp.bind import bind
+from interp.data import Batch, Feed
+from interp.edits.edit import Edit
+from interp.edits.operations import Resample
+from interp.edits.positions import Indices, Positions, as_indices, located, prompt_ends
+from interp.errors import InputError, option, require_choice
 from interp.executor import Choice
 from interp.lens import Model
 from interp.metrics import MetricSpec
@@ -27,11 +30,15 @@ from interp.report.views import Table
 from interp.report.words import listed, number, percent
 from interp.scores import Scores, by_size
 from interp.screening import screened_sweep
-from interp.sites import Component, Kind, Names
+from interp.sites import Component, Kind, Names, split_names
 
 __all__ = ["main", "patch"]
 
 _KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in options.SITES}
+_UNEVEN = (
+    "The examples differ in length, so some positions are missing from the shorter ones, which count as zero effect "
+    "there. The column `examples` says how many have each position."
+)
 
 
 def patch(
@@ -58,32 +65,50 @@ def patch(
     """
     require_choice("site", site, _KINDS)
     require_choice("direction", direction, ("denoise", "noise"))
-    setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
-    corrupt, named = data.corrupted(), components is not None
+    setting, places = Setting.of(model, data, metric, executor, seed), as_indices(positions)
+    data, corrupt, named = setting.batch, setting.batch.corrupted(), components is not None
     if not (parts := setting.select(components, *(_KINDS.values() if named else [_KINDS[site]]))):
         raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
-    receivers = None if to is None else () if to == "logits" else tuple(setting.select(to, "q", "k", "v"))
-    parts = setting.reaching(parts if receivers is None else _senders(parts, receivers, named), places, named=named)
-    labels = _position_labels(setting, places) if by_position else {}
-    edits = [Edit((part,), "other", places, receivers) for part in parts]
+    if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
+        raise InputError(
+            f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
+            f"{next(iter(setting.select(None, _KINDS[site])), 'L0H0.q')}, so name the components alone"
+        )
+    receivers = None if to is None else () if _is_logits(to) else tuple(setting.select(to, "q", "k", "v"))
+    parts = parts if receivers is None else _senders(parts, receivers, named)
+    parts, denoise = parts if named else setting.reaching(parts, places), direction == "denoise"
+    source = data if denoise else corrupt
+    (whole,) = bind(setting.executor, data, [Edit(list(map(str, parts)), Resample(source), places)])
+    whole = replace(whole, operation=Resample(source))  # the sweep knows the run by its very batch
+    axes = {side: _axis(setting, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
+    edits = [whole.only([part]) for part in parts]
     if by_position:
-        edits = [
-            Edit((part,), "other", (at,), receivers)
-            for part in parts
-            for side, at in labels
-            if side == part.site.on_source
-        ]
-    denoise = direction == "denoise"
+        edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source].index]
     measured = screened_sweep(
-        setting.executor, data, edits, [setting.metric], screen, other=corrupt, into_other=denoise, title="Patching"
+        setting.executor,
+        data,
+        [[edit] for edit in edits],
+        [setting.metric],
+        screen,
+        corrupt=corrupt,
+        edit_corrupt=denoise,
+        to=receivers,
+        check=setting.check_gap,
+        title="Patching",
     )
-    clean, spoilt, patched = measured.clean[0], measured.other[0], measured.edited[0]
-    doubts = setting.check_gap(clean, spoilt)
+    clean, spoilt, patched = measured.clean[0], measured.corrupt[0], measured.edited[0]
+    doubts = [*setting.check_gap(clean, spoilt), *whole.warnings]
     moved = patched - spoilt if denoise else clean - patched
     table = setting.shares(moved, clean - spoilt)
     table.insert(0, "component", [str(edit.components[0]) for edit in edits])
     if by_position:
         table["position"] = [edit.positions[0] for edit in edits if edit.positions]
+        counts = [
+            axes[e.components[0].site.on_source].examples[at] for e, at in zip(edits, table.position, strict=True)
+        ]
+        if min(counts) < len(data):
+            table["examples"] = counts
+            doubts += [_UNEVEN] if places is None else []
     table["patched"] = patched.mean(1).numpy()
     doubts += mark_rough(table, measured)
     target = None if receivers is None else [str(part) for part in receivers] or ["logits"]
@@ -98,7 +123,7 @@ def patch(
     summary = setting.summary(clean, corrupt=float(spoilt.mean()), **chosen)
 
     title, label = "Patching" if to is None else "Path patching", f"share {'restored' if denoise else 'destroyed'}"
-    maps = position_maps(title, table, label, labels) if by_position else component_maps(title, table, label)
+    maps = position_maps(title, table, label, axes) if by_position else component_maps(title, table, label)
     caption = (
         f"An effect of 1 is the whole gap in {setting.metric.name} between clean and corrupt prompts, and 0 none of it."
     )
@@ -123,16 +148,23 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
     return senders
 
 
-def _position_labels(setting: Setting, chosen: Sequence[int] | None) -> dict[tuple[bool, int], str]:
-    """Each side's positions, with the first example's tokens. Prompts of several lengths are lined up at their ends."""
-    feed, labels = Feed.of(setting.batch, setting.config), {}
-    for side in (True, False) if setting.config.has_encoder else (False,):
-        sizes = lengths(feed.side(side)) if side else feed.prompt_lengths
-        every = range(feed.side(side).shape[1]) if len(sizes.unique()) == 1 else range(-int(sizes.max()), 0)
-        for position in every if chosen is None else dict.fromkeys(chosen):
-            if len(tokens := feed.side(side)[feed.mask(side, [position])]):
-                labels[side, position] = setting.batch.codec.label(int(tokens[0]))
-    return labels
+def _is_logits(to: Names) -> bool:
+    return [name.lower() for name in split_names(to)] == ["logits"]
+
+
+def _axis(setting: Setting, on_source: bool, chosen: Indices) -> pd.DataFrame:
+    """By position: how many `examples` have it, and its `token` in one `row`, the first that has the most of them.
+
+    Prompts of several lengths are lined up at their ends.
+    """
+    feed = Feed.of(setting.batch, setting.config)
+    tokens, ends = feed.side(on_source), prompt_ends(feed, on_source)
+    indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
+    places = located(feed, on_source, indices)
+    row = int((places >= 0).sum(1).argmax())
+    labels = [setting.batch.codec.label(int(tokens[row, at])) if at >= 0 else "" for at in places[row].tolist()]
+    axis = pd.DataFrame({"token": labels, "examples": (places >= 0).sum(0), "row": row + 1}, list(indices))
+    return axis[axis.examples > 0]
 
 
 def _finding(

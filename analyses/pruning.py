@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from analyses.ablation import REDUNDANT, Ablation, Method, Positions, as_positions, damage
+from analyses.ablation import REDUNDANT, Ablation, Method, damage
 from analyses.setting import Setting
 from interp.data import Batch
+from interp.edits.positions import Positions, as_indices
 from interp.executor import Choice
 from interp.lens import Model
 from interp.metrics import ACCURACY, LOGPROB, Metric, MetricSpec
@@ -41,16 +42,17 @@ def prune_heads(
     choosing. A row's effect is that of its heads and all before them. `summary["removable"]` names the most heads
     that go together at a cost under 1% on validation data.
     """
-    setting, places = Setting.of(model, data, metric, executor, seed), as_positions(positions)
+    setting, places = Setting.of(model, data, metric, executor, seed), as_indices(positions)
     setting, validation = setting.held_out(validation)
-    parts = setting.reaching(setting.select(heads, "z"), places, named=heads is not None)
+    parts = setting.select(heads, "z")
+    parts = setting.reaching(parts, places) if heads is None else parts
     if method == "mean" and reference is None:
         reference = validation  # the means are part of the pruned model, so they too must not see the test data
     chooser = Ablation.prepare(replace(setting, batch=validation), parts, method, places, reference)
+    tester = Ablation.prepare(setting, parts, method, places, reference)
     steps = _greedy_order(chooser, parts, setting.metric)
     removed = [[head for step in steps[: count + 1] for head in step] for count in range(len(steps))]
     chosen = chooser.measure(removed, [setting.metric])
-    tester = Ablation.prepare(setting, parts, method, places, reference)
     measured = tester.measure([*removed, *([head] for head in removed[-1])], [setting.metric, ACCURACY])
     clean = measured.clean[0]
     drops, counts = clean - measured.edited[0], np.array([len(gone) for gone in removed])
@@ -68,13 +70,13 @@ def prune_heads(
     start = float(chosen.clean.mean())
     cheap = np.flatnonzero(damage(setting.metric, start, start - table.validation) < REDUNDANT)
     removable = [str(head) for head in removed[cheap[-1]]] if len(cheap) else []
-    summary = setting.summary(
-        clean, method=method, positions=places, validation_examples=len(validation), removable=removable
-    )
+    summary = setting.summary(clean, **tester.summary(), validation_examples=len(validation), removable=removable)
     views = [_curve(table, summary["baseline"], setting.metric), Table("Order of removal", table, _CAPTION)]
     finding = _finding(table, summary["baseline"], setting.metric, len(removable))
     ranked = [str(head) for head in reversed(removed[-1])]
-    return Scores("Pruning", finding, views, setting.warnings(clean), summary, {}, table, ranked)
+    return Scores(
+        "Pruning", finding, views, [*setting.warnings(clean), *tester.edit.warnings], summary, {}, table, ranked
+    )
 
 
 _CAPTION = (

@@ -1,27 +1,30 @@
 """What every analysis starts from and ends with: an executor, a metric, intervals, warnings, and a summary."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
+from analyses.chance import JUDGED, chance_warnings
 from interp import intervals
+from interp.binding import for_model
+from interp.checks import present
 from interp.config import Config
-from interp.data import Batch, lengths, unpadded
-from interp.errors import InputError
+from interp.data import Batch, Feed, unpadded
+from interp.edits.positions import Indices
+from interp.errors import InputError, whole_number
 from interp.executor import Choice, Executor, choose_executor
 from interp.lens import Model
-from interp.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF, Metric, MetricSpec, choose_metric
+from interp.metrics import Metric, MetricSpec, choose_metric
 from interp.patterns import PAGE_WEIGHTS, example_name, leading_panels
+from interp.repeats import example_numbers
 from interp.report.views import Profile, Table
-from interp.report.words import number, percent
+from interp.report.words import counted, number
 from interp.scores import by_size
 from interp.sites import Component, Kind, Names, components, is_head, parse
 from interp.sweep import Measured, sweep
@@ -37,20 +40,25 @@ class Setting:
 
     @classmethod
     def of(cls, model: Model, data: Batch, metric: MetricSpec, executor: Choice, seed: int) -> "Setting":
-        started = time.perf_counter()
-        return cls(choose_executor(model, data, executor), data, choose_metric(metric, data), seed, started)
+        started, data, seed = time.perf_counter(), for_model(data, model), whole_number("seed", seed, 0)
+        chosen = choose_metric(metric, data)
+        return cls(choose_executor(model, data, executor), data, chosen, seed, started)
 
     @property
     def config(self) -> Config:
         return self.executor.config
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Rows share a number if they are copies of one example."""
+        return example_numbers(self.batch)
 
     def held_out(self, validation: Batch | None) -> tuple["Setting", Batch]:
         """A setting to measure in, and examples to choose with: `validation`, or else a random half of these."""
         measuring = self.batch
         if validation is None:
             validation, measuring = self.batch.halves(self.seed)
-        validation.check_fits(self.config)
-        return replace(self, batch=measuring), validation
+        return replace(self, batch=measuring), for_model(validation, self.executor.model)
 
     def select(self, names: Names | None, *kinds: Kind) -> list[Component]:
         """The named components, which must be of these kinds, or all that are."""
@@ -63,30 +71,25 @@ class Setting:
                 raise InputError(f"{part} cannot be used here; name components like {', '.join(examples)}")
         return list(chosen)
 
-    def reaching(self, parts: Sequence[Component], positions: Sequence[int] | None, *, named: bool) -> list[Component]:
-        """Those with a token at one of the positions. An edit that could do nothing is an error if it was asked for."""
+    def reaching(self, parts: Sequence[Component], positions: Indices) -> list[Component]:
+        """Those with a token at one of the positions. If none has, all are left for `bind` to refuse."""
         if positions is None:
             return list(parts)
-        batch = self.batch
-        spans = {True: (batch.inputs.shape[1],) * 2}
-        spans[False] = batch.prompts.shape[1], int((lengths(batch.prompts) + lengths(batch.answers)).max()) - 1
-        valid = {side: {p for p in positions if -back <= p < ahead} for side, (back, ahead) in spans.items()}
-        sides = {part.site.on_source for part in parts}
-        if not positions or (unused := set(positions).difference(*(valid[side] for side in sides))):
-            back, ahead = (max(spans[side][end] for side in sides) for end in (0, 1))
-            raise InputError(
-                f"no example has position {min(unused) if positions else None}; choose from {-back} to {ahead - 1}"
-            )
-        if named and (dead := [part for part in parts if not valid[part.site.on_source]]):
-            raise InputError(f"{dead[0]} has no token at any of the positions {', '.join(map(str, positions))}")
-        return [part for part in parts if valid[part.site.on_source]]
+        feed = Feed.of(self.batch, self.config)
+        reached = {side: bool(present(feed, [side], positions).any()) for side in (False, True)}
+        return [part for part in parts if reached[part.site.on_source]] or list(parts)
 
-    def effects(self, names: Sequence[str], values: Tensor, *, drops_in_accuracy: bool = False) -> pd.DataFrame:
-        """The mean of each row of `values[component, example]`, with its interval."""
-        array = values.double().numpy()
-        low, high = (
-            intervals.accuracy_drop_interval(array) if drops_in_accuracy else intervals.mean_interval(array, self.seed)
-        )
+    def effects(
+        self, names: Sequence[str], values: Tensor, *, drops_in_accuracy: bool = False, rows: Tensor | None = None
+    ) -> pd.DataFrame:
+        """The mean of each row of `values[component, example]`, with its interval. `rows` masks the examples."""
+        array, numbers = values.double().numpy(), self.numbers
+        if rows is not None:
+            array, numbers = array[:, rows.numpy()], numbers[rows.numpy()]
+        if drops_in_accuracy:
+            low, high = intervals.accuracy_drop_interval(array, numbers)
+        else:
+            low, high = intervals.mean_interval(array, self.seed, numbers)
         return pd.DataFrame({"component": names, "effect": array.mean(1), "low": low, "high": high})
 
     def check_gap(self, clean: Tensor, corrupt: Tensor) -> list[str]:
@@ -94,22 +97,29 @@ class Setting:
         gaps, (on_clean, on_corrupt) = (clean - corrupt).numpy(), (number(float(x.mean())) for x in (clean, corrupt))
         both = f"{self.metric.name} is {on_clean} on clean prompts and {on_corrupt} on corrupt ones"
         if abs(gaps.mean()) <= max(1e-4, 1e-3 * np.abs(gaps).mean()):
-            raise InputError(f"{both}; with a gap so near zero, patching has nothing to measure against")
-        (least,), (most,) = intervals.mean_interval(gaps[None], self.seed)
+            raise InputError(
+                f"{both}; with a gap so near zero, patching has nothing to measure against. Use corrupt prompts that "
+                "change the model's answer"
+            )
+        (least,), (most,) = intervals.mean_interval(gaps[None], self.seed, self.numbers)
         doubt = f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."
         return [doubt] if least <= 0 <= most else []
 
     def shares(self, moved: Tensor, gaps: Tensor) -> pd.DataFrame:
         """The mean of each row of `moved[edit, example]` over the mean gap, with its interval."""
-        low, high = intervals.ratio_interval(moved.numpy(), gaps.numpy(), self.seed)
+        low, high = intervals.ratio_interval(moved.numpy(), gaps.numpy(), self.seed, self.numbers)
         return pd.DataFrame({"effect": (moved.mean(1) / gaps.mean()).numpy(), "low": low, "high": high}) + 0.0
 
     def summary(self, clean: Tensor, **settings: Any) -> dict[str, Any]:
         """Call it as soon as the scores are there: it stops the clock."""
+        if positions := settings.get("positions"):
+            reached = present(Feed.of(self.batch, self.config), {False, self.config.has_encoder}, positions)
+            settings["examples_edited"] = int(reached.any(1).sum())
         return {
             "metric": self.metric.name,
             "baseline": float(clean.mean()),
             "examples": len(self.batch),
+            "distinct_examples": int(self.numbers.max()) + 1,
             "executor": self.executor.name,
             "executor_reason": self.executor.reason,
             "seconds": time.perf_counter() - self.started,
@@ -120,12 +130,16 @@ class Setting:
 
     def warnings(self, clean: Tensor) -> list[str]:
         metric = self.metric
-        if metric not in (ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF):
+        if metric not in JUDGED:
             metric = choose_metric(None, self.batch)
             clean = sweep(self.executor, self.batch, [], [metric]).clean[0]
-        evidence = _near_chance(metric, clean, self.batch, self.config)
-        near = [f"The model is near chance on these examples ({evidence}), so there is little to explain."]
-        return [*(near if evidence else []), *self.batch.warnings]
+        found, distinct = chance_warnings(metric, clean, self.batch, self.config), int(self.numbers.max()) + 1
+        if 2 * distinct <= len(self.batch):
+            found.append(
+                f"These {len(self.batch):,} rows repeat {counted(distinct, 'distinct example')}. The intervals count "
+                "each once; for narrower ones, add examples that differ."
+            )
+        return [*found, *self.batch.warnings]
 
     def profile(self, table: pd.DataFrame, measure: str, values: Tensor | None = None, panels: bool = True) -> Profile:
         """`values[row of the table, example]` are the effects before averaging. Of a component's rows, the largest."""
@@ -166,31 +180,11 @@ class Setting:
 
 def mark_rough(table: pd.DataFrame, measured: Measured) -> list[str]:
     """Rows that were only screened lose their interval, so that none passes for a measurement. Returns the warning."""
-    if not measured.rough:
+    if not measured.screened:
         return []
-    table["exact"] = ~table.index.isin(measured.rough)
+    table["exact"] = ~table.index.isin(measured.screened)
     table.loc[~table.exact, ["low", "high"]] = np.nan
     return [
-        f"Only the {table.exact.sum()} largest effects are exact. The other {len(measured.rough)} were screened in "
+        f"Only the {table.exact.sum()} largest effects are exact. The other {len(measured.screened)} were screened in "
         "bfloat16: they are rough, and have no interval."
     ]
-
-
-def _near_chance(metric: Metric, values: Tensor, batch: Batch, config: Config) -> str | None:
-    mean, count = float(values.mean()), len(values)
-    if metric is ACCURACY:
-        commonest = float(torch.unique(batch.answers, dim=0, return_counts=True)[1].max()) / count
-        guess = max(
-            commonest if count >= 20 and commonest < 0.9 else 0, float(config.outputs) ** -batch.answers.shape[1]
-        )
-        return f"accuracy {percent(mean)}, where guessing gives {percent(guess)}" if mean <= guess + 0.05 else None
-    if metric in (LOGIT_DIFF, PROB_DIFF):
-        ahead = float((values > 0).double().mean())
-        return f"it prefers the right answer in {percent(ahead)} of them" if ahead <= 0.6 else None
-    per_token = float(np.mean(values.numpy() if metric is LOSS else -values.numpy() / lengths(batch.answers).numpy()))
-    uniform = math.log(config.outputs)
-    return (
-        f"loss {number(per_token, 3)} a token, where guessing gives {number(uniform, 3)}"
-        if per_token > 0.9 * uniform
-        else None
-    )

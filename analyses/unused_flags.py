@@ -5,16 +5,7 @@ from collections.abc import Iterator
 
 from analyses import options
 from interp.datasets import DATASETS
-from interp.errors import InputError
 from tasks.task import SPLITS
-
-
-def refuse_conflicts(technique: str, given: Namespace) -> None:
-    """Where the result would answer another question than the one asked."""
-    if technique == "patch" and given.components and given.site != "head":
-        raise InputError(
-            f"give --site {given.site} or --components, not both; a name has its site, as in L9H6.q or L3.resid_pre"
-        )
 
 
 def unused_flags(technique: str, given: Namespace, *, of_task: bool) -> list[str]:
@@ -37,8 +28,6 @@ def _unused(technique: str, given: Namespace, of_task: bool) -> Iterator[tuple[s
         yield "task", "on a pretrained model"
     if {given.data, getattr(given, "reference", None)} <= {None, *DATASETS, *SPLITS}:
         yield "literal", "without a prompt file"
-    if technique == "ablate" and given.method == "zero":
-        yield "reference", "with --method zero"
     if technique == "attention":
         yield ("examples metric", "with --text") if given.text else ("max_tokens", "without --text")
     if technique == "weights":

@@ -21,7 +21,6 @@ from analyses.subject import Subject
 from interp.circuits import Circuits
 from interp.config import Config
 from interp.data import PAD, Batch
-from interp.edits import by_site
 from interp.errors import InputError, shown
 from interp.lens import Model
 from interp.lens.codec import codec_of
@@ -32,7 +31,7 @@ from interp.report.maps import component_maps
 from interp.report.views import Figure, Profile, Table, Text, View
 from interp.report.words import listed, number
 from interp.scores import Scores, by_size
-from interp.sites import Component, Names, components, parse, sites
+from interp.sites import Component, Names, by_site, components, parse, sites
 from interp.text import Codec
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from interp.config import Config
 from interp.data import Feed, lengths
-from interp.edits import Write
+from interp.edits.writes import Write
 from interp.engine.weights import State, Weights, attention_name, final_norm_name, norm_name
 from interp.errors import InputError
 from interp.hooked import HookedRun
@@ -180,4 +180,7 @@ class Circuits:
         where, keys = torch.zeros_like(tokens, dtype=torch.bool), torch.zeros(*tokens.shape, 1, 1, device=tokens.device)
         where[2:], keys[2, 1:2] = True, 2.0
         queries = keys.new_tensor(self.divisors[site.layer] / (2 * self.config.d_head))
-        return [Write(site.at("q"), None, where, queries, where), Write(site.at("k"), None, where, keys, where)]
+        return [
+            Write.of_values(site.at(kind), None, values.expand(*where.shape, *values.shape[-2:]), where, where)
+            for kind, values in zip(HEAD_KINDS[:2], (queries, keys), strict=True)
+        ]

@@ -264,6 +264,8 @@ class Feed:
     scored: Int[Tensor, "row answer"]
     prompt_lengths: Int[Tensor, " row"]
     source: Int[Tensor, "row source"] | None = None
+    examples: Int[Tensor, " row"] | None = None
+    """The number of each row's example, for the edits that differ between examples."""
 
     @classmethod
     def of(cls, batch: Batch, config: Config, device: torch.device | str = "cpu") -> "Feed":
@@ -287,20 +289,22 @@ class Feed:
         parts: dict[str, Any] = {name: torch.cat([x] * copies) for name, x in vars(self).items() if x is not None}
         return Feed(**parts)
 
+    def __getitem__(self, rows: Tensor | slice) -> "Feed":
+        parts: dict[str, Any] = {name: x[rows] for name, x in vars(self).items() if x is not None}
+        return Feed(**parts)
+
+    def numbered(self) -> Int[Tensor, " row"]:
+        if self.examples is None:
+            raise InputError("this analysis cannot run under an edit that differs between examples; use measure()")
+        return self.examples
+
     def side(self, on_source: bool) -> Int[Tensor, "row position"]:
         """The encoder's tokens, or those of the stack that gives the output."""
         return self.source if on_source and self.source is not None else self.tokens
 
-    def mask(self, on_source: bool, positions: Sequence[int] | None = None) -> Bool[Tensor, "row position"]:
-        """The real tokens at some positions, or at all. Negative positions count back from the prompt's end."""
-        tokens = self.side(on_source)
-        if positions is None:
-            return tokens != PAD
-        ends = lengths(tokens) if on_source else self.prompt_lengths
-        chosen = torch.tensor(positions, device=tokens.device)
-        places = torch.where(chosen < 0, ends[:, None] + chosen, chosen)
-        named = (torch.arange(tokens.shape[1], device=tokens.device)[:, None] == places[:, None]).any(2)
-        return named & (tokens != PAD)
+    def mask(self, on_source: bool) -> Bool[Tensor, "row position"]:
+        """The tokens that are not padding."""
+        return self.side(on_source) != PAD
 
 
 def at_positions(values: Tensor, positions: Int[Tensor, "row answer"]) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.data import Feed, at_positions
-from interp.edits import Activations
+from interp.edits.writes import Activations
 from interp.engine import forward
 from interp.engine.weights import State, Weights, attention_name, block_name, final_norm_name
 from interp.errors import InputError

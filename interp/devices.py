@@ -2,7 +2,7 @@
 
 import torch
 
-from interp.errors import InputError
+from interp.errors import InputError, shown
 
 _WORKING_BYTES = 2**31
 """About what the chunk sizes for a CPU take at their peak."""
@@ -13,8 +13,8 @@ def checked_device(name: str) -> torch.device:
     try:
         device = torch.device(name)
         torch.zeros(1, device=device, dtype=torch.float64).item()
-    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        raise InputError(f"the device {name!r} is unknown or not available here; try cpu or cuda") from error
+    except (RuntimeError, AssertionError, ImportError, TypeError, ValueError) as error:
+        raise InputError(f"the device {shown(name)} is unknown or not available here; try cpu or cuda") from error
     return device
 
 

@@ -46,6 +46,13 @@ def whole_number(what: str, value: object, least: int) -> int:
     return int(value)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on accelerators alone. On a CPU it raises a RuntimeError, in its allocator's words."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return named or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs))
+
+
 class Parser(argparse.ArgumentParser):
     """Reports a usage mistake like any other: one line, exit status 2."""
 
@@ -63,7 +70,9 @@ def exit_status(command: Callable[[], None]) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         print("error: there is too little memory; try fewer or shorter examples", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

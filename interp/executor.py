@@ -1,8 +1,8 @@
 """Two ways to run a model, one answer: the engine where it has earned trust, and hooks elsewhere."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol, get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -10,13 +10,14 @@ from torch import Tensor
 from interp.config import Config
 from interp.data import Batch, Feed, lengths
 from interp.devices import keep_freed_memory, room_on
-from interp.edits import Activations, Other, Outcome, Write
+from interp.edits.writes import Activations, Write
 from interp.engine.activations import ACTIVATIONS
+from interp.engine.decoding import CachedDecoder
 from interp.engine.kernels import prepared_linear, rough_linear
 from interp.engine.positions import SCHEMES
 from interp.engine.replay import EngineRun
 from interp.engine.weights import Weights
-from interp.errors import InputError, option, require_choice
+from interp.errors import InputError, is_out_of_memory, option, require_choice
 from interp.hooked import HookedRun, check_editable
 from interp.lens import Model
 from interp.lens.bare import Bare
@@ -24,6 +25,7 @@ from interp.lens.describe import describe, sample_weight
 from interp.lens.hooks import has_user_hooks, scored_logits
 from interp.lens.state import read_state
 from interp.lens.support import obstacle, window
+from interp.outcome import Run
 from interp.sites import Site
 
 Choice = Literal["auto", "engine", "hooks"]
@@ -32,15 +34,6 @@ CACHE_FLOATS = 48_000_000
 """Examples are taken in chunks whose activations are about this large, so memory does not grow with their number."""
 _HEADROOM = 256
 """Tokens. The engine has no attention window, so it takes such a model only if the examples fall this far short."""
-
-
-class Run(Protocol):
-    outcome: Outcome
-
-    def replay(
-        self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
-    ) -> Iterator[tuple[int, Outcome]]:
-        """Each edit's number and outcome, in any order. With `frozen`, unedited heads keep this run's outputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +65,9 @@ class Executor:
         return replace(self, weights=Weights(self.config, self.weights.tensors, rough_linear))
 
     def feed(self, batch: Batch) -> Feed:
-        feed = Feed.of(batch, self.config, self.device)
+        return self._within_reach(Feed.of(batch, self.config, self.device))
+
+    def _within_reach(self, feed: Feed) -> Feed:
         if self.weights and self.reach and feed.tokens.shape[1] > self.reach:
             raise InputError(
                 f"{feed.tokens.shape[1]} tokens are more than the model's attention window of {self.reach}, which "
@@ -84,22 +79,29 @@ class Executor:
         self,
         feed: Feed,
         *,
-        standing: Sequence[Write] = (),
+        persistent: Sequence[Write] = (),
         record: Collection[Site] = (),
         columns: Tensor | None = None,
         will_edit: Collection[Site] = (),
     ) -> Run:
-        """One forward pass with the `standing` writes made, ready to be replayed with edits at `will_edit`."""
+        """One forward pass with the `persistent` writes made, ready to be replayed with edits at `will_edit`."""
         if self.weights:
-            return EngineRun(self.weights, feed, standing, record, columns, bool(will_edit), self.room)
-        if unchecked := {*will_edit, *(write.site for write in standing)} - self._editable:
+            return EngineRun(self.weights, feed, persistent, record, columns, bool(will_edit), self.room)
+        if unchecked := {*will_edit, *(write.site for write in persistent)} - self._editable:
             check_editable(self.model, self.config, feed, unchecked)
             self._editable.update(unchecked)
-        return HookedRun(self.model, self.config, feed, standing, record, columns, self.room)
+        return HookedRun(self.model, self.config, feed, persistent, record, columns, self.room)
 
     def activations(self, feed: Feed, record: Collection[Site]) -> Activations:
         """A forward pass for these alone, with no logits."""
         return self.run(feed, record=record, columns=feed.scored[:, :0]).outcome.activations
+
+    def decoder(self) -> Callable[[Feed, Sequence[Write], Tensor | None], Tensor]:
+        """Gives the next logits, from the rows so far, their writes, and the last call's rows that they continue."""
+        if self.weights and self.config.generates:
+            cached = CachedDecoder(self.weights)
+            return lambda feed, writes, parents: cached(self._within_reach(feed), writes, parents)
+        return lambda feed, writes, _: self.run(feed, persistent=writes).outcome.logits[:, 0]
 
     def chunks(self, batch: Batch, *, patterns: bool = False) -> Iterator[Tensor]:
         """The batch's row numbers, in groups that fit the memory budget."""
@@ -137,8 +139,9 @@ def choose_executor(model: Model, batch: Batch, choice: Choice = "auto") -> Exec
             reason = _disagreement(engine, batch)
         except InputError:
             raise
-        except (KeyError, RuntimeError):  # a weight is missing or has another shape
+        except (KeyError, RuntimeError) as error:  # a weight is missing or has another shape
             reason = "the engine does not cover this architecture"
+            reason = "there is too little memory for the engine" if is_out_of_memory(error) else reason
         if not reason:
             return engine
     if choice == "engine":

@@ -1,7 +1,6 @@
 """Edits through TransformerLens's hooks: any model, every layer run again for each edit. The engine's reference."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor
 
 from interp.config import Config
 from interp.data import Feed
-from interp.edits import Other, Outcome, Write, apply_writes
+from interp.edits.writes import Write, apply_writes
 from interp.engine.forward import only_columns
 from interp.engine.kernels import rerouted_products
 from interp.engine.replay import CHUNK_FLOATS
 from interp.errors import InputError
 from interp.lens import Model
 from interp.lens.hooks import attached, call, has_user_hooks, scored_logits
+from interp.outcome import Outcome
 from interp.sites import Component, Site, sites
 
 _LOGITS = 64_000_000
@@ -28,33 +28,39 @@ class HookedRun:
         model: Model,
         config: Config,
         feed: Feed,
-        standing: Sequence[Write],
+        persistent: Sequence[Write],
         record: Collection[Site],
         columns: Tensor | None,
         room: float,
     ) -> None:
-        self._model, self._config, self._feed, self._standing, self._columns = model, config, feed, standing, columns
+        self._model, self._config, self._feed, self._persistent, self._columns = (
+            model,
+            config,
+            feed,
+            persistent,
+            columns,
+        )
         self._alone = not has_user_hooks(model)  # the user's hooks must see the shapes that they expect
         widest = 2 * max(config.d_mlp, 3 * config.d_model)  # a model's own MLP keeps more copies than the engine's
         tokens = room * min(CHUNK_FLOATS // widest, _LOGITS // config.outputs)
         longest = max(feed.tokens.shape[1], feed.side(True).shape[1])
         tokens = min(tokens, room * CHUNK_FLOATS / (config.n_heads * longest))
         self._at_once = max(1, int(tokens / (len(feed.tokens) * longest))) if self._alone else 1
-        (self.outcome,) = self._run([standing], record)
+        (self.outcome,) = self._run([persistent], record)
 
     def replay(
-        self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
+        self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
     ) -> Iterator[tuple[int, Outcome]]:
-        before = [*(self._held_heads if frozen else []), *self._standing]
+        before = [*(self._held_heads if frozen else []), *self._persistent]
         for start in range(0, len(edits), self._at_once):
             group = [[*before, *pending] for pending in edits[start : start + self._at_once]]
             yield from enumerate(self._run(group, record), start)
 
     @cached_property
     def _held_heads(self) -> list[Write]:
-        outputs = self._run([self._standing], sites(self._config, "z"))[0].activations
+        outputs = self._run([self._persistent], sites(self._config, "z"))[0].activations
         masks = {site: self._feed.mask(site.on_source) for site in outputs}
-        return [Write(site, None, masks[site], value, masks[site]) for site, value in outputs.items()]
+        return [Write.of_values(site, None, value, masks[site], masks[site]) for site, value in outputs.items()]
 
     def _run(self, edits: Sequence[Sequence[Write]], record: Collection[Site]) -> list[Outcome]:
         """One forward pass, over a copy of the rows for each edit."""
@@ -82,10 +88,10 @@ class HookedRun:
 
 
 def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:
-    """Some hooks fire and yet drop what they are given. Spoil one site of each kind and see that the output moves."""
+    """Some hooks fire and yet drop what they are given. Put NaN in one site of each kind, to see."""
     if isinstance(model.cfg, Config):  # ours drop nothing, though uniform attention has no use for its queries
         return
-    feed = replace(feed, tokens=feed.tokens[:1], source=None if feed.source is None else feed.source[:1])
+    feed = feed[:1]
     untouched = call(model, config, feed)
     for site in {(site.kind, site.stack): site for site in edited}.values():
         with attached(model, [site], lambda _, value: torch.full_like(value, torch.nan)):

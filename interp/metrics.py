@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import signature
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.data import PAD, Batch
-from interp.errors import InputError, require_choice
+from interp.errors import InputError, require_choice, shown
 
 Logits = Float[Tensor, "row answer token"]
 Values = Float[Tensor, " row"]
@@ -75,9 +76,8 @@ METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, LOS
 
 def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
     if callable(spec):
-        own = spec
-        return Metric(getattr(own, "__name__", "custom"), lambda logits, rows, _: torch.as_tensor(own(logits, rows)))
-    name = spec or batch.metric or ("logprob" if batch.wrong is None else "logit_diff")
+        return _own_metric(spec)
+    name = spec if spec is not None else batch.metric or ("logprob" if batch.wrong is None else "logit_diff")
     require_choice("metric", name, METRICS)
     if name == "logit_diff" and batch.wrong is None:
         raise InputError("logit_diff needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
@@ -86,3 +86,22 @@ def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
     if name == "accuracy" and batch.scale:
         raise InputError("these examples have many right answers, so accuracy does not apply; use prob_diff")
     return METRICS[name]
+
+
+def _own_metric(function: Callable[[Tensor, Batch], Tensor]) -> Metric:
+    name = getattr(function, "__name__", "custom")
+    try:
+        signature(function).bind("logits", "batch")
+    except TypeError:
+        raise InputError(f"the metric {name} must take two arguments, (logits, batch)") from None
+    except ValueError:  # it is built in, and does not say what it takes
+        pass
+
+    def values(logits: Tensor, batch: Batch, clean: Tensor) -> Tensor:
+        result = function(logits, batch)
+        try:
+            return torch.as_tensor(result)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"{name} must return a tensor of one value per example, not {shown(result)}") from None
+
+    return Metric(name, values)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp.data import Batch, Feed, joined, unpadded
 from interp.executor import Executor
+from interp.recording import finite_activations, outcomes
 from interp.report import figures
 from interp.report.maps import STACK_NAMES
 from interp.report.views import Figure, Panel
@@ -24,10 +25,8 @@ PAGE_WEIGHTS = 6_000_000
 def patterns(executor: Executor, batch: Batch, heads: Sequence[Component]) -> Iterator[tuple[Tensor, Feed, Patterns]]:
     """Chunk by chunk: row numbers, what was fed, and the patterns of the heads' layers under their `z` sites."""
     wanted = {head.site.at("pattern") for head in heads}
-    for rows in executor.chunks(batch, patterns=True):
-        feed = executor.feed(batch[rows])
-        recorded = executor.activations(feed, wanted)
-        yield rows, feed, {site.at("z"): pattern.float() for site, pattern in recorded.items()}
+    for rows, feed, outcome in outcomes(executor, batch, wanted):
+        yield rows, feed, {site.at("z"): finite_activations(outcome.activations[site]).float() for site in wanted}
 
 
 def axis_tokens(executor: Executor, batch: Batch, site: Site) -> tuple[Tensor, Tensor]:

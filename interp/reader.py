@@ -19,15 +19,24 @@ def needs_two_runs(batch: Batch, metrics: Sequence[Metric]) -> bool:
 
 
 class Reader:
-    def __init__(self, executor: Executor, batch: Batch, metrics: Sequence[Metric], two_runs: bool) -> None:
+    def __init__(
+        self, executor: Executor, batch: Batch, metrics: Sequence[Metric], two_runs: bool, examples: Tensor
+    ) -> None:
+        """`examples` are the rows' numbers in the whole batch."""
         self._metrics, self._count, self._two_runs = metrics, len(batch), two_runs
-        self._batch = batch.with_wrong_rows() if two_runs else batch
-        self.feed = executor.feed(self._batch)
+        self._batch = self.rows_of(batch)
+        self.feed = replace(executor.feed(self._batch), examples=examples.repeat(1 + two_runs).to(executor.device))
         self.columns = None
         if list(metrics) == [LOGIT_DIFF] and not two_runs and batch.wrong is not None:
             self.columns = torch.cat([batch.answers, batch.wrong], 1).to(executor.device)
             self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
         self._batch = self._batch.on(executor.device)
+
+    def rows_of(self, batch: Batch) -> Batch:
+        """As many examples, laid out as these are fed: twice over if the wrong answers take a run of their own."""
+        if not self._two_runs:
+            return batch
+        return (replace(batch, wrong=batch.answers) if batch.wrong is None else batch).with_wrong_rows()
 
     def scores(self, logits: Tensor, clean: Tensor) -> Float[Tensor, "metric row"]:
         """On the model's device, with a gradient if the logits have one. NaN if they are not finite: see `finite`."""

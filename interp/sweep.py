@@ -1,151 +1,151 @@
 """Many edits in, one value per edit and example out."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.data import Batch, Feed
-from interp.edits import Edit, Other, Write, by_site, writes
-from interp.errors import InputError
-from interp.executor import Executor, Run
+from interp.chunking import in_chunks
+from interp.data import Batch
+from interp.edits.edit import BoundEdit
+from interp.edits.writes import Pass, SourceRun
+from interp.executor import Executor
+from interp.journal import Page, open_page
 from interp.metrics import Metric
+from interp.paths import along_paths
 from interp.progress import progress_bar
 from interp.reader import Reader, finite, needs_two_runs
-from interp.sites import Site
+from interp.recording import source_run, source_sites
+from interp.repeats import fingerprint
+from interp.sites import Component
 
-_LEAST_ROOM = 2**-10
-_PATHS_AT_ONCE = 12
-"""Each path in hand holds a copy of its receivers' inputs."""
+Trial = Sequence[BoundEdit]
+"""Edits that are made together, in order."""
 
 
 @dataclass(frozen=True, eq=False)
 class Measured:
     clean: Float[Tensor, "metric example"]
-    other: Float[Tensor, "metric example"]
-    """Zeros if there was no other run."""
-    edited: Float[Tensor, "metric edit example"]
-    rough: Sequence[int] = ()
-    """The edits that were only screened."""
+    corrupt: Float[Tensor, "metric example"]
+    """Zeros if there was no corrupt run."""
+    edited: Float[Tensor, "metric trial example"]
+    screened: Sequence[int] = ()
+    """The trials that were only estimated."""
 
 
+@torch.no_grad()
 def sweep(
     executor: Executor,
     batch: Batch,
-    edits: Sequence[Edit],
+    trials: Sequence[Trial],
     metrics: Sequence[Metric],
     *,
-    other: Batch | None = None,
-    into_other: bool = False,
-    standing: Edit | None = None,
+    corrupt: Batch | None = None,
+    edit_corrupt: bool = False,
+    persistent: Trial = (),
+    to: Sequence[Component] | None = None,
+    check: Callable[[Tensor, Tensor], object] | None = None,
     title: str | None = None,
 ) -> Measured:
-    """Measure `batch` unedited, and under each edit alone.
+    """Measure `batch` unedited, and under each trial alone.
 
-    `other` lends its activations, row for row; with `into_other` it is the one edited and `batch` lends.
-    A `standing` edit is made along with each of the others, and is computed only once. A `title` shows a progress bar.
+    `corrupt` is measured unedited too; with `edit_corrupt`, it is the one that the trials edit. The `persistent`
+    edits are made before each trial, and computed only once. With `to`, each trial acts only along the direct paths
+    to those inputs of heads or, if it is empty, to the logits. `check` is shown the first metric's clean and corrupt
+    values before any trial is run, and may raise. A `title` shows progress.
     """
-    values = torch.zeros(len(metrics), 2 + len(edits), len(batch), dtype=torch.float64)
-    two_runs = needs_two_runs(batch, metrics)
-    waiting = deque(_chunks(executor, batch, other, edits, two_runs))
-    with progress_bar(title or "", len(batch) * len(edits), show=title is not None) as advance:
-        while waiting:
-            rows = waiting.popleft()
-            try:
-                clean = Reader(executor, batch[rows], metrics, two_runs)
-                second = None if other is None else Reader(executor, other[rows], metrics, two_runs)
-                found = torch.zeros_like(values[:, :, rows], device=executor.device)
-                for index, scores in _measure(executor, clean, second, edits, into_other, standing):
-                    found[:, index] = scores
-                    advance(len(rows) if index >= 2 else 0)
-                values[:, :, rows] = finite(found)
-            except torch.OutOfMemoryError:
-                if len(rows) == 1 and executor.room < _LEAST_ROOM:
-                    raise InputError(f"{executor.device} has too little free memory for even one example") from None
-                executor = replace(executor, room=executor.room / 2)
-                waiting = deque(half for part in (rows, *waiting) for half in part.chunk(2))
+    # The engine makes a persistent edit again on what it has cached.
+    assert all(edit.operation.replaces for edit in persistent)
+    job = _Sweep(batch, corrupt, edit_corrupt, trials, persistent, to, metrics, needs_two_runs(batch, metrics))
+    values = torch.full((len(metrics), 2 + len(trials), len(batch)), torch.nan, dtype=torch.float64)
+    values[:, 1] = 0
+    page = open_page({"values": values}, job.description) if trials else Page({}, job.description)
+    chunks = list(job.chunks(executor))
+    if check and len(chunks) > 1:
+        unedited = sweep(executor, batch, [], metrics, corrupt=corrupt)
+        check(unedited.clean[0], unedited.corrupt[0])
+
+    def work(executor: Executor, rows: Tensor) -> None:
+        missing = ~values[:, :, rows].isfinite().all(2).all(0)
+        if not missing.any():
+            return
+        found = values[:, :, rows].to(executor.device)
+        try:
+            for index, scores in job.scores(executor, rows, missing[2:].nonzero()[:, 0].tolist()):
+                found[:, index] = scores
+                if check and index == 1 and len(rows) == len(batch):
+                    check(*finite(found[0, :2]))
+                advance(len(rows) if index >= 2 else 0)
+                if page.due:
+                    values[:, :, rows] = found.cpu()
+                    page.keep()
+        finally:  # if memory ran out, what was measured need not be measured again
+            values[:, :, rows] = found.cpu()
+        finite(values[:, :, rows])
+
+    with progress_bar(title or "", int(values[0, 2:].isnan().sum()), show=title is not None) as advance:
+        for _ in in_chunks(executor, chunks, work):
+            page.keep()
     return Measured(values[:, 0], values[:, 1], values[:, 2:])
 
 
-def _chunks(
-    executor: Executor, batch: Batch, other: Batch | None, edits: Sequence[Edit], halve: bool
-) -> Iterator[Tensor]:
-    patterns = any(component.site.kind == "pattern" for edit in edits for component in edit.components)
-    for rows in executor.chunks(batch, patterns=patterns):
-        for part in rows.chunk(2 if halve and len(rows) > 16 else 1):
-            if other is None or executor.config.pads_freely:
-                yield part
-            else:  # the lenders must be of one length too
-                yield from (part[alike] for alike in executor.chunks(other[part]))
+@dataclass(frozen=True, eq=False)
+class _Sweep:
+    clean: Batch
+    corrupt: Batch | None
+    edit_corrupt: bool
+    trials: Sequence[Trial]
+    persistent: Trial
+    to: Sequence[Component] | None
+    metrics: Sequence[Metric]
+    two_runs: bool
 
-
-def _measure(
-    executor: Executor,
-    clean: Reader,
-    second: Reader | None,
-    edits: Sequence[Edit],
-    into_other: bool,
-    standing: Edit | None,
-) -> Iterator[tuple[int, Tensor]]:
-    """The scores of one chunk: number 0 is the clean run, 1 the other, and the edits follow."""
-    target, lender = (second, clean) if into_other else (clean, second)
-    assert target is not None
-    every = [*edits, *([standing] if standing else [])]
-    lent = {component.site for edit in every if edit.source == "other" for component in edit.components}
-    receivers = {component.site for edit in edits for component in edit.to or ()}
-    other, logits = None, {}
-    if lender:
-        outcome = executor.run(lender.feed, record=lent, columns=lender.columns).outcome
-        other, logits[lender] = (
-            Other(target.feed, lender.feed, outcome.activations, executor.config.causal),
-            outcome.logits,
+    def description(self) -> object:
+        edits = [edit for trial in (self.persistent, *self.trials) for edit in trial]
+        batches = [self.clean, *source_sites(edits)]
+        means = {id(edit.means): edit.means for edit in edits if edit.means}.values()
+        return (
+            [fingerprint(batch) for batch in batches],
+            [(edit.components, type(edit.operation).__name__, edit.positions) for edit in edits],
+            [sorted(f"{table.double().norm():.5g}" for table in each.tables.values()) for each in means],
+            [metric.name for metric in self.metrics],
         )
-    run = executor.run(
-        target.feed,
-        standing=writes(standing, target.feed, other) if standing else (),
-        record=receivers,
-        columns=target.columns,
-        will_edit=receivers | {component.site for edit in edits for component in edit.components},
-    )
-    logits[target] = (executor.run(target.feed, columns=target.columns) if standing else run).outcome.logits
-    yield 0, clean.scores(logits[clean], logits[clean])
-    if second:  # another example's logits cannot be compared with this one's
-        paired = torch.equal(second.feed.scored, clean.feed.scored)
-        yield 1, second.scores(logits[second], logits[clean if paired else second])
-    for index, edited in _replayed(run, target.feed, other, edits, receivers):
-        yield 2 + index, target.scores(edited, logits[clean])
 
+    def chunks(self, executor: Executor) -> Iterator[Tensor]:
+        patterns = any(part.site.kind == "pattern" for t in self.trials for edit in t for part in edit.components)
+        for rows in executor.chunks(self.clean, patterns=patterns):
+            yield from rows.chunk(2 if self.two_runs and len(rows) > 16 else 1)
 
-def _replayed(
-    run: Run, feed: Feed, other: Other | None, edits: Sequence[Edit], receivers: set[Site]
-) -> Iterator[tuple[int, Tensor]]:
-    plain = [index for index, edit in enumerate(edits) if edit.to is None]
-    for number, outcome in run.replay([writes(edits[index], feed, other) for index in plain], other, False, ()):
-        yield plain[number], outcome.logits
-    paths = [index for index, edit in enumerate(edits) if edit.to is not None]
-    for start in range(0, len(paths), _PATHS_AT_ONCE):
-        group = paths[start : start + _PATHS_AT_ONCE]
-        # First with all other heads held still, to see what arrives; then with only that changed.
-        sent = [writes(edits[index], feed, other) for index in group]
-        arrivals: dict[int, list[Write]] = {}
-        for number, outcome in run.replay(sent, other, True, receivers):
-            if to := edits[group[number]].to:
-                arrivals[group[number]] = [
-                    _arrival(feed, sent[number], site, heads, outcome.activations[site])
-                    for site, heads in by_site(to).items()
-                ]
-            else:
-                yield group[number], outcome.logits
-        for number, outcome in run.replay(list(arrivals.values()), other, False, ()):
-            yield list(arrivals)[number], outcome.logits
+    def scores(self, executor: Executor, rows: Tensor, wanted: list[int]) -> Iterator[tuple[int, Tensor]]:
+        """Of one chunk: number 0 is the clean run, 1 the corrupt, and the wanted trials follow."""
+        batches = [self.clean] if self.corrupt is None else [self.clean, self.corrupt]
+        readers = [Reader(executor, batch[rows], self.metrics, self.two_runs, rows) for batch in batches]
+        target, trials = readers[self.edit_corrupt], [self.trials[index] for index in wanted]
+        edits = [edit for trial in trials for edit in trial]
+        read, sources, logits = source_sites([*self.persistent, *edits]), {}, {}
+        for batch, reader in zip(batches, readers, strict=True):
+            if reader is not target:
+                outcome = executor.run(reader.feed, record=read.get(batch, ()), columns=reader.columns).outcome
+                sources[batch], logits[reader] = SourceRun(reader.feed, outcome.activations), outcome.logits
+        for source in read.keys() - sources.keys():
+            sources[source] = source_run(executor, target.rows_of(source[rows]), read[source])
 
+        edited, receivers = Pass(executor.config, target.feed, sources), {part.site for part in self.to or ()}
+        run = executor.run(
+            target.feed,
+            persistent=edited.writes(self.persistent),
+            record=receivers,
+            columns=target.columns,
+            will_edit=receivers | {part.site for edit in edits for part in edit.components},
+        )
+        logits[target] = (executor.run(target.feed, columns=target.columns) if self.persistent else run).outcome.logits
+        clean = logits[readers[0]]
+        for number, reader in enumerate(readers):
+            yield number, reader.scores(logits[reader], clean)
 
-def _arrival(feed: Feed, sent: list[Write], site: Site, heads: list[int] | None, value: Tensor) -> Write:
-    where = feed.mask(site.on_source)
-    alike = [write.changes for write in sent if write.site.on_source == site.on_source]
-    # With attention held still, a change stays at its position, unless it crosses from the encoder.
-    changes = torch.stack(alike).any(0) if len(alike) == len(sent) else where
-    return Write(site, heads, where, value, changes)
+        writes = [edited.writes(trial) for trial in trials]
+        replayed = run.replay(writes, False, ()) if self.to is None else along_paths(run, target.feed, writes, self.to)
+        for number, outcome in replayed:
+            yield 2 + wanted[number], target.scores(outcome.logits, clean)

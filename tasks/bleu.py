@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from sacrebleu.metrics import BLEU
 
 from interp.data import Batch, lengths
-from interp.edits import Edit
+from interp.edits.edit import BoundEdit
 from interp.executor import Executor
 from interp.metrics import LOGPROB
 from interp.sweep import sweep
@@ -43,7 +43,7 @@ def sentence_bleus(outputs: Iterable[str], references: Sequence[str]) -> list[fl
     return [metric.sentence_score(output, [wanted]).score for output, wanted in zip(outputs, references, strict=True)]
 
 
-def perplexity(executor: Executor, batch: Batch, edit: Edit | None = None) -> float:
+def perplexity(executor: Executor, batch: Batch, edits: Sequence[BoundEdit] = ()) -> float:
     """For each token, the end token too, with no label smoothing."""
-    measured = sweep(executor, batch, [edit] if edit else [], [LOGPROB])
-    return math.exp(-float((measured.edited if edit else measured.clean).sum()) / int(lengths(batch.answers).sum()))
+    measured = sweep(executor, batch, [edits] if edits else [], [LOGPROB])
+    return math.exp(-float((measured.edited if edits else measured.clean).sum()) / int(lengths(batch.answers).sum()))

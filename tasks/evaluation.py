@@ -1,7 +1,7 @@
 """How often a run is right, where it is wrong, and what it says to a prompt."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,11 @@ import pandas as pd
 from torch import Tensor
 
 from interp import generation
-from interp.beam import check_beam, search
 from interp.data import Batch, padded, unpadded
 from interp.devices import checked_device
-from interp.edits import Edit
 from interp.errors import InputError, option, shown, whole_number
 from interp.executor import Executor
+from interp.generation import check_beam
 from interp.intervals import proportion_interval
 from interp.metrics import ACCURACY
 from interp.sweep import sweep
@@ -132,12 +131,8 @@ def _texts(prompts: object) -> list[str]:
     return list(map(str, texts))
 
 
-def outputs(executor: Executor, task: Task, batch: Batch, beam: int = 1, edit: Edit | None = None) -> list[str]:
-    batch, limits = replace(batch, corrupt=None), task.answer_limits(batch)
-    if beam == 1 and not (executor.weights and executor.config.generates):
-        made = generation.generate(executor, batch, limits, edit=edit)
-    else:
-        made = search(executor, batch, limits, beam, edit)
+def outputs(executor: Executor, task: Task, batch: Batch, beam: int = 1, edits: Sequence[BoundEdit] = ()) -> list[str]:
+    made = generation.generate(executor, batch, task.answer_limits(batch), edits, beam)
     return [task.decode(unpadded(row)) for row in made]
 
 

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from interp.beam import check_beam
 from interp.config import Config
 from interp.data import Batch, lengths, padded
 from interp.errors import InputError
+from interp.generation import check_beam
 from interp.textfiles import MAX_ROWS
 from tasks import corpus
 from tasks.bleu import tokeniser_for

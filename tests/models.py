@@ -4,6 +4,7 @@ import torch
 from hypothesis import strategies as st
 
 from interp import Batch, Config
+from interp.edits.edit import BoundEdit
 from interp.engine.weights import shapes
 from interp.lens.build import build
 
@@ -81,3 +82,8 @@ def configs(draw):
 
 def answer_length(config, wanted):
     return wanted if config.causal and config.architecture != "classifier" else 1
+
+
+def trials(parts, operation, positions=None):
+    """For a sweep: each component edited alone."""
+    return [[BoundEdit((part,), operation, positions)] for part in parts]

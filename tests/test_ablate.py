@@ -166,12 +166,12 @@ def test_pruning_is_greedy_on_validation_data_and_measured_on_the_rest(model, ev
 
 def test_classes():
     drops = damage(ACCURACY, 1.0, [0.31, 0.3, 0.01, 0.009, -0.009, -0.2])
-    assert classify(drops).tolist() == ["critical", "moderate", "moderate", "redundant", "redundant", "moderate"]
+    assert classify(drops).tolist() == ["critical", "moderate", "moderate", "redundant", "redundant", "opposing"]
     assert damage(LOGPROB, -0.001, [np.log(2)]) == pytest.approx([0.5])
 
 
 def test_one_example_has_no_interval_and_a_model_near_chance_says_so(model, even):
-    assert ablate_heads(model, even[0]).to_frame()[["low", "high"]].isna().all(axis=None)
+    assert ablate_heads(model, even[0], method="zero").to_frame()[["low", "high"]].isna().all(axis=None)
     assert "near chance" in ablate_heads(model, even, metric="logprob").warnings[0]
     known = replace(even, answers=model(even.prompts)[:, -1:].argmax(2), wrong=None)
     assert not ablate_heads(model, known, metric="accuracy").warnings
@@ -182,7 +182,6 @@ def test_one_example_has_no_interval_and_a_model_near_chance_says_so(model, even
     [
         ({"components": "L2H0"}, "no component 'L2H0'; it has L0H0 to L1H1"),
         ({"components": "enc.L0H0"}, "no component"),
-        ({"components": "L0.resid_pre"}, "cannot be used here"),
         ({"method": "median"}, "unknown method"),
         ({"metric": "bleu"}, "unknown metric"),
         ({"positions": [5]}, "no example has position 5"),

@@ -8,15 +8,17 @@ from hypothesis import strategies as st
 from models import configs, random_batch, random_model, random_state
 
 from interp import InputError
-from interp.beam import search
+from interp.bind import bind
 from interp.data import unpadded
-from interp.edits import Edit
+from interp.edits.edit import Edit
+from interp.edits.operations import Mean, Zero
 from interp.executor import choose_executor
 from interp.generation import generate
 from interp.lens.build import build
 from interp.lens.describe import describe
-from interp.means import measure_means
+from interp.metrics import ACCURACY
 from interp.sites import components
+from interp.sweep import sweep
 from interp.text import IdCodec
 
 END = 1
@@ -36,15 +38,16 @@ def test_a_beam_of_one_is_greedy_and_a_row_ignores_its_batch(config, seed, metho
     assume(config.generates)
     batch = replace(random_batch(config, seed=seed), codec=Ending(), corrupt=None)
     executor, heads = choose_executor(build(config, random_state(config, seed)), batch), components(config, "z")[::2]
-    source = measure_means(executor, batch, {head.site for head in heads}) if method == "mean" else method
-    edit = Edit(tuple(heads), source) if source else None
-    assert rows(search(executor, batch, 5, 1, edit)) == rows(generate(executor, batch, 5, edit=edit))
-    alone = [rows(search(executor, batch[row], 5, 3, edit))[0] for row in range(len(batch))]
-    assert rows(search(executor, batch, 5, 3, edit)) == alone
+    edits = bind(executor, batch, [Edit(heads, Mean() if method == "mean" else Zero())] if method else [])
+    made = generate(executor, batch, 5, edits)
+    assert sweep(executor, replace(batch, answers=made, wrong=None), [edits], [ACCURACY]).edited.all()
+    alone = [rows(generate(executor, batch[row], 5, edits, 3))[0] for row in range(len(batch))]
+    assert rows(generate(executor, batch, 5, edits, 3)) == alone
 
 
 @pytest.mark.parametrize("architecture", ["decoder", "encoder-decoder"])
-def test_a_beam_that_holds_everything_finds_the_best_by_enumeration(architecture):
+@pytest.mark.parametrize("executor", ["engine", "hooks"])
+def test_a_beam_that_holds_everything_finds_the_best_by_enumeration(architecture, executor):
     model = random_model(architecture=architecture, d_vocab=4, seed=3)
     batch = replace(random_batch(describe(model)), codec=Ending())
     endings = [list(made) for size in (1, 2, 3) for made in itertools.product(range(4), repeat=size)]
@@ -56,7 +59,7 @@ def test_a_beam_that_holds_everything_finds_the_best_by_enumeration(architecture
         return logits[0, -len(made) :].log_softmax(1)[range(len(made)), made].mean().item()
 
     best = [max(endings, key=lambda made: mean_logprob(row, made)) for row in range(len(batch))]
-    assert rows(search(choose_executor(model, batch), batch, 3, 64)) == best
+    assert rows(generate(choose_executor(model, batch, executor), batch, 3, beam=64)) == best
 
 
 @pytest.mark.parametrize("beam", [0, 201])
@@ -64,4 +67,4 @@ def test_a_beam_out_of_range_is_refused(beam):
     model = random_model()
     batch = random_batch(describe(model))
     with pytest.raises(InputError, match="beam must be 1 to 200"):
-        search(choose_executor(model, batch), batch, 3, beam)
+        generate(choose_executor(model, batch), batch, 3, beam=beam)

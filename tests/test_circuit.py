@@ -17,7 +17,8 @@ from interp.edges import measure
 from interp.edges.circuit import to_mask
 from interp.edges.graph import Graph
 from interp.edges.measure import estimate_edges, measure_masks
-from interp.edits import Edit
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Resample
 from interp.executor import choose_executor
 from interp.lens.build import build
 from interp.lens.describe import describe
@@ -62,10 +63,10 @@ def test_cut_edges_equal_edits_through_hooks(config, seed, answer):
     executor, graph, batch = prepared(model, random_batch(config, seed=seed, answer=answer_length(config, answer)))
     senders = [index for index, name in enumerate(graph.senders) if not name.endswith("embed")][::2]
     masks = [graph.full, graph.full & False, *(graph.full & (torch.arange(len(graph.senders)) != s) for s in senders)]
-    edits = [Edit(parse(graph.senders[sender], config), "other") for sender in senders]
-    plain = sweep(choose_executor(model, batch, "hooks"), batch, edits, [LOGIT_DIFF], other=batch.corrupted())
+    edits = [[BoundEdit(parse(graph.senders[sender], config), Resample(batch.corrupted()))] for sender in senders]
+    plain = sweep(choose_executor(model, batch, "hooks"), batch, edits, [LOGIT_DIFF], corrupt=batch.corrupted())
     found = measure_masks(executor, graph, batch, masks, [LOGIT_DIFF], "")[0]
-    torch.testing.assert_close(found, torch.cat([plain.clean, plain.other, plain.edited[0]]), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(found, torch.cat([plain.clean, plain.corrupt, plain.edited[0]]), atol=1e-4, rtol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pandas as pd
 import pytest
 import torch
-from models import random_batch, random_model
+from models import random_batch, random_model, trials
 from pretend_gpu import pretend_gpu
 
 import interp
@@ -17,7 +17,7 @@ from analyses.circuit import find_circuit
 from analyses.patch import main, patch
 from analyses.weights import weights
 from interp.devices import room_on
-from interp.edits import Edit
+from interp.edits.operations import Resample
 from interp.engine import distinct, forward
 from interp.executor import choose_executor
 from interp.lens.describe import describe
@@ -123,7 +123,7 @@ def test_a_task_from_training_to_a_report(task, prompt, settings, tmp_path):
 def test_the_layers_of_a_replay_never_wait_for_the_device(kind, monkeypatch):
     model, block, waited = random_model(**MODELS[kind]), forward.block, []
     batch = random_batch(describe(model))
-    edits = [Edit((head,), "other") for head in components(describe(model), "z")]
+    edits = trials(components(describe(model), "z"), Resample(batch.corrupted()))
     with pretend_gpu() as waits:
         executor = choose_executor(model.to("cuda"), batch, "engine")
 
@@ -136,7 +136,7 @@ def test_the_layers_of_a_replay_never_wait_for_the_device(kind, monkeypatch):
         totals = []
         for copies in (1, 5):
             waits.clear()
-            sweep(executor, batch, edits * copies, [LOGPROB], other=batch.corrupted())
+            sweep(executor, batch, edits * copies, [LOGPROB])
             totals.append(len(waits))
     assert waited and not any(waited)
     assert totals[0] == totals[1] > 0  # nor does any single edit

@@ -1,15 +1,18 @@
 """The engine equals hooks, on any config and any edit."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from models import answer_length, configs, random_batch, random_model, random_state
+from models import answer_length, configs, random_batch, random_model, random_state, trials
 
 from interp import InputError
-from interp.edits import Edit
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Mean, Resample, Zero
 from interp.engine import forward, replay
-from interp.executor import Executor, choose_executor
+from interp.executor import choose_executor
 from interp.lens.build import build
 from interp.lens.describe import describe
 from interp.lens.hooks import HOOKS
@@ -26,7 +29,7 @@ def both(model, batch, edits, metrics, **options):
     engine, hooks = (
         sweep(choose_executor(model, batch, name), batch, edits, metrics, **options) for name in ("engine", "hooks")
     )
-    for part in ("clean", "other", "edited"):
+    for part in ("clean", "corrupt", "edited"):
         torch.testing.assert_close(getattr(engine, part), getattr(hooks, part), atol=1e-4, rtol=1e-4)
     return engine
 
@@ -42,23 +45,24 @@ def cases(draw):
 
 
 @given(cases(), st.sampled_from(["zero", "mean", "corrupt", "donor"]), st.booleans())
-def test_ablation(case, method, with_standing):
+def test_ablation(case, method, with_persistent):
     config, model, batch, metrics, positions = case
     parts = components(config, "z") + components(config, "mlp_out")
-    source = "zero" if method == "zero" else "other"
+    source = batch.corrupted() if method == "corrupt" else batch[torch.arange(len(batch)).roll(1)]
+    whole = BoundEdit(tuple(parts), {"zero": Zero(), "mean": Mean()}.get(method, Resample(source)), positions)
     if method == "mean":
-        source = measure_means(choose_executor(model, batch), batch, {part.site for part in parts})
-    other = {"corrupt": batch.corrupted(), "donor": batch[torch.arange(len(batch)).roll(1)]}.get(method)
-    edits = [Edit((part,), source, positions) for part in parts] + [Edit(tuple(parts[::2]), source, positions)]
-    standing = Edit(tuple(parts[1::3]), source, positions) if with_standing else None
-    both(model, batch, edits, metrics, other=other, standing=standing)
+        means = measure_means(choose_executor(model, batch), batch, {positions: {p.site for p in parts}}, batch)
+        whole = replace(whole, means=means[positions])
+    edits = [[whole.only([part])] for part in parts] + [[whole.only(parts[::2])]]
+    both(model, batch, edits, metrics, persistent=[whole.only(parts[1::3])] if with_persistent else [])
 
 
 @given(cases(), st.booleans())
-def test_patching_at_every_kind_of_site(case, into_other):
+def test_patching_at_every_kind_of_site(case, denoise):
     config, model, batch, metrics, positions = case
-    edits = [Edit((part,), "other", positions) for kind in KINDS for part in components(config, kind) if not part.head]
-    both(model, batch, edits, metrics, other=batch.corrupted(), into_other=into_other)
+    parts, corrupt = [part for kind in KINDS for part in components(config, kind) if not part.head], batch.corrupted()
+    edits = trials(parts, Resample(batch if denoise else corrupt), positions)
+    both(model, batch, edits, metrics, corrupt=corrupt, edit_corrupt=denoise)
 
 
 @settings(max_examples=30)
@@ -67,13 +71,13 @@ def test_path_patching(case, kind):
     config, model, batch, metrics, positions = case
     to = tuple(components(config, kind)[1::2] or components(config, kind)) if kind else ()
     senders = components(config, "z")[::2] + components(config, "mlp_out")
-    both(model, batch, [Edit((part,), "other", positions, to) for part in senders], metrics, other=batch.corrupted())
+    both(model, batch, trials(senders, Resample(batch.corrupted()), positions), metrics, to=to)
 
 
 def test_the_answer_does_not_depend_on_chunks_or_neighbours(monkeypatch):
     model = random_model()
     batch = random_batch(describe(model), rows=12, answer=3)
-    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    edits = trials(components(describe(model), "z"), Zero())
     together = both(model, batch, edits, [LOGIT_DIFF]).edited
     assert together.std(1).min() > 1e-3
     monkeypatch.setattr(replay, "CHUNK_FLOATS", 1)
@@ -85,15 +89,15 @@ def test_an_edit_that_changes_nothing_costs_nothing(monkeypatch):
     model = random_model()
     batch = random_batch(describe(model))
     monkeypatch.setattr(replay.EngineRun, "_replay", None)
-    edits = [Edit((head,), "other") for head in components(describe(model), "z")]
-    measured = sweep(choose_executor(model, batch), batch, edits, [LOGPROB], other=batch)
+    edits = trials(components(describe(model), "z"), Resample(batch))
+    measured = sweep(choose_executor(model, batch), batch, edits, [LOGPROB])
     assert (measured.edited == measured.clean[:, None]).all()
 
 
 def test_the_users_hooks_are_obeyed_and_kept():
     model = random_model()
     batch = random_batch(describe(model))
-    edit = Edit(tuple(components(describe(model), "z")[:2]), "zero")
+    edit = [BoundEdit(tuple(components(describe(model), "z")[:2]), Zero())]
     expected = sweep(choose_executor(model, batch), batch, [edit], [LOGPROB]).edited[:, 0]
     model.add_hook("blocks.0.attn.hook_z", lambda z, hook: z * 0)
     executor = choose_executor(model, batch)
@@ -126,7 +130,7 @@ def test_the_model_is_left_as_found_after_an_interrupt():
             raise KeyboardInterrupt
 
     model.add_hook("blocks.1.hook_resid_post", interrupt)
-    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    edits = trials(components(describe(model), "z"), Zero())
     with pytest.raises(KeyboardInterrupt):
         sweep(choose_executor(model, batch), batch, edits, [ACCURACY])
     assert sum(len(point._forward_hooks) for point in set(model.hook_dict.values())) == 1
@@ -149,38 +153,16 @@ def test_a_non_finite_output_is_an_error(executor):
 def test_cuda_equals_cpu(architecture):
     model = random_model(architecture=architecture)
     batch = random_batch(describe(model), answer=3)
-    edits = [Edit((head,), "other") for head in components(describe(model), "z")]
-    expected = both(model, batch, edits, [LOGIT_DIFF], other=batch.corrupted()).edited
-    found = both(model.to("cuda"), batch, edits, [LOGIT_DIFF], other=batch.corrupted()).edited
+    edits = trials(components(describe(model), "z"), Resample(batch.corrupted()))
+    expected = both(model, batch, edits, [LOGIT_DIFF]).edited
+    found = both(model.to("cuda"), batch, edits, [LOGIT_DIFF]).edited
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("name", ["engine", "hooks"])
-def test_running_out_of_memory_takes_smaller_chunks(name, monkeypatch):
-    model = random_model()
-    batch, run = random_batch(describe(model), rows=11), Executor.run
-    executor, edits = (
-        choose_executor(model, batch, name),
-        [Edit((h,), "zero") for h in components(describe(model), "z")],
-    )
-    expected, most = sweep(executor, batch, edits, [LOGPROB]).edited, 3
-
-    def cramped(self, feed, **options):
-        if len(feed.tokens) > most:
-            raise torch.OutOfMemoryError
-        return run(self, feed, **options)
-
-    monkeypatch.setattr(Executor, "run", cramped)
-    torch.testing.assert_close(sweep(executor, batch, edits, [LOGPROB]).edited, expected, atol=1e-5, rtol=0)
-    most = 0
-    with pytest.raises(InputError, match="too little free memory"):
-        sweep(executor, batch, edits, [LOGPROB])
 
 
 def test_hooks_batch_edits_and_unembed_only_what_is_scored_unless_the_user_has_hooks(family, monkeypatch):
     model, seen = family("gpt2").model, []
     batch = random_batch(describe(model), ragged=False)
-    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    edits = trials(components(describe(model), "z"), Zero())
     with model.unembed.register_forward_hook(lambda _, inputs, logits: seen.append(logits.shape[:2])):
         sweep(choose_executor(model, batch, "hooks"), batch, edits, [LOGPROB])
         assert seen[-1] == (8 * 6, 1)
@@ -203,5 +185,5 @@ def test_the_layers_of_a_replay_never_wait_for_the_gpu(monkeypatch):
 
     executor = choose_executor(model, batch, "engine")
     monkeypatch.setattr(forward, "block", strict)
-    edits = [Edit((head,), "zero") for head in components(describe(model), "z")]
+    edits = trials(components(describe(model), "z"), Zero())
     assert sweep(executor, batch, edits, [LOGPROB]).edited.isfinite().all()

@@ -128,7 +128,7 @@ def test_a_cut_equals_masking_the_scores_in_the_models_own_forward_pass():
     run = tasks.train("max-digits", steps=3, pool=64, progress=False)
     batch, heads = run.task.data("test", 16), routes.heads_of(run)
     route = digit_routes(batch)["compare"]
-    ours = routes.rewired(run, batch, routes.cut({heads[1]: route, heads[2]: route}))[0]
+    ours = routes.logits_of(run, batch, routes.cut({heads[1]: route, heads[2]: route}))
 
     def masking(head):
         def hook(pattern, hook):
@@ -141,7 +141,7 @@ def test_a_cut_equals_masking_the_scores_in_the_models_own_forward_pass():
     hooks = [("blocks.0.attn.hook_pattern", masking(1)), ("blocks.1.attn.hook_pattern", masking(0))]
     tokens = torch.cat([batch.prompts, batch.answers[:, :-1]], 1)
     torch.testing.assert_close(ours, run.model.run_with_hooks(tokens, fwd_hooks=hooks)[:, -5:], atol=1e-4, rtol=0)
-    assert (ours - routes.rewired(run, batch)[0]).abs().max() > 0.01
+    assert (ours - routes.logits_of(run, batch)).abs().max() > 0.01
 
 
 def test_attention_along_a_route_counts_only_the_queries_that_have_it():

@@ -14,7 +14,7 @@ from analyses.studies.addition_circuit import circuit_section
 from analyses.studies.addition_roles import roles_section
 from analyses.studies.common import accuracy_section, as_section, span
 from analyses.studies.lab import Lab
-from analyses.studies.routes import heads_of, rewired
+from analyses.studies.routes import heads_of, patterns_of
 from interp.data import Batch
 from interp.intervals import proportion_interval
 from interp.patterns import example_panels
@@ -118,7 +118,7 @@ def _drop_map(title: str, drops: pd.DataFrame, across: str, caption: str) -> Fig
 
 
 def _attention(run: Run, batch: Batch, classes: np.ndarray) -> Section:
-    patterns, rows = rewired(run, batch)[1], []
+    patterns, rows = patterns_of(run, batch), []
     groups: dict[str, list[Component]] = {}
     for head in heads_of(run):
         groups.setdefault(f"{STACK_NAMES[head.site.stack]} layer {head.site.layer}", []).append(head)

@@ -106,7 +106,7 @@ def carry_distances(pairs: Batch) -> torch.Tensor:
 def _scores(lab: Lab, run: Run) -> tuple[pd.DataFrame, float]:
     """Also the share of the logit difference that the MLPs write."""
     batch, rows = run.task.data("validation", lab.examples(2000)), []
-    patterns = routes.rewired(run, batch)[1]
+    patterns = routes.patterns_of(run, batch)
     written = attribute(run.model, run.task.pairs("validation", lab.examples(500)), total=False).to_frame()
     shares = written.set_index("component").effect / written.effect.sum()
     for head in routes.heads_of(run):

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 
 from analyses.attention import attention_patterns
-from interp.beam import search
 from interp.data import padded
 from interp.executor import choose_executor
+from interp.generation import generate
 from interp.patterns import alignment_figure, clearest_alignment
 from interp.report.views import Section, Table
 from interp.report.words import listed, percent
@@ -53,7 +53,7 @@ def alignments(run: Run) -> Section:
 
 def _align(run: Run, task: Translation, text: str, head: str) -> Alignment:
     batch = task.questions(padded([task.encode(text)]).numpy())
-    batch = replace(batch, answers=search(choose_executor(run.model, batch), batch, task.answer_limits(batch), 1))
+    batch = replace(batch, answers=generate(choose_executor(run.model, batch), batch, task.answer_limits(batch)))
     pattern: torch.Tensor = attention_patterns(run.model, batch, heads=head)[head][0]
     return Alignment(words(text), batch.labels(batch.answers[0]), pattern.numpy())
 

@@ -6,7 +6,7 @@ import torch
 from analyses.ablate import ablate_heads
 from analyses.studies.common import accuracy_section, as_section, span
 from analyses.studies.lab import Lab
-from analyses.studies.routes import Route, attention_along, cut, heads_of, rewired, routes_section
+from analyses.studies.routes import Route, attention_along, cut, heads_of, patterns_of, routes_section
 from analyses.weights import weights
 from interp.data import PAD, Batch, Feed
 from interp.report import figures
@@ -49,8 +49,8 @@ def _composition(run: Run, batch: Batch) -> Section:
     """An induction head finds its key by the token before it, which an earlier head must have moved there."""
     routes, heads = induction_routes(batch), heads_of(run)
     early, late = ([head for head in heads if head.site.layer == layer] for layer in (0, 1))
-    before = rewired(run, batch)[1]
-    after = rewired(run, batch, cut(dict.fromkeys(early, routes[PREVIOUS])))[1]
+    before = patterns_of(run, batch)
+    after = patterns_of(run, batch, cut(dict.fromkeys(early, routes[PREVIOUS])))
     table = pd.DataFrame(
         [(str(head), *(attention_along(seen, head, routes[INDUCTION]) for seen in (before, after))) for head in late],
         columns=["component", "as trained", "after the cut"],
@@ -76,7 +76,7 @@ def _formation(runs: list[Run], batch: Batch) -> Section:
     routes, rows = induction_routes(batch), []
     for run in runs:
         for step in run.steps:
-            patterns = rewired(run.at(step), batch)[1]
+            patterns = patterns_of(run.at(step), batch)
             rows += [
                 (run.spec.seed, step, str(head), name, attention_along(patterns, head, route))
                 for head in heads_of(run)

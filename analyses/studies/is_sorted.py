@@ -8,7 +8,7 @@ import pandas as pd
 from analyses.studies.common import behaviour, for_testing, tally, training_curves
 from analyses.studies.is_sorted_positions import attention_section, embeddings_section
 from analyses.studies.lab import Lab
-from analyses.studies.routes import rewired
+from analyses.studies.routes import logits_of
 from interp.data import unpadded
 from interp.report import figures
 from interp.report.views import Section, Table, View
@@ -132,7 +132,7 @@ def _failures(lab: Lab, runs: Mapping[str, Run], negatives: list[str]) -> Sectio
 def _verdicts(run: Run, negatives: str, examples: int) -> list[dict[str, Any]]:
     task = run.task_with(length=FAILURE_LENGTH, negatives=negatives)
     batch = task.data("test", examples)
-    confidences, verdicts = rewired(run, batch)[0][:, 0].double().softmax(1).max(1)
+    confidences, verdicts = logits_of(run, batch)[:, 0].double().softmax(1).max(1)
     return [
         {
             "answer": VERDICTS[answer],

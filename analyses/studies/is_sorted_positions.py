@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from analyses.studies.routes import heads_of, rewired
+from analyses.studies.routes import heads_of, patterns_of
 from analyses.weights import position_similarity
 from interp.circuits import Circuits
 from interp.report import figures
@@ -88,7 +88,7 @@ def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples:
 
 def _patterns(run: Run, length: int, examples: int) -> dict[str, torch.Tensor]:
     """Each head's `[row, query, key]` on sorted lists, which are every other test list."""
-    patterns = rewired(run, run.task_with(length=length).data("test", examples)[::2])[1]
+    patterns = patterns_of(run, run.task_with(length=length).data("test", examples)[::2])
     return {str(head): patterns[head.site][:, :, head.head] for head in heads_of(run)}
 
 

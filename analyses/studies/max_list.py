@@ -11,8 +11,10 @@ from torch import Tensor
 
 from analyses.studies.common import behaviour, for_testing, span, tally, training_curves, unlearnt
 from analyses.studies.lab import Lab
-from analyses.studies.routes import Pattern, rewired, right
+from analyses.studies.routes import heads_of, logits_of, on_pattern, patterns_of, right
 from interp.circuits import Circuits
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Add, Zero
 from interp.intervals import proportion_interval
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
@@ -154,17 +156,16 @@ def _forced(run: Run, examples: int) -> list[dict[str, Any]]:
     lists, rng = batch.prompts, np.random.default_rng(0)
     places = torch.from_numpy(rng.integers(lists.shape[1], size=(len(lists), 1)))
 
-    def to_places(site: Site, pattern: Pattern) -> Pattern:
-        return (torch.arange(lists.shape[1]) == places)[:, None, None].expand_as(pattern).float()
+    def imposed(pattern: Tensor) -> list[BoundEdit]:
+        return [on_pattern(head, operation) for head in heads_of(run) for operation in (Zero(), Add(pattern))]
 
-    def evenly(site: Site, pattern: Pattern) -> Pattern:
-        return torch.full_like(pattern, 1 / lists.shape[1])
-
-    chosen = rewired(run, batch)[1][HEAD.site][:, -1, 0].argmax(1, keepdim=True)
+    to_places = imposed((torch.arange(lists.shape[1]) == places).float())
+    evenly = imposed(torch.full(lists.shape[1:], 1 / lists.shape[1]))
+    chosen = patterns_of(run, batch)[HEAD.site][:, -1, 0].argmax(1, keepdim=True)
     outcomes = {
         "attends to the largest": lists.gather(1, chosen) == batch.answers,
-        "copies a forced value": rewired(run, batch, to_places)[0].argmax(2) == lists.gather(1, places),
-        "right with even attention": right(rewired(run, batch, evenly)[0], batch),
+        "copies a forced value": logits_of(run, batch, to_places).argmax(2) == lists.gather(1, places),
+        "right with even attention": right(logits_of(run, batch, evenly), batch),
     }
     return [
         {"lists": _form(run), "seed": run.spec.seed, "measure": name, "share": int(hits.sum()) / len(batch)}

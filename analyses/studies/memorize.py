@@ -7,7 +7,7 @@ import pandas as pd
 
 from analyses.studies.common import span, training_curves
 from analyses.studies.lab import Lab
-from analyses.studies.routes import rewired
+from analyses.studies.routes import logits_of
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, number
@@ -70,7 +70,7 @@ def _characters(runs: Runs, sentence: str) -> Section:
     """Both forms are scored on the whole sentence, so that the characters which one never learnt stand out."""
     whole, tables = Memorize(sentence).data("train"), []
     for (form, seed), run in runs.items():
-        losses = -rewired(run, whole)[0][0].double().log_softmax(1).gather(1, whole.answers.T)[:, 0]
+        losses = -logits_of(run, whole)[0].double().log_softmax(1).gather(1, whole.answers.T)[:, 0]
         columns = {"place": range(len(losses)), "character": whole.labels(whole.answers[0]), "loss": losses.numpy()}
         tables.append(pd.DataFrame({"form": form, "seed": seed, **columns}))
     table = pd.concat(tables)

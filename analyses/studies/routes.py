@@ -3,7 +3,8 @@
 Attention alone is no evidence that a head uses what it looks at, so a study names a head by both numbers.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,38 +12,67 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.data import Batch, Feed
-from interp.engine import forward
+from interp.data import Batch
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Operation, Tokens, without_keys
+from interp.executor import Executor
 from interp.intervals import accuracy_drop_interval
 from interp.metrics import ACCURACY
+from interp.recording import outcomes, recorded
+from interp.repeats import example_numbers
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import listed, percent
 from interp.sites import Component, Site, components
+from interp.sweep import sweep
 from tasks.runs import Run, executor_for
 
 Route = Bool[Tensor, "row query key"]
 Pattern = Float[Tensor, "row query head key"]
-Rewiring = Callable[[Site, Pattern], Pattern]
-"""Given a layer's heads, as their `z` site, and their patterns: the patterns to go on with."""
 
 FOLLOWS = 0.2
 """A head follows a route if it gives it this much more than an even share of its attention."""
 EVERY_HEAD = "all heads"
 
 
-@torch.no_grad()
-def rewired(run: Run, batch: Batch, change: Rewiring | None = None) -> tuple[Tensor, dict[Site, Pattern]]:
-    """Logits at the scored positions, and every layer's patterns, with `change` made as the forward pass goes."""
-    weights, seen = executor_for(run, batch, torch.device("cpu")).weights, {}
-    assert weights is not None
+@dataclass(frozen=True, eq=False)
+class Cut(Operation):
+    """A knockout whose keys depend on the example and the query. With no key left, the head reads nothing."""
 
-    def visit(site: Site, pattern: Tensor) -> Tensor:
-        seen[site.at("z")] = pattern if change is None else change(site.at("z"), pattern)
-        return seen[site.at("z")]
+    route: Route
 
-    feed, watched = Feed.of(batch, weights.config), {head.site.at("pattern") for head in heads_of(run)}
-    return forward.unembed(weights, forward.hidden(weights, feed, visit, watched), feed), seen
+    @property
+    def per_example(self) -> bool:
+        return True
+
+    def apply(self, x: Tensor, tokens: Tokens) -> Tensor:
+        example = tokens.example if len(self.route) > 1 else 0
+        return without_keys(x, self.route.to(x.device)[example, tokens.position, : x.shape[1]])
+
+
+def cut(routes: Mapping[Component, Route]) -> list[BoundEdit]:
+    return [on_pattern(head, Cut(route)) for head, route in routes.items()]
+
+
+def on_pattern(head: Component, operation: Operation) -> BoundEdit:
+    return BoundEdit((Component(head.site.at("pattern"), head.head),), operation)
+
+
+def patterns_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> dict[Site, Pattern]:
+    """Every layer's patterns, under its `z` site."""
+    found = recorded(_executor(run, batch), batch, {head.site.at("pattern") for head in heads_of(run)}, edits)
+    return {site.at("z"): pattern for site, pattern in found.items()}
+
+
+def logits_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> Float[Tensor, "row answer token"]:
+    """For examples whose answers have one length."""
+    chunks = [(rows, found.logits) for rows, _, found in outcomes(_executor(run, batch), batch, (), edits, logits=True)]
+    rows, logits = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+    return logits[rows.argsort()]
+
+
+def _executor(run: Run, batch: Batch) -> Executor:
+    return executor_for(run, batch, torch.device("cpu"))
 
 
 def heads_of(run: Run) -> list[Component]:
@@ -51,20 +81,6 @@ def heads_of(run: Run) -> list[Component]:
 
 def right(logits: Tensor, batch: Batch) -> Float[Tensor, " row"]:
     return ACCURACY.function(logits, batch, logits).double()
-
-
-def cut(routes: Mapping[Component, Route]) -> Rewiring:
-    """Each head loses its route, and its other keys share the attention as before. With none left, it reads nothing."""
-
-    def change(site: Site, pattern: Pattern) -> Pattern:
-        pattern = pattern.clone()
-        for head, route in routes.items():
-            if head.site == site:
-                rest = pattern[:, :, head.head].double().masked_fill(route, 0)
-                pattern[:, :, head.head] = rest / rest.sum(2, keepdim=True).clamp(min=1e-300)
-        return pattern
-
-    return change
 
 
 def attention_along(patterns: Mapping[Site, Pattern], head: Component, route: Route) -> float:
@@ -80,15 +96,15 @@ def even_share(route: Route, *, causal: bool) -> float:
 
 def costs_of_cuts(run: Run, batch: Batch, cuts: Sequence[Mapping[Component, Route]]) -> pd.DataFrame:
     """The drop in accuracy under each cut: `effect`, `low` and `high`."""
-    clean = right(rewired(run, batch)[0], batch)
-    drops = np.array([(clean - right(rewired(run, batch, cut(routes))[0], batch)).numpy() for routes in cuts])
-    low, high = accuracy_drop_interval(drops)
+    measured = sweep(_executor(run, batch), batch, [cut(routes) for routes in cuts], [ACCURACY])
+    drops = (measured.clean - measured.edited[0]).numpy()
+    low, high = accuracy_drop_interval(drops, example_numbers(batch))
     return pd.DataFrame({"effect": drops.mean(1), "low": low, "high": high})
 
 
 def route_table(run: Run, batch: Batch, routes: Mapping[str, Route]) -> pd.DataFrame:
     """For a decoder: each head's attention along each route, and the cost of cutting it there, and in every head."""
-    heads, patterns, rows, cuts = heads_of(run), rewired(run, batch)[1], [], []
+    heads, patterns, rows, cuts = heads_of(run), patterns_of(run, batch), [], []
     for name, route in routes.items():
         groups: dict[str, Collection[Component]] = {str(head): [head] for head in heads} | {EVERY_HEAD: heads}
         for label, group in groups.items():
@@ -101,7 +117,7 @@ def route_table(run: Run, batch: Batch, routes: Mapping[str, Route]) -> pd.DataF
 
 def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Route], meanings: str) -> Section:
     table, sentences = route_table(run, batch, routes), []
-    baseline = float(right(rewired(run, batch)[0], batch).mean())
+    baseline = float(right(logits_of(run, batch), batch).mean())
     for name, rows in table.groupby("route", sort=False):
         single, joint = rows[rows.component != EVERY_HEAD], rows[rows.component == EVERY_HEAD].iloc[0]
         following = single[single.attention >= single["even share"] + FOLLOWS].sort_values("attention", ascending=False)

@@ -1,6 +1,6 @@
 """German to English with three kinds of cross-attention; then the `dot` model's beams, alignments and heads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -14,7 +14,8 @@ from analyses.setting import Setting
 from analyses.studies.alignment import alignments
 from analyses.studies.common import behaviour, training_curves
 from analyses.studies.lab import Lab
-from interp.edits import Edit
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Zero
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import counted, listed, number
@@ -47,10 +48,10 @@ class _Test:
         setting = Setting.of(run.model.to(lab.device), task.data("test", examples), None, "engine", 0)
         return cls(setting, task, [target for _, target in task.sentences("test", examples)[0]])
 
-    def scores(self, edit: Edit | None, beam: int = BEAM) -> dict[str, float]:
+    def scores(self, edits: Sequence[BoundEdit], beam: int = BEAM) -> dict[str, float]:
         executor, batch = self.setting.executor, self.setting.batch
-        translations = outputs(executor, self.task, batch, beam, edit)
-        return {"BLEU": bleu(translations, self.references), "perplexity": perplexity(executor, batch, edit)}
+        translations = outputs(executor, self.task, batch, beam, edits)
+        return {"BLEU": bleu(translations, self.references), "perplexity": perplexity(executor, batch, edits)}
 
 
 def study(lab: Lab) -> list[Section]:
@@ -127,10 +128,7 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     order = [head for step in table.component for head in parse(step, config)]
     means = Ablation.prepare(test.setting, order, "mean", reference=validation)
     counts = sorted({round(share * len(order)) for share in (0, 0.125, 0.25, 0.375, 0.5, 0.75)})
-    costs = pd.DataFrame(
-        {"heads removed": count, **test.scores(means.edit(order[:count]) if count else None, beam=1)}
-        for count in counts
-    )
+    costs = pd.DataFrame({"heads removed": count, **test.scores(means.of(order[:count]), beam=1)} for count in counts)
     steps = listed(f"{number(row['BLEU'], 3)} without {row['heads removed']:.0f}" for _, row in costs[1:].iterrows())
     finding = f"Greedy BLEU is {number(costs.BLEU[0], 3)} with all {len(order)} heads, and {steps}."
     views = [figures.lines("The cost of pruning in BLEU", costs, x="heads removed", y="BLEU"), *pruning.views]
@@ -140,9 +138,9 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     ]
 
 
-def mean_pooling(queries: list[Component]) -> Edit:
+def mean_pooling(queries: list[Component]) -> list[BoundEdit]:
     """With a query of zero, every key scores the same."""
-    return Edit(tuple(query for query in queries if query.site.stack == "cross"), "zero")
+    return [BoundEdit(tuple(query for query in queries if query.site.stack == "cross"), Zero())]
 
 
 def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:

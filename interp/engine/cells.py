@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from interp.edits import Activations, Write
+from interp.edits.writes import Activations, Write
 from interp.engine.layout import SharedStream, picked
 from interp.sites import Site
 
@@ -20,7 +20,7 @@ class Plan:
 
     cached: Activations
     """Of the run without these edits."""
-    standing: Sequence[Write]
+    persistent: Sequence[Write]
     """Already part of the cached run, and to be made again wherever it is recomputed."""
     edits: Sequence[Sequence[Write]]
     lanes: Int[Tensor, "2 lane"]
@@ -32,9 +32,9 @@ class Plan:
 
     @cached_property
     def writes(self) -> Mapping[Site, list[tuple[int | None, Write]]]:
-        """In the order in which they are made, each with the number of its edit, or None if it is standing."""
+        """In the order in which they are made, each with the number of its edit, or None if it is persistent."""
         found = defaultdict(list)
-        for edit, pending in [(None, self.standing), *enumerate(self.edits)]:
+        for edit, pending in [(None, self.persistent), *enumerate(self.edits)]:
             for write in pending:
                 found[write.site].append((edit, write))
         return dict(found)
@@ -79,7 +79,7 @@ class Cells(SharedStream):
             value = self.cached(site)
         for edit, write in plan.writes.get(site, ()):
             span = slice(None) if edit is None else slice(*self._bounds[edit : edit + 2])
-            _overwrite(value[span], write, self.row[span], self.position[span])
+            write.apply(value[span], value[span], self.row[span], self.position[span])
         if site in plan.record:
             plan.recorded[site] = self.spread(value, self.slots, plan.cached[site].flatten(0, 1), self._places)
         return value
@@ -135,10 +135,3 @@ class Cells(SharedStream):
 
     def _records_inputs(self, site: Site) -> bool:
         return any(site.at(kind) in self.plan.record for kind in ("q", "k", "v"))
-
-
-def _overwrite(value: Tensor, write: Write, row: Tensor, position: Tensor) -> None:
-    source = write.value.expand(*write.where.shape, *value.shape[1:])
-    chosen = write.where[row, position][:, None]
-    for head in write.heads if write.heads else (slice(None),):
-        value[:, head] = torch.where(chosen, source[:, :, head][row, position], value[:, head])

@@ -10,12 +10,13 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data import PAD, Feed
-from interp.edits import Other, Outcome, Write, apply_writes
+from interp.edits.writes import Marks, Write, apply_writes
 from interp.engine import forward
 from interp.engine.cells import Cells, Plan
 from interp.engine.distinct import prefix_owners
 from interp.engine.layout import Grid
 from interp.engine.weights import Weights
+from interp.outcome import Outcome
 from interp.sites import Kind, Site, output_stack, sites
 
 CHUNK_FLOATS = 3_500_000
@@ -40,13 +41,13 @@ class EngineRun:
         self,
         weights: Weights,
         feed: Feed,
-        standing: Sequence[Write],
+        persistent: Sequence[Write],
         record: Collection[Site],
         columns: Tensor | None,
         replayable: bool,
         room: float,
     ) -> None:
-        self._w, self._feed, self._standing, self._columns = weights, feed, standing, columns
+        self._w, self._feed, self._persistent, self._columns = weights, feed, persistent, columns
         self._chunk_floats = room * CHUNK_FLOATS
         self._encoded = Site("resid_post", weights.config.n_encoder_layers - 1, "enc")
         kept = set(record)
@@ -55,26 +56,33 @@ class EngineRun:
         activations: dict[Site, Tensor] = {}
 
         def visit(site: Site, value: Tensor) -> Tensor:
-            value = apply_writes(standing, site, value)
+            value = apply_writes(persistent, site, value)
             if site in kept:
                 activations[site] = value.contiguous()
             return value
 
-        watched = kept | {write.site for write in standing}
-        self._hidden = forward.hidden(weights, feed, visit if watched else None, watched, read_only=not standing)
+        watched = kept | {write.site for write in persistent}
+        self._hidden = forward.hidden(weights, feed, visit if watched else None, watched, read_only=not persistent)
         self.outcome = Outcome(forward.unembed(weights, self._hidden, feed, columns), activations)
 
     def replay(
-        self, edits: Sequence[Sequence[Write]], other: Other | None, frozen: bool, record: Collection[Site]
+        self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
     ) -> Iterator[tuple[int, Outcome]]:
-        if not edits:
-            return
-        reaches, owner = [self._reach(index, pending) for index, pending in enumerate(edits)], self._owners(other)
-        cells = self._cell_counts(reaches, owner)
-        yield from ((reach.index, self.outcome) for reach in reaches if not cells[reach.index])
-        for chunk in self._chunks([reach for reach in reaches if cells[reach.index]], cells):
-            outcomes = self._replay(chunk, [edits[reach.index] for reach in chunk], owner, frozen, frozenset(record))
-            yield from zip((reach.index for reach in chunk), outcomes, strict=True)
+        alike: dict[frozenset[Tensor], list[_Reach]] = {}  # edits that tell the same rows apart run together
+        for index, pending in enumerate(edits):
+            if not pending:
+                yield index, self.outcome
+                continue
+            marks = frozenset(marks for write in (*self._persistent, *pending) for marks in write.marks)
+            alike.setdefault(marks, []).append(self._reach(index, pending))
+        for marks, reaches in alike.items():
+            owner = self._owners(tuple(marks))
+            cells = dict(zip(reaches, self._cell_counts(reaches, owner), strict=True))
+            yield from ((reach.index, self.outcome) for reach in reaches if not cells[reach])
+            for chunk in self._chunks([reach for reach in reaches if cells[reach]], cells):
+                pending_writes = [edits[reach.index] for reach in chunk]
+                outcomes = self._replay(chunk, pending_writes, owner, frozen, frozenset(record))
+                yield from zip((reach.index for reach in chunk), outcomes, strict=True)
 
     def _reach(self, index: int, pending: Sequence[Write]) -> _Reach:
         c, real = self._w.config, self._feed.tokens != PAD
@@ -93,16 +101,16 @@ class EngineRun:
         output = (output | source[:, None]) & real
         return _Reach(index, source, output, (min(in_encoder), min(in_decoder)))
 
-    def _owners(self, other: Other | None) -> Int[Tensor, "row position"]:
+    def _owners(self, marks: Marks) -> Int[Tensor, "row position"]:
         """For each token, one row that has the same prefix and is edited alike there."""
         feed = self._feed
         rows = torch.arange(len(feed.tokens), device=feed.tokens.device)
         if not self._w.config.pads_freely:
             return rows[:, None].expand_as(feed.tokens)
-        base = self._w.config.d_vocab + 1
-        marks = feed.tokens + 1 if other is None else (feed.tokens + 1) * base + other.tokens + 1
-        marks = torch.cat([feed.prompt_lengths[:, None], marks], 1)  # the length fixes which positions an edit names
-        return torch.from_numpy(prefix_owners(marks.cpu().numpy())[:, 1:]).to(marks.device)
+        every = torch.stack([feed.tokens, *marks], 2).flatten(1)
+        every = torch.cat([feed.prompt_lengths[:, None], every], 1)  # the length fixes which positions an edit names
+        owners = prefix_owners(every.cpu().numpy())[:, 1 + len(marks) :: 1 + len(marks)]
+        return torch.from_numpy(owners.copy()).to(every.device)
 
     def _cell_counts(self, reaches: list[_Reach], owner: Tensor) -> list[int]:
         """For all edits at once, since a GPU must stop to hand over a number."""
@@ -110,12 +118,12 @@ class EngineRun:
         width = 0 if self._feed.source is None else self._feed.source.shape[1]
         return torch.stack([(r.output & own).sum() + r.source.sum() * width for r in reaches]).tolist()
 
-    def _chunks(self, reaches: list[_Reach], counts: list[int]) -> Iterator[list[_Reach]]:
+    def _chunks(self, reaches: list[_Reach], counts: dict[_Reach, int]) -> Iterator[list[_Reach]]:
         c, feed = self._w.config, self._feed
         key_floats = max(feed.tokens.numel(), feed.side(True).numel()) * c.n_heads * c.d_head
         for _, alike in itertools.groupby(sorted(reaches, key=lambda r: r.first), key=lambda r: r.first):
             group = list(alike)
-            cells, keys = sum(counts[reach.index] for reach in group), len(group) * key_floats
+            cells, keys = sum(counts[reach] for reach in group), len(group) * key_floats
             floats = max(cells * max(c.d_mlp, 3 * c.d_model), keys, len(group) * self.outcome.logits.numel() // 2)
             count = min(len(group), math.ceil(floats / self._chunk_floats))
             for part in range(count):
@@ -126,7 +134,7 @@ class EngineRun:
     ) -> list[Outcome]:
         w, feed, cached = self._w, self._feed, self.outcome.activations
         dirty, (in_encoder, in_decoder) = torch.stack([reach.output for reach in chunk]), chunk[0].first
-        plan = Plan(cached, self._standing, edits, dirty.any(2).nonzero().T.contiguous(), frozen, record)
+        plan = Plan(cached, self._persistent, edits, dirty.any(2).nonzero().T.contiguous(), frozen, record)
         memory = None
         if feed.source is not None:
             changed = torch.stack([reach.source for reach in chunk])[:, :, None].expand(-1, *feed.source.shape)

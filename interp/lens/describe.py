@@ -1,5 +1,6 @@
 """What a model is: its shape and its device."""
 
+import hashlib
 import math
 import re
 from typing import Any
@@ -81,6 +82,14 @@ def soft_caps(model: Model) -> dict[str, float]:
 def sample_weight(model: Model) -> torch.Tensor:
     """One of the model's tensors, for its device and type."""
     return next((model.original_model if is_bridge(model) else model).parameters())
+
+
+def weights_digest(model: Model) -> str:
+    """Differs between two models whose weights differ anywhere."""
+    digest = hashlib.sha256(repr(describe(model)).encode())
+    for weight in (model.original_model if is_bridge(model) else model).parameters():
+        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def _depth(model: Model, stack: str) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -28,6 +29,9 @@ HOOKS: dict[Kind, str] = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
+
+OWN_FEED: ContextVar[Feed | None] = ContextVar("own_feed", default=None)
+"""What Headwise itself is running the model on, if it is. The hooks of `edited` then need not work it out."""
 
 
 def hook_names(site: Site) -> tuple[str, ...]:
@@ -143,7 +147,7 @@ def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool) -> 
 def call(model: Model, config: Config, feed: Feed) -> Tensor:
     """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
     tokens = feed.tokens.clamp(min=0)
-    with evaluating(model), rows_rotated_as_if_alone(model, feed.tokens):
+    with _announced(feed), evaluating(model), rows_rotated_as_if_alone(model, feed.tokens):
         if feed.source is None:
             return model(tokens)
         if is_bridge(model):
@@ -151,3 +155,12 @@ def call(model: Model, config: Config, feed: Feed) -> Tensor:
         if isinstance(model.cfg, Config):
             return model(feed.source, tokens)
         return model(feed.source, tokens, one_zero_attention_mask=torch.ones_like(feed.source))
+
+
+@contextmanager
+def _announced(feed: Feed) -> Iterator[None]:
+    token = OWN_FEED.set(feed)
+    try:
+        yield
+    finally:
+        OWN_FEED.reset(token)

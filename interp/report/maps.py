@@ -49,10 +49,8 @@ def component_maps(
     return views
 
 
-def position_maps(
-    title: str, table: pd.DataFrame, value_title: str, labels: Mapping[tuple[bool, int], str]
-) -> list[Figure]:
-    """Components by position. `labels` has the token at each position, of the source (True) or the output side."""
+def position_maps(title: str, table: pd.DataFrame, value_title: str, axes: Mapping[bool, pd.DataFrame]) -> list[Figure]:
+    """Components by position. For the source (True) and the output, `axes` has each position's `token` in one `row`."""
     on_source = [bool((part := parse_name(name)) and part.site.on_source) for name in table.component]
     views = []
     for side in dict.fromkeys(on_source):
@@ -62,14 +60,14 @@ def position_maps(
         if len(grid) > 40:
             caption = f"The 40 of {len(grid)} components with the largest effects."
             grid = grid[grid.abs().max(axis=1).rank(ascending=False, method="first") <= 40]
-        tokens = figures.token_labels([labels[side, position] for position in grid.columns])
+        tokens = figures.token_labels(list(axes[side].token[grid.columns]))
         views.append(
             figures.heatmap(
                 f"{title}: {'source' if side else 'output'} positions" if len(set(on_source)) > 1 else title,
                 grid,
                 x=[f"{token} ({position})" for token, position in zip(tokens, grid.columns, strict=True)],
                 y=list(grid.index),
-                x_title="position, with the first example's token",
+                x_title=f"position, with the token of example {axes[side].row.iloc[0]}",
                 y_title="component",
                 value_title=value_title,
                 limit=float(table.effect.abs().max()),

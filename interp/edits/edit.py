@@ -1,0 +1,81 @@
+"""An edit as the user states it, and the same made ready for one model and its examples."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import cast
+
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.edits.operations import Function, Operation
+from interp.edits.positions import Indices, Positions, as_indices
+from interp.errors import InputError, shown
+from interp.sites import Component, Names, Site, split_names
+
+
+@dataclass(frozen=True, init=False)
+class Edit:
+    """At some `components` and `positions`, apply an `operation` to the activation.
+
+    Components are one name or a list, such as `"L9H6"` or `"L8.resid_post"`; the operation is applied to each by
+    itself. It is `Zero()`, `Mean()`, `Resample(batch)`, `Add(vector)`, `Scale(factor)`, `Noise(std)`,
+    `Project(basis)`, `Knockout(keys)`, or any function of `[token, feature]`. Positions are token indices, where
+    -1 or `"last"` is the prompt's last token; by default every token is edited, the answer's too.
+    """
+
+    components: tuple[str, ...]
+    operation: Operation
+    positions: Indices
+
+    def __init__(
+        self, components: Names, operation: Operation | Callable[[Tensor], Tensor], positions: Positions = None
+    ) -> None:
+        if isinstance(operation, type) and issubclass(operation, Operation):
+            raise InputError(f"an edit takes an operation such as {operation.__name__}(...), not its class")
+        if not isinstance(operation, Operation):
+            if not callable(operation):
+                raise InputError(
+                    f"an edit takes an operation, such as Zero() or Add(vector), or a function; not {shown(operation)}"
+                )
+            operation = Function(cast(Callable[[Tensor], Tensor], operation))
+        object.__setattr__(self, "components", split_names(components))
+        object.__setattr__(self, "operation", operation)
+        object.__setattr__(self, "positions", as_indices(positions))
+
+
+def edit_list(given: object) -> list[Edit]:
+    """One edit, or several that are made together."""
+    edits = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+    if odd := [edit for edit in edits if not isinstance(edit, Edit)]:
+        raise InputError(f'expected an Edit, such as Edit("L9H6", Zero()), or a list of them; not {shown(odd[0])}')
+    return cast(list[Edit], edits)
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """The mean activations that one edit needs."""
+
+    tables: Mapping[Site, Float[Tensor, "slot *feature"]]
+    """A row for each of the edit's positions. For an edit of all tokens, a row for each position if the examples
+    have one length, and then the mean over all tokens, which stands for any other position."""
+    bos: bool
+    """Whether position 0 is a BOS. It is unlike any other token, so it enters no mean and is left as it is."""
+    kind: str
+    """Which mean it is, in words."""
+    examples: int
+    """How many examples count in it; of several positions, in the mean with the fewest."""
+
+
+@dataclass(frozen=True, eq=False)
+class BoundEdit:
+    """An edit checked against a model and its examples, with any means measured. The backends take only these."""
+
+    components: tuple[Component, ...]
+    operation: Operation
+    positions: Indices = None
+    means: Means | None = None
+    warnings: tuple[str, ...] = ()
+
+    def only(self, components: Iterable[Component]) -> "BoundEdit":
+        """The same edit of some of its components."""
+        return replace(self, components=tuple(components))

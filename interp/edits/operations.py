@@ -1,0 +1,297 @@
+"""What an edit can do to an activation. Each is written once, and every way of running a model calls `apply`.
+
+To add one, subclass `Operation` here and export it from `interp/__init__.py` and `headwise/__init__.py`.
+"""
+
+import math
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from interp.data import Batch
+from interp.edits.positions import Positions, as_indices
+from interp.errors import InputError, shown, whole_number
+from interp.sites import Component
+
+Rows = Float[Tensor, "token feature"]
+
+
+class Tokens(Protocol):
+    """What an operation may ask about the tokens that it is given."""
+
+    @property
+    def component(self) -> Component: ...
+
+    @property
+    def example(self) -> Int[Tensor, " token"]:
+        """The number of each token's example. Only for an operation that is `per_example`."""
+
+    @property
+    def position(self) -> Int[Tensor, " token"]: ...
+
+    def in_source(self) -> Rows:
+        """The same tokens' activations in the run on the operation's `source`."""
+
+    def mean(self) -> Rows:
+        """The mean activation that stands for each token. Only for `Mean`."""
+
+    def keys(self, indices: tuple[int, ...]) -> Bool[Tensor, "token key"]:
+        """In each token's attention pattern, the keys at these positions."""
+
+
+class Operation(ABC):
+    """A frozen value with one method. Its other members tell the backends what it needs."""
+
+    replaces: ClassVar[bool] = False
+    """Whether the result ignores `x`, so that applying it twice is the same as once."""
+    selective: ClassVar[bool] = False
+    """Whether it must be given the edited tokens alone. Otherwise it may get others too, which spares a GPU a stop."""
+
+    @abstractmethod
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        """The new activation of one component, for tokens of any examples in any order. It must not change `x`."""
+
+    @property
+    def per_example(self) -> bool:
+        """Whether it treats two examples with the same tokens differently. If so, the engine shares no prefix."""
+        return False
+
+    @property
+    def source_batch(self) -> Batch | None:
+        """The examples of the run that `Tokens.in_source` reads."""
+        return None
+
+    @property
+    def shape(self) -> tuple[int | None, int | None]:
+        """The number of examples and of features that it was made for; None for any."""
+        return None, None
+
+
+@dataclass(frozen=True)
+class Zero(Operation):
+    """The activation becomes zero."""
+
+    replaces = True
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return x.new_zeros(())
+
+
+@dataclass(frozen=True)
+class Mean(Operation):
+    """The activation becomes its mean over the `reference` examples, by default the ones being measured.
+
+    At given positions it is the mean at each. Otherwise it is taken by position if all examples have one length,
+    and over all tokens if not.
+    """
+
+    reference: Batch | None = None
+    replaces = True
+
+    def __post_init__(self) -> None:
+        if self.reference is not None:
+            _require_batch("the reference of Mean", self.reference)
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return tokens.mean()
+
+
+@dataclass(frozen=True)
+class Resample(Operation):
+    """The activation becomes its value in the run on `batch`, which has one example for each one edited."""
+
+    batch: Batch
+    replaces = True
+
+    def __post_init__(self) -> None:
+        _require_batch("the source of Resample", self.batch)
+
+    @property
+    def source_batch(self) -> Batch:
+        return self.batch
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return tokens.in_source()
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Operation):
+    """`x + vector`. The vector is `[feature]`, or `[example, feature]` to give each example its own."""
+
+    vector: Tensor
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "vector", _vectors("Add takes [feature] or [example, feature]", self.vector))
+
+    @property
+    def per_example(self) -> bool:
+        return self.vector.ndim == 2
+
+    @property
+    def shape(self) -> tuple[int | None, int]:
+        return len(self.vector) if self.per_example else None, self.vector.shape[-1]
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        vector = fitted(self.vector.to(x), x.shape[1])
+        return x + (vector[tokens.example] if self.per_example else vector)
+
+
+@dataclass(frozen=True)
+class Scale(Operation):
+    """`factor * x`."""
+
+    factor: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "factor", _number("the factor of Scale", self.factor))
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return self.factor * x
+
+
+@dataclass(frozen=True)
+class Noise(Operation):
+    """`x` plus Gaussian noise with standard deviation `std`.
+
+    A token's noise follows from the seed, the component, its example's number and its position, and from nothing else.
+    """
+
+    std: float
+    seed: int = 0
+    selective = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "std", _number("the std of Noise", self.std))
+        object.__setattr__(self, "seed", whole_number("the seed of Noise", self.seed, 0))
+        if self.std < 0:
+            raise InputError(f"the std of Noise cannot be negative, and is {self.std}")
+
+    @property
+    def per_example(self) -> bool:
+        return True
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        component = zlib.crc32(str(Component(tokens.component.site, tokens.component.head)).encode())
+        draws = [
+            np.random.default_rng([self.seed, component, example, position]).standard_normal(x.shape[1])
+            for example, position in zip(tokens.example.tolist(), tokens.position.tolist(), strict=True)
+        ]
+        return x + self.std * torch.from_numpy(np.array(draws)).to(x)
+
+
+@dataclass(frozen=True, eq=False)
+class Project(Operation):
+    """`x` without its part in the span of `basis`, or with that part taken from the run on `source`.
+
+    The basis is `[feature]` or `[rank, feature]`. It need not be orthogonal or normalised.
+    """
+
+    basis: Tensor
+    source: Batch | None = None
+    _orthonormal: Tensor = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "basis", _vectors("Project takes [feature] or [rank, feature]", self.basis))
+        if self.source is not None:
+            _require_batch("the source of Project", self.source)
+        given = torch.atleast_2d(self.basis).detach().cpu()
+        _, sizes, directions = torch.linalg.svd(torch.nn.functional.normalize(given.double()), full_matrices=False)
+        if not sizes[0]:
+            raise InputError("the basis of Project is zero, so it spans nothing")
+        # A row that is a sum of the others, up to its rounding, adds no direction.
+        rounding = 4 * torch.finfo(given.dtype if given.dtype != torch.float64 else torch.float32).eps
+        object.__setattr__(self, "_orthonormal", directions[sizes > rounding * sizes[0]])
+
+    @property
+    def source_batch(self) -> Batch | None:
+        return self.source
+
+    @property
+    def shape(self) -> tuple[None, int]:
+        return None, self.basis.shape[-1]
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        basis = fitted(self._orthonormal.to(x), x.shape[1])
+        removed = x if self.source is None else x - tokens.in_source()
+        return x - removed @ basis.T @ basis
+
+
+@dataclass(frozen=True)
+class Knockout(Operation):
+    """An attention pattern with no attention to the positions `keys`, renormalised.
+
+    The edit's own positions are the queries. A query that is left with no key attends to nothing.
+    """
+
+    keys: Positions
+
+    def __post_init__(self) -> None:
+        if self.keys is None:
+            raise InputError("Knockout needs the positions of the keys, such as [1, 2]; to cut all, use Zero()")
+        object.__setattr__(self, "keys", as_indices(self.keys, "keys"))
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        assert isinstance(self.keys, tuple)
+        return without_keys(x, tokens.keys(self.keys))
+
+
+@dataclass(frozen=True)
+class Function(Operation):
+    """The user's own function of `[token, feature]`. It must treat each token by itself."""
+
+    function: Callable[[Tensor], Tensor]
+    selective = True
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        result = self.function(x)
+        if not isinstance(result, Tensor) or result.shape != x.shape:
+            got = f"the shape {list(result.shape)}" if isinstance(result, Tensor) else shown(result)
+            raise InputError(
+                f"the function that edits {tokens.component} was given [token, feature] as {list(x.shape)}, and must "
+                f"return a tensor of that shape, not {got}"
+            )
+        return result
+
+
+def without_keys(pattern: Float[Tensor, "token key"], cut: Bool[Tensor, "token key"]) -> Tensor:
+    rest = pattern.masked_fill(cut, 0)
+    total = rest.sum(1, keepdim=True)
+    return rest / total.masked_fill(total == 0, 1)
+
+
+def fitted(values: Tensor, features: int) -> Tensor:
+    """Cut or padded with zeros. Only a pattern needs it: its features are keys, as many as the longest row in hand."""
+    missing = features - values.shape[-1]
+    return torch.nn.functional.pad(values, (0, missing)) if missing else values
+
+
+def _vectors(rule: str, given: Any) -> Tensor:
+    try:
+        values = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given, dtype=np.float64))
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"{rule} as a tensor or an array of numbers, not {shown(given)}") from None
+    if values.ndim not in (1, 2) or not values.numel():
+        raise InputError(f"{rule}, not the shape {list(values.shape)}")
+    if not values.isfinite().all():
+        raise InputError(f"{rule} of finite numbers; these hold NaN or infinity")
+    return values if values.is_floating_point() else values.float()
+
+
+def _number(what: str, given: Any) -> float:
+    value = given.item() if isinstance(given, Tensor | np.ndarray) and math.prod(given.shape) == 1 else given
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{what} must be one finite number, not {shown(given)}")
+    return float(value)
+
+
+def _require_batch(what: str, given: object) -> None:
+    if not isinstance(given, Batch):
+        raise InputError(f"{what} must be a Batch of examples, such as data.corrupted(), not {shown(given)}")

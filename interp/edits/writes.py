@@ -1,0 +1,231 @@
+"""An edit laid out on one forward pass: which tokens it touches, and what its operation may ask about them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from interp.config import Config
+from interp.data import Batch, Feed, lengths, widened
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import fitted
+from interp.edits.positions import Indices, prompt_ends, slots
+from interp.sites import Component, Site, by_site
+
+Activations = Mapping[Site, Tensor]
+Marks = tuple[Int[Tensor, "row position"], ...]
+Numbers = Int[Tensor, " token"]
+
+
+@dataclass(frozen=True, eq=False)
+class Write:
+    """One edit's action at one site of one forward pass. A backend needs to know nothing else of edits."""
+
+    site: Site
+    heads: Sequence[int] | None
+    """None for the whole site."""
+    where: Bool[Tensor, "row position"]
+    changes: Bool[Tensor, "row position"]
+    """The part of `where` at which the activation may really change."""
+    compute: Callable[[Tensor, int | None, Numbers, Numbers], Tensor]
+    """From one head's activations, that head, and the tokens' rows and positions: the new activations."""
+    marks: Marks = ()
+    """Rows that begin alike are edited alike only as far as these agree too."""
+    selective: bool = False
+
+    @classmethod
+    def of_values(
+        cls, site: Site, heads: Sequence[int] | None, values: Tensor, where: Tensor, changes: Tensor, marks: Marks = ()
+    ) -> "Write":
+        """Puts in activations that were recorded on the same rows."""
+        return cls(site, heads, where, changes, lambda _, head, *place: _of_head(values, head, 2)[place], marks)
+
+    def apply(self, values: Tensor, out: Tensor, row: Numbers, position: Numbers) -> None:
+        """Edit flat rows of tokens into `out`, which is `values` or a copy of it. Padding has position -1."""
+        chosen = self.where[row, position] & (position >= 0)
+        heads: Sequence[int | None] = self.heads if self.heads else (None,)
+        if self.selective:
+            (picked,) = chosen.nonzero().T
+            for head in heads if len(picked) else ():
+                new = self.compute(_of_head(values, head)[picked], head, row[picked], position[picked])
+                _of_head(out, head)[picked] = new.to(out.dtype)
+            return
+        for head in heads:
+            x = _of_head(values, head)
+            new = self.compute(x, head, row, position).to(x.dtype)
+            _of_head(out, head).copy_(torch.where(chosen.view(-1, *[1] * (x.ndim - 1)), new, x))
+
+
+def apply_writes(
+    pending: Iterable[Write], site: Site, activation: Tensor, positions: Int[Tensor, "#row token"] | None = None
+) -> Tensor:
+    """A site's activation `[row, token, ...]` after the writes to it. By default the tokens start at position 0."""
+    for write in pending:
+        if write.site == site:
+            grid, arange = activation.shape[:2], partial(torch.arange, device=activation.device)
+            position = (arange(grid[1]) if positions is None else positions).expand(grid).flatten()
+            values = activation.flatten(0, 1)
+            out = values.clone(memory_format=torch.contiguous_format)
+            write.apply(values, out, arange(grid[0])[:, None].expand(grid).flatten(), position)
+            activation = out.unflatten(0, grid)
+    return activation
+
+
+def _of_head(values: Tensor, head: int | None, axis: int = 1) -> Tensor:
+    return values if head is None else values.select(axis, head)
+
+
+@dataclass(frozen=True, eq=False)
+class SourceRun:
+    """The run that an operation takes activations from."""
+
+    feed: Feed
+    """With a row for each row that is edited."""
+    activations: Activations
+    rows: Int[Tensor, " row"] | None = None
+    """Where in `activations` each row is, if not at its own number."""
+
+    def for_rows(self, rows: Int[Tensor, " row"]) -> "SourceRun":
+        return SourceRun(self.feed[rows], self.activations, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """A forward pass that is to be edited. It works out once what many edits have in common."""
+
+    config: Config
+    feed: Feed
+    sources: Mapping[Batch, SourceRun] = field(default_factory=dict)
+    _slots: dict[tuple[bool, Indices], Tensor] = field(default_factory=dict)
+
+    def writes(self, edits: Iterable[BoundEdit]) -> list[Write]:
+        return [self._write(edit, *place) for edit in edits for place in by_site(edit.components).items()]
+
+    def slots(self, on_source: bool, indices: Indices) -> Int[Tensor, "row position"]:
+        if (on_source, indices) not in self._slots:
+            self._slots[on_source, indices] = slots(self.feed, on_source, indices)
+        return self._slots[on_source, indices]
+
+    @cached_property
+    def alignments(self) -> dict[Batch, "_Alignment"]:
+        return {batch: _Alignment(self, run) for batch, run in self.sources.items()}
+
+    @cached_property
+    def _example_marks(self) -> Tensor:
+        return self.feed.numbered()[:, None].expand_as(self.feed.tokens)
+
+    @cached_property
+    def _row_marks(self) -> Tensor:
+        return torch.arange(len(self.feed.tokens), device=self.feed.tokens.device)[:, None].expand_as(self.feed.tokens)
+
+    def _write(self, edit: BoundEdit, site: Site, heads: list[int] | None) -> Write:
+        operation, where = edit.operation, self.slots(site.on_source, edit.positions) >= 0
+        if edit.means and edit.means.bos and not site.on_source:
+            where[:, 0] = False
+        changes, marks = where, (self._example_marks,) if operation.per_example else ()
+        if (source := operation.source_batch) is not None:
+            alignment = self.alignments[source]
+            if alignment.shifts(site, edit.positions):
+                marks = (self._row_marks,)
+            else:
+                changes, marks = where & alignment.differs(site), marks or (alignment.tokens,)
+
+        def compute(x: Tensor, head: int | None, row: Tensor, position: Tensor) -> Tensor:
+            new = operation.apply(x, _Tokens(self, edit, Component(site, head), row, position, x.shape[-1]))
+            return new * self._visible(site, row, position) if site.kind == "pattern" else new
+
+        return Write(site, heads, where, changes, compute, marks, operation.selective)
+
+    def _visible(self, site: Site, row: Numbers, position: Numbers) -> Bool[Tensor, "token key"]:
+        """No edit of a pattern may show a query padding or the future."""
+        keys = self.slots(site.keys_on_source, None)[row]
+        hides_later = self.config.causal and not site.keys_on_source
+        return (keys >= 0) & (keys <= position[:, None]) if hides_later else keys >= 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Alignment:
+    """Which token of a source run stands for each token of the edited pass."""
+
+    edited: Pass
+    run: SourceRun
+
+    def shifts(self, site: Site, indices: Indices) -> bool:
+        """Whether a position counts from the end, and the two runs' prompts end at different places."""
+        return indices is not None and min(indices) < 0 and not self._same_ends[site.on_source]
+
+    def values(self, component: Component, indices: Indices, row: Numbers, position: Numbers) -> Tensor:
+        """A source row that is too short gives its last token's activation."""
+        side, feed = component.site.on_source, self.run.feed
+        if indices is not None and self.shifts(component.site, indices):
+            from_end = torch.tensor(indices, device=row.device)[self.edited.slots(side, indices)[row, position]] < 0
+            position = position + from_end * (prompt_ends(feed, side) - prompt_ends(self.edited.feed, side))[row]
+        position = position.minimum(self._last[side][row]).clamp(min=0)
+        recorded = _of_head(self.run.activations[component.site], component.head, 2)
+        return recorded[row if self.run.rows is None else self.run.rows[row], position]
+
+    def differs(self, site: Site) -> Bool[Tensor, "row _"]:
+        """Where the two runs can differ: nowhere in a causal prefix that they share."""
+        in_source, in_output = self._differences
+        return in_source if site.on_source else in_output
+
+    @cached_property
+    def tokens(self) -> Int[Tensor, "row position"]:
+        return widened(self.run.feed.tokens, self.edited.feed.tokens.shape[1])
+
+    @cached_property
+    def _last(self) -> list[Tensor]:
+        return [lengths(self.run.feed.side(side)) - 1 for side in (False, True)]
+
+    @cached_property
+    def _same_ends(self) -> list[bool]:
+        feeds = self.edited.feed, self.run.feed
+        return [torch.equal(*(prompt_ends(feed, side) for feed in feeds)) for side in (False, True)]
+
+    @cached_property
+    def _differences(self) -> tuple[Tensor, Tensor]:
+        def anywhere(on_source: bool) -> Tensor:
+            own, other = feed.side(on_source), self.run.feed.side(on_source)
+            return ((widened(other, own.shape[1]) != own).any(1) | (lengths(own) != lengths(other)))[:, None]
+
+        feed = self.edited.feed
+        in_input = anywhere(True)
+        if not self.edited.config.causal:
+            return in_input, in_input | anywhere(False)
+        so_far = (self.tokens != feed.tokens).cummax(1).values
+        return in_input, so_far if feed.source is None else so_far | in_input
+
+
+@dataclass(frozen=True, eq=False)
+class _Tokens:
+    """The `Tokens` that an operation is handed. Each answer is worked out only if it is asked for."""
+
+    edited: Pass
+    edit: BoundEdit
+    component: Component
+    row: Numbers
+    position: Numbers
+    features: int
+
+    @property
+    def example(self) -> Numbers:
+        return self.edited.feed.numbered()[self.row]
+
+    def in_source(self) -> Tensor:
+        source = self.edit.operation.source_batch
+        assert source is not None
+        values = self.edited.alignments[source].values(self.component, self.edit.positions, self.row, self.position)
+        return fitted(values, self.features)
+
+    def mean(self) -> Tensor:
+        assert self.edit.means is not None
+        site, indices = self.component.site, self.edit.positions
+        table = _of_head(self.edit.means.tables[site], self.component.head)
+        slot = self.position if indices is None else self.edited.slots(site.on_source, indices)[self.row, self.position]
+        return fitted(table.index_select(0, slot.clamp(0, len(table) - 1)), self.features)
+
+    def keys(self, indices: tuple[int, ...]) -> Bool[Tensor, "token key"]:
+        return self.edited.slots(self.component.site.keys_on_source, indices)[self.row] >= 0

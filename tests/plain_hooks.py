@@ -1,0 +1,171 @@
+"""Every operation again, as a plain hook on one unpadded example. It shares no code with `Edit`."""
+
+import re
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+import interp
+from interp.data import unpadded
+
+HOOKS = {
+    "": "attn.hook_z",
+    **{kind: f"attn.hook_{kind}" for kind in ("q", "k", "v", "pattern")},
+    **{kind: f"hook_{kind}" for kind in ("resid_pre", "resid_mid", "resid_post")},
+    "attn": "hook_attn_out",
+    "mlp": "hook_mlp_out",
+}
+
+
+class Example:
+    def __init__(self, model, batch, row, answer=None):
+        self.model, self.row, self.prompt = model, row, unpadded(batch.prompts[row])
+        self.answer = unpadded(batch.answers[row]) if answer is None else answer
+        self.source = None if batch.source is None else unpadded(batch.source[row])
+        self.fed = self.prompt + self.answer[:-1]
+
+    @torch.no_grad()
+    def logits(self):
+        """`[answer, token]`."""
+        inputs = [torch.tensor([tokens]) for tokens in (self.source, self.fed) if tokens is not None]
+        logits = self.model(*inputs)[0]
+        return logits[None] if logits.ndim == 1 else logits[len(self.prompt) - 1 :]
+
+    def logprob(self):
+        return float(self.logits().log_softmax(1)[range(len(self.answer)), self.answer].sum())
+
+    def places(self, on_source, positions):
+        """Of each position that this example has, its place."""
+        size, end = (len(self.source),) * 2 if on_source else (len(self.fed), len(self.prompt))
+        places = {p: p if p >= 0 else end + p for p in (range(size) if positions is None else positions)}
+        return {position: place for position, place in places.items() if 0 <= place < size}
+
+    def activation(self, name):
+        """`[position, feature]`."""
+        seen = []
+        with hooked(self.model, name, lambda x: seen.append(x.clone()) or x):
+            self.logits()
+        return seen[0]
+
+
+def parts_of(name):
+    stack, layer, head, kind = re.fullmatch(r"(?:(\w+)\.)?L(\d+)(?:H(\d+))?(?:\.(\w+))?", name).groups()
+    return stack, int(layer), None if head is None else int(head), kind or ""
+
+
+def on_source(name):
+    stack, _, _, kind = parts_of(name)
+    return stack == "enc" or (stack == "cross" and kind in ("k", "v"))
+
+
+@contextmanager
+def hooked(model, name, change):
+    """`change` maps the component's `[position, feature]` to the same."""
+    stack, layer, head, kind = parts_of(name)
+    block = {None: "blocks", "enc": "encoder"}.get(stack, "decoder")
+    index = (0,) if head is None else (0, head) if kind == "pattern" else (0, slice(None), head)
+
+    def at(kind, function):
+        hook = HOOKS[kind].replace("attn", "cross_attn") if stack == "cross" else HOOKS[kind]
+        point = model.hook_dict[f"{block}.{layer}.{hook}"]
+        point.add_hook(lambda value, hook: function(value))
+        attached.callback(point.remove_hooks)
+
+    def edit(value):
+        value = value.clone()
+        value[index] = change(value[index].clone())
+        return value
+
+    with ExitStack() as attached:
+        if kind == "resid_mid" and hasattr(model, "original_model"):  # there, its result reaches only the MLP
+            before = []
+            at("resid_pre", before.append)
+            at("attn", lambda value: edit(value + before[-1]) - before[-1])
+        else:
+            at(kind, edit)
+        yield
+
+
+def as_wide(values, like):
+    return torch.nn.functional.pad(values, (0, like.shape[-1] - values.shape[-1]))
+
+
+def mean_of(model, reference, analysed, name, position, positions):
+    examples = [Example(model, reference, row) for row in range(len(reference))]
+    every = examples + [Example(model, analysed, row) for row in range(len(analysed))]
+    aligned = len({len(e.source if on_source(name) else e.fed) for e in every}) == 1
+    if positions is None and not (aligned and examples[0].places(on_source(name), [position])):
+        rows = [x for example in examples for x in example.activation(name)]
+    else:
+        found = [(example, example.places(on_source(name), [position])) for example in examples]
+        rows = [example.activation(name)[places[position]] for example, places in found if places]
+    return torch.stack([as_wide(x, max(rows, key=len)) for x in rows]).mean(0)
+
+
+def changer(example, data, name, edit):
+    """Everything is worked out before any hook is attached."""
+    model, op, side = example.model, edit.operation, on_source(name)
+    places = {place: position for position, place in example.places(side, edit.positions).items()}
+    given = {}
+    if source := getattr(op, "batch", None) or getattr(op, "source", None):
+        other = Example(model, source, example.row)
+        values, end = other.activation(name), len(other.source if side else other.prompt)
+        given = {at: values[min(max(p if p >= 0 else end + p, 0), len(values) - 1)] for at, p in places.items()}
+    if isinstance(op, interp.Mean):
+        given = {at: mean_of(model, op.reference or data, data, name, p, edit.positions) for at, p in places.items()}
+
+    def new(x, place):
+        match op:
+            case interp.Zero():
+                return x * 0
+            case interp.Scale():
+                return x * op.factor
+            case interp.Add():
+                return x + as_wide(op.vector if op.vector.ndim == 1 else op.vector[example.row], x)
+            case interp.Mean() | interp.Resample():
+                return as_wide(given[place], x)
+            case interp.Project():
+                basis = torch.atleast_2d(op.basis)
+                whole = as_wide(x - as_wide(given[place], x) if given else x, basis)
+                return x - as_wide(whole @ torch.linalg.pinv(basis) @ basis, x)
+            case interp.Knockout():
+                x[list(example.places(parts_of(name)[0] in ("enc", "cross"), op.keys).values())] = 0
+                return x / x.sum() if x.any() else x
+        return op.function(x[None])[0]
+
+    def change(values):
+        for place in places:
+            values[place] = new(values[place].clone(), place)
+        stack, _, _, kind = parts_of(name)
+        causal = kind == "pattern" and stack in (None, "dec") and model.cfg.attention_dir == "causal"
+        return values.tril() if causal else values
+
+    return change
+
+
+@contextmanager
+def with_edits(example, data, edits):
+    changes = [(name, changer(example, data, name, edit)) for edit in edits for name in edit.components]
+    with ExitStack() as stack:
+        for name, change in changes:
+            stack.enter_context(hooked(example.model, name, change))
+        yield
+
+
+def logprobs(model, data, edits):
+    found = []
+    for row in range(len(data)):
+        with with_edits(example := Example(model, data, row), data, edits):
+            found.append(example.logprob())
+    return torch.tensor(found, dtype=torch.float64)
+
+
+def greedy(model, data, edits, steps):
+    found = []
+    for row in range(len(data)):
+        made = []
+        while len(made) < steps:
+            with with_edits(example := Example(model, data, row, [*made, 0]), data, edits):
+                made.append(int(example.logits()[-1].argmax()))
+        found.append(made)
+    return found
