@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.ablate().parse_args()
@@ -13,26 +13,27 @@ if __name__ == "__main__":  # --help and usage mistakes are answered before the 
 import pandas as pd
 import torch
 
-from analyses import command
 from analyses.ablation import CLASSES, Ablation, Method, classify, damage
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
 from analyses.context import ablated
+from analyses.evaluator import Evaluator, mark_screened
 from analyses.pruning import prune_heads
-from analyses.setting import Setting, mark_rough
-from analyses.subject import Subject
-from interp.data import Batch, unpadded
+from interp.backends.backend import Choice
+from interp.data.batch import Batch
 from interp.edits.positions import Positions, as_indices
 from interp.errors import InputError, option
-from interp.executor import Choice
-from interp.lens import Model
-from interp.metrics import ACCURACY, MetricSpec
-from interp.patterns import PAGE_WEIGHTS, leading_panels
+from interp.measure.metrics import ACCURACY, MetricSpec
+from interp.measure.sweep import Measured
+from interp.models.lens import Model
+from interp.models.sites import Component, Kind, Names, group_name, parse
+from interp.models.tokens import unpadded
 from interp.report import figures
 from interp.report.maps import component_maps
+from interp.report.panels import PAGE_WEIGHTS, leading_panels
+from interp.report.scores import Scores, by_size
 from interp.report.views import Attention, Table, View
 from interp.report.words import counted, listed, number, with_interval
-from interp.scores import Scores, by_size
-from interp.sites import Component, Kind, Names, group_name, parse
-from interp.sweep import Measured
 
 __all__ = ["ablate", "ablate_heads", "ablated", "main", "prune_heads"]
 
@@ -89,9 +90,9 @@ def ablate(
     over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's. With
     `screen`, all is first run in bfloat16, and only that many of the largest effects are then measured exactly.
     """
-    setting, places = Setting.of(model, data, metric, executor, seed), as_indices(positions)
+    evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
     listed_groups = [] if groups is None else groups if isinstance(groups, Iterable) else [groups]
-    joint = [list(parse(group, setting.config)) for group in ([groups] if isinstance(groups, str) else listed_groups)]
+    joint = [list(parse(group, evaluator.config)) for group in ([groups] if isinstance(groups, str) else listed_groups)]
     kinds = _SETS.get(components.lower()) if isinstance(components, str) else None
     if joint and kinds != _SETS["heads"]:
         raise InputError(
@@ -101,24 +102,24 @@ def ablate(
     if joint:
         parts = list(dict.fromkeys(part for group in joint for part in group))
     elif kinds is None:
-        parts = list(parse(components, setting.config))
-    elif not (parts := setting.reaching(setting.select(None, *kinds), places)):
+        parts = list(parse(components, evaluator.config))
+    elif not (parts := evaluator.reaching(evaluator.select(None, *kinds), places)):
         raise InputError("this model is attention-only: it has no MLPs")
-    ablation = Ablation.prepare(setting, parts, method, places, reference)
+    ablation = Ablation.prepare(evaluator, parts, method, places, reference)
     edited = [*joint, *([part] for part in parts)]
-    measured = ablation.measure(edited, [setting.metric], title="Ablating", screen=screen)
+    measured = ablation.measure(edited, [evaluator.metric], title="Ablating", screen=screen)
     clean = measured.clean[0]
     names = [group_name(group) for group in edited]
-    table = setting.effects(names, clean - measured.edited[0], drops_in_accuracy=setting.metric is ACCURACY)
+    table = evaluator.effects(names, clean - measured.edited[0], drops_in_accuracy=evaluator.metric is ACCURACY)
     averaged = None if reference is None else len(reference)
-    summary = setting.summary(clean, **ablation.summary(), reference_examples=averaged, screen=screen)
-    warnings = [*mark_rough(table, measured), *setting.warnings(clean), *ablation.edit.warnings]
+    summary = evaluator.summary(clean, **ablation.summary(), reference_examples=averaged, screen=screen)
+    warnings = [*mark_screened(table, measured), *evaluator.warnings(clean), *ablation.edit.warnings]
 
     table["ablated"] = summary["baseline"] - table.effect
-    table["class"] = classify(damage(setting.metric, summary["baseline"], table.effect))
+    table["class"] = classify(damage(evaluator.metric, summary["baseline"], table.effect))
     main_rows, singles = (table[: len(joint)], table[len(joint) :]) if joint else (table, table)
-    worst = int((setting.metric.sign * main_rows.effect).argmax())
-    label = f"drop in {setting.metric.name}"
+    worst = int((evaluator.metric.sign * main_rows.effect).argmax())
+    label = f"drop in {evaluator.metric.name}"
     views = [
         *(
             [_group_figure(joint, main_rows, singles, label)]
@@ -126,13 +127,15 @@ def ablate(
             else component_maps("Effect of ablation", table, label)
         ),
         Table("Effects", by_size(table), _CAPTION),
-        *_attention(setting, [edited[row][0] for row in by_size(singles).index]),
-        _examples(setting, ablation, measured, worst, edited[worst]),
-        setting.token_table(),
+        *_attention(evaluator, [edited[row][0] for row in by_size(singles).index]),
+        _examples(evaluator, ablation, measured, worst, edited[worst]),
+        evaluator.token_table(),
     ]
     tables = {"classes": main_rows[["component", "ablated", "class"]]} | ({"members": singles} if joint else {})
-    finding = _finding(setting, method, summary["baseline"], main_rows.iloc[worst], singles, edited[worst], bool(joint))
-    profile = setting.profile(table, label, clean - measured.edited[0])
+    finding = _finding(
+        evaluator, method, summary["baseline"], main_rows.iloc[worst], singles, edited[worst], bool(joint)
+    )
+    profile = evaluator.profile(table, label, clean - measured.edited[0])
     return Scores("Ablation", finding, views, warnings, summary, tables, main_rows, profile=profile)
 
 
@@ -144,7 +147,7 @@ _CAPTION = (
 
 
 def _finding(
-    setting: Setting,
+    evaluator: Evaluator,
     method: str,
     baseline: float,
     worst: pd.Series,
@@ -153,7 +156,7 @@ def _finding(
     joint: bool,
 ) -> str:
     change = (
-        f"{method} ablation takes {setting.metric.name} from {number(baseline)} to {number(worst.ablated)}, "
+        f"{method} ablation takes {evaluator.metric.name} from {number(baseline)} to {number(worst.ablated)}, "
         f"an effect of {with_interval(worst.effect, worst.low, worst.high)}"
     )
     if joint:
@@ -166,12 +169,12 @@ def _finding(
     classes = listed(f"{tally.get(name, 0)} {name}" for name in CLASSES if name in tally or name != "opposing")
     lead = (
         f"{worst.component} matters most: {change}"
-        if setting.metric.sign * worst.effect > 0
+        if evaluator.metric.sign * worst.effect > 0
         else "No single ablation does harm"
     )
     against = by_size(singles[singles["class"] == "opposing"])
     opposing = "".join(
-        f" {row.component} works against the answer most: without it, {setting.metric.name} is {number(row.ablated)}."
+        f" {row.component} works against the answer most: without it, {evaluator.metric.name} is {number(row.ablated)}."
         for row in against.head(1).itertuples()
     )
     return f"{lead}. Each judged alone, the {counted(len(singles), 'component')} are {classes}.{opposing}"
@@ -184,42 +187,42 @@ def _group_figure(joint: list[list[Component]], together: pd.DataFrame, singles:
     return figures.bars("Groups", table, x="component", y="effect", by="how", y_title=label)
 
 
-def _attention(setting: Setting, ranked: list[Component]) -> list[View]:
+def _attention(evaluator: Evaluator, ranked: list[Component]) -> list[View]:
     heads = [part for part in ranked if part.site.kind == "z"][:6]
-    panels = leading_panels(setting.executor, setting.batch, heads, PAGE_WEIGHTS // 4)
+    panels = leading_panels(evaluator.backend, evaluator.batch, heads, PAGE_WEIGHTS // 4)
     caption = "The heads with the largest effects, unablated, on the first examples."
     return [Attention("Attention of the top heads", panels, caption)] if panels else []
 
 
-def _examples(setting: Setting, ablation: Ablation, measured: Measured, edit: int, parts: list[Component]) -> Table:
+def _examples(evaluator: Evaluator, ablation: Ablation, measured: Measured, edit: int, parts: list[Component]) -> Table:
     before, after = measured.clean[0], measured.edited[0, edit]
-    order = (setting.metric.sign * (after - before)).argsort(stable=True)
+    order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
     rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
-    batch, name = setting.batch[rows], setting.metric.name
+    batch, name = evaluator.batch[rows], evaluator.metric.name
 
     def texts(tokens: torch.Tensor) -> list[str]:
         return [batch.codec.decode(unpadded(row)) for row in tokens]
 
-    frame = {"row": rows + 1, "input": setting.inputs(batch), "answer": texts(batch.answers)}
+    frame = {"row": rows + 1, "input": evaluator.inputs(batch), "answer": texts(batch.answers)}
     frame |= {"before": texts(ablation.outputs([], rows)), "after": texts(ablation.outputs(parts, rows))}
     frame |= {f"{name} before": before[rows], f"{name} after": after[rows]}
     caption = "What the model generates, on examples spread evenly from the most harmed to the least."
     return Table(f"Predictions before and after ablating {group_name(parts)}", pd.DataFrame(frame), caption)
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
-    data = subject.data(pairs=given.metric == "logit_diff")
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
+    data = opened.data(pairs=given.metric == "logit_diff")
     shared: dict[str, Any] = command.shared(given) | {"method": given.method, "positions": command.positions(given)}
     if given.reference:
-        shared["reference"] = subject.data(given.reference)
+        shared["reference"] = opened.data(given.reference)
     results = {
         "scores": ablate(
-            subject.model, data, components=given.components, groups=given.group, screen=given.screen, **shared
+            opened.model, data, components=given.components, groups=given.group, screen=given.screen, **shared
         )
     }
     if given.prune:
         results["pruning"] = prune_heads(
-            subject.model, data, validation=subject.validation(given.metric == "logit_diff"), **shared
+            opened.model, data, validation=opened.validation(given.metric == "logit_diff"), **shared
         )
     return results
 

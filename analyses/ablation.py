@@ -9,20 +9,21 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from analyses.setting import Setting
-from interp.bind import bind
-from interp.data import Batch, lengths
+from analyses.evaluator import Evaluator
+from interp.backends.backend import Backend
+from interp.data.batch import Batch
+from interp.data.repeats import distinct_numbers
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.operations import Mean, Operation, Resample, Zero
 from interp.edits.positions import Indices
 from interp.errors import InputError, option, require_choice
-from interp.executor import Executor
-from interp.generation import generate
-from interp.metrics import KL, LOGPROB, LOSS, Metric
-from interp.repeats import distinct_numbers
-from interp.screening import screened_sweep
-from interp.sites import Component
-from interp.sweep import Measured
+from interp.measure.bind import bind
+from interp.measure.generation import generate
+from interp.measure.metrics import KL, LOGPROB, LOSS, Metric
+from interp.measure.screening import screened_sweep
+from interp.measure.sweep import Measured
+from interp.models.sites import Component
+from interp.models.tokens import lengths
 
 Method = Literal["mean", "zero", "resample"]
 
@@ -34,7 +35,7 @@ CLASSES = ("critical", "moderate", "redundant", "opposing")
 class Ablation:
     """One edit of all the components in question, to be made to some of them at a time."""
 
-    executor: Executor
+    backend: Backend
     batch: Batch
     method: Method
     edit: BoundEdit
@@ -42,14 +43,14 @@ class Ablation:
     @classmethod
     def prepare(
         cls,
-        setting: Setting,
+        evaluator: Evaluator,
         parts: Iterable[Component],
         method: Method,
         positions: Indices = None,
         reference: Batch | None = None,
     ) -> "Ablation":
-        edit = Edit(list(map(str, parts)), operation(method, reference, setting.batch, setting.seed), positions)
-        return cls(setting.executor, setting.batch, method, *bind(setting.executor, setting.batch, [edit]))
+        edit = Edit(list(map(str, parts)), operation(method, reference, evaluator.batch, evaluator.seed), positions)
+        return cls(evaluator.backend, evaluator.batch, method, *bind(evaluator.backend, evaluator.batch, [edit]))
 
     def of(self, parts: Iterable[Component]) -> list[BoundEdit]:
         return [edit] if (edit := self.edit.only(parts)).components else []
@@ -66,7 +67,7 @@ class Ablation:
         """Each group ablated in turn, on top of what is `removed` already."""
         trials = [self.of(group) for group in groups]
         return screened_sweep(
-            self.executor, self.batch, trials, metrics, screen, persistent=self.of(removed), title=title
+            self.backend, self.batch, trials, metrics, screen, persistent=self.of(removed), title=title
         )
 
     def outputs(self, parts: Sequence[Component], rows: Tensor | slice = slice(None)) -> Tensor:
@@ -74,7 +75,7 @@ class Ablation:
         batch, edits, source = self.batch[rows], self.of(parts), self.edit.operation.source_batch
         if source is not None:
             edits = [BoundEdit(edit.components, Resample(source[rows]), edit.positions) for edit in edits]
-        return generate(self.executor, batch, lengths(batch.answers), edits)
+        return generate(self.backend, batch, lengths(batch.answers), edits)
 
     def summary(self) -> dict[str, Any]:
         means = self.edit.means

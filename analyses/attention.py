@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.attention().parse_args()
@@ -14,38 +14,32 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses import command
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
+from analyses.evaluator import Evaluator
 from analyses.head_scores import MEANINGS, head_scores
-from analyses.setting import Setting
-from analyses.subject import Subject
 from interp import errors
-from interp.binding import for_model
-from interp.data import PAD, Batch, joined, lengths, padded, unpadded
+from interp.backends.backend import Choice, choose_backend
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.data.ids import padded
+from interp.data.prompts import encode_prompt
 from interp.errors import InputError, require_choice, whole_number
-from interp.executor import Choice, choose_executor
-from interp.generation import generate
-from interp.lens import Model
-from interp.lens.codec import codec_of
-from interp.lens.describe import describe
-from interp.metrics import MetricSpec
-from interp.patterns import (
-    PAGE_WEIGHTS,
-    alignment_figure,
-    axis_tokens,
-    clearest_alignment,
-    example_panels,
-    panel,
-    patterns,
-    weights_per_head,
-)
-from interp.prompts import encode_prompt
+from interp.measure.generation import generate
+from interp.measure.metrics import MetricSpec
+from interp.measure.patterns import axis_tokens, clearest_alignment, patterns
+from interp.measure.sweep import sweep
+from interp.models.codec import codec_of
+from interp.models.describe import describe
+from interp.models.lens import Model
+from interp.models.sites import Component, Names, Site
+from interp.models.text import TokenizerCodec, with_options
+from interp.models.tokens import PAD, joined, lengths, unpadded
 from interp.report.maps import STACK_NAMES, component_maps
+from interp.report.panels import PAGE_WEIGHTS, alignment_figure, example_panels, panel, weights_per_head
+from interp.report.scores import Scores
 from interp.report.views import Attention, Panel, Table, View
 from interp.report.words import counted, listed, number
-from interp.scores import Scores
-from interp.sites import Component, Names, Site
-from interp.sweep import sweep
-from interp.text import TokenizerCodec, with_options
 from tasks.task import Task
 
 __all__ = ["attention", "attention_patterns", "main"]
@@ -79,15 +73,15 @@ def attention(
         raise InputError(f'tokens must name classes, as in {{"names": ["Mary", "John"]}}, not {errors.shown(tokens)}')
     data = for_model(data, model) if isinstance(data, Batch) else data
     batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
-    setting = Setting.of(model, batch, metric if batch is data else "logprob", executor, seed)
-    chosen = setting.select(heads, "z")
+    evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
+    chosen = evaluator.select(heads, "z")
     classes = {**batch.classes, **{name: _token_ids(batch, name, members) for name, members in (tokens or {}).items()}}
     if taken := classes.keys() & {*MEANINGS, "component", "effect", "low", "high"}:
         raise InputError(f"a class of tokens cannot be called {taken.pop()!r}")
     if score:
         require_choice("score", score, [*MEANINGS, *classes])
-    shown = batch if batch is data else _with_last_token_fed(setting)
-    long, common, averages = _measure(replace(setting, batch=shown), chosen, classes)
+    shown = batch if batch is data else _with_last_token_fed(evaluator)
+    long, common, averages = _measure(replace(evaluator, batch=shown), chosen, classes)
     wide = long.pivot(index="component", columns="score", values="effect").reindex(list(map(str, chosen)))[
         long.score.unique()
     ]
@@ -100,22 +94,22 @@ def attention(
         .join(wide.rename_axis(columns=None), on="component")
         .reset_index(drop=True)
     )
-    clean = sweep(setting.executor, batch, [], [setting.metric]).clean[0]
-    summary = setting.summary(clean, score=score)
+    clean = sweep(evaluator.backend, batch, [], [evaluator.metric]).clean[0]
+    summary = evaluator.summary(clean, score=score)
 
     views: list[View] = []
     if batch is not data:
         outputs = [batch.codec.decode(unpadded(row)) for row in batch.answers]
-        made = [setting.answer_labels(unpadded(row)) for row in batch.answers]
+        made = [evaluator.answer_labels(unpadded(row)) for row in batch.answers]
         views.append(
-            Table("Generated", pd.DataFrame({"input": setting.inputs(batch), "output": outputs, "tokens": made}))
+            Table("Generated", pd.DataFrame({"input": evaluator.inputs(batch), "output": outputs, "tokens": made}))
         )
-        views += _alignments(setting, chosen)
+        views += _alignments(evaluator, chosen)
         summary["generated"] = outputs
     ranked = (
         wide.drop(columns=["entropy", "diagonal"]).rank(ascending=False).min(axis=1).to_numpy().argsort(kind="stable")
     )
-    views.append(_patterns_view(replace(setting, batch=shown), [chosen[index] for index in ranked], common, averages))
+    views.append(_patterns_view(replace(evaluator, batch=shown), [chosen[index] for index in ranked], common, averages))
     for name, rows in long.groupby("score", sort=False):
         views += component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
     meanings = "; ".join(f"{name}: {MEANINGS.get(name, 'attention to this class of tokens')}" for name in wide)
@@ -127,8 +121,8 @@ def attention(
         )
     )
     if batch is data:
-        views.append(setting.token_table())
-    warnings = setting.warnings(clean) if batch is data else batch.warnings
+        views.append(evaluator.token_table())
+    warnings = evaluator.warnings(clean) if batch is data else batch.warnings
     return Scores(
         "Attention",
         _finding(wide, score, summary.get("generated")),
@@ -137,7 +131,7 @@ def attention(
         summary,
         {"head-scores": long},
         table,
-        profile=setting.profile(table, f"{score} score", panels=False),
+        profile=evaluator.profile(table, f"{score} score", panels=False),
     )
 
 
@@ -145,13 +139,13 @@ def attention_patterns(
     model: Model, data: Batch, *, heads: Names | None = None, executor: Choice = "auto"
 ) -> dict[str, Tensor]:
     """Each head's patterns as a tensor `[example, query, key]`, zero where a row is shorter than the longest."""
-    setting = Setting.of(model, data, None, executor, 0)
-    data, chosen, found = setting.batch, setting.select(heads, "z"), {}
+    evaluator = Evaluator.of(model, data, None, executor, 0)
+    data, chosen, found = evaluator.batch, evaluator.select(heads, "z"), {}
     for head in chosen:
         found[head] = torch.zeros(
-            len(data), *(side.shape[1] for side in axis_tokens(setting.executor, data, head.site))
+            len(data), *(side.shape[1] for side in axis_tokens(evaluator.backend, data, head.site))
         )
-    for rows, feed, recorded in patterns(setting.executor, data, chosen):
+    for rows, feed, recorded in patterns(evaluator.backend, data, chosen):
         for head in chosen:
             pattern = recorded[head.site][:, :, head.head] * feed.mask(head.site.stack == "enc")[..., None]
             found[head][rows, : pattern.shape[1], : pattern.shape[2]] = pattern.cpu()
@@ -166,24 +160,26 @@ def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, 
     inputs = padded([encode_prompt(item, codec, config) for item in texts])
     batch = codec.questions(inputs.numpy()) if isinstance(codec, Task) else Batch.unanswered(inputs, codec, config)
     limit = codec.answer_limits(batch) if isinstance(codec, Task) else _GENERATED * (1 + 4 * config.has_encoder)
-    return replace(batch, answers=generate(choose_executor(model, batch, executor), batch, max_tokens or limit))
+    return replace(batch, answers=generate(choose_backend(model, batch, executor), batch, max_tokens or limit))
 
 
-def _alignments(setting: Setting, heads: list[Component]) -> list[View]:
+def _alignments(evaluator: Evaluator, heads: list[Component]) -> list[View]:
     crossing, views = [head for head in heads if head.site.stack == "cross"], list[View]()
-    for drawn in example_panels(setting.executor, setting.batch[:_EXAMPLES_DRAWN], {"": crossing}) if crossing else ():
+    for drawn in (
+        example_panels(evaluator.backend, evaluator.batch[:_EXAMPLES_DRAWN], {"": crossing}) if crossing else ()
+    ):
         found = dict(zip(drawn.heads, torch.from_numpy(drawn.pattern), strict=True))
         head = clearest_alignment(found)
         views.append(alignment_figure(f"Alignment, by {head}", found[head], drawn.keys, drawn.queries))
     return views
 
 
-def _with_last_token_fed(setting: Setting) -> Batch:
+def _with_last_token_fed(evaluator: Evaluator) -> Batch:
     """An answer's last token is never read. A language model's continuation should be seen whole, so add one more."""
-    batch = setting.batch
-    if not (setting.config.pads_freely and isinstance(batch.codec, TokenizerCodec)):
+    batch = evaluator.batch
+    if not (evaluator.config.pads_freely and isinstance(batch.codec, TokenizerCodec)):
         return batch
-    full = lengths(batch.prompts) + lengths(batch.answers) > setting.config.n_ctx
+    full = lengths(batch.prompts) + lengths(batch.answers) > evaluator.config.n_ctx
     return replace(batch, answers=joined(batch.answers, torch.where(full, PAD, 0)[:, None]))
 
 
@@ -203,21 +199,21 @@ def _token_ids(batch: Batch, name: str, members: Sequence[str | int]) -> list[in
 
 
 def _measure(
-    setting: Setting, heads: list[Component], classes: Mapping[str, Sequence[int]]
+    evaluator: Evaluator, heads: list[Component], classes: Mapping[str, Sequence[int]]
 ) -> tuple[pd.DataFrame, Tensor, dict[Site, Tensor]]:
     """The scores in long form; and the rows of the commonest length, with their mean patterns."""
-    batch, values = setting.batch, dict[tuple[str, Site], Tensor]()
+    batch, values = evaluator.batch, dict[tuple[str, Site], Tensor]()
     shape = torch.stack([lengths(batch.inputs), lengths(batch.prompts) + lengths(batch.answers)], 1).unique(
         dim=0, return_inverse=True
     )[1]
     common, averages = shape == shape.mode().values, dict[Site, Tensor]()
-    for rows, feed, recorded in patterns(setting.executor, batch, heads):
+    for rows, feed, recorded in patterns(evaluator.backend, batch, heads):
         for site, pattern in recorded.items():
-            for name, found in head_scores(site, pattern, feed, setting.config.causal, classes).items():
+            for name, found in head_scores(site, pattern, feed, evaluator.config.causal, classes).items():
                 values.setdefault((name, site), torch.zeros(len(found), len(batch)))[:, rows] = found
             if common.sum() > 1 and common[rows].any():
                 queries, keys = (
-                    side.shape[1] for side in axis_tokens(setting.executor, batch[rows[common[rows]][:1]], site)
+                    side.shape[1] for side in axis_tokens(evaluator.backend, batch[rows[common[rows]][:1]], site)
                 )
                 averages[site] = (
                     averages.get(site, 0)
@@ -229,14 +225,14 @@ def _measure(
             own = [head for head in heads if head.site.stack == stack]
             found = torch.stack([values[name, head.site][head.head] for head in own])
             if (applies := ~found[0].isnan()).any():
-                tables.append(setting.effects(list(map(str, own)), found, rows=applies).assign(score=name))
+                tables.append(evaluator.effects(list(map(str, own)), found, rows=applies).assign(score=name))
     return pd.concat(tables, ignore_index=True), common.nonzero()[:, 0], averages
 
 
 def _patterns_view(
-    setting: Setting, ranked: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
+    evaluator: Evaluator, ranked: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
 ) -> Attention:
-    executor, batch = setting.executor, setting.batch
+    backend, batch = evaluator.backend, evaluator.batch
     room = max(1, PAGE_WEIGHTS // weights_per_head(batch))
     count = max(1, min(_EXAMPLES_DRAWN, len(batch), room // len(ranked) - bool(averages)))
     heads = ranked[: max(1, room // (count + bool(averages)))]
@@ -245,11 +241,11 @@ def _patterns_view(
         heads, key=lambda head: (["cross", "enc", "dec", ""].index(head.site.stack), head.site.layer, head.head)
     ):
         groups.setdefault(f"{STACK_NAMES.get(head.site.stack, '')} layer {head.site.layer}".strip(), []).append(head)
-    panels: list[Panel] = example_panels(executor, batch[:count], groups)
+    panels: list[Panel] = example_panels(backend, batch[:count], groups)
     for group, members in groups.items() if averages else ():
-        queries, keys = (_shared_labels(batch, side) for side in axis_tokens(executor, batch[common], members[0].site))
+        queries, keys = (_shared_labels(batch, side) for side in axis_tokens(backend, batch[common], members[0].site))
         panels.append(
-            panel(executor, f"mean of {len(common):,} examples of one length", group, members, queries, keys, averages)
+            panel(backend, f"mean of {len(common):,} examples of one length", group, members, queries, keys, averages)
         )
     caption = f"The first {counted(count, 'example')} of {len(batch):,}." if count < len(batch) else ""
     if len(heads) < len(ranked):
@@ -257,7 +253,7 @@ def _patterns_view(
             f" To keep the page small, {len(ranked) - len(heads)} of {len(ranked)} heads are left out: those with the "
             "lowest scores. Name heads to see others."
         )
-    if setting.config.has_encoder:
+    if evaluator.config.has_encoder:
         caption += " In cross-attention, a query is labelled with the token that it predicts."
     return Attention("Patterns", panels, caption.strip())
 
@@ -282,7 +278,7 @@ def _finding(wide: pd.DataFrame, score: str, generated: list[str] | None) -> str
     return f"{opening}The highest {score} scores are those of {leaders}.{rest}"
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
     if given.text and given.data:
         raise InputError("give --text or --data, not both")
     classes = {}
@@ -291,9 +287,9 @@ def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
         if not name or not members:
             raise InputError(f"--tokens takes NAME=TOKEN,TOKEN, not {item!r}")
         classes[name] = [member or "," for member in members.split(",")]
-    data = given.text or subject.data(pairs=given.metric == "logit_diff")
+    data = given.text or opened.data(pairs=given.metric == "logit_diff")
     chosen = {"heads": given.heads, "score": given.score, "max_tokens": given.max_tokens, "bos": given.bos}
-    return {"scores": attention(subject.model, data, tokens=classes, **chosen, **command.shared(given))}
+    return {"scores": attention(opened.model, data, tokens=classes, **chosen, **command.shared(given))}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

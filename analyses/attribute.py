@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.attribute().parse_args()
@@ -16,26 +16,26 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses import command
 from analyses.ablation import Ablation, Method
-from analyses.setting import Setting
-from analyses.subject import Subject
-from interp import intervals
-from interp.checks import TooFewExamples
-from interp.chunking import in_chunks
-from interp.data import Batch, first_difference
-from interp.decomposition import Readout
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
+from analyses.evaluator import Evaluator
+from interp.backends.backend import Backend, Choice
+from interp.backends.chunking import in_chunks
+from interp.data.batch import Batch, first_difference
+from interp.data.repeats import copies
+from interp.edits.checks import TooFewExamples
 from interp.edits.writes import Pass, apply_writes
 from interp.errors import InputError, option, require_choice, shown
-from interp.executor import Choice, Executor
-from interp.lens import Model
-from interp.recording import source_run, source_sites
-from interp.repeats import copies
+from interp.measure import intervals
+from interp.measure.decomposition import Readout
+from interp.measure.recording import source_run, source_sites
+from interp.models.lens import Model
 from interp.report import figures
 from interp.report.maps import component_maps
+from interp.report.scores import Scores, by_size
 from interp.report.views import Table, Text, View
 from interp.report.words import listed, number
-from interp.scores import Scores, by_size
 
 __all__ = ["attribute", "main"]
 
@@ -55,37 +55,37 @@ def attribute(
     the answer's first logit less the mean logit. `tables` holds `neurons` and the logit `lens`. With `total`, each
     component is also ablated by `method`; pass an ablation of the same examples to spare that sweep.
     """
-    setting = Setting.of(
+    evaluator = Evaluator.of(
         model, data, centred_logit if getattr(data, "wrong", None) is None else "logit_diff", executor, seed
     )
     require_choice("method", method, get_args(Method))
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
-    data = setting.batch
-    setting, readout = replace(setting, batch=_one_token(data)), Readout.of(model)
+    data = evaluator.batch
+    evaluator, readout = replace(evaluator, batch=_one_token(data)), Readout.of(model)
     writers, ablation, doubts = readout.writers, None, list[str]()
     try:
-        ablation = Ablation.prepare(setting, writers, method) if total else None
+        ablation = Ablation.prepare(evaluator, writers, method) if total else None
     except TooFewExamples:
         doubts.append(
             "Total effects are left out: mean ablation needs several different examples, and there is only one. "
             f"Add examples, or use {option('method', 'zero')}."
         )
-    parts = _decompose(setting, readout, ablation)
-    table = setting.effects(["embed", *map(str, writers), "bias"], parts.shares)
+    parts = _decompose(evaluator, readout, ablation)
+    table = evaluator.effects(["embed", *map(str, writers), "bias"], parts.shares)
     if ablation:
-        effects = _total_effects(setting, ablation, readout, total if setting.batch is data else True, parts.whole)
+        effects = _total_effects(evaluator, ablation, readout, total if evaluator.batch is data else True, parts.whole)
         doubts += ablation.edit.warnings
         table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, effects, np.nan]
-    summary = setting.summary(parts.whole, method=method if ablation else None, logit_soft_cap=readout.cap)
+    summary = evaluator.summary(parts.whole, method=method if ablation else None, logit_soft_cap=readout.cap)
     if ablation and ablation.edit.means:
         summary["mean"] = ablation.edit.means.kind
     if readout.cap:
         summary["metric"] += " before soft-capping"
 
-    name, lens = summary["metric"], _lens_table(setting, parts)
+    name, lens = summary["metric"], _lens_table(evaluator, parts)
     views: list[View] = [*component_maps("Direct effect", table, name)]
-    if setting.batch is not data:
+    if evaluator.batch is not data:
         views.insert(0, Text("Answers have several tokens; this explains the first in which right and wrong differ."))
     curve = lens.rename(columns={"effect": name, "layers": "layers applied"})
     caption = "The stream after each layer, put through the final norm afresh and unembedded."
@@ -116,13 +116,13 @@ def attribute(
     return Scores(
         "Attribution",
         finding,
-        [*views, setting.token_table()],
-        [*setting.warnings(parts.whole), *doubts],
+        [*views, evaluator.token_table()],
+        [*evaluator.warnings(parts.whole), *doubts],
         summary,
         tables,
         table,
         ranked,
-        profile=setting.profile(table, f"direct effect on {name}", parts.shares),
+        profile=evaluator.profile(table, f"direct effect on {name}", parts.shares),
     )
 
 
@@ -159,18 +159,18 @@ class _Parts:
     neurons: pd.DataFrame
 
 
-def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) -> _Parts:
-    batch, writers, stream = setting.batch, readout.writers, readout.stream
+def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None) -> _Parts:
+    batch, writers, stream = evaluator.batch, readout.writers, readout.stream
     sizes = {"shares": len(writers) + 2, "lost": len(writers), "lens": len(stream), "ranks": len(stream)}
     found = {name: torch.zeros(size, len(batch), dtype=torch.float64) for name, size in sizes.items()}
     moments: dict[int, Tensor] = {}
-    counts = torch.from_numpy(copies(setting.numbers)).double()
+    counts = torch.from_numpy(copies(evaluator.numbers)).double()
 
-    def work(executor: Executor, rows: Tensor) -> dict[int, Tensor]:
+    def work(backend: Backend, rows: Tensor) -> dict[int, Tensor]:
         chunk = batch[rows]
-        feed, answer = executor.feed(chunk), chunk.answers.to(executor.device)
-        wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(executor.device)
-        outcome = executor.run(feed, record={*stream, *readout.neuron_sites, *(part.site for part in writers)}).outcome
+        feed, answer = backend.feed(chunk), chunk.answers.to(backend.device)
+        wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(backend.device)
+        outcome = backend.run(feed, record={*stream, *readout.neuron_sites, *(part.site for part in writers)}).outcome
         seen = outcome.activations
         direction = readout.direction(seen[stream[-1]], feed, answer[:, 0], wrong)
         direct = direction.of_writers(seen)
@@ -178,13 +178,13 @@ def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) ->
         found["shares"][:, rows] = shares
         if ablation:
             read = source_sites([ablation.edit])
-            sources = {source: source_run(executor, source[rows], sites) for source, sites in read.items()}
-            writes = Pass(setting.config, feed, sources).writes([ablation.edit])
+            sources = {source: source_run(backend, source[rows], sites) for source, sites in read.items()}
+            writes = Pass(evaluator.config, feed, sources).writes([ablation.edit])
             replaced = {write.site: apply_writes([write], write.site, seen[write.site]) for write in writes}
             found["lost"][:, rows] = (direct - direction.of_writers(replaced)).cpu()
         for depth, site in enumerate(stream):
             logits = readout.logits(seen[site], feed)
-            found["lens"][depth, rows] = setting.metric.function(logits[:, None], chunk, logits).double().cpu()
+            found["lens"][depth, rows] = evaluator.metric.function(logits[:, None], chunk, logits).double().cpu()
             found["ranks"][depth, rows] = (logits > logits.gather(1, answer)).sum(1).double().cpu() + 1
         _check(
             shares,
@@ -196,9 +196,9 @@ def _decompose(setting: Setting, readout: Readout, ablation: Ablation | None) ->
         weights = counts[rows]
         return {layer: torch.stack([x.sum(0), weights @ x.square(), weights @ x]) for layer, x in each.items()}
 
-    for _, sums in in_chunks(setting.executor, setting.executor.chunks(batch), work):
+    for _, sums in in_chunks(evaluator.backend, evaluator.backend.chunks(batch), work):
         moments = {layer: moments.get(layer, 0) + more for layer, more in sums.items()}
-    return _Parts(found["lens"][-1], neurons=_neuron_table(moments, setting), **found)
+    return _Parts(found["lens"][-1], neurons=_neuron_table(moments, evaluator), **found)
 
 
 def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> None:
@@ -214,14 +214,14 @@ def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> No
 
 
 def _total_effects(
-    setting: Setting, ablation: Ablation, readout: Readout, known: bool | Scores, whole: Tensor
+    evaluator: Evaluator, ablation: Ablation, readout: Readout, known: bool | Scores, whole: Tensor
 ) -> np.ndarray:
     names = [str(part) for part in readout.writers]
     if isinstance(known, Scores):
         effects = known.to_frame().set_index("component").effect
         expected = {
-            "metric": setting.metric.name,
-            "examples": len(setting.batch),
+            "metric": evaluator.metric.name,
+            "examples": len(evaluator.batch),
             "method": ablation.method,
             "positions": None,
             "reference_examples": None,
@@ -236,29 +236,29 @@ def _total_effects(
         if not readout.cap and not np.isclose(known.summary["baseline"], float(whole.mean()), rtol=1e-3, atol=1e-3):
             raise InputError("`total` has another baseline, so it is an ablation of another model or other examples")
         return effects[names].to_numpy()
-    measured = ablation.measure([[part] for part in readout.writers], [setting.metric], title="Total effects")
+    measured = ablation.measure([[part] for part in readout.writers], [evaluator.metric], title="Total effects")
     return (measured.clean[0] - measured.edited[0]).mean(1).numpy()
 
 
-def _neuron_table(moments: dict[int, Tensor], setting: Setting) -> pd.DataFrame:
+def _neuron_table(moments: dict[int, Tensor], evaluator: Evaluator) -> pd.DataFrame:
     """From running sums: keeping every neuron's value on every example would make memory grow with the data."""
     if not moments:
         return pd.DataFrame()
     sums, count, stack = (
         torch.cat(list(moments.values()), 1).numpy(),
-        len(setting.batch),
-        "dec." * setting.config.has_encoder,
+        len(evaluator.batch),
+        "dec." * evaluator.config.has_encoder,
     )
-    low, high = intervals.ratio_interval_from_sums(sums, np.ones(count), setting.numbers)
+    low, high = intervals.ratio_interval_from_sums(sums, np.ones(count), evaluator.numbers)
     names = [f"{stack}L{layer}N{index}" for layer, own in moments.items() for index in range(own.shape[1])]
     return pd.DataFrame({"component": names, "effect": sums[0] / count, "low": low, "high": high})
 
 
-def _lens_table(setting: Setting, parts: _Parts) -> pd.DataFrame:
-    stack = "dec." * setting.config.has_encoder
-    names = ["embed", *(f"{stack}L{layer}.resid_post" for layer in range(setting.config.n_layers))]
+def _lens_table(evaluator: Evaluator, parts: _Parts) -> pd.DataFrame:
+    stack = "dec." * evaluator.config.has_encoder
+    names = ["embed", *(f"{stack}L{layer}.resid_post" for layer in range(evaluator.config.n_layers))]
     ranks = parts.ranks.numpy()
-    return setting.effects(names, parts.lens).assign(
+    return evaluator.effects(names, parts.lens).assign(
         layers=range(len(names)), accuracy=(ranks == 1).mean(1), median_rank=np.median(ranks, 1)
     )
 
@@ -280,11 +280,11 @@ def _finding(table: pd.DataFrame, metric: str, whole: float) -> str:
     )
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
     if given.metric not in (None, "logit_diff"):
         raise InputError(f"attribution splits the logit difference; {given.metric} is not a sum of parts")
-    data = subject.pairs_if_any()
-    return {"scores": attribute(subject.model, data, method=given.method, seed=given.seed, executor=given.executor)}
+    data = opened.pairs_if_any()
+    return {"scores": attribute(opened.model, data, method=given.method, seed=given.seed, executor=given.executor)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.config import Config
-from interp.data import Batch, lengths
-from interp.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF, Metric
+from interp.data.batch import Batch
+from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF, Metric
+from interp.models.config import Config
+from interp.models.tokens import lengths
 from interp.report.words import number, percent
 
 JUDGED = (ACCURACY, LOGIT_DIFF, LOGPROB, LOSS, PROB_DIFF)

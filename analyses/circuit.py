@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.circuit().parse_args()
@@ -17,23 +17,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses import circuit_views, command
-from analyses.faithfulness import Judge, cmd
-from analyses.setting import Setting
-from analyses.subject import Subject
-from interp import intervals
-from interp.data import Batch
-from interp.edges.circuit import Circuit, to_bytes, to_mask
-from interp.edges.graph import Graph
-from interp.edges.measure import Estimates, estimate_edges, measure_masks
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
+from analyses.evaluator import Evaluator
+from analyses.faithfulness import CircuitEvaluator, cmd
+from analyses.views import circuit as circuit_views
+from interp.data.batch import Batch
+from interp.edits.circuit import Circuit, to_bytes, to_mask
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
 from interp.errors import InputError, require_choice, shown, whole_number
-from interp.lens import Model
-from interp.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, MetricSpec
-from interp.scores import Scores, by_size
-from interp.sites import parse
-from interp.sweep import sweep
+from interp.measure import intervals
+from interp.measure.edges import Estimates, estimate_edges, measure_masks
+from interp.measure.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, MetricSpec
+from interp.measure.sweep import sweep
+from interp.models.graph import Graph
+from interp.models.lens import Model
+from interp.models.sites import parse
+from interp.report.scores import Scores, by_size
 
 __all__ = ["Circuit", "check_circuit", "find_circuit", "main"]
 
@@ -67,14 +68,14 @@ def find_circuit(
     if not isinstance(faithfulness, Real) or not 0 < faithfulness <= 1:
         raise InputError(f"faithfulness must be above 0 and at most 1, not {shown(faithfulness)}")
     faithfulness, steps, exact = float(faithfulness), whole_number("steps", steps, 1), whole_number("exact", exact, 1)
-    setting, graph = _prepare(model, data, metric, seed)
-    setting, validation = setting.held_out(validation)
-    judge, ranking = Judge.of(setting, graph), replace(setting, batch=validation)
-    if setting.metric in (ACCURACY, KL):  # one has no gradient, and the other's is zero on the clean prompt
+    evaluator, graph = _prepare(model, data, metric, seed)
+    evaluator, validation = evaluator.held_out(validation)
+    tester, ranking = CircuitEvaluator.of(evaluator, graph), replace(evaluator, batch=validation)
+    if evaluator.metric in (ACCURACY, KL):  # one has no gradient, and the other's is zero on the clean prompt
         ranking = replace(ranking, metric=LOGPROB if validation.wrong is None else LOGIT_DIFF)
     stops = [1.0] if method == "eap" else [(step + 0.5) / steps for step in range(steps)]
-    doubts = Judge.of(ranking, graph).doubts
-    estimates = estimate_edges(ranking.executor, graph, validation, ranking.metric, stops)
+    doubts = CircuitEvaluator.of(ranking, graph).doubts
+    estimates = estimate_edges(ranking.backend, graph, validation, ranking.metric, stops)
     edges, nodes = (
         _shares(ranking, graph.names, estimates.edges, estimates),
         _shares(ranking, graph.senders, estimates.senders, estimates),
@@ -82,13 +83,13 @@ def find_circuit(
     ranked = torch.tensor(by_size(edges).index.to_numpy())
     edges = edges.join(_exact_edges(ranking, graph, ranked[:exact], estimates)).loc[ranked.numpy()]
     nodes = by_size(nodes.join(_exact_nodes(ranking, nodes, estimates)))
-    curve, size = judge.curve(ranked, faithfulness)
+    curve, size = tester.curve(ranked, faithfulness)
     kept = graph.connected_top(ranked, size)
-    proof = judge.with_controls([graph.mask(kept)])
+    proof = tester.with_controls([graph.mask(kept)])
     circuit = Circuit(graph.names[number] for number in kept.tolist())
-    summary = setting.summary(
-        judge.clean,
-        corrupt=float(judge.corrupt.mean()),
+    summary = evaluator.summary(
+        tester.clean,
+        corrupt=float(tester.corrupt.mean()),
         method=method,
         steps=len(stops),
         ranked_by=ranking.metric.name,
@@ -99,8 +100,8 @@ def find_circuit(
         top_edges=size,
         **_described(graph, circuit.heads, proof),
     )
-    views = circuit_views.found(setting, graph, edges, nodes, curve, proof, size)
-    warnings = [*setting.warnings(judge.clean), *dict.fromkeys([*judge.doubts, *doubts])]
+    views = circuit_views.found(evaluator, graph, edges, nodes, curve, proof, size)
+    warnings = [*evaluator.warnings(tester.clean), *dict.fromkeys([*tester.doubts, *doubts])]
     tables = {"nodes": nodes, "exact": edges.dropna(subset="exact"), "faithfulness": curve, "controls": proof}
     return CircuitScores(
         "Circuit",
@@ -110,7 +111,7 @@ def find_circuit(
         summary,
         tables,
         edges.reset_index(drop=True),
-        profile=setting.profile(nodes, "estimated share of the gap"),
+        profile=evaluator.profile(nodes, "estimated share of the gap"),
         files={"circuit.json": to_bytes(circuit)},
         circuit=circuit,
     )
@@ -121,26 +122,26 @@ def check_circuit(
 ) -> CircuitScores:
     """The faithfulness of a `circuit`, of a `random` one of its size, and of its `complement`, as three effects."""
     circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
-    setting, graph = _prepare(model, data, metric, seed)
-    mask, judge = to_mask(circuit, graph), Judge.of(setting, graph)
-    proof, warnings = judge.with_controls([mask]), [*setting.warnings(judge.clean), *judge.doubts]
+    evaluator, graph = _prepare(model, data, metric, seed)
+    mask, tester = to_mask(circuit, graph), CircuitEvaluator.of(evaluator, graph)
+    proof, warnings = tester.with_controls([mask]), [*evaluator.warnings(tester.clean), *tester.doubts]
     if not graph.connected(mask).any():
         warnings.append("No path of this circuit leads from an embedding to the logits.")
-    summary = setting.summary(
-        judge.clean, corrupt=float(judge.corrupt.mean()), **_described(graph, circuit.heads, proof)
+    summary = evaluator.summary(
+        tester.clean, corrupt=float(tester.corrupt.mean()), **_described(graph, circuit.heads, proof)
     )
     table = proof.rename(columns={"kind": "component", "faithfulness": "effect"})
-    views, finding = circuit_views.checked(setting, graph, mask, proof), circuit_views.finding(summary, proof)
-    profile = setting.profile(table[:0], "")
+    views, finding = circuit_views.checked(evaluator, graph, mask, proof), circuit_views.finding(summary, proof)
+    profile = evaluator.profile(table[:0], "")
     return CircuitScores("Circuit", finding, views, warnings, summary, {}, table, profile=profile, circuit=circuit)
 
 
-def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int) -> tuple[Setting, Graph]:
-    setting = Setting.of(model, data, metric, "auto", seed)
-    if not setting.executor.weights:
-        raise InputError(f"circuits need the engine, which cannot run this model: {setting.executor.reason}")
+def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int) -> tuple[Evaluator, Graph]:
+    evaluator = Evaluator.of(model, data, metric, "auto", seed)
+    if not evaluator.backend.weights:
+        raise InputError(f"circuits need the engine, which cannot run this model: {evaluator.backend.reason}")
     data.corrupted()
-    return setting, Graph(setting.config)
+    return evaluator, Graph(evaluator.config)
 
 
 def _described(graph: Graph, heads: list[str], proof: pd.DataFrame) -> dict[str, object]:
@@ -149,42 +150,44 @@ def _described(graph: Graph, heads: list[str], proof: pd.DataFrame) -> dict[str,
     return sizes | {"faithfulness": own.faithfulness, "accuracy": own.get("accuracy")}
 
 
-def _shares(setting: Setting, names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:
+def _shares(evaluator: Evaluator, names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:
     gaps = (estimates.clean - estimates.corrupt).numpy()
-    low, high = intervals.ratio_interval_from_sums(sums.numpy(), gaps, setting.numbers)
+    low, high = intervals.ratio_interval_from_sums(sums.numpy(), gaps, evaluator.numbers)
     return pd.DataFrame({"component": names, "effect": sums[0].numpy() / gaps.sum() + 0.0, "low": low, "high": high})
 
 
-def _exact(setting: Setting, patched: Tensor, estimates: Estimates, rows: np.ndarray) -> pd.DataFrame:
-    table = setting.shares(estimates.clean - patched, estimates.clean - estimates.corrupt).set_axis(rows)
+def _exact(evaluator: Evaluator, patched: Tensor, estimates: Estimates, rows: np.ndarray) -> pd.DataFrame:
+    table = evaluator.shares(estimates.clean - patched, estimates.clean - estimates.corrupt).set_axis(rows)
     return table.set_axis(["exact", "exact_low", "exact_high"], axis=1)
 
 
-def _exact_edges(setting: Setting, graph: Graph, top: Tensor, estimates: Estimates) -> pd.DataFrame:
+def _exact_edges(evaluator: Evaluator, graph: Graph, top: Tensor, estimates: Estimates) -> pd.DataFrame:
     masks = [graph.full & ~graph.mask(number[None]) for number in top]
-    patched = measure_masks(setting.executor, graph, setting.batch, masks, [setting.metric], "Patching the top edges")
-    return _exact(setting, patched[0], estimates, top.numpy())
+    patched = measure_masks(
+        evaluator.backend, graph, evaluator.batch, masks, [evaluator.metric], "Patching the top edges"
+    )
+    return _exact(evaluator, patched[0], estimates, top.numpy())
 
 
-def _exact_nodes(setting: Setting, nodes: pd.DataFrame, estimates: Estimates) -> pd.DataFrame:
+def _exact_nodes(evaluator: Evaluator, nodes: pd.DataFrame, estimates: Estimates) -> pd.DataFrame:
     top = by_size(nodes[~nodes.component.str.endswith("embed")]).component[:_EXACT_NODES]
-    corrupt = Resample(setting.batch.corrupted())
-    trials = [[BoundEdit((part,), corrupt)] for part in parse(top, setting.config)]
-    measured = sweep(setting.executor, setting.batch, trials, [setting.metric])
-    return _exact(setting, measured.edited[0], estimates, top.index.to_numpy())
+    corrupt = Resample(evaluator.batch.corrupted())
+    trials = [[BoundEdit((part,), corrupt)] for part in parse(top, evaluator.config)]
+    measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric])
+    return _exact(evaluator, measured.edited[0], estimates, top.index.to_numpy())
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
     if given.executor == "hooks":
         raise InputError("circuits need the engine; leave out --executor hooks")
     shared = {"metric": given.metric, "seed": given.seed}
     if given.test:
         circuit = Circuit.load(given.test)
-        return {"scores": check_circuit(subject.model, subject.data(pairs=True, examples=_PAIRS), circuit, **shared)}
-    data = subject.data(pairs=True, examples=(5 if subject.task else 2) * _PAIRS)
+        return {"scores": check_circuit(opened.model, opened.data(pairs=True, examples=_PAIRS), circuit, **shared)}
+    data = opened.data(pairs=True, examples=(5 if opened.task else 2) * _PAIRS)
     chosen = {name: getattr(given, name) for name in ("method", "faithfulness", "steps", "exact")}
-    validation = subject.validation(True, 5 * _PAIRS)
-    return {"scores": find_circuit(subject.model, data, validation=validation, **chosen, **shared)}
+    validation = opened.validation(True, 5 * _PAIRS)
+    return {"scores": find_circuit(opened.model, data, validation=validation, **chosen, **shared)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

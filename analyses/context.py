@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from interp.context import editing
-from interp.data import Batch
+from interp.data.batch import Batch
 from interp.edits.edit import Edit
 from interp.edits.operations import Mean, Zero
 from interp.edits.positions import Positions
 from interp.errors import InputError, require_choice
-from interp.lens import Model
-from interp.sites import Names
+from interp.measure.edited import editing
+from interp.models.lens import Model
+from interp.models.sites import Names
 
 
 @contextmanager

@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses.setting import Setting
-from interp.edges.graph import Graph, Mask
-from interp.edges.measure import measure_masks
-from interp.metrics import ACCURACY
-from interp.sweep import sweep
+from analyses.evaluator import Evaluator
+from interp.measure.edges import measure_masks
+from interp.measure.metrics import ACCURACY
+from interp.measure.sweep import sweep
+from interp.models.graph import Graph, Mask
 
 FRACTIONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """Of the edges: where the MIB benchmark measures."""
@@ -20,35 +20,35 @@ _SIZES_A_ROUND, _ROUNDING = 7, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class CircuitEvaluator:
     """Measures circuits on some pairs. Full and empty are the plain clean and corrupt runs."""
 
-    setting: Setting
+    evaluator: Evaluator
     graph: Graph
     clean: Tensor
     corrupt: Tensor
     doubts: list[str]
 
     @classmethod
-    def of(cls, setting: Setting, graph: Graph) -> "Judge":
-        plain = sweep(setting.executor, setting.batch, [], [setting.metric], corrupt=setting.batch.corrupted())
+    def of(cls, evaluator: Evaluator, graph: Graph) -> "CircuitEvaluator":
+        plain = sweep(evaluator.backend, evaluator.batch, [], [evaluator.metric], corrupt=evaluator.batch.corrupted())
         return cls(
-            setting, graph, plain.clean[0], plain.corrupt[0], setting.check_gap(plain.clean[0], plain.corrupt[0])
+            evaluator, graph, plain.clean[0], plain.corrupt[0], evaluator.check_gap(plain.clean[0], plain.corrupt[0])
         )
 
     def measure(self, masks: Sequence[Mask]) -> pd.DataFrame:
         """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
-        setting = self.setting
-        metrics = [setting.metric, *([] if setting.batch.scale else [ACCURACY])]
-        values = measure_masks(setting.executor, self.graph, setting.batch, masks, metrics, "Ablating the rest")
-        table = setting.shares(values[0] - self.corrupt, self.clean - self.corrupt)
+        evaluator = self.evaluator
+        metrics = [evaluator.metric, *([] if evaluator.batch.scale else [ACCURACY])]
+        values = measure_masks(evaluator.backend, self.graph, evaluator.batch, masks, metrics, "Ablating the rest")
+        table = evaluator.shares(values[0] - self.corrupt, self.clean - self.corrupt)
         table = table.rename(columns={"effect": "faithfulness"}).assign(value=values[0].mean(1).numpy())
         return table.assign(accuracy=values[1].mean(1).numpy()) if len(metrics) > 1 else table
 
     def with_controls(self, masks: Sequence[Mask]) -> pd.DataFrame:
         """Each `circuit`, a `random` one with as many edges, and its `complement`."""
         graph, sizes = self.graph, [int(mask.sum()) for mask in masks]
-        shuffled = torch.from_numpy(np.random.default_rng(self.setting.seed).permutation(len(graph)))
+        shuffled = torch.from_numpy(np.random.default_rng(self.evaluator.seed).permutation(len(graph)))
         every = [*masks, *(graph.mask(shuffled[:size]) for size in sizes), *(graph.full & ~mask for mask in masks)]
         table = self.measure(every)
         table.insert(0, "edges", sizes * 3)

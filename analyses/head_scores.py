@@ -6,8 +6,9 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.data import PAD, Feed
-from interp.sites import Site
+from interp.models.feed import Feed
+from interp.models.sites import Site
+from interp.models.tokens import PAD
 
 MEANINGS = {
     "previous": "attention to the token just before",

@@ -6,31 +6,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, cast
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.patch().parse_args()
 
 import pandas as pd
 
-from analyses import command
-from analyses.setting import Setting, mark_rough
-from analyses.subject import Subject
-from interp.bind import bind
-from interp.data import Batch, Feed
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
+from analyses.evaluator import Evaluator, mark_screened
+from interp.backends.backend import Choice
+from interp.data.batch import Batch
 from interp.edits.edit import Edit
 from interp.edits.operations import Resample
 from interp.edits.positions import Indices, Positions, as_indices, located, prompt_ends
 from interp.errors import InputError, option, require_choice
-from interp.executor import Choice
-from interp.lens import Model
-from interp.metrics import MetricSpec
+from interp.measure.bind import bind
+from interp.measure.metrics import MetricSpec
+from interp.measure.screening import screened_sweep
+from interp.models.lens import Model
+from interp.models.sites import Component, Kind, Names, split_names
 from interp.report.maps import component_maps, position_maps
+from interp.report.scores import Scores, by_size
 from interp.report.views import Table
 from interp.report.words import listed, number, percent
-from interp.scores import Scores, by_size
-from interp.screening import screened_sweep
-from interp.sites import Component, Kind, Names, split_names
 
 __all__ = ["main", "patch"]
 
@@ -65,41 +65,41 @@ def patch(
     """
     require_choice("site", site, _KINDS)
     require_choice("direction", direction, ("denoise", "noise"))
-    setting, places = Setting.of(model, data, metric, executor, seed), as_indices(positions)
-    data, corrupt, named = setting.batch, setting.batch.corrupted(), components is not None
-    if not (parts := setting.select(components, *(_KINDS.values() if named else [_KINDS[site]]))):
+    evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
+    data, corrupt, named = evaluator.batch, evaluator.batch.corrupted(), components is not None
+    if not (parts := evaluator.select(components, *(_KINDS.values() if named else [_KINDS[site]]))):
         raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
     if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
         raise InputError(
             f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
-            f"{next(iter(setting.select(None, _KINDS[site])), 'L0H0.q')}, so name the components alone"
+            f"{next(iter(evaluator.select(None, _KINDS[site])), 'L0H0.q')}, so name the components alone"
         )
-    receivers = None if to is None else () if _is_logits(to) else tuple(setting.select(to, "q", "k", "v"))
+    receivers = None if to is None else () if _is_logits(to) else tuple(evaluator.select(to, "q", "k", "v"))
     parts = parts if receivers is None else _senders(parts, receivers, named)
-    parts, denoise = parts if named else setting.reaching(parts, places), direction == "denoise"
+    parts, denoise = parts if named else evaluator.reaching(parts, places), direction == "denoise"
     source = data if denoise else corrupt
-    (whole,) = bind(setting.executor, data, [Edit(list(map(str, parts)), Resample(source), places)])
+    (whole,) = bind(evaluator.backend, data, [Edit(list(map(str, parts)), Resample(source), places)])
     whole = replace(whole, operation=Resample(source))  # the sweep knows the run by its very batch
-    axes = {side: _axis(setting, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
+    axes = {side: _axis(evaluator, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
     edits = [whole.only([part]) for part in parts]
     if by_position:
         edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source].index]
     measured = screened_sweep(
-        setting.executor,
+        evaluator.backend,
         data,
         [[edit] for edit in edits],
-        [setting.metric],
+        [evaluator.metric],
         screen,
         corrupt=corrupt,
         edit_corrupt=denoise,
         to=receivers,
-        check=setting.check_gap,
+        check=evaluator.check_gap,
         title="Patching",
     )
     clean, spoilt, patched = measured.clean[0], measured.corrupt[0], measured.edited[0]
-    doubts = [*setting.check_gap(clean, spoilt), *whole.warnings]
+    doubts = [*evaluator.check_gap(clean, spoilt), *whole.warnings]
     moved = patched - spoilt if denoise else clean - patched
-    table = setting.shares(moved, clean - spoilt)
+    table = evaluator.shares(moved, clean - spoilt)
     table.insert(0, "component", [str(edit.components[0]) for edit in edits])
     if by_position:
         table["position"] = [edit.positions[0] for edit in edits if edit.positions]
@@ -110,7 +110,7 @@ def patch(
             table["examples"] = counts
             doubts += [_UNEVEN] if places is None else []
     table["patched"] = patched.mean(1).numpy()
-    doubts += mark_rough(table, measured)
+    doubts += mark_screened(table, measured)
     target = None if receivers is None else [str(part) for part in receivers] or ["logits"]
     chosen = {
         "site": None if named else site,
@@ -120,17 +120,15 @@ def patch(
         "to": target,
         "screen": screen,
     }
-    summary = setting.summary(clean, corrupt=float(spoilt.mean()), **chosen)
+    summary = evaluator.summary(clean, corrupt=float(spoilt.mean()), **chosen)
 
     title, label = "Patching" if to is None else "Path patching", f"share {'restored' if denoise else 'destroyed'}"
     maps = position_maps(title, table, label, axes) if by_position else component_maps(title, table, label)
-    caption = (
-        f"An effect of 1 is the whole gap in {setting.metric.name} between clean and corrupt prompts, and 0 none of it."
-    )
-    views = [*maps, Table("Effects", by_size(table), caption), setting.token_table()]
-    finding = _finding(table, summary["baseline"], summary["corrupt"], setting.metric.name, denoise, target)
-    profile = setting.profile(table, label, moved / (clean - spoilt).mean())
-    return Scores(title, finding, views, [*setting.warnings(clean), *doubts], summary, {}, table, profile=profile)
+    caption = f"An effect of 1 is the whole gap in {evaluator.metric.name} between clean and corrupt prompts."
+    views = [*maps, Table("Effects", by_size(table), caption), evaluator.token_table()]
+    finding = _finding(table, summary["baseline"], summary["corrupt"], evaluator.metric.name, denoise, target)
+    profile = evaluator.profile(table, label, moved / (clean - spoilt).mean())
+    return Scores(title, finding, views, [*evaluator.warnings(clean), *doubts], summary, {}, table, profile=profile)
 
 
 def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:
@@ -152,17 +150,17 @@ def _is_logits(to: Names) -> bool:
     return [name.lower() for name in split_names(to)] == ["logits"]
 
 
-def _axis(setting: Setting, on_source: bool, chosen: Indices) -> pd.DataFrame:
+def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFrame:
     """By position: how many `examples` have it, and its `token` in one `row`, the first that has the most of them.
 
     Prompts of several lengths are lined up at their ends.
     """
-    feed = Feed.of(setting.batch, setting.config)
+    feed = evaluator.batch.feed(evaluator.config)
     tokens, ends = feed.side(on_source), prompt_ends(feed, on_source)
     indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
     places = located(feed, on_source, indices)
     row = int((places >= 0).sum(1).argmax())
-    labels = [setting.batch.codec.label(int(tokens[row, at])) if at >= 0 else "" for at in places[row].tolist()]
+    labels = [evaluator.batch.codec.label(int(tokens[row, at])) if at >= 0 else "" for at in places[row].tolist()]
     axis = pd.DataFrame({"token": labels, "examples": (places >= 0).sum(0), "row": row + 1}, list(indices))
     return axis[axis.examples > 0]
 
@@ -183,12 +181,12 @@ def _finding(
     return sentence + (f" {named(ranked.iloc[-1])} works against it." if ranked.effect.iloc[-1] < -0.05 else "")
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
     chosen = {name: getattr(given, name) for name in ("site", "components", "by_position", "direction", "to", "screen")}
     return {
         "scores": patch(
-            subject.model,
-            subject.data(pairs=True),
+            opened.model,
+            opened.data(pairs=True),
             positions=command.positions(given),
             **chosen,
             **command.shared(given),

@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 
 from analyses.ablation import REDUNDANT, Ablation, Method, damage
-from analyses.setting import Setting
-from interp.data import Batch
+from analyses.evaluator import Evaluator
+from interp.backends.backend import Choice
+from interp.data.batch import Batch
 from interp.edits.positions import Positions, as_indices
-from interp.executor import Choice
-from interp.lens import Model
-from interp.metrics import ACCURACY, LOGPROB, Metric, MetricSpec
+from interp.measure.metrics import ACCURACY, LOGPROB, Metric, MetricSpec
+from interp.models.lens import Model
+from interp.models.sites import Component, Names, group_name
 from interp.progress import progress_bar
 from interp.report import figures
+from interp.report.scores import Scores
 from interp.report.views import Figure, Table
 from interp.report.words import counted, number
-from interp.scores import Scores
-from interp.sites import Component, Names, group_name
 
 _SINGLY, _STEPS = 32, 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
@@ -42,40 +42,40 @@ def prune_heads(
     choosing. A row's effect is that of its heads and all before them. `summary["removable"]` names the most heads
     that go together at a cost under 1% on validation data.
     """
-    setting, places = Setting.of(model, data, metric, executor, seed), as_indices(positions)
-    setting, validation = setting.held_out(validation)
-    parts = setting.select(heads, "z")
-    parts = setting.reaching(parts, places) if heads is None else parts
+    evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
+    evaluator, validation = evaluator.held_out(validation)
+    parts = evaluator.select(heads, "z")
+    parts = evaluator.reaching(parts, places) if heads is None else parts
     if method == "mean" and reference is None:
         reference = validation  # the means are part of the pruned model, so they too must not see the test data
-    chooser = Ablation.prepare(replace(setting, batch=validation), parts, method, places, reference)
-    tester = Ablation.prepare(setting, parts, method, places, reference)
-    steps = _greedy_order(chooser, parts, setting.metric)
+    chooser = Ablation.prepare(replace(evaluator, batch=validation), parts, method, places, reference)
+    tester = Ablation.prepare(evaluator, parts, method, places, reference)
+    steps = _greedy_order(chooser, parts, evaluator.metric)
     removed = [[head for step in steps[: count + 1] for head in step] for count in range(len(steps))]
-    chosen = chooser.measure(removed, [setting.metric])
-    measured = tester.measure([*removed, *([head] for head in removed[-1])], [setting.metric, ACCURACY])
+    chosen = chooser.measure(removed, [evaluator.metric])
+    measured = tester.measure([*removed, *([head] for head in removed[-1])], [evaluator.metric, ACCURACY])
     clean = measured.clean[0]
     drops, counts = clean - measured.edited[0], np.array([len(gone) for gone in removed])
-    table = setting.effects(
-        list(map(group_name, steps)), drops[: len(steps)], drops_in_accuracy=setting.metric is ACCURACY
+    table = evaluator.effects(
+        list(map(group_name, steps)), drops[: len(steps)], drops_in_accuracy=evaluator.metric is ACCURACY
     )
     predicted = float(clean.mean()) - drops[len(steps) :].mean(1).cumsum(0).numpy()[counts - 1]
     table = table.assign(
         removed=counts,
         measured=float(clean.mean()) - table.effect,
-        predicted=predicted.clip(0, 1) if setting.metric is ACCURACY else predicted,
+        predicted=predicted.clip(0, 1) if evaluator.metric is ACCURACY else predicted,
         validation=chosen.edited[0].mean(1).numpy(),
         accuracy=measured.edited[1, : len(steps)].mean(1).numpy(),
     )
     start = float(chosen.clean.mean())
-    cheap = np.flatnonzero(damage(setting.metric, start, start - table.validation) < REDUNDANT)
+    cheap = np.flatnonzero(damage(evaluator.metric, start, start - table.validation) < REDUNDANT)
     removable = [str(head) for head in removed[cheap[-1]]] if len(cheap) else []
-    summary = setting.summary(clean, **tester.summary(), validation_examples=len(validation), removable=removable)
-    views = [_curve(table, summary["baseline"], setting.metric), Table("Order of removal", table, _CAPTION)]
-    finding = _finding(table, summary["baseline"], setting.metric, len(removable))
+    summary = evaluator.summary(clean, **tester.summary(), validation_examples=len(validation), removable=removable)
+    views = [_curve(table, summary["baseline"], evaluator.metric), Table("Order of removal", table, _CAPTION)]
+    finding = _finding(table, summary["baseline"], evaluator.metric, len(removable))
     ranked = [str(head) for head in reversed(removed[-1])]
     return Scores(
-        "Pruning", finding, views, [*setting.warnings(clean), *tester.edit.warnings], summary, {}, table, ranked
+        "Pruning", finding, views, [*evaluator.warnings(clean), *tester.edit.warnings], summary, {}, table, ranked
     )
 
 

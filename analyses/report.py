@@ -6,26 +6,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.report().parse_args()
 
-from analyses import command
 from analyses.ablate import ablate
 from analyses.ablation import Method
 from analyses.attention import attention
 from analyses.attribute import attribute
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
 from analyses.patch import patch
-from analyses.subject import Subject
-from interp.data import Batch
+from interp.backends.backend import Choice
+from interp.data.batch import Batch
 from interp.errors import InputError
-from interp.executor import Choice
-from interp.lens import Model
-from interp.metrics import MetricSpec
+from interp.measure.metrics import MetricSpec
+from interp.models.lens import Model
+from interp.models.sites import parse_name
 from interp.report.page import Report
-from interp.scores import Scores
-from interp.sites import parse_name
+from interp.report.scores import Scores
 
 __all__ = ["main", "report"]
 
@@ -79,11 +79,11 @@ def _writers_queries(attribution: Scores) -> list[str]:
     return [f"{head}.q" for head in heads if head.site.layer or head.site.stack == "cross"]
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
-    data, pairs = subject.data(pairs=given.metric == "logit_diff"), None
-    if subject.task and data.metric == "accuracy":
-        pairs = subject.pairs_if_any()
-    return _results(subject.model, data, pairs, given.method, command.shared(given))
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
+    data, pairs = opened.data(pairs=given.metric == "logit_diff"), None
+    if opened.task and data.metric == "accuracy":
+        pairs = opened.pairs_if_any()
+    return _results(opened.model, data, pairs, given.method, command.shared(given))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

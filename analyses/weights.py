@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from analyses import options
+from analyses.cli import options
 
 if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
     options.weights().parse_args()
@@ -16,23 +16,24 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from analyses import command
-from analyses.subject import Subject
-from interp.circuits import Circuits
-from interp.config import Config
-from interp.data import PAD, Batch
+from analyses.cli import command
+from analyses.cli.opened import OpenedModel
+from interp.data.batch import Batch
 from interp.errors import InputError, shown
-from interp.lens import Model
-from interp.lens.codec import codec_of
-from interp.lens.describe import describe
+from interp.measure.weight_circuits import Circuits
+from interp.models.codec import codec_of
+from interp.models.config import Config
+from interp.models.describe import describe
+from interp.models.lens import Model
+from interp.models.sites import Component, Names, by_site, components, parse, sites
+from interp.models.text import Codec
+from interp.models.tokens import PAD
 from interp.progress import progress_bar
 from interp.report import figures
 from interp.report.maps import component_maps
+from interp.report.scores import Scores, by_size
 from interp.report.views import Figure, Profile, Table, Text, View
 from interp.report.words import listed, number
-from interp.scores import Scores, by_size
-from interp.sites import Component, Names, by_site, components, parse, sites
-from interp.text import Codec
 
 if TYPE_CHECKING:
     from transformer_lens import FactoredMatrix
@@ -231,8 +232,8 @@ def _finding(table: pd.DataFrame, pairs: pd.DataFrame, copies: bool) -> str:
     )
 
 
-def _command(subject: Subject, given: Namespace) -> dict[str, Scores]:
-    return {"scores": weights(subject.model, subject.data() if given.data else None, heads=given.heads)}
+def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
+    return {"scores": weights(opened.model, opened.data() if given.data else None, heads=given.heads)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

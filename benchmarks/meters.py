@@ -11,9 +11,9 @@ from unittest import mock
 import psutil
 import torch
 
-from analyses.setting import Setting
-from interp.engine.kernels import prepared_linear
-from interp.engine.weights import Weights
+from analyses.evaluator import Evaluator
+from interp.backends.engine.kernels import prepared_linear
+from interp.backends.engine.weights import Weights
 
 
 @dataclass
@@ -49,7 +49,7 @@ def metered() -> Iterator[Reading]:
 @contextmanager
 def _counting(reading: Reading) -> Iterator[None]:
     """From when an analysis has its executor until it stops its clock."""
-    linear, begin, end, flops = Weights.linear, Setting.of, Setting.summary, 0
+    linear, begin, end, flops = Weights.linear, Evaluator.of, Evaluator.summary, 0
 
     def counted(self: Weights, name: str, x: torch.Tensor, start: int = 0, stop: int | None = None) -> torch.Tensor:
         nonlocal flops
@@ -57,7 +57,7 @@ def _counting(reading: Reading) -> Iterator[None]:
         flops += 2 * result.numel() * x.shape[-1]
         return result
 
-    def begun(*arguments: Any) -> Setting:
+    def begun(*arguments: Any) -> Evaluator:
         nonlocal flops
         setting, flops = begin(*arguments), 0
         return setting
@@ -66,7 +66,7 @@ def _counting(reading: Reading) -> Iterator[None]:
         reading.flops = flops
         return end(*arguments, **settings)
 
-    with mock.patch.object(Weights, "linear", counted), mock.patch.multiple(Setting, of=begun, summary=ended):
+    with mock.patch.object(Weights, "linear", counted), mock.patch.multiple(Evaluator, of=begun, summary=ended):
         yield
 
 

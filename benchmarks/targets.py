@@ -12,9 +12,9 @@ from typing import Any, get_args
 
 from benchmarks.markdown import print_heading, table_line
 from interp.errors import Parser, exit_status, require_choice
-from tasks.evaluation import evaluate
 from tasks.is_sorted import Positions
-from tasks.training import train_once
+from tasks.training.evaluation import evaluate
+from tasks.training.loop import train_once
 
 SEEDS = (0, 1, 2)
 Settings = Mapping[str, Any]

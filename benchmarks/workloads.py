@@ -14,10 +14,10 @@ import interp
 from analyses.ablate import ablate_heads, prune_heads
 from analyses.patch import patch
 from benchmarks.peers import Peer, addition_loop, decoder_input
-from interp.data import PAD, Feed
-from interp.lens.build import build
-from tasks.trainer import Trainer
-from tasks.training import make_spec, train_once
+from interp.backends.build import build
+from interp.models.tokens import PAD
+from tasks.training.loop import make_spec, train_once
+from tasks.training.trainer import Trainer
 
 PROMPTS = Path(__file__).parent.parent / "examples" / "ioi-8.csv"
 _STEPS, _SCREENED = 40, 10
@@ -109,7 +109,7 @@ def training(task: str, **settings: Any) -> Workload:
     trainer, device = Trainer(spec, torch.device("cpu")), torch.device("cpu")
     model, pool = build(spec.config, trainer.state()).train(), spec.task.data("train", spec.recipe.pool)
     batch, start = pool[trainer._rows()], {name: x.clone() for name, x in trainer.snapshot().items()}
-    feed, initial = Feed.of(batch, spec.config, device), {name: x.clone() for name, x in model.state_dict().items()}
+    feed, initial = batch.feed(spec.config, device), {name: x.clone() for name, x in model.state_dict().items()}
 
     def ours() -> tuple[Values, None]:
         trainer.restore(0, start)

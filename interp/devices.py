@@ -18,7 +18,7 @@ def checked_device(name: str) -> torch.device:
     return device
 
 
-def room_on(device: torch.device) -> float:
+def memory_budget(device: torch.device) -> float:
     """How many times larger than on a CPU a chunk of work may be: on a GPU, as its free memory allows."""
     if device.type != "cuda":
         return 1.0

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from interp.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from tasks.evaluation import evaluate, generate
-    from tasks.recipe import Recipe
-    from tasks.runs import Run, load
     from tasks.task import Task
-    from tasks.training import train
+    from tasks.training.evaluation import evaluate, generate
+    from tasks.training.loop import train
+    from tasks.training.recipe import Recipe
+    from tasks.training.runs import Run, load
 
 __all__ = ["Recipe", "Run", "Task", "evaluate", "generate", "load", "train"]
 __getattr__, __dir__ = lazy_exports(

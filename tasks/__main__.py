@@ -1,4 +1,4 @@
-"""`python -m tasks`: the command line. The work is in `tasks.commands`, so that `--help` needs no torch."""
+"""`python -m tasks`: the command line. The work is in `tasks.training.commands`, so that `--help` needs no torch."""
 
 import shlex
 import sys
@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = [str(argument) for argument in (sys.argv[1:] if argv is None else argv)]
     options = parser().parse_args(arguments)
     options.command_line = f"python -m tasks {shlex.join(arguments)}"
-    from tasks.commands import COMMANDS
+    from tasks.training.commands import COMMANDS
 
     return exit_status(lambda: COMMANDS[options.command](options))
 

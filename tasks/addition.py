@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
 from interp.errors import InputError
-from tasks.recipe import Recipe
+from interp.models.config import Config
 from tasks.task import START, Rows, Task, blocks, digits, number
+from tasks.training.recipe import Recipe
 
 PLUS = 10
 CARRY_CLASSES = ("none", "simple", "cascade 1", "cascade 2")

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import PAD
 from interp.errors import InputError
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.tokens import PAD
 from tasks.task import START, Rows, Task, read_numbers
+from tasks.training.recipe import Recipe
 
 VALUES, ANSWER = 64, 6
 SHORTEST, LONGEST = 2, 20

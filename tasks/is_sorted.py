@@ -9,12 +9,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import PAD
-from interp.engine.weights import State
 from interp.errors import InputError, require_choice
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.tokens import PAD
+from interp.models.weight_names import State
 from tasks.task import Rows, Split, Task, along_a_line, read_numbers
+from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 100, 256
 TRAINED = range(8, 17)

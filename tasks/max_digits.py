@@ -10,12 +10,12 @@ import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import Batch
-from interp.engine.weights import State
+from interp.data.batch import Batch
 from interp.errors import InputError
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.weight_names import State
 from tasks.task import START, Rows, Task, number, unbracketed
+from tasks.training.recipe import Recipe
 
 DIGITS = 5
 OPEN, COMMA, EQUALS = 10, 11, 12

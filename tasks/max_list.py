@@ -8,11 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.engine.weights import State
 from interp.errors import InputError
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.weight_names import State
 from tasks.task import Rows, Task, along_a_line, blocks, digits, read_numbers
+from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 64, 10
 GAPS = ("0", "1", "2", "3 to 4", "5 to 8", "9 or more")

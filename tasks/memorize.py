@@ -7,11 +7,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import PAD, padded
+from interp.data.ids import padded
 from interp.errors import InputError
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.tokens import PAD
 from tasks.task import END, START, Rows, Split, Task
+from tasks.training.recipe import Recipe
 
 MASKED, LONGEST = 3, 1000
 

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import PAD
 from interp.errors import InputError, require_choice
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.tokens import PAD
 from tasks.task import END, SPLITS, Rows, Split, Task, blocks, digits, number
+from tasks.training.recipe import Recipe
 
 Numbers = NDArray[np.int64]
 Operation = Literal["add", "sub", "mul", "div", "pow", "poly"]

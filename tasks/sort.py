@@ -7,12 +7,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import PAD
-from interp.engine.weights import State
 from interp.errors import InputError
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.tokens import PAD
+from interp.models.weight_names import State
 from tasks.task import END, Rows, Task, along_a_line, blocks, digits, read_numbers
+from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 64, 10
 EQUALS, STOP = VALUES, VALUES + 1

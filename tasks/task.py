@@ -11,11 +11,13 @@ import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from interp.config import Config
-from interp.data import PAD, Batch, first_difference, lengths, padded, stacked, trimmed
-from interp.engine.weights import State
+from interp.data.batch import Batch, first_difference
+from interp.data.ids import padded
 from interp.errors import InputError, require_choice, shown, whole_number
-from tasks.recipe import Recipe
+from interp.models.config import Config
+from interp.models.tokens import PAD, lengths, stacked, trimmed
+from interp.models.weight_names import State
+from tasks.training.recipe import Recipe
 
 Rows = NDArray[np.int64]
 """Token ids, `[row, position]`, short rows filled on the right with -1."""
@@ -147,7 +149,7 @@ class Task(ABC):
             raise InputError(f"this task has no {split} examples with these settings")
         return inputs
 
-    # A task is also its model's codec (interp.text.Codec).
+    # A task is also its model's codec (interp.models.text.Codec).
 
     def encode(self, text: str) -> list[int]:
         """An input as a person would type it."""

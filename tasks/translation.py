@@ -14,15 +14,17 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from interp.config import Config
-from interp.data import Batch, lengths, padded
+from interp.data.batch import Batch
+from interp.data.ids import padded
 from interp.errors import InputError
-from interp.generation import check_beam
+from interp.measure.generation import check_beam
+from interp.models.config import Config
+from interp.models.tokens import lengths
 from interp.textfiles import MAX_ROWS
-from tasks import corpus
-from tasks.bleu import tokeniser_for
-from tasks.recipe import Recipe
 from tasks.task import END, SPLITS, START, Rows, Split, Task, check_sample
+from tasks.training import corpus
+from tasks.training.bleu import tokeniser_for
+from tasks.training.recipe import Recipe
 
 UNKNOWN = "<unk>"
 CONTEXT, MOST_WORDS = 100, 30_000

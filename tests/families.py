@@ -4,7 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from interp import datasets
+from interp.data import datasets
 
 _WORDS = [datasets._NAMES, *datasets._OPENERS, *datasets._MOVES, *datasets._PLACES, *datasets._VERBS, *datasets._THINGS]
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 import tasks
-from interp.config import Config
 from interp.errors import InputError
+from interp.models.config import Config
 
 TASK = "fragile:Fragile"
 FATAL_STEP = 27

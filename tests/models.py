@@ -4,9 +4,9 @@ import torch
 from hypothesis import strategies as st
 
 from interp import Batch, Config
+from interp.backends.build import build
 from interp.edits.edit import BoundEdit
-from interp.engine.weights import shapes
-from interp.lens.build import build
+from interp.models.weight_names import shapes
 
 SMALL = {"d_vocab": 11, "n_ctx": 12, "d_model": 12, "n_layers": 2, "n_heads": 2, "d_head": 4, "d_mlp": 10}
 

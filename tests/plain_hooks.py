@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 import interp
-from interp.data import unpadded
+from interp.models.tokens import unpadded
 
 HOOKS = {
     "": "attn.hook_z",

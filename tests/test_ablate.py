@@ -10,10 +10,10 @@ from models import random_batch, random_model
 from analyses.ablate import ablate, ablate_heads, ablated, prune_heads
 from analyses.ablation import classify, damage, donors
 from interp import Batch, InputError
-from interp.data import lengths, unpadded
-from interp.lens import major_version
-from interp.lens.describe import describe
-from interp.metrics import ACCURACY, LOGPROB
+from interp.measure.metrics import ACCURACY, LOGPROB
+from interp.models.describe import describe
+from interp.models.lens import major_version
+from interp.models.tokens import lengths, unpadded
 
 pytestmark = pytest.mark.lens
 HEADS = [(layer, head) for layer in range(2) for head in range(2)]

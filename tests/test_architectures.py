@@ -8,7 +8,7 @@ from models import SMALL, random_model, random_state
 
 from analyses.ablate import ablate_heads
 from interp import Batch, Config
-from interp.lens.build import build
+from interp.backends.build import build
 
 
 def torch_block(state, name, cross=False):

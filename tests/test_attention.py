@@ -6,9 +6,9 @@ from models import SMALL, random_batch, random_model, random_state
 
 from analyses.attention import attention, attention_patterns
 from interp import Batch, Config, InputError
-from interp.data import unpadded
-from interp.lens.build import build
-from interp.lens.describe import describe
+from interp.backends.build import build
+from interp.models.describe import describe
+from interp.models.tokens import unpadded
 from interp.report.views import Attention
 
 

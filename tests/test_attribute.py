@@ -8,8 +8,8 @@ from models import answer_length, configs, random_batch, random_model, random_st
 from analyses.ablate import ablate
 from analyses.attribute import attribute
 from interp import Batch
-from interp.lens.build import build
-from interp.lens.describe import describe
+from interp.backends.build import build
+from interp.models.describe import describe
 
 
 def logit_diffs(logits, batch):

@@ -13,10 +13,10 @@ from models import configs, random_batch, random_state
 import tasks
 from analyses import ablate
 from analyses.attention import attention
-from interp.executor import choose_executor
-from interp.lens.bare import Bare
-from interp.lens.build import build
-from interp.text import IdCodec
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
+from interp.models.bare import Bare
+from interp.models.text import IdCodec
 from tasks.is_sorted import Positions
 
 
@@ -28,8 +28,8 @@ def test_bare_weights_give_the_models_logits_and_scores(positions, config, seed)
     config = replace(config, positional_embedding_type=positions)
     state, batch = random_state(config, seed), random_batch(config, seed=seed, ragged=config.pads_freely)
     bare, model = Bare(config, state, IdCodec()), build(config, state)
-    executors = choose_executor(bare, batch), choose_executor(model, batch, "hooks")
-    torch.testing.assert_close(*(each.run(each.feed(batch)).outcome.logits for each in executors), atol=1e-3, rtol=1e-3)
+    backends = choose_backend(bare, batch), choose_backend(model, batch, "hooks")
+    torch.testing.assert_close(*(each.run(each.feed(batch)).outcome.logits for each in backends), atol=1e-3, rtol=1e-3)
     ours, theirs = (attention(each, batch).to_frame().set_index("component").sort_index() for each in (bare, model))
     pd.testing.assert_frame_equal(ours, theirs, atol=1e-3)
 

@@ -8,18 +8,18 @@ from hypothesis import strategies as st
 from models import configs, random_batch, random_model, random_state
 
 from interp import InputError
-from interp.bind import bind
-from interp.data import unpadded
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
 from interp.edits.edit import Edit
 from interp.edits.operations import Mean, Zero
-from interp.executor import choose_executor
-from interp.generation import generate
-from interp.lens.build import build
-from interp.lens.describe import describe
-from interp.metrics import ACCURACY
-from interp.sites import components
-from interp.sweep import sweep
-from interp.text import IdCodec
+from interp.measure.bind import bind
+from interp.measure.generation import generate
+from interp.measure.metrics import ACCURACY
+from interp.measure.sweep import sweep
+from interp.models.describe import describe
+from interp.models.sites import components
+from interp.models.text import IdCodec
+from interp.models.tokens import unpadded
 
 END = 1
 
@@ -37,7 +37,7 @@ def rows(tokens):
 def test_a_beam_of_one_is_greedy_and_a_row_ignores_its_batch(config, seed, method):
     assume(config.generates)
     batch = replace(random_batch(config, seed=seed), codec=Ending(), corrupt=None)
-    executor, heads = choose_executor(build(config, random_state(config, seed)), batch), components(config, "z")[::2]
+    executor, heads = choose_backend(build(config, random_state(config, seed)), batch), components(config, "z")[::2]
     edits = bind(executor, batch, [Edit(heads, Mean() if method == "mean" else Zero())] if method else [])
     made = generate(executor, batch, 5, edits)
     assert sweep(executor, replace(batch, answers=made, wrong=None), [edits], [ACCURACY]).edited.all()
@@ -59,7 +59,7 @@ def test_a_beam_that_holds_everything_finds_the_best_by_enumeration(architecture
         return logits[0, -len(made) :].log_softmax(1)[range(len(made)), made].mean().item()
 
     best = [max(endings, key=lambda made: mean_logprob(row, made)) for row in range(len(batch))]
-    assert rows(generate(choose_executor(model, batch, executor), batch, 3, beam=64)) == best
+    assert rows(generate(choose_backend(model, batch, executor), batch, 3, beam=64)) == best
 
 
 @pytest.mark.parametrize("beam", [0, 201])
@@ -67,4 +67,4 @@ def test_a_beam_out_of_range_is_refused(beam):
     model = random_model()
     batch = random_batch(describe(model))
     with pytest.raises(InputError, match="beam must be 1 to 200"):
-        generate(choose_executor(model, batch), batch, 3, beam=beam)
+        generate(choose_backend(model, batch), batch, 3, beam=beam)

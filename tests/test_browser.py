@@ -17,7 +17,7 @@ from analyses.attribute import attribute
 from analyses.circuit import check_circuit, find_circuit
 from analyses.patch import patch
 from analyses.weights import weights
-from interp.text import IdCodec
+from interp.models.text import IdCodec
 
 ODD = [
     "</script>",

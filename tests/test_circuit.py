@@ -12,23 +12,24 @@ from models import answer_length, configs, random_batch, random_model, random_st
 
 from analyses.circuit import Circuit, check_circuit, find_circuit, main
 from analyses.patch import patch
-from interp import Config, InputError, intervals
-from interp.edges import measure
-from interp.edges.circuit import to_mask
-from interp.edges.graph import Graph
-from interp.edges.measure import estimate_edges, measure_masks
+from interp import Config, InputError
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
+from interp.edits.circuit import to_mask
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
-from interp.executor import choose_executor
-from interp.lens.build import build
-from interp.lens.describe import describe
-from interp.metrics import LOGIT_DIFF
-from interp.sites import parse
-from interp.sweep import sweep
+from interp.measure import edges as measure
+from interp.measure import intervals
+from interp.measure.edges import estimate_edges, measure_masks
+from interp.measure.metrics import LOGIT_DIFF
+from interp.measure.sweep import sweep
+from interp.models.describe import describe
+from interp.models.graph import Graph
+from interp.models.sites import parse
 
 
 def prepared(model, batch):
-    return choose_executor(model, batch), Graph(describe(model)), batch
+    return choose_backend(model, batch), Graph(describe(model)), batch
 
 
 def test_gpt2_small_has_32491_edges():
@@ -64,7 +65,7 @@ def test_cut_edges_equal_edits_through_hooks(config, seed, answer):
     senders = [index for index, name in enumerate(graph.senders) if not name.endswith("embed")][::2]
     masks = [graph.full, graph.full & False, *(graph.full & (torch.arange(len(graph.senders)) != s) for s in senders)]
     edits = [[BoundEdit(parse(graph.senders[sender], config), Resample(batch.corrupted()))] for sender in senders]
-    plain = sweep(choose_executor(model, batch, "hooks"), batch, edits, [LOGIT_DIFF], corrupt=batch.corrupted())
+    plain = sweep(choose_backend(model, batch, "hooks"), batch, edits, [LOGIT_DIFF], corrupt=batch.corrupted())
     found = measure_masks(executor, graph, batch, masks, [LOGIT_DIFF], "")[0]
     torch.testing.assert_close(found, torch.cat([plain.clean, plain.corrupt, plain.edited[0]]), atol=1e-4, rtol=1e-4)
 

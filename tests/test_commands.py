@@ -12,10 +12,10 @@ from fragile import contents
 
 import interp
 import tasks
-from analyses import options
 from analyses.ablate import ablate_heads
-from analyses.outputs import analysis_files
-from analyses.unused_flags import unused_flags
+from analyses.cli import options
+from analyses.cli.outputs import analysis_files
+from analyses.cli.unused_flags import unused_flags
 
 TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report"]
 
@@ -60,7 +60,7 @@ def test_a_tasks_name_is_trained_once_and_pruned(tmp_path, monkeypatch):
     arguments = ["max-list", "--set", "steps=30", "pool=512", "--prune", "--examples", 50, "--out", tmp_path]
     assert run("ablate", *arguments) == 0
     assert pd.read_csv(tmp_path / "pruning.csv").removed.tolist() == [1]
-    monkeypatch.setattr("tasks.training.Trainer", None)
+    monkeypatch.setattr("tasks.training.loop.Trainer", None)
     assert run("ablate", *arguments[:4], "--out", tmp_path) == 0
     assert not (tmp_path / "pruning.csv").exists()
 
@@ -142,7 +142,7 @@ def test_a_runs_bare_weights_give_what_its_hooks_give(technique, task, tmp_path)
 
 
 def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("analyses.subject.train_once", None)
+    monkeypatch.setattr("analyses.cli.opened.train_once", None)
     assert run("ablate", "sort", "--examples", 2_000_001, "--out", tmp_path) == 2
     assert "1 to 2,000,000" in capsys.readouterr().err
 

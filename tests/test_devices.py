@@ -16,14 +16,14 @@ from analyses.attribute import attribute
 from analyses.circuit import find_circuit
 from analyses.patch import main, patch
 from analyses.weights import weights
-from interp.devices import room_on
+from interp.backends.backend import choose_backend
+from interp.backends.engine import distinct, forward
+from interp.devices import memory_budget
 from interp.edits.operations import Resample
-from interp.engine import distinct, forward
-from interp.executor import choose_executor
-from interp.lens.describe import describe
-from interp.metrics import LOGPROB
-from interp.sites import components
-from interp.sweep import sweep
+from interp.measure.metrics import LOGPROB
+from interp.measure.sweep import sweep
+from interp.models.describe import describe
+from interp.models.sites import components
 
 gpu = nullcontext if torch.cuda.is_available() else pretend_gpu
 
@@ -125,7 +125,7 @@ def test_the_layers_of_a_replay_never_wait_for_the_device(kind, monkeypatch):
     batch = random_batch(describe(model))
     edits = trials(components(describe(model), "z"), Resample(batch.corrupted()))
     with pretend_gpu() as waits:
-        executor = choose_executor(model.to("cuda"), batch, "engine")
+        executor = choose_backend(model.to("cuda"), batch, "engine")
 
         def watched(*arguments):
             before, result = len(waits), block(*arguments)
@@ -146,7 +146,7 @@ def test_chunks_follow_free_memory():
     rooms = []
     for gigabytes in (1, 8, 80):
         with pretend_gpu(gigabytes * 2**30):
-            rooms.append(room_on(torch.device("cuda")))
+            rooms.append(memory_budget(torch.device("cuda")))
     assert rooms == [0.25, 2, 16]
 
 

@@ -6,12 +6,11 @@ from models import SMALL, random_batch, random_state
 from torch.nn import functional
 
 from interp import Config
-from interp.data import Feed
-from interp.edges.graph import Graph
-from interp.edges.run import EdgeRun
-from interp.engine import attention, forward
-from interp.engine.weights import Weights
-from interp.sites import parse
+from interp.backends.engine import attention, forward
+from interp.backends.engine.edges import EdgeRun
+from interp.backends.engine.weights import Weights
+from interp.models.graph import Graph
+from interp.models.sites import parse
 
 MODELS = {
     "decoder": {},
@@ -60,7 +59,7 @@ def test_edges_follow_a_change_to_the_forward_pass(model, change, monkeypatch):
     config = Config(**SMALL | MODELS[model])
     w = Weights.from_state(config, {name: x.double() for name, x in random_state(config).items()})
     batch, graph = random_batch(config, ragged=False), Graph(config)
-    clean, corrupt = Feed.of(batch, config), Feed.of(batch.corrupted(), config)
+    clean, corrupt = batch.feed(config), batch.corrupted().feed(config)
 
     def logits(feed, callback=None):
         return forward.unembed(w, forward.hidden(w, feed, callback), feed)

@@ -9,8 +9,8 @@ import interp
 import tasks
 from analyses.ablate import ablated
 from interp import Add, Batch, Edit, InputError, Knockout, Mean, Resample, Scale, Zero
-from interp.data import unpadded
-from interp.lens import major_version
+from interp.models.lens import major_version
+from interp.models.tokens import unpadded
 
 pytestmark = pytest.mark.lens
 

@@ -13,16 +13,16 @@ from models import answer_length, configs, random_batch, random_model, random_st
 import interp
 from analyses.measure import measure
 from interp import Add, Batch, Edit, InputError, Knockout, Mean, Noise, Project, Resample, Scale, Zero
-from interp.bind import bind
-from interp.data import unpadded
-from interp.engine import replay
-from interp.executor import choose_executor
-from interp.generation import generate
-from interp.lens.build import build
-from interp.lens.describe import describe
-from interp.metrics import LOGIT_DIFF, LOGPROB
-from interp.sites import components, features
-from interp.sweep import sweep
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
+from interp.backends.engine import replay
+from interp.measure.bind import bind
+from interp.measure.generation import generate
+from interp.measure.metrics import LOGIT_DIFF, LOGPROB
+from interp.measure.sweep import sweep
+from interp.models.describe import describe
+from interp.models.sites import components, features
+from interp.models.tokens import unpadded
 
 pytestmark = pytest.mark.lens
 
@@ -68,7 +68,7 @@ def operation(name, config, part, batch, seed):
 
 def values(model, batch, edits, executor, metric=LOGPROB):
     """Of each list of edits, on each example."""
-    backend = choose_executor(model, batch, executor)
+    backend = choose_backend(model, batch, executor)
     return sweep(backend, batch, [bind(backend, batch, trial) for trial in edits], [metric]).edited[0]
 
 
@@ -126,7 +126,7 @@ def test_any_edits_together_on_any_model(case):
 def test_generation_and_beam_search_make_the_same_edits(case):
     model, batch, edits = case
     batch = replace(batch, answers=batch.answers[:, :1], wrong=None)
-    backends = [choose_executor(model, batch, executor) for executor in ("engine", "hooks")]
+    backends = [choose_backend(model, batch, executor) for executor in ("engine", "hooks")]
     greedy, searched = (
         [generate(backend, batch, 3, bind(backend, batch, edits), beam).tolist() for backend in backends]
         for beam in (1, 3)
@@ -174,7 +174,7 @@ def test_noise_is_gaussian_and_depends_on_no_chunk(model, monkeypatch):
     assert (float(noise.mean()), float(noise.std())) == pytest.approx((0, 0.5), abs=0.03)
     assert np.abs(np.corrcoef(noise.flatten(1).T) - np.eye(48)).mean() < 0.15
     expected = values(model, same, [[Edit("embed", Add(noise[:, 2]), 2)]], "hooks")
-    monkeypatch.setattr("interp.executor.CACHE_FLOATS", 5000)
+    monkeypatch.setattr("interp.backends.backend.CACHE_FLOATS", 5000)
     monkeypatch.setattr(replay, "CHUNK_FLOATS", 1)
     found = values(model, same, [[Edit("embed", Noise(0.5, seed=1), 2)], [Edit("embed", Noise(0.5), 2)]], "engine")
     torch.testing.assert_close(found[:1], expected, atol=1e-5, rtol=0)

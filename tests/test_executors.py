@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from models import answer_length, configs, random_batch, random_model, random_state, trials
 
 from interp import InputError
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
+from interp.backends.engine import forward, replay
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Mean, Resample, Zero
-from interp.engine import forward, replay
-from interp.executor import choose_executor
-from interp.lens.build import build
-from interp.lens.describe import describe
-from interp.lens.hooks import HOOKS
-from interp.means import measure_means
-from interp.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB
-from interp.sites import components
-from interp.sweep import sweep
+from interp.measure.means import measure_means
+from interp.measure.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB
+from interp.measure.sweep import sweep
+from interp.models.describe import describe
+from interp.models.hooks import HOOKS
+from interp.models.sites import components
 
 pytestmark = pytest.mark.lens
 KINDS = [kind for kind in HOOKS if kind != "neurons"]
@@ -27,7 +27,7 @@ KINDS = [kind for kind in HOOKS if kind != "neurons"]
 
 def both(model, batch, edits, metrics, **options):
     engine, hooks = (
-        sweep(choose_executor(model, batch, name), batch, edits, metrics, **options) for name in ("engine", "hooks")
+        sweep(choose_backend(model, batch, name), batch, edits, metrics, **options) for name in ("engine", "hooks")
     )
     for part in ("clean", "corrupt", "edited"):
         torch.testing.assert_close(getattr(engine, part), getattr(hooks, part), atol=1e-4, rtol=1e-4)
@@ -51,7 +51,7 @@ def test_ablation(case, method, with_persistent):
     source = batch.corrupted() if method == "corrupt" else batch[torch.arange(len(batch)).roll(1)]
     whole = BoundEdit(tuple(parts), {"zero": Zero(), "mean": Mean()}.get(method, Resample(source)), positions)
     if method == "mean":
-        means = measure_means(choose_executor(model, batch), batch, {positions: {p.site for p in parts}}, batch)
+        means = measure_means(choose_backend(model, batch), batch, {positions: {p.site for p in parts}}, batch)
         whole = replace(whole, means=means[positions])
     edits = [[whole.only([part])] for part in parts] + [[whole.only(parts[::2])]]
     both(model, batch, edits, metrics, persistent=[whole.only(parts[1::3])] if with_persistent else [])
@@ -90,7 +90,7 @@ def test_an_edit_that_changes_nothing_costs_nothing(monkeypatch):
     batch = random_batch(describe(model))
     monkeypatch.setattr(replay.EngineRun, "_replay", None)
     edits = trials(components(describe(model), "z"), Resample(batch))
-    measured = sweep(choose_executor(model, batch), batch, edits, [LOGPROB])
+    measured = sweep(choose_backend(model, batch), batch, edits, [LOGPROB])
     assert (measured.edited == measured.clean[:, None]).all()
 
 
@@ -98,14 +98,14 @@ def test_the_users_hooks_are_obeyed_and_kept():
     model = random_model()
     batch = random_batch(describe(model))
     edit = [BoundEdit(tuple(components(describe(model), "z")[:2]), Zero())]
-    expected = sweep(choose_executor(model, batch), batch, [edit], [LOGPROB]).edited[:, 0]
+    expected = sweep(choose_backend(model, batch), batch, [edit], [LOGPROB]).edited[:, 0]
     model.add_hook("blocks.0.attn.hook_z", lambda z, hook: z * 0)
-    executor = choose_executor(model, batch)
+    executor = choose_backend(model, batch)
     assert (executor.name, executor.reason) == ("hooks", "the model has hooks attached")
     torch.testing.assert_close(sweep(executor, batch, [edit], [LOGPROB]).clean, expected, atol=1e-5, rtol=0)
     assert len(model.hook_dict["blocks.0.attn.hook_z"].fwd_hooks) == 1
     with pytest.raises(InputError, match="hooks attached"):
-        choose_executor(model, batch, "engine")
+        choose_backend(model, batch, "engine")
 
 
 def test_a_model_that_the_engine_gets_wrong_runs_on_hooks():
@@ -113,7 +113,7 @@ def test_a_model_that_the_engine_gets_wrong_runs_on_hooks():
     batch = random_batch(describe(model))
     forward = model.forward
     model.forward = lambda tokens: forward(tokens) * 1.001
-    executor = choose_executor(model, batch)
+    executor = choose_backend(model, batch)
     assert executor.name == "hooks"
     assert "differ from the model's own" in executor.reason
 
@@ -132,7 +132,7 @@ def test_the_model_is_left_as_found_after_an_interrupt():
     model.add_hook("blocks.1.hook_resid_post", interrupt)
     edits = trials(components(describe(model), "z"), Zero())
     with pytest.raises(KeyboardInterrupt):
-        sweep(choose_executor(model, batch), batch, edits, [ACCURACY])
+        sweep(choose_backend(model, batch), batch, edits, [ACCURACY])
     assert sum(len(point._forward_hooks) for point in set(model.hook_dict.values())) == 1
     assert model.training
     assert all(torch.equal(before[name], weight) for name, weight in model.state_dict().items())
@@ -145,7 +145,7 @@ def test_a_non_finite_output_is_an_error(executor):
     state["blocks.0.mlp.b_out"][0] = torch.nan
     batch = random_batch(config)
     with pytest.raises(InputError, match="not finite"):
-        sweep(choose_executor(build(config, state), batch, executor), batch, [], [ACCURACY])
+        sweep(choose_backend(build(config, state), batch, executor), batch, [], [ACCURACY])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -164,10 +164,10 @@ def test_hooks_batch_edits_and_unembed_only_what_is_scored_unless_the_user_has_h
     batch = random_batch(describe(model), ragged=False)
     edits = trials(components(describe(model), "z"), Zero())
     with model.unembed.register_forward_hook(lambda _, inputs, logits: seen.append(logits.shape[:2])):
-        sweep(choose_executor(model, batch, "hooks"), batch, edits, [LOGPROB])
+        sweep(choose_backend(model, batch, "hooks"), batch, edits, [LOGPROB])
         assert seen[-1] == (8 * 6, 1)
         with model.hooks([("blocks.0.attn.hook_z", lambda z, hook: None)]):
-            sweep(choose_executor(model, batch), batch, edits, [LOGPROB])
+            sweep(choose_backend(model, batch), batch, edits, [LOGPROB])
         assert seen[-1] == (6, 5)
 
 
@@ -183,7 +183,7 @@ def test_the_layers_of_a_replay_never_wait_for_the_gpu(monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    executor = choose_executor(model, batch, "engine")
+    executor = choose_backend(model, batch, "engine")
     monkeypatch.setattr(forward, "block", strict)
     edits = trials(components(describe(model), "z"), Zero())
     assert sweep(executor, batch, edits, [LOGPROB]).edited.isfinite().all()

@@ -11,14 +11,14 @@ import interp
 from analyses.ablate import ablate, ablate_heads
 from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
-from analyses.options import SITES
+from analyses.cli.options import SITES
 from analyses.patch import patch
 from analyses.weights import weights
 from interp import InputError
-from interp.data import unpadded
-from interp.lens import major_version
-from interp.promptfile import Row
-from interp.prompts import encode_rows
+from interp.data.promptfile import Row
+from interp.data.prompts import encode_rows
+from interp.models.lens import major_version
+from interp.models.tokens import unpadded
 
 pytestmark = pytest.mark.lens
 ON_ENGINE = ["gpt2", "neox", "neox-serial", "llama"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from interp import intervals
+from interp.measure import intervals
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 20), (1000, 1000)])

@@ -13,7 +13,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from analyses.ablate import ablate_heads
 from interp import Batch, InputError, load_pretrained
-from interp.lens import major_version
+from interp.models.lens import major_version
 
 
 def saved(folder, model_type="gpt2", head="CausalLM", **fields):

@@ -16,12 +16,13 @@ import tasks
 from analyses import ablate, circuit, patch
 from analyses.attention import attention
 from analyses.attribute import attribute
-from interp import InputError, journal
-from interp.edges.run import EdgeRun
-from interp.engine.replay import EngineRun
-from interp.executor import Executor
-from interp.lens.describe import describe
-from interp.reader import Reader
+from interp import InputError
+from interp.backends.backend import Backend
+from interp.backends.engine.edges import EdgeRun
+from interp.backends.engine.replay import EngineRun
+from interp.measure import journal
+from interp.measure.reader import Reader
+from interp.models.describe import describe
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ class Killed(BaseException):
 
 @pytest.fixture
 def scorings(monkeypatch):
-    """Counts each scoring of logits, and ends the program at the one numbered `fatal`. Every chance to save is taken."""
+    """Counts each scoring of logits, and ends the program at the one numbered `fatal`. It saves at every chance."""
     state, scores = {"count": 0, "fatal": None}, Reader.scores
 
     def counted(*arguments):
@@ -60,7 +61,7 @@ def scorings(monkeypatch):
     monkeypatch.setattr(Reader, "scores", counted)
     monkeypatch.setattr(journal, "SECONDS", 0)
     monkeypatch.setattr(journal, "_SHARE_OF_TIME", 1e9)
-    monkeypatch.setattr("interp.edges.measure.CHUNK_FLOATS", 100_000)
+    monkeypatch.setattr("interp.measure.edges.CHUNK_FLOATS", 100_000)
     return state
 
 
@@ -124,7 +125,7 @@ def test_a_process_killed_at_a_random_moment(run, tmp_path):
 def test_a_gap_of_zero_is_found_before_any_edit_is_run(analysis, floats, monkeypatch):
     model = random_model()
     batch = random_batch(describe(model), rows=20)
-    monkeypatch.setattr("interp.executor.CACHE_FLOATS", floats)
+    monkeypatch.setattr("interp.backends.backend.CACHE_FLOATS", floats)
     monkeypatch.setattr(EngineRun, "_reach", None)
     monkeypatch.setattr(EdgeRun, "__init__", None)
     with pytest.raises(InputError, match="gap so near zero"):
@@ -154,13 +155,13 @@ def out_of_gpu_memory():
 def test_running_out_of_memory_takes_smaller_chunks(analysis, fail, monkeypatch):
     model = random_model()
     batch = random_batch(describe(model), rows=11)
-    expected, most, run, edge_run = analysis(model, batch), 2, Executor.run, EdgeRun.__init__
+    expected, most, run, edge_run = analysis(model, batch), 2, Backend.run, EdgeRun.__init__
 
     def check(feed):
         if len(feed.tokens) > most:
             fail()
 
-    monkeypatch.setattr(Executor, "run", lambda self, feed, **options: check(feed) or run(self, feed, **options))
+    monkeypatch.setattr(Backend, "run", lambda self, feed, **options: check(feed) or run(self, feed, **options))
     monkeypatch.setattr(EdgeRun, "__init__", lambda *arguments: check(arguments[3]) or edge_run(*arguments))
     pd.testing.assert_frame_equal(analysis(model, batch), expected, atol=1e-4, rtol=1e-3)
     most = 0

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from interp.data import unpadded
 from interp.errors import InputError
+from interp.models.tokens import unpadded
 from tasks.modular import SYMBOLS, Modular
 from tasks.registry import configure
 from tasks.task import SPLITS

@@ -65,7 +65,11 @@ def put(name, text="mine"):
 
 
 def forbid_work(monkeypatch):
-    for name in ("analyses.subject.Subject.open", "tasks.training.Trainer", "analyses.studies.lab.import_module"):
+    for name in (
+        "analyses.cli.opened.OpenedModel.open",
+        "tasks.training.loop.Trainer",
+        "analyses.studies.lab.import_module",
+    ):
         monkeypatch.setattr(name, lambda *_, **__: pytest.fail("the work began"))
 
 

@@ -9,7 +9,7 @@ from transformer_lens import patching
 
 from analyses.patch import patch
 from interp import InputError
-from interp.lens.describe import describe
+from interp.models.describe import describe
 
 THEIRS = {
     ("resid_pre", True): "resid_pre",

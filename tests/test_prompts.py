@@ -6,10 +6,10 @@ import pytest
 
 import interp
 from interp import InputError, textfiles
-from interp.data import unpadded
+from interp.data.promptfile import Row, read_rows
+from interp.data.prompts import encode_rows
 from interp.files import csv_bytes
-from interp.promptfile import Row, read_rows
-from interp.prompts import encode_rows
+from interp.models.tokens import unpadded
 
 CLEAN = 'clean,corrupt,answer,wrong\n"Tom, then","Sam, then",007,NA\nnull,né,Mary,John\n'
 CELLS = [("Tom, then", "007", "Sam, then", "NA"), ("null", "Mary", "né", "John")]
@@ -47,7 +47,7 @@ def test_only_a_newline_ends_a_line(tmp_path):
 
 
 def test_a_json_list_is_limited_by_its_rows_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("interp.promptfile.MAX_ROWS", 2)
+    monkeypatch.setattr("interp.data.promptfile.MAX_ROWS", 2)
     row = {"Clean": "a", "answer": "b", "notes": {"clean": {"by": "script"}}}
     (tmp_path / "a.json").write_text(json.dumps([row] * 2))
     assert len(read_rows(tmp_path / "a.json")) == 2

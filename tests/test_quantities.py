@@ -17,7 +17,7 @@ from analyses.circuit import find_circuit
 from analyses.patch import patch
 from analyses.report import report
 from interp import Batch, Edit, InputError, Mean, Resample
-from interp.data import unpadded
+from interp.models.tokens import unpadded
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import sys
 import pytest
 from fragile import environment, perform
 
+from interp import jobs as runner
 from interp.errors import InputError
-from tasks import runner
-from tasks.runner import run_jobs
+from interp.jobs import run_jobs
 
 
 def replies(jobs, **where):
@@ -35,7 +35,7 @@ def test_a_job_outlives_its_worker_unless_it_kills_every_one(tmp_path, monkeypat
 def test_workers_die_with_their_parent():
     """The worker shares its parent's output, which therefore ends only when both have gone."""
     script = (
-        "import os, time; from tasks.runner import run_jobs\n"
+        "import os, time; from interp.jobs import run_jobs\n"
         "outcomes = run_jobs(time.sleep, [3600, 0], workers=2)\n"
         "print(next(outcomes).index, flush=True); os.kill(os.getpid(), 9)"
     )

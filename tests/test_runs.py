@@ -12,7 +12,7 @@ from fragile import Fragile, contents
 import tasks
 from interp.errors import InputError
 from tasks.__main__ import main
-from tasks.run_files import HISTORY, RESUME, RUN, WEIGHTS, checkpoint_name
+from tasks.training.run_files import HISTORY, RESUME, RUN, WEIGHTS, checkpoint_name
 
 
 @pytest.fixture(scope="module")

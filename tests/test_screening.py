@@ -5,7 +5,7 @@ from analyses.ablate import ablate
 from analyses.attribute import attribute
 from analyses.patch import patch
 from interp import InputError
-from interp.lens.describe import describe
+from interp.models.describe import describe
 
 
 @pytest.mark.parametrize("analysis", [ablate, patch])

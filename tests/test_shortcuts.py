@@ -12,13 +12,13 @@ from models import SMALL, answer_length, configs, random_batch, random_state
 from torch.nn import functional
 
 from interp import Batch, Config
-from interp.data import Feed, at_positions
-from interp.engine import activations, attention, distinct, forward, kernels
-from interp.engine.weights import Weights
-from interp.executor import choose_executor
-from interp.lens.build import build
-from interp.lens.hooks import HOOKS
-from interp.sites import sites
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
+from interp.backends.engine import activations, attention, distinct, forward, kernels
+from interp.backends.engine.weights import Weights
+from interp.models.hooks import HOOKS
+from interp.models.sites import sites
+from interp.models.tokens import at_positions
 
 
 def sharing(cost):
@@ -42,7 +42,7 @@ def test_a_shared_run_records_what_hooks_see(config, seed, recording):
     model, batch = build(config, random_state(config, seed)), random_batch(config, 8, seed, config.pads_freely)
     record = [site for kind in HOOKS for site in sites(config, kind)] if recording else []
     with sharing(-1):
-        engine, hooks = (choose_executor(model, batch, name) for name in ("engine", "hooks"))
+        engine, hooks = (choose_backend(model, batch, name) for name in ("engine", "hooks"))
         feed = engine.feed(batch)
         ours, theirs = (executor.run(feed, record=record).outcome for executor in (engine, hooks))
     torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=1e-4)
@@ -59,7 +59,7 @@ def test_a_prefix_is_computed_once_and_padding_never():
     def counting(weight, bias):
         return lambda x: seen.setdefault(len(seen), x).new_zeros(*x.shape[:-1], len(weight))
 
-    forward.hidden(Weights.from_state(config, random_state(config), counting), Feed.of(batch, config))
+    forward.hidden(Weights.from_state(config, random_state(config), counting), batch.feed(config))
     queries_keys_and_values, output, *mlp = (len(seen[number]) for number in range(4))
     assert queries_keys_and_values == 8  # tokens by position, two of them standing for padding
     assert [output, *mlp] == [9, 9, 9]
@@ -69,7 +69,7 @@ def test_a_prefix_is_computed_once_and_padding_never():
 def test_trainings_gradients_are_those_of_the_plain_pass(config, seed, ragged, cost, few):
     """A callback on every site turns all shortcuts off. Where TransformerLens has the model, it is the reference."""
     state = random_state(config, seed)
-    feed = Feed.of(random_batch(config, 8, seed, ragged, answer_length(config, 1 + seed % 2)), config)
+    feed = random_batch(config, 8, seed, ragged, answer_length(config, 1 + seed % 2)).feed(config)
 
     def gradients(logits, tensors):
         weighting = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0))
@@ -151,7 +151,7 @@ def test_a_rerouted_product_is_torchs_own(rerouted, product, taken):
 def test_hooks_give_the_models_own_logits_when_rerouted(rerouted, family, name):
     model = family(name).model
     batch = Batch.from_tokens(torch.randint(1, 20, (4, 6), generator=torch.Generator().manual_seed(0)), [1, 2, 3, 4])
-    hooks = choose_executor(model, batch, "hooks")
+    hooks = choose_backend(model, batch, "hooks")
     found, met = hooks.run(hooks.feed(batch)).outcome.logits, len(rerouted)
     with torch.no_grad():
         torch.testing.assert_close(found, model(batch.prompts)[:, -1:], atol=1e-4, rtol=0)

@@ -11,10 +11,10 @@ import pytest
 from fragile import TASK, contents, environment
 
 import tasks
-from tasks import runner
+from interp import jobs as runner
 from tasks.__main__ import main
-from tasks.grid import Grid, read_grid
-from tasks.trainer import Trainer
+from tasks.training.grid import Grid, read_grid
+from tasks.training.trainer import Trainer
 
 GRID = f'task = "{TASK}"\nseeds = [0, 1]\n[grid]\noptimizer = ["adamw", "muon"]\n[set]\nlr = 0.01\n'
 

@@ -10,7 +10,7 @@ from fragile import Fragile, contents
 
 import tasks
 from interp import InputError
-from tasks.trainer import Trainer
+from tasks.training.trainer import Trainer
 
 ODD = [None, "?", -1, 1.5, True, [], [[1]], {"a": 1}, b"x", np.array([1, 2]), pd.DataFrame({"a": [1]}), object, 10**12]
 CALLS = {

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import tasks
-from interp.data import PAD, lengths, padded, unpadded
-from interp.engine import forward
+from interp.backends.engine import forward
+from interp.data.ids import padded
 from interp.errors import InputError
+from interp.models.tokens import PAD, lengths, unpadded
 from tasks.addition import Addition
 from tasks.induction import Induction
 from tasks.is_sorted import IsSorted
@@ -19,8 +20,8 @@ from tasks.max_list import MaxList
 from tasks.memorize import Memorize
 from tasks.sort import Sort
 from tasks.task import SPLITS
-from tasks.trainer import Trainer
-from tasks.training import make_spec
+from tasks.training.loop import make_spec
+from tasks.training.trainer import Trainer
 
 
 def numbers(text):

@@ -15,8 +15,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 import interp
 from analyses.ablate import ablate_heads
 from interp import InputError
-from interp.reading import read_example
-from interp.text import TokenizerCodec
+from interp.data.reading import read_example
+from interp.models.text import TokenizerCodec
 
 CORPUS = ["The capital of France is Paris", "[/INST] 1945 1, 2, 3, np.array playing play", "a\n\n", "if x:\n    go"] * 3
 SPACING = [

@@ -9,7 +9,7 @@ from test_tokens import ids, saved, tokenizer
 
 import interp
 from interp import Batch, InputError
-from interp.binding import for_model
+from interp.data.binding import for_model
 
 ROWS = [[5, 6, 7], [8, 9]]
 TEXTS = ["The capital of France is", "Paris", "The capital is"]

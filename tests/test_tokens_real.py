@@ -12,7 +12,7 @@ from test_tokens import ids, read, saved  # noqa: F401
 import interp
 from analyses.ablate import ablate_heads
 from interp import Batch
-from interp.binding import for_model
+from interp.data.binding import for_model
 
 pytestmark = pytest.mark.slow
 DISTIL, PYTHIA, SMOL = "distilbert/distilgpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -14,12 +14,13 @@ from fragile import FATAL_STEP, TASK, Fragile, contents, environment
 
 import tasks
 from interp.errors import InputError
-from tasks import run_files, training
 from tasks.__main__ import main
-from tasks.optimizers import AdamW, Muon
-from tasks.recipe import Recipe
-from tasks.trainer import Trainer
-from tasks.training import make_spec
+from tasks.training import loop as training
+from tasks.training import run_files
+from tasks.training.loop import make_spec
+from tasks.training.optimizers import AdamW, Muon
+from tasks.training.recipe import Recipe
+from tasks.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -313,5 +314,5 @@ def test_the_loss_in_parts_is_the_loss_at_once(monkeypatch):
     spec = make_spec("sort", 0, {"pool": 64, "label_smoothing": 0.1, "tied": True, "dropout": 0.1})
     whole, parts = (Trainer(spec, torch.device("cpu")) for _ in range(2))
     expected = [whole.advance() for _ in range(3)]
-    monkeypatch.setattr("tasks.trainer._LOGITS_AT_ONCE", 5000)
+    monkeypatch.setattr("tasks.training.trainer._LOGITS_AT_ONCE", 5000)
     assert [parts.advance() for _ in range(3)] == pytest.approx(expected, rel=1e-5)

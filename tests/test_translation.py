@@ -19,15 +19,15 @@ from analyses import attention
 from analyses.studies.__main__ import main as studies
 from analyses.studies.translation import mean_pooling
 from interp import InputError
-from interp.data import unpadded
-from interp.executor import choose_executor
-from interp.lens.build import build
-from interp.lens.state import read_state
-from interp.sites import components
-from tasks import corpus
+from interp.backends.backend import choose_backend
+from interp.backends.build import build
+from interp.models.sites import components
+from interp.models.state import read_state
+from interp.models.tokens import unpadded
 from tasks.__main__ import main
-from tasks.bleu import bleu, perplexity, sentence_bleus
-from tasks.evaluation import outputs
+from tasks.training import corpus
+from tasks.training.bleu import bleu, perplexity, sentence_bleus
+from tasks.training.evaluation import outputs
 
 SHORT = {"steps": 70, "batch_size": 16, "warmup": 5, "eval_every": 70, "checkpoint_every": 0, "dropout": 0.05}
 LANGUAGES = ("de", "en")
@@ -81,8 +81,8 @@ def test_perplexity_is_plain_cross_entropy(trained):
 def test_imposed_mean_pooling_is_the_mean_architecture_with_the_same_weights(trained):
     run = tasks.load(trained)
     batch, edit = run.task.data("test"), mean_pooling(components(run.spec.config, "q"))
-    dot = choose_executor(run.model, batch)
-    mean = choose_executor(build(replace(run.spec.config, cross_attention="mean"), read_state(run.model)), batch)
+    dot = choose_backend(run.model, batch)
+    mean = choose_backend(build(replace(run.spec.config, cross_attention="mean"), read_state(run.model)), batch)
     assert perplexity(dot, batch, edit) == pytest.approx(perplexity(mean, batch), rel=1e-5)
     assert perplexity(dot, batch, edit) > 1.01 * perplexity(dot, batch)
     assert outputs(dot, run.task, batch, 3, edit) == outputs(mean, run.task, batch, 3)

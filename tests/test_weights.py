@@ -4,7 +4,7 @@ from models import SMALL, random_model, random_state
 
 from analyses.weights import ov_circuit, qk_circuit, weights
 from interp import Batch, Config, InputError
-from interp.lens.build import build
+from interp.backends.build import build
 
 
 def without_positions(**fields):

@@ -3,8 +3,8 @@
 import torch
 
 from interp import Batch, Config
-from interp.engine.weights import shapes
-from interp.lens.build import build
+from interp.backends.build import build
+from interp.models.weight_names import shapes
 
 TOKENS = PLACES = 8
 PLANTED = {"embed->L0H1.v", "L0H1->L1H2.k", "L1H2->logits"}

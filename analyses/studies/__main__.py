@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from analyses.options import command_line
+from analyses.cli.options import command_line
 from analyses.studies import STUDIES
 from interp.errors import Parser, exit_status
 

@@ -8,23 +8,23 @@ import pandas as pd
 
 from analyses.ablate import ablate_heads
 from analyses.ablation import REDUNDANT, Ablation
+from analyses.evaluator import Evaluator
 from analyses.pruning import prune_heads
-from analyses.setting import Setting
 from analyses.studies.addition_circuit import circuit_section
 from analyses.studies.addition_roles import roles_section
 from analyses.studies.common import accuracy_section, as_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.routes import heads_of, patterns_of
-from interp.data import Batch
-from interp.intervals import proportion_interval
-from interp.patterns import example_panels
+from interp.data.batch import Batch
+from interp.measure.intervals import proportion_interval
+from interp.models.sites import Component
 from interp.report import figures
 from interp.report.maps import STACK_NAMES
+from interp.report.panels import example_panels
 from interp.report.views import Attention, Figure, Section, Table, View
 from interp.report.words import counted, listed, number, percent
-from interp.sites import Component
 from tasks.addition import CARRY_CLASSES
-from tasks.runs import Run
+from tasks.training.runs import Run
 
 DIGITS = ("thousands", "hundreds", "tens", "units")
 WHOLE, NOTHING = "whole answer", "nothing"
@@ -58,7 +58,7 @@ def _balanced(run: Run, each: int) -> tuple[Batch, np.ndarray]:
 def _by_digit_and_carry(run: Run, batch: Batch, classes: np.ndarray, reference: Batch) -> Section:
     """Digits are generated freely: a forced digit would tell the model what was carried."""
     heads, rows = heads_of(run), []
-    ablation = Ablation.prepare(Setting.of(run.model, batch, None, "auto", 0), heads, "mean", reference=reference)
+    ablation = Ablation.prepare(Evaluator.of(run.model, batch, None, "auto", 0), heads, "mean", reference=reference)
     for parts in [heads[:0], *([head] for head in heads)]:
         name, matches = str(parts[0]) if parts else NOTHING, (ablation.outputs(parts) == batch.answers).numpy()
         for digit, column in zip([*DIGITS, WHOLE], np.column_stack([matches, matches.all(1)]).T, strict=True):
@@ -132,7 +132,7 @@ def _attention(run: Run, batch: Batch, classes: np.ndarray) -> Section:
         f"{head} ({percent(moved)} of it moves on {carry})" for head, _, carry, moved in most.itertuples(index=False)
     )
     examples = run.task.batch(np.array([run.task.encode(text) for text in SUMS.values()]))
-    panels = example_panels(Setting.of(run.model, examples, None, "auto", 0).executor, examples, groups)
+    panels = example_panels(Evaluator.of(run.model, examples, None, "auto", 0).backend, examples, groups)
     caption = (
         "The total variation between a head's mean pattern on one carry class and on sums with no carry, averaged over "
         "queries. The classes also differ in their digits, so a head can move without computing a carry."
@@ -183,7 +183,7 @@ def _pruning(lab: Lab, runs: Mapping[int, Run]) -> Section:
 
 
 def _accuracy_without(run: Run, names: list[str], test: Batch, reference: Batch) -> float:
-    setting, gone = Setting.of(run.model, test, None, "auto", 0), [h for h in heads_of(run) if str(h) in names]
-    ablation = Ablation.prepare(setting, heads_of(run), "mean", reference=reference)
-    measured = ablation.measure([gone] if gone else [], [setting.metric])
+    evaluator, gone = Evaluator.of(run.model, test, None, "auto", 0), [h for h in heads_of(run) if str(h) in names]
+    ablation = Ablation.prepare(evaluator, heads_of(run), "mean", reference=reference)
+    measured = ablation.measure([gone] if gone else [], [evaluator.metric])
     return float((measured.edited if gone else measured.clean).mean())

@@ -6,12 +6,12 @@ import torch
 
 from analyses.circuit import find_circuit
 from analyses.studies.lab import Lab
-from interp.data import Batch
+from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.report.views import Section, Text
 from interp.report.words import listed
-from tasks.runs import Run
 from tasks.task import Split
+from tasks.training.runs import Run
 
 TARGET = 0.99
 _ABLATION = (

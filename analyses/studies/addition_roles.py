@@ -11,14 +11,15 @@ from analyses.patch import patch
 from analyses.studies import routes
 from analyses.studies.lab import Lab
 from analyses.studies.routes import FOLLOWS, Route
-from interp.data import Batch, lengths
+from interp.data.batch import Batch
 from interp.errors import InputError
+from interp.models.sites import Stack
+from interp.models.tokens import lengths
 from interp.report import figures
 from interp.report.views import Figure, Section, Table
 from interp.report.words import listed, percent
-from interp.sites import Stack
 from tasks.addition import column_sums
-from tasks.runs import Run
+from tasks.training.runs import Run
 
 ALIGNMENT, OPERATOR, DETECTION, PROPAGATION, OUTPUT = ROLES = (
     "digit alignment", "operator", "carry detection", "carry propagation", "output"

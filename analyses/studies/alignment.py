@@ -9,14 +9,15 @@ import pandas as pd
 import torch
 
 from analyses.attention import attention_patterns
-from interp.data import padded
-from interp.executor import choose_executor
-from interp.generation import generate
-from interp.patterns import alignment_figure, clearest_alignment
+from interp.backends.backend import choose_backend
+from interp.data.ids import padded
+from interp.measure.generation import generate
+from interp.measure.patterns import clearest_alignment
+from interp.models.sites import components
+from interp.report.panels import alignment_figure
 from interp.report.views import Section, Table
 from interp.report.words import listed, percent
-from interp.sites import components
-from tasks.runs import Run
+from tasks.training.runs import Run
 from tasks.translation import Translation, words
 
 PRESENT = "Eine Frau putzt ein Fenster."
@@ -53,7 +54,7 @@ def alignments(run: Run) -> Section:
 
 def _align(run: Run, task: Translation, text: str, head: str) -> Alignment:
     batch = task.questions(padded([task.encode(text)]).numpy())
-    batch = replace(batch, answers=generate(choose_executor(run.model, batch), batch, task.answer_limits(batch)))
+    batch = replace(batch, answers=generate(choose_backend(run.model, batch), batch, task.answer_limits(batch)))
     pattern: torch.Tensor = attention_patterns(run.model, batch, heads=head)[head][0]
     return Alignment(words(text), batch.labels(batch.answers[0]), pattern.numpy())
 

@@ -12,15 +12,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from analyses.studies.lab import Lab
-from interp import intervals
-from interp.config import Config
-from interp.engine.attention import attend
-from interp.engine.layout import Grid
-from interp.engine.weights import Weights
+from interp.backends.engine.attention import attend
+from interp.backends.engine.layout import Grid
+from interp.backends.engine.weights import Weights
+from interp.measure import intervals
+from interp.models.config import Config
+from interp.models.sites import Site
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import number
-from interp.sites import Site
 
 KEYS = 8
 SCALES = (0.25, 0.5, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20)

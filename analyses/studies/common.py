@@ -8,13 +8,13 @@ import pandas as pd
 
 from analyses.studies.lab import Lab
 from interp.errors import InputError
-from interp.intervals import proportion_interval
+from interp.measure.intervals import proportion_interval
 from interp.report import figures
+from interp.report.scores import Scores
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, listed, percent
-from interp.scores import Scores
-from tasks.evaluation import Evaluation, evaluate, predictions
-from tasks.runs import Run
+from tasks.training.evaluation import Evaluation, evaluate, predictions
+from tasks.training.runs import Run
 
 LEARNT = 0.9
 """Below this accuracy, a report warns that the model may have no algorithm to find."""

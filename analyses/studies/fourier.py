@@ -14,14 +14,13 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from interp.data import Feed
-from interp.engine import forward
-from interp.engine.kernels import prepared_linear
-from interp.engine.weights import Weights
+from interp.backends.engine import forward
+from interp.backends.engine.kernels import prepared_linear
+from interp.backends.engine.weights import Weights
 from interp.errors import InputError
-from interp.sites import Site
+from interp.models.sites import Site
 from tasks.modular import Modular, least_factor
-from tasks.runs import Run, executor_for
+from tasks.training.runs import Run, backend_for
 
 Logits = Float[Tensor, "a b token"]
 Part = Literal["restricted", "excluded"]
@@ -103,7 +102,7 @@ class Cycle:
 
 
 def weights_of(run: Run) -> Weights:
-    weights = executor_for(run, run.task.data("test", 1), torch.device("cpu")).weights
+    weights = backend_for(run, run.task.data("test", 1), torch.device("cpu")).weights
     assert weights is not None
     return weights
 
@@ -134,7 +133,7 @@ def neuron_table(task: Modular, weights: Weights) -> Float[Tensor, "a b neuron"]
     return _over_table(task, weights, Site("neurons", weights.config.n_layers - 1))
 
 
-def judge(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tuple[float, int, int]:
+def tester(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tuple[float, int, int]:
     """Mean loss, right answers and examples."""
     batch = task.data(split, task.p**2)
     a, b = task.operands(batch.prompts.numpy())
@@ -151,7 +150,7 @@ def _over_table(task: Modular, weights: Weights, site: Site | None) -> Tensor:
         return value
 
     for cells in np.array_split(np.arange(task.p**2), 1 + task.p**2 // 2048):
-        feed = Feed.of(task.questions(task.laid_out(*np.divmod(cells, task.p))), weights.config)
+        feed = task.questions(task.laid_out(*np.divmod(cells, task.p))).feed(weights.config)
         if site is None:
             found.append(forward.unembed(weights, forward.hidden(weights, feed), feed)[:, 0])
         else:

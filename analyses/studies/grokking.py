@@ -10,15 +10,15 @@ from analyses.studies import fourier
 from analyses.studies.common import behaviour, span, training_curves
 from analyses.studies.fourier import Cycle, Part
 from analyses.studies.lab import Lab
-from interp.engine.weights import Weights
-from interp.intervals import proportion_interval
+from interp.backends.engine.weights import Weights
+from interp.measure.intervals import proportion_interval
 from interp.report import figures
 from interp.report.views import Figure, Section, Table
 from interp.report.words import counted, listed, number, percent
-from tasks.evaluation import evaluate
 from tasks.modular import Modular
 from tasks.registry import configure
-from tasks.runs import Run
+from tasks.training.evaluation import evaluate
+from tasks.training.runs import Run
 
 SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers", "steps": 1600, "schedule": "linear", "decay_fraction": 0.25}
 """Longer than the task's recipe, which a slow seed outlasts, and with a falling rate, so as not to end in a spike."""
@@ -150,7 +150,7 @@ def _ablations(task: Modular, cycle: Cycle, weights: Mapping[int, Weights], keys
             edits[f"embedding, {_EDITS[part]}"] = fourier.logit_table(task, edited)
             edits[f"logits, {_EDITS[part]}"] = cycle.filtered_logits(logits, keys[seed], part)
         for edit, found in edits.items():
-            loss, right, examples = fourier.judge(task, found, "test")
+            loss, right, examples = fourier.tester(task, found, "test")
             low, high = proportion_interval(right, examples)
             row = {"seed": seed, "key frequencies": " ".join(map(str, keys[seed])), "edit": edit}
             rows.append(row | {"accuracy": right / examples, "low": low, "high": high, "loss": loss})
@@ -181,10 +181,10 @@ def _progress(task: Modular, cycle: Cycle, run: Run, keys: Sequence[int]) -> Sec
         weights = fourier.weights_of(run.at(step))
         logits = fourier.logit_table(task, weights)
         measured = {
-            "train": fourier.judge(task, logits, "train"),
-            "test": fourier.judge(task, logits, "test"),
-            "restricted": fourier.judge(task, cycle.filtered_logits(logits, keys, "restricted"), "test"),
-            "excluded": fourier.judge(task, cycle.filtered_logits(logits, keys, "excluded"), "train"),
+            "train": fourier.tester(task, logits, "train"),
+            "test": fourier.tester(task, logits, "test"),
+            "restricted": fourier.tester(task, cycle.filtered_logits(logits, keys, "restricted"), "test"),
+            "excluded": fourier.tester(task, cycle.filtered_logits(logits, keys, "excluded"), "train"),
         }
         for name, (loss, right, examples) in measured.items():
             rows.append({"step": step, "measure": name, "loss": loss, "accuracy": right / examples})

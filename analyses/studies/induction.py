@@ -8,12 +8,13 @@ from analyses.studies.common import accuracy_section, as_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, attention_along, cut, heads_of, patterns_of, routes_section
 from analyses.weights import weights
-from interp.data import PAD, Batch, Feed
+from interp.data.batch import Batch
+from interp.models.tokens import PAD
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, number, percent
 from tasks.induction import Induction
-from tasks.runs import Run
+from tasks.training.runs import Run
 
 PREVIOUS, INDUCTION = "previous token", "induction"
 FORMED = 0.5
@@ -39,7 +40,7 @@ def study(lab: Lab) -> list[Section]:
 
 
 def induction_routes(batch: Batch) -> dict[str, Route]:
-    tokens = Feed.of(batch, Induction().config()).tokens
+    tokens = batch.feed(Induction().config()).tokens
     real, places = (tokens != PAD)[:, :, None], torch.arange(tokens.shape[1])
     copies = real & (tokens[:, :, None] == tokens[:, None]) & (places < places[:, None])
     return {PREVIOUS: real & (places == places[:, None] - 1), INDUCTION: torch.nn.functional.pad(copies, (1, -1))}

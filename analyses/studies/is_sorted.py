@@ -9,14 +9,14 @@ from analyses.studies.common import behaviour, for_testing, tally, training_curv
 from analyses.studies.is_sorted_positions import attention_section, embeddings_section
 from analyses.studies.lab import Lab
 from analyses.studies.routes import logits_of
-from interp.data import unpadded
+from interp.models.tokens import unpadded
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, percent
-from tasks.evaluation import evaluate
 from tasks.is_sorted import TRAINED, VERDICTS, IsSorted, Positions
 from tasks.registry import configure
-from tasks.runs import Run
+from tasks.training.evaluation import evaluate
+from tasks.training.runs import Run
 
 LENGTHS = (8, 16, 32, 64, 128, 256)
 NEGATIVES = ("shuffled", "one-swap")

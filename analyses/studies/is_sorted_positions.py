@@ -9,13 +9,13 @@ from torch.nn import functional
 
 from analyses.studies.routes import heads_of, patterns_of
 from analyses.weights import position_similarity
-from interp.circuits import Circuits
+from interp.measure.weight_circuits import Circuits
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import listed, number, percent
 from tasks.is_sorted import TRAINED
-from tasks.runs import Run
-from tasks.trainer import initial_state
+from tasks.training.runs import Run
+from tasks.training.trainer import initial_state
 
 _POSITIONS_DRAWN, _LENGTH_DRAWN = 48, 64
 

@@ -8,15 +8,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from analyses.outputs import study_files
+from analyses.cli.outputs import study_files
 from analyses.studies import STUDIES
 from interp.errors import InputError, whole_number
-from interp.output import check_folder, write_output
+from interp.report.output import check_folder, write_output
 from interp.report.page import Report
 from interp.report.views import Section
 from tasks.registry import configure, parse_settings
-from tasks.runs import Run
-from tasks.training import train_once
+from tasks.training.loop import train_once
+from tasks.training.runs import Run
 
 QUICK_RECIPE = {"steps": 12, "pool": 512, "batch_size": 32, "eval_every": 6, "checkpoint_every": 6, "warmup": 2}
 _SEEDS, _QUICK_SEEDS = 3, 2

@@ -12,14 +12,14 @@ from analyses.patch import patch
 from analyses.studies.common import as_section, behaviour, for_testing, span, tally, training_curves, unlearnt
 from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, routes_section
-from interp.data import Batch
+from interp.data.batch import Batch
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import counted, percent
-from tasks.evaluation import Evaluation, evaluate
 from tasks.max_digits import DIGITS, FIRST, SECOND, MaxDigits, shared_digits
-from tasks.runs import Run
 from tasks.task import number
+from tasks.training.evaluation import Evaluation, evaluate
+from tasks.training.runs import Run
 
 UNIFORM = "uniform"
 _MEANINGS = (

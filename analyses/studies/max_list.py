@@ -12,17 +12,17 @@ from torch import Tensor
 from analyses.studies.common import behaviour, for_testing, span, tally, training_curves, unlearnt
 from analyses.studies.lab import Lab
 from analyses.studies.routes import heads_of, logits_of, on_pattern, patterns_of, right
-from interp.circuits import Circuits
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Add, Zero
-from interp.intervals import proportion_interval
+from interp.measure.intervals import proportion_interval
+from interp.measure.weight_circuits import Circuits
+from interp.models.sites import Component, Site
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, listed, percent
-from interp.sites import Component, Site
-from tasks.evaluation import Evaluation, evaluate
 from tasks.max_list import GAPS, VALUES, MaxList
-from tasks.runs import Run
+from tasks.training.evaluation import Evaluation, evaluate
+from tasks.training.runs import Run
 
 LENGTHS = (2, 3, 4, None)
 HEAD = Component(Site("z", 0), 0)

@@ -11,9 +11,9 @@ from analyses.studies.routes import logits_of
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, number
-from tasks.evaluation import generate
 from tasks.memorize import MASKED, Memorize
-from tasks.runs import Run
+from tasks.training.evaluation import generate
+from tasks.training.runs import Run
 
 FORMS = {"plain": False, "masked": True}
 Runs = Mapping[tuple[str, int], Run]

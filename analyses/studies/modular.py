@@ -12,12 +12,12 @@ from analyses.studies.lab import QUICK_RECIPE, Lab
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import counted, listed, percent
-from tasks.evaluation import evaluate
-from tasks.grid import Grid
 from tasks.modular import Modular
-from tasks.runs import load
-from tasks.sweep import SweepResult, run_sweep
-from tasks.sweep_report import cell_names, sweep_section
+from tasks.training.evaluation import evaluate
+from tasks.training.grid import Grid
+from tasks.training.runs import load
+from tasks.training.sweep import SweepResult, run_sweep
+from tasks.training.sweep_report import cell_names, sweep_section
 
 VARIED: dict[str, list[Any]] = {"layers": [1, 2], "op": ["add", "sub"], "p": [97, 113]}
 QUICK_VARIED: dict[str, list[Any]] = {"layers": [1], "op": ["add", "sub"], "p": [97]}

@@ -12,20 +12,20 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.data import Batch
+from interp.backends.backend import Backend
+from interp.data.batch import Batch
+from interp.data.repeats import example_numbers
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Operation, Tokens, without_keys
-from interp.executor import Executor
-from interp.intervals import accuracy_drop_interval
-from interp.metrics import ACCURACY
-from interp.recording import outcomes, recorded
-from interp.repeats import example_numbers
+from interp.measure.intervals import accuracy_drop_interval
+from interp.measure.metrics import ACCURACY
+from interp.measure.recording import outcomes, recorded
+from interp.measure.sweep import sweep
+from interp.models.sites import Component, Site, components
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import listed, percent
-from interp.sites import Component, Site, components
-from interp.sweep import sweep
-from tasks.runs import Run, executor_for
+from tasks.training.runs import Run, backend_for
 
 Route = Bool[Tensor, "row query key"]
 Pattern = Float[Tensor, "row query head key"]
@@ -60,19 +60,19 @@ def on_pattern(head: Component, operation: Operation) -> BoundEdit:
 
 def patterns_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> dict[Site, Pattern]:
     """Every layer's patterns, under its `z` site."""
-    found = recorded(_executor(run, batch), batch, {head.site.at("pattern") for head in heads_of(run)}, edits)
+    found = recorded(_backend(run, batch), batch, {head.site.at("pattern") for head in heads_of(run)}, edits)
     return {site.at("z"): pattern for site, pattern in found.items()}
 
 
 def logits_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> Float[Tensor, "row answer token"]:
     """For examples whose answers have one length."""
-    chunks = [(rows, found.logits) for rows, _, found in outcomes(_executor(run, batch), batch, (), edits, logits=True)]
+    chunks = [(rows, found.logits) for rows, _, found in outcomes(_backend(run, batch), batch, (), edits, logits=True)]
     rows, logits = (torch.cat(parts) for parts in zip(*chunks, strict=True))
     return logits[rows.argsort()]
 
 
-def _executor(run: Run, batch: Batch) -> Executor:
-    return executor_for(run, batch, torch.device("cpu"))
+def _backend(run: Run, batch: Batch) -> Backend:
+    return backend_for(run, batch, torch.device("cpu"))
 
 
 def heads_of(run: Run) -> list[Component]:
@@ -96,7 +96,7 @@ def even_share(route: Route, *, causal: bool) -> float:
 
 def costs_of_cuts(run: Run, batch: Batch, cuts: Sequence[Mapping[Component, Route]]) -> pd.DataFrame:
     """The drop in accuracy under each cut: `effect`, `low` and `high`."""
-    measured = sweep(_executor(run, batch), batch, [cut(routes) for routes in cuts], [ACCURACY])
+    measured = sweep(_backend(run, batch), batch, [cut(routes) for routes in cuts], [ACCURACY])
     drops = (measured.clean - measured.edited[0]).numpy()
     low, high = accuracy_drop_interval(drops, example_numbers(batch))
     return pd.DataFrame({"effect": drops.mean(1), "low": low, "high": high})

@@ -7,7 +7,8 @@ from analyses.attribute import attribute
 from analyses.studies.common import accuracy_section, as_section
 from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, routes_section
-from interp.data import PAD, Batch, Feed, lengths
+from interp.data.batch import Batch
+from interp.models.tokens import PAD, lengths
 from interp.report.views import Section
 from tasks.sort import VALUES, Sort
 
@@ -32,7 +33,7 @@ def study(lab: Lab) -> list[Section]:
 
 def sort_routes(batch: Batch) -> dict[str, Route]:
     """Those that these lists have: without a repeated value there is no repeat to count."""
-    feed = Feed.of(batch, Sort().config())
+    feed = batch.feed(Sort().config())
     tokens, places = feed.tokens, torch.arange(feed.tokens.shape[1])
     in_list = places < lengths(batch.prompts)[:, None] - 1
     in_answer = ~in_list & (tokens != PAD) & (tokens < VALUES)

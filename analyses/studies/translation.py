@@ -10,19 +10,19 @@ import pandas as pd
 
 from analyses.ablate import ablate_heads, prune_heads
 from analyses.ablation import Ablation
-from analyses.setting import Setting
+from analyses.evaluator import Evaluator
 from analyses.studies.alignment import alignments
 from analyses.studies.common import behaviour, training_curves
 from analyses.studies.lab import Lab
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Zero
+from interp.models.sites import Component, components, parse
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import counted, listed, number
-from interp.sites import Component, components, parse
-from tasks.bleu import bleu, perplexity
-from tasks.evaluation import Evaluation, evaluate, outputs
-from tasks.runs import Run
+from tasks.training.bleu import bleu, perplexity
+from tasks.training.evaluation import Evaluation, evaluate, outputs
+from tasks.training.runs import Run
 from tasks.translation import Translation
 
 KINDS = ("dummy", "mean", "dot")
@@ -38,20 +38,20 @@ Evaluations = Mapping[tuple[str, int], Evaluation]
 class _Test:
     """One model on the test sentences, to be judged under edits."""
 
-    setting: Setting
+    evaluator: Evaluator
     task: Translation
     references: list[str]
 
     @classmethod
     def of(cls, run: Run, examples: int, lab: Lab) -> "_Test":
         task = cast(Translation, run.task)
-        setting = Setting.of(run.model.to(lab.device), task.data("test", examples), None, "engine", 0)
-        return cls(setting, task, [target for _, target in task.sentences("test", examples)[0]])
+        evaluator = Evaluator.of(run.model.to(lab.device), task.data("test", examples), None, "engine", 0)
+        return cls(evaluator, task, [target for _, target in task.sentences("test", examples)[0]])
 
     def scores(self, edits: Sequence[BoundEdit], beam: int = BEAM) -> dict[str, float]:
-        executor, batch = self.setting.executor, self.setting.batch
-        translations = outputs(executor, self.task, batch, beam, edits)
-        return {"BLEU": bleu(translations, self.references), "perplexity": perplexity(executor, batch, edits)}
+        backend, batch = self.evaluator.backend, self.evaluator.batch
+        translations = outputs(backend, self.task, batch, beam, edits)
+        return {"BLEU": bleu(translations, self.references), "perplexity": perplexity(backend, batch, edits)}
 
 
 def study(lab: Lab) -> list[Section]:
@@ -106,7 +106,7 @@ def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int)
 def _beams(test: _Test, run: Run) -> Section:
     rows = []
     for beam in BEAMS:
-        made = outputs(test.setting.executor, test.task, test.setting.batch, beam)
+        made = outputs(test.evaluator.backend, test.task, test.evaluator.batch, beam)
         words = np.mean([len(text.split()) for text in made])
         rows.append({"beam": beam, "BLEU": bleu(made, test.references), "words a sentence": words})
     table = pd.DataFrame(rows)
@@ -124,9 +124,9 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     """BLEU belongs to a corpus, so heads are ranked by log-probability and BLEU is measured at a few points."""
     data, validation = run.task.data("test", lab.examples(300)), run.task.data("validation", lab.examples(100))
     ablation, pruning = ablate_heads(run.model, data), prune_heads(run.model, data, validation=validation)
-    config, table = test.setting.config, pruning.to_frame()
+    config, table = test.evaluator.config, pruning.to_frame()
     order = [head for step in table.component for head in parse(step, config)]
-    means = Ablation.prepare(test.setting, order, "mean", reference=validation)
+    means = Ablation.prepare(test.evaluator, order, "mean", reference=validation)
     counts = sorted({round(share * len(order)) for share in (0, 0.125, 0.25, 0.375, 0.5, 0.75)})
     costs = pd.DataFrame({"heads removed": count, **test.scores(means.of(order[:count]), beam=1)} for count in counts)
     steps = listed(f"{number(row['BLEU'], 3)} without {row['heads removed']:.0f}" for _, row in costs[1:].iterrows())
@@ -144,7 +144,7 @@ def mean_pooling(queries: list[Component]) -> list[BoundEdit]:
 
 
 def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
-    imposed = test.scores(mean_pooling(components(test.setting.config, "q")))
+    imposed = test.scores(mean_pooling(components(test.evaluator.config, "q")))
     dot, mean = ({"BLEU": judged[k, seed].bleu, "perplexity": judged[k, seed].perplexity} for k in ("dot", "mean"))
     rows: dict[str, Mapping[str, float | None]] = {
         "dot": dot,

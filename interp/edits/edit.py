@@ -10,7 +10,7 @@ from torch import Tensor
 from interp.edits.operations import Function, Operation
 from interp.edits.positions import Indices, Positions, as_indices
 from interp.errors import InputError, shown
-from interp.sites import Component, Names, Site, split_names
+from interp.models.sites import Component, Names, Site, split_names
 
 
 @dataclass(frozen=True, init=False)

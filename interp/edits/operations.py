@@ -16,10 +16,10 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.data import Batch
+from interp.data.batch import Batch
 from interp.edits.positions import Positions, as_indices
 from interp.errors import InputError, shown, whole_number
-from interp.sites import Component
+from interp.models.sites import Component
 
 Rows = Float[Tensor, "token feature"]
 

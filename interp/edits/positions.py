@@ -9,8 +9,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from interp.data import PAD, Feed, lengths
 from interp.errors import InputError, shown
+from interp.models.feed import Feed
+from interp.models.tokens import PAD, lengths
 
 Positions = int | str | Iterable[int | str] | None
 """Token indices, the same in every example: 0 is the first token, and -1 or `"last"` the prompt's last. None is all."""

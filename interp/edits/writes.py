@@ -8,12 +8,14 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from interp.config import Config
-from interp.data import Batch, Feed, lengths, widened
+from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import fitted
 from interp.edits.positions import Indices, prompt_ends, slots
-from interp.sites import Component, Site, by_site
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.sites import Component, Site, by_site
+from interp.models.tokens import lengths, widened
 
 Activations = Mapping[Site, Tensor]
 Marks = tuple[Int[Tensor, "row position"], ...]

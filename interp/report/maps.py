@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from interp.models.sites import parse_name
 from interp.report import figures
 from interp.report.views import Figure
-from interp.sites import parse_name
 
 STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
 

@@ -1,0 +1,1 @@
+"""The command lines: their options, opening a MODEL, and output folders."""

@@ -1,0 +1,152 @@
+"""What all the analyses' commands do: open each model, analyse it, and write the output."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from analyses.cli import options
+from analyses.cli.opened import OpenedModel, check_data, open_run
+from analyses.cli.outputs import COMPARISON_FILES, analysis_files
+from analyses.cli.unused_flags import unused_flags
+from analyses.views.comparison import Brief, across_models, across_steps, folder_names
+from interp.data.promptfile import Row
+from interp.errors import InputError, exit_status
+from interp.files import versions
+from interp.jobs import run_jobs
+from interp.measure.journal import digest, discard, journalled
+from interp.models.describe import weights_digest
+from interp.progress import ProgressLines
+from interp.report.output import check_folder, write_output
+from interp.report.page import Report
+from interp.report.scores import Scores, main_table
+
+
+@dataclass(frozen=True)
+class _Job:
+    technique: str
+    given: Namespace
+    command: str
+    model: str
+    out: Path
+    step: int | None = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that the command may read."""
+        return [Path(name) for key in ("data", "reference", "test") if (name := getattr(self.given, key, None))]
+
+    @property
+    def journal(self) -> Path:
+        """Where the command saves its progress. Where the work runs has no bearing on its result."""
+        asked = {key: value for key, value in vars(self.given).items() if key not in ("out", "workers", "scheduler")}
+        return self.given.out / ".progress" / digest(self.technique, sorted(asked.items()), versions())[:16]
+
+    def check_folder(self) -> None:
+        check_folder(self.out, analysis_files(self.technique, self.given), self.inputs)
+
+
+def run(technique: str, argv: Sequence[str] | None) -> int:
+    """`analyses.TECHNIQUE._command(subject, given)` gives results by file name, the main one as `scores`."""
+    parser = getattr(options, technique)()
+    given = parser.parse_args(argv)
+    return exit_status(
+        lambda: _run(_Job(technique, given, options.command_line(parser, argv), given.models[0], given.out))
+    )
+
+
+def shared(given: Namespace) -> dict[str, Any]:
+    return {"metric": given.metric, "seed": given.seed, "executor": given.executor}
+
+
+def positions(given: Namespace) -> list[int] | None:
+    return None if given.positions is None else [position for part in given.positions for position in part]
+
+
+def _run(first: _Job) -> None:
+    given = first.given
+    if given.checkpoints or len(given.models) > 1:
+        check_folder(given.out, COMPARISON_FILES, first.inputs)
+    else:
+        first.check_folder()
+    names = dict.fromkeys([given.data or "test", getattr(given, "reference", None)])
+    files = {name: check_data(name, given) for name in names if name}
+    if given.checkpoints:
+        if len(given.models) > 1 or (trained := open_run(first.model, given)) is None:
+            raise InputError("--checkpoints takes one run folder or task")
+        jobs = [replace(first, step=step, out=given.out / f"step-{step}") for step in trained.steps]
+    elif len(given.models) > 1:
+        folders = folder_names(given.models)
+        jobs = [
+            replace(first, model=model, out=given.out / name) for model, name in zip(given.models, folders, strict=True)
+        ]
+    else:
+        brief = _analyse(first, files)
+        print(
+            "\n".join(
+                [
+                    *(f"Warning: {text}" for text in brief.warnings),
+                    *brief.findings,
+                    f"Wrote {given.out / 'report.html'}",
+                ]
+            )
+        )
+        jobs = []
+    if jobs:
+        _run_many(jobs)
+    discard(first.journal)
+
+
+def _run_many(jobs: list[_Job]) -> None:
+    given, briefs, failures = jobs[0].given, {}, {}
+    workers = None if given.scheduler else given.workers or 0
+    for job in jobs:
+        job.check_folder()
+    progress = ProgressLines("Checkpoints" if given.checkpoints else "Models", len(jobs))
+    for outcome in run_jobs(_analyse, jobs, workers=workers, scheduler=given.scheduler):
+        name = outcome.job.out.name
+        if outcome.result is None:
+            failures[name] = str(outcome.error)
+            print(f"{name} failed: {outcome.error}", file=sys.stderr)
+        else:
+            briefs[outcome.index] = outcome.result
+            print(f"{name}: {outcome.result.findings[0]}", flush=True)
+        progress.advance(1)
+    if briefs:
+        ordered = [briefs[index] for index in sorted(briefs)]
+        section = (across_steps if given.checkpoints else across_models)(ordered, failures)
+        report = Report(section.title, section, command=jobs[0].command)
+        keep = [*jobs[0].inputs, *(job.out for job in jobs)]
+        path = write_output(given.out, report, section.summary, section.tables, keep)
+        print("\n".join([*(f"Warning: {text}" for text in section.warnings[len(failures) :]), f"Wrote {path}"]))
+    if failures:
+        raise InputError(f"{len(failures)} of {len(jobs)} failed: {', '.join(failures)}")
+
+
+def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Brief:
+    given = job.given
+    hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
+    opened = replace(OpenedModel.open(job.model, given, job.step, hooked=hooked), files=files or {})
+    with journalled(job.journal, lambda: weights_digest(opened.model)) as journal:
+        results: dict[str, Scores] = import_module(f"analyses.{job.technique}")._command(opened, given)
+        if job.out != given.out:  # one of many, which need not be done again if a later one is cut off
+            journal.save()
+    main = results["scores"]
+    about = {"model": job.model, "step": job.step, "data": given.data or ("test" if opened.task else None)}
+    about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}
+    others = {name: result for name, result in results.items() if result is not main}
+    unused = unused_flags(job.technique, given, of_task=opened.task is not None)
+    results["scores"] = main = replace(main, summary={**main.summary, **about}, warnings=[*main.warnings, *unused])
+    summary = {**main.summary, **{name: result.summary for name, result in others.items()}}
+    tables = {"scores": main_table(main), **{name: result.to_frame() for name, result in others.items()}}
+    tables |= {name: table for result in results.values() for name, table in result.tables.items()}
+    named = Path(job.model).resolve().name if Path(job.model).is_dir() else job.model
+    subtitle = named + ("" if job.step is None else f" at step {job.step}")
+    title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
+    write_output(job.out, Report(title, *results.values(), command=job.command), summary, tables, job.inputs)
+    warnings = list(dict.fromkeys(text for result in results.values() for text in result.warnings))
+    findings = [result.finding for result in results.values()]
+    return Brief(job.out.name, job.step, main.title, findings, warnings, dict(main.summary), tables["scores"])

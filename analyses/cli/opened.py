@@ -1,0 +1,130 @@
+"""What a command line's MODEL and --data stand for."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from interp.data.batch import Batch
+from interp.data.datasets import DATASETS, check_examples, load_dataset
+from interp.data.promptfile import Row, read_rows
+from interp.data.prompts import encode_rows
+from interp.devices import checked_device
+from interp.errors import InputError
+from interp.models.lens import Model
+from interp.models.pretrained import load_pretrained
+from tasks.registry import TASKS, configure, parse_settings
+from tasks.task import SPLITS, Split, Task, check_sample
+from tasks.training.loop import train_once
+from tasks.training.run_files import HISTORY, RESUME, RUN, WEIGHTS
+from tasks.training.runs import Run, bare_model, load
+
+
+@dataclass(frozen=True, eq=False)
+class OpenedModel:
+    model: Model
+    task: Task | None
+    given: Namespace
+    files: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Prompt files that have been read already, by name."""
+
+    @classmethod
+    def open(cls, name: str, given: Namespace, step: int | None = None, *, hooked: bool = True) -> "OpenedModel":
+        """Unless it must be `hooked`, a run's model is its bare weights, and TransformerLens is never imported."""
+        device, run = checked_device(given.device), open_run(name, given)
+        if run is None:
+            return cls(_pretrained(name, given), None, given)
+        task = run.task_with(**parse_settings(given.set)) if Path(name).is_dir() else run.task
+        run = run if step is None else run.at(step)
+        if not hooked:
+            return cls(bare_model(run, device), task, given)
+        model = run.model
+        return cls(model if device.type == "cpu" else model.to(device), task, given)
+
+    def data(self, name: str | None = None, *, pairs: bool = False, examples: int | None = None) -> Batch:
+        """The examples of `--data`, or of another name or file. With `pairs`, a task's have corrupt partners.
+
+        `examples` is how many of a task or a built-in data set to take if the user did not say.
+        """
+        given = self.given
+        name = name or given.data or ("test" if self.task else None)
+        count = {"examples": wanted} if (wanted := given.examples or examples) else {}
+        if name is None:
+            raise InputError(f"a pretrained model needs --data: {', '.join(DATASETS)}, or a prompt file")
+        if name in DATASETS:
+            return load_dataset(name, self.model, seed=given.seed, bos=given.bos, **count)
+        if split := _split(name):
+            if self.task is None:
+                raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
+            return (self.task.pairs if pairs else self.task.data)(split, seed=given.seed, **count)
+        rows = self.files.get(name) or read_rows(Path(name))
+        batch = encode_rows(rows[: given.examples], self.model, bos=given.bos, literal=given.literal)
+        return batch if self.task is None else replace(batch, classes=self.task.classes())
+
+    def pairs_if_any(self) -> Batch:
+        """With corrupt partners and wrong answers, unless the task can supply none."""
+        try:
+            return self.data(pairs=True)
+        except InputError:
+            return self.data()
+
+    def validation(self, pairs: bool, examples: int | None = None) -> Batch | None:
+        """A task's validation examples, if others of its own are being analysed."""
+        own = self.task and self.given.data in (None, "test", "train")
+        return self.data("validation", pairs=pairs, examples=examples) if own else None
+
+
+def check_data(name: str, given: Namespace) -> Sequence[Row]:
+    """A mistake in a prompt file, or too many examples, should not wait for a model to load or train.
+
+    Gives a file's rows.
+    """
+    if name in DATASETS:
+        check_examples(given.examples or 1)
+    elif split := _split(name):
+        check_sample(split, given.examples or 1, given.seed)
+    elif Path(name).exists():
+        return read_rows(Path(name))
+    else:
+        raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
+    return ()
+
+
+def open_run(name: str, given: Namespace) -> Run | None:
+    """The run that MODEL stands for, trained now if it is a task's name; None if it is a pretrained model."""
+    folder = Path(name)
+    if folder.is_dir():
+        parts = (RUN, RESUME, HISTORY) if (folder / "config.json").exists() else (RUN, RESUME, HISTORY, WEIGHTS)
+        if any((folder / part).exists() for part in parts):
+            return load(folder, task=given.task)
+    if name not in TASKS and (":" not in name or folder.exists()):
+        return None
+    settings = parse_settings(given.set)
+    configure(name, settings)
+    return train_once(name, seed=given.seed, device=given.device, **settings)
+
+
+def _split(name: str) -> Split | None:
+    return next((split for split in SPLITS if split == name), None)
+
+
+def _pretrained(name: str, given: Namespace) -> Model:
+    from transformers.utils import logging
+
+    path = Path(name)
+    if given.set:
+        raise InputError(f"--set is for tasks, and {name!r} is none")
+    if path.is_file():
+        raise InputError(f"{name} is a file; MODEL is a folder or a name")
+    if not path.exists() and len(path.parts) > 1 and (path.is_absolute() or path.parent.is_dir()):
+        raise InputError(f"there is no folder {name}")
+    logging.disable_progress_bar()  # this is the program, not a library, so the console is ours to keep quiet
+    logging.set_verbosity_error()
+    try:
+        return load_pretrained(name, device=given.device)
+    except InputError as error:
+        if path.exists():
+            raise
+        raise InputError(
+            f"{str(error).rstrip('.')}. It is no run folder either, nor a task ({', '.join(TASKS)})"
+        ) from error

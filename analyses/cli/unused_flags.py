@@ -1,0 +1,40 @@
+"""Flags that were given but, beside the others, do nothing. None is passed over in silence."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from analyses.cli import options
+from interp.data.datasets import DATASETS
+from tasks.task import SPLITS
+
+
+def unused_flags(technique: str, given: Namespace, *, of_task: bool) -> list[str]:
+    """A warning for each flag that has no effect on a model; `of_task` if it was trained on a task."""
+    parser, found = getattr(options, technique)(), dict[str, str]()
+    for names, reason in _unused(technique, given, of_task):
+        for name in names.split():
+            if getattr(given, name) != parser.get_default(name):
+                flag = "--no-bos" if name == "bos" else f"--{name.replace('_', '-')}"
+                found.setdefault(name, f"{flag} has no effect {reason}.")
+    return list(found.values())
+
+
+def _unused(technique: str, given: Namespace, of_task: bool) -> Iterator[tuple[str, str]]:
+    if len(given.models) == 1 and not given.checkpoints:
+        yield "workers scheduler", "on one model without --checkpoints"
+    if of_task:
+        yield "bos literal", "on a task's model, which has no tokenizer"
+    else:
+        yield "task", "on a pretrained model"
+    if {given.data, getattr(given, "reference", None)} <= {None, *DATASETS, *SPLITS}:
+        yield "literal", "without a prompt file"
+    if technique == "attention":
+        yield ("examples metric", "with --text") if given.text else ("max_tokens", "without --text")
+    if technique == "weights":
+        yield "metric executor", "on an analysis of weights"
+        if not given.data:
+            yield "examples bos", "on an analysis of weights without --data"
+    if technique == "circuit" and given.test:
+        yield "method faithfulness steps exact", "with --test, which searches for no circuit"
+    if technique == "circuit" and given.method == "eap":
+        yield "steps", "with --method eap"

@@ -1,0 +1,1 @@
+"""Each technique's sentences, tables and figures, made from its result when they are asked for."""

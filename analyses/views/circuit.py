@@ -1,0 +1,100 @@
+"""How a circuit and its proof are shown."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses.evaluator import Evaluator
+from interp.models.graph import Graph, Mask
+from interp.report import figures
+from interp.report.views import Diagram, Table, View
+from interp.report.words import counted, number, percent, with_interval
+
+_EDGES_DRAWN, _EDGES_LISTED = 250, 200
+_PROOF = (
+    "Edges outside a circuit carry the corrupt run's activation. Faithfulness is 1 for the whole model and 0 for none "
+    "of it. Random keeps as many edges, drawn at random; the complement keeps all but the circuit's."
+)
+
+
+def finding(summary: Mapping[str, Any], proof: pd.DataFrame) -> str:
+    own, random, rest = (row for _, row in proof.iterrows())
+    size = f"{summary['edges']:,} of {summary['graph_edges']:,} edges, through {counted(len(summary['heads']), 'head')}"
+    measured = f"a faithfulness of {with_interval(own.faithfulness, own.low, own.high)}"
+    text = f"This circuit of {size}, has {measured}"
+    if "cmd" in summary:
+        text = (
+            f"The smallest circuit found to reach {number(summary['target'])} has {size}, and {measured} on "
+            f"{counted(summary['examples'], 'pair')} that did not rank its edges"
+        )
+    text += f"; its accuracy is {percent(own.accuracy)}." if "accuracy" in own else "."
+    text += (
+        f" A random circuit of that size has {number(round(random.faithfulness, 3))}, and the model without the "
+        f"circuit {number(round(rest.faithfulness, 3))}."
+    )
+    return text + (f" CMD is {number(summary['cmd'], 2)}." if "cmd" in summary else "")
+
+
+def found(
+    evaluator: Evaluator,
+    graph: Graph,
+    edges: pd.DataFrame,
+    nodes: pd.DataFrame,
+    curve: pd.DataFrame,
+    proof: pd.DataFrame,
+    size: int,
+) -> list[View]:
+    """`edges` is in order of rank, and indexed by edge number."""
+    ranked, own = torch.tensor(edges.index.to_numpy()), curve[(curve.kind == "circuit") & (curve.edges > 0)]
+    kept = [graph.connected_top(ranked, count) for count in own.edges]
+    drawn = figures.lines("", curve[curve.edges > 0], x="edges", y="faithfulness", by="kind", log_x=True)
+    diagram = _diagram(graph, kept, own, edges.effect.to_dict(), list(own.edges).index(size), drawn.figure)
+    views: list[View] = [diagram, Table("The circuit beside its controls", proof, _PROOF)]
+    for name, table in (("edges", edges), ("nodes", nodes)):
+        shown = table.dropna(subset="exact").rename(columns={"effect": "estimate"})
+        caption = f"The top {len(shown)}, each patched alone from the corrupt run: the share of the gap that is lost."
+        title = f"Estimate against truth: {name}"
+        views.append(figures.scatter(title, shown, x="estimate", y="exact", label="component", caption=caption))
+    about = f"The top {min(_EDGES_LISTED, len(edges))}. An effect is the estimated share of the gap; exact is measured."
+    return [*views, Table("Edges", edges.head(_EDGES_LISTED), about), Table("Nodes", nodes), evaluator.token_table()]
+
+
+def checked(evaluator: Evaluator, graph: Graph, mask: Mask, proof: pd.DataFrame) -> list[View]:
+    return [
+        figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
+        Table("The circuit beside its controls", proof, _PROOF),
+        _diagram(graph, [graph.numbers(graph.connected(mask))], proof[:1], {}, 0, None),
+        evaluator.token_table(),
+    ]
+
+
+def _diagram(
+    graph: Graph, kept: Sequence[Tensor], sizes: pd.DataFrame, effects: Mapping[int, float], chosen: int, curve: Any
+) -> Diagram:
+    owners = [graph.senders[int(column.int().argmax())] for column in graph.inputs.T[:-1]] + ["logits"]
+
+    def link(edge: int) -> dict[str, Any]:
+        reader, sender = graph.edges[edge].tolist()
+        return {
+            "from": graph.senders[sender],
+            "to": owners[reader],
+            "name": graph.names[edge],
+            "effect": effects.get(edge),
+        }
+
+    steps = [
+        {
+            "size": row.edges,
+            "faithfulness": row.faithfulness,
+            "count": len(numbers),
+            "links": numbers[:_EDGES_DRAWN].tolist(),
+        }
+        for row, numbers in zip(sizes.itertuples(), kept, strict=True)
+    ]
+    links = {edge: link(edge) for step in steps for edge in step["links"]}
+    layers = [graph.senders[stage.senders] or ["logits"] for stage in graph.stages]
+    caption = "Select a head to see its attention. Edges on no path from an embedding to the logits change nothing."
+    return Diagram("The circuit", layers, links, steps, chosen, curve, caption)

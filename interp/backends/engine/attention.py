@@ -1,0 +1,155 @@
+"""Attention, from the residual stream to each head's `z`. Where there are several paths, they differ only in speed."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from interp.backends.engine import positions
+from interp.backends.engine.layout import HeadInputs, Heads, Layout, Memory
+from interp.backends.engine.weights import Weights
+from interp.models.config import Config
+from interp.models.sites import Site
+from interp.models.weight_names import attention_name, final_norm_name, norm_name
+
+_FEW_KEYS = 48
+"""With up to this many keys, plain matrix products are faster on a CPU than torch's fused attention."""
+_FOLDED_KEYS = 32
+"""With up to this many keys over all heads, `_folded` handles a row's heads in one product. When gradients are needed,
+that is the only case in which it is faster."""
+
+
+def attend(
+    w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None
+) -> Tensor:
+    """Each head's `z` for the tokens of `out`.
+
+    `x` is the residual stream of the tokens of `layout`, and `query_x` that of the tokens of `out`. Keys and values
+    come from `x`, or in cross-attention from `memory`.
+    """
+    if streams := layout.head_inputs(site, x):
+        q, k, v = (heads for inputs in streams for heads in _project_by_head(w, site, inputs))
+    elif memory is None and 2 * query_x.numel() <= x.numel() and _needs_no_keys(w.config, site, layout):
+        return _without_keys(w, site, x, query_x, layout, out)
+    else:
+        q, k, v = _project(w, site, x, query_x, layout, out, memory)
+    keys = layout if memory is None else memory[1]
+    q = out.as_queries(out.at(site.at("q"), q))
+    k = keys.as_keys(site.at("k"), keys.at(site.at("k"), k))
+    v = keys.as_keys(site.at("v"), keys.at(site.at("v"), v))
+    return mixed_values(w, site, q, k, v, out, keys.padding)
+
+
+def _project(
+    w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None
+) -> tuple[Heads, Heads, Heads]:
+    """Queries, keys and values when all heads read the same input."""
+    c, name = w.config, attention_name(site) + ".qkv"
+    x, width = w.norm(norm_name(site), x), c.n_heads * c.d_head
+    if memory is None and x.numel() <= query_x.numel():
+        q, kv = w.linear(name, x).split([width, 2 * c.kv_heads * c.d_head], -1)
+        q = layout.narrow(q, out)
+    else:
+        q = w.linear(name, layout.narrow(x, out), stop=width)
+        kv = w.linear(name, x if memory is None else memory[0], start=width)
+    k, v = kv.unflatten(-1, (2, c.kv_heads, c.d_head)).unbind(-3)
+    return q.unflatten(-1, (c.n_heads, c.d_head)), k, v
+
+
+def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> tuple[Heads, ...]:
+    """The same when heads have separate inputs. Returns one tensor for each entry of `inputs.cached`."""
+    c, name, from_encoder = w.config, attention_name(site) + ".qkv", "q" not in inputs.cached
+    norm, first = (final_norm_name("enc"), c.n_heads) if from_encoder else (norm_name(site), 0)
+    heads = torch.cat(list(inputs.cached.values()), 2)
+    count, weight, bias = heads.shape[2], w.tensors[f"{name}.weight"], w.tensors.get(f"{name}.bias")
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    weight, bias = (t.unflatten(0, (-1, c.d_head))[first : first + count] for t in (weight, bias))
+    for group, stream in inputs.groups:
+        x = w.norm(norm, stream)
+        if x.ndim == 4:
+            heads = torch.einsum("hrpm,hdm->rphd", x, weight) + bias
+        elif len(group) > count // 2:  # projecting every head is cheaper than gathering most of the weights
+            every = w.linear(name, x, first * c.d_head, (first + count) * c.d_head)
+            heads[:, :, group] = every.view_as(heads)[:, :, group]
+        else:
+            some = functional.linear(x, weight[group].flatten(0, 1), bias[group].flatten())
+            heads[:, :, group] = some.unflatten(2, (-1, c.d_head))
+    return heads.split([part.shape[2] for part in inputs.cached.values()], 2)
+
+
+def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layout, padding: Tensor | None) -> Tensor:
+    """`z` from queries, keys and values.
+
+    The sites `q`, `k` and `v` are the bare projections, and layouts cache them as such. Whatever a model does to them
+    next, such as a rotation or a norm, belongs here.
+    """
+    c, cross = w.config, site.stack == "cross"
+    if c.positional_embedding_type == "rotary" and not cross:
+        q, k = positions.rotated(w, q, out.start), positions.rotated(w, k, 0)
+    bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
+    kind, scale = c.cross_attention if cross else "dot", _scale(c)
+    fused = kind == "dot" and not out.watches(site.at("pattern"))
+    few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
+    if fused and few and q.device.type == "cpu" and (bias is None or bias.ndim == 2):
+        return out.from_queries(_folded(q, k, v, bias, scale))
+    if c.kv_heads != c.n_heads:
+        k, v = (t.repeat_interleave(c.n_heads // c.kv_heads, 2) for t in (k, v))
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    if fused:
+        bias = bias[None] if bias is not None and bias.ndim == 3 else bias
+        z = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
+    else:
+        scores = q @ k.mT * scale if kind == "dot" else q.new_zeros(*q.shape[:-1], k.shape[2])
+        pattern = torch.zeros_like(scores) if kind == "dummy" else (scores + (0 if bias is None else bias)).softmax(-1)
+        pattern = out.at(site.at("pattern"), out.from_queries(pattern.transpose(1, 2)))
+        z = out.as_queries(pattern).transpose(1, 2) @ v
+    return out.from_queries(z.transpose(1, 2))
+
+
+def _scale(config: Config) -> float:
+    return 1 / (config.attn_scale or config.d_head**0.5)
+
+
+def _folded(q: Heads, k: Heads, v: Heads, bias: Float[Tensor, "query key"] | None, scale: float) -> Heads:
+    """Attention with heads folded into the position axis, which makes fewer and larger matrix products.
+
+    On short sequences, a CPU's overhead for each product outweighs the arithmetic. Heads that share their keys are
+    folded together. With very few keys all heads are, and a mask stops each from attending to the others' keys.
+    """
+    (rows, queries, heads, _), (_, keys, kv_heads, _) = q.shape, k.shape
+    groups = 1 if keys * kv_heads <= _FOLDED_KEYS else kv_heads
+    q, k, v = (t.unflatten(2, (groups, -1)).transpose(1, 2).flatten(2, 3).flatten(0, 1) for t in (q, k, v))
+    own = torch.eye(kv_heads // groups, dtype=q.dtype).repeat_interleave(heads // kv_heads, 0).log()
+    bias = (q.new_zeros(queries, keys) if bias is None else bias)[:, None, :, None] + own[:, None]
+    z = _weighted(q, k, v, bias.reshape(q.shape[1], -1), scale)
+    return z.unflatten(0, (rows, groups)).unflatten(2, (queries, -1)).transpose(1, 2).flatten(2, 3)
+
+
+def _weighted(q: Tensor, k: Tensor, v: Tensor, bias: Float[Tensor, "query key"] | None, scale: float) -> Tensor:
+    """Attention on `[batch, token, feature]`. torch's fused kernel is faster only for many keys or a single query."""
+    if k.shape[1] <= _FEW_KEYS and q.shape[1] > 1:
+        return torch.bmm(torch.baddbmm(q.new_zeros(()) if bias is None else bias, q, k.mT, alpha=scale).softmax(-1), v)
+    q, k, v = (t.unsqueeze(1) for t in (q, k, v))
+    return functional.scaled_dot_product_attention(q, k, v, bias, scale=scale).squeeze(1)
+
+
+def _needs_no_keys(c: Config, site: Site, layout: Layout) -> bool:
+    """Whether `_without_keys` applies. With several heads it is slower, since each needs a `d_model`-wide query."""
+    plain = c.pads_freely and c.n_heads == 1 and c.positional_embedding_type not in ("rotary", "alibi")
+    return plain and not any(layout.watches(site.at(kind)) for kind in ("k", "v", "pattern"))
+
+
+def _without_keys(w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout) -> Tensor:
+    """One head's attention without computing keys or values, which is faster when few tokens have a query.
+
+    Scores are `(q W_K^T) x^T`, and `z` is `(pattern x) W_V + b_V`. The key bias shifts all of a query's scores
+    equally, so the softmax ignores it. The value bias can be added last because each row of the pattern sums to one.
+    """
+    name, norm = attention_name(site) + ".qkv", norm_name(site)
+    to_queries, to_keys, to_values = w.tensors[f"{name}.weight"].chunk(3)
+    of_queries, _, of_values = w.tensors[f"{name}.bias"].chunk(3) if f"{name}.bias" in w.tensors else [None] * 3
+    q = out.at(site.at("q"), functional.linear(w.norm(norm, query_x), to_queries, of_queries).unsqueeze(-2))
+    q, stream = out.as_queries(q.squeeze(-2) @ to_keys), w.norm(norm, layout.as_keys(site.at("resid_pre"), x))
+    bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), stream.shape[1], None)
+    gathered = out.from_queries(_weighted(q, stream, stream, bias, _scale(w.config)))
+    return functional.linear(gathered, to_values, of_values).unsqueeze(-2)

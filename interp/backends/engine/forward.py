@@ -1,0 +1,168 @@
+"""The forward pass, and the only place that says how a block is wired.
+
+Training, generation, the replay of edits and edge patching all run these functions, each with its own `Layout`.
+"""
+
+from collections.abc import Container
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn import functional
+
+from interp.backends.engine import positions
+from interp.backends.engine.activations import ACTIVATIONS
+from interp.backends.engine.attention import attend
+from interp.backends.engine.distinct import Distinct
+from interp.backends.engine.layout import Callback, Grid, Heads, Layout, Memory
+from interp.backends.engine.weights import Weights
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.sites import Site, Stack, output_stack
+from interp.models.tokens import PAD, at_positions
+from interp.models.weight_names import attention_name, block_name, final_norm_name, norm_name
+
+
+def attention(
+    w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None = None
+) -> Tensor:
+    """What an attention layer adds to the residual stream. The arguments are those of `attend`."""
+    z = out.known(site)
+    z = out.at(site, attend(w, site, x, query_x, layout, out, memory) if z is None else z)
+    output_site = site.at("attn_out")
+    output = out.known(output_site)
+    return out.at(output_site, w.linear(attention_name(site) + ".out", z.flatten(-2)) if output is None else output)
+
+
+def head_outputs(w: Weights, site: Site, z: Heads) -> Float[Tensor, "head row position model"]:
+    """The last step of `attention`, split by head and without its bias.
+
+    Edge patching relies on these adding up to `attn_out`, so any step added after W_O must be split here too.
+    """
+    weight = w.tensors[f"{attention_name(site)}.out.weight"]
+    return torch.einsum("rphd,mhd->hrpm", z, weight.unflatten(1, z.shape[2:]))
+
+
+def mlp(w: Weights, site: Site, x: Tensor, layout: Layout) -> Tensor:
+    """What an MLP adds to the residual stream `x`."""
+    if (output := layout.known(site)) is not None:
+        return layout.at(site, output)
+    name, activation = block_name(site) + ".mlp", ACTIVATIONS[w.config.act_fn]
+    x = w.norm(norm_name(site), layout.read(site, x))
+    neurons = w.linear(f"{name}.in", x)
+    neurons = activation(w.linear(f"{name}.gate", x)) * neurons if w.config.gated_mlp else activation(neurons)
+    return layout.at(site, w.linear(f"{name}.out", layout.at(site.at("neurons"), neurons)))
+
+
+def block(w: Weights, site: Site, x: Tensor, layout: Layout, out: Layout, memory: Memory | None) -> Tensor:
+    """One layer, from `resid_pre` for the tokens of `layout` to `resid_post` for the tokens of `out`."""
+    c = w.config
+    x = layout.at(site, x)
+    before = layout.narrow(x, out)
+    x = before + attention(w, site.at("z"), x, before, layout, out)
+    if c.d_mlp and not c.parallel_attn_mlp:
+        x = out.at(site.at("resid_mid"), x)
+    if memory is not None:
+        x = x + attention(w, Site("z", site.layer, "cross"), x, x, out, out, memory)
+    if c.d_mlp:
+        x = x + mlp(w, site.at("mlp_out"), before if c.parallel_attn_mlp else x, out)
+    return out.at(site.at("resid_post"), x)
+
+
+def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"], start: int = 0) -> Tensor:
+    """Token and position embeddings, for tokens whose first position is `start`."""
+    x = functional.embedding(tokens.clamp(min=0), w.tensors["embed.W_E"])
+    table = positions.added(w, stack, start + tokens.shape[1])
+    return x if table is None else x + (table[start:] if start else table)
+
+
+def decoder_input(w: Weights, tokens: Int[Tensor, "row position"], memory: Memory | None, start: int = 0) -> Tensor:
+    """The output stack's embeddings. With `config.summary`, the encoder's mean output is added at position 0."""
+    x = embed(w, output_stack(w.config), tokens, start)
+    if memory is None or start or not w.config.summary:
+        return x
+    encoded, padding = memory[0], memory[1].padding
+    real = torch.ones_like(encoded[:, :, :1]) if padding is None else ~padding[:, :, None]
+    return torch.cat([x[:, :1] + (encoded * real).sum(1, keepdim=True) / real.sum(1, keepdim=True), x[:, 1:]], 1)
+
+
+def encode(w: Weights, x: Tensor, layout: Layout, first_layer: int = 0) -> Memory:
+    """Run the encoder from `resid_pre` of `first_layer` through its final norm."""
+    depth = w.config.n_encoder_layers
+    for layer in range(first_layer, depth):
+        x = block(w, Site("resid_pre", layer, "enc"), x, layout, layout, None)
+    return w.norm(final_norm_name("enc"), layout.read(Site("resid_post", depth - 1, "enc"), x)), layout
+
+
+def decode(w: Weights, x: Tensor, layout: Layout, memory: Memory | None, first_layer: int = 0) -> Tensor:
+    """Run the output stack from `resid_pre` of `first_layer` through its final norm.
+
+    The result holds the tokens of `layout.onward(last=True)`.
+    """
+    depth, stack = w.config.n_layers, output_stack(w.config)
+    for layer in range(first_layer, depth):
+        out = layout.onward(layer == depth - 1)
+        x, layout = block(w, Site("resid_pre", layer, stack), x, layout, out, memory), out
+    return w.final_norm(layout.read(Site("resid_post", depth - 1, stack), x))
+
+
+def hidden(
+    w: Weights,
+    feed: Feed,
+    callback: Callback | None = None,
+    watched: Container[Site] | None = None,
+    *,
+    read_only: bool = False,
+) -> Float[Tensor, "row answer model"]:
+    """Run the model up to the unembedding, and return the normalised residual stream at the scored positions.
+
+    `callback` is called at the `watched` sites, with every position. Pass `read_only` if it changes nothing: rows
+    with a common prefix can then share work, and the activations that it sees at padding are arbitrary.
+    """
+
+    def padding(tokens: Tensor) -> Tensor | None:
+        return tokens == PAD if (tokens[:, -1] == PAD).any() else None
+
+    c, memory = w.config, None
+    if feed.source is not None:
+        memory = encode(w, embed(w, "enc", feed.source), Grid(padding(feed.source), callback, watched))
+    first = 0 if callback else int(feed.scored.min())
+    grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first)
+    if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens, grid)):
+        x = decode(w, _embed_at(w, feed.tokens, distinct.places), distinct, None)
+    else:
+        x = decode(w, decoder_input(w, feed.tokens, memory), grid, memory)
+    return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - first)
+
+
+def _embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, " token"]) -> Tensor:
+    """`embed` for only some tokens, given as indices into the flattened `[row, position]`."""
+    x = functional.embedding(tokens.flatten()[places].clamp(min=0), w.tensors["embed.W_E"])
+    table = positions.added(w, "", tokens.shape[1])
+    return x if table is None else x + functional.embedding(places % tokens.shape[1], table)
+
+
+def pooling(config: Config, logits: Float[Tensor, "*edit row position class"], tokens: Tensor) -> Tensor:
+    """The weight of each position in a classifier's pooled logits."""
+    real = (tokens != PAD).expand(logits.shape[:-1])
+    if config.pooling == "mean":
+        return real.to(logits.dtype) / real.sum(-1, keepdim=True)
+    margin = (logits[..., -1] - logits[..., :-1].logsumexp(-1)).masked_fill(~real, torch.inf)
+    return functional.one_hot(margin.argmin(-1), real.shape[-1]).to(logits.dtype)
+
+
+def unembed(
+    w: Weights, x: Float[Tensor, "*edit row answer model"], feed: Feed, columns: Int[Tensor, "row column"] | None = None
+) -> Tensor:
+    """Logits `[..., row, answer, token]`, for the whole vocabulary or only the token ids in each row's `columns`."""
+    if columns is not None and w.config.architecture != "classifier":
+        logits, bias = x @ w.tensors["unembed.weight"][columns].mT, w.tensors.get("unembed.bias")
+        return logits if bias is None else logits + bias[columns][:, None]
+    logits = w.linear("unembed", x)
+    if w.config.architecture == "classifier":
+        logits = pooling(w.config, logits, feed.tokens)[..., None, :] @ logits
+    return logits if columns is None else only_columns(logits, columns)
+
+
+def only_columns(logits: Tensor, columns: Int[Tensor, "row column"]) -> Tensor:
+    return logits.gather(-1, columns[:, None].expand(*logits.shape[:-1], -1))

@@ -1,0 +1,70 @@
+"""How a model knows where a token stands: tables, rotations, and what attention may look at."""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from interp.backends.engine.weights import Weights
+from interp.models.sites import Site, Stack
+from interp.models.weight_names import ROTARY, position_name
+
+SCHEMES = ("standard", "rotary", "sinusoidal", "alibi", "none")
+
+
+def _frequencies(width: int, like: Tensor) -> Tensor:
+    return 10000.0 ** -(torch.arange(0, width, 2, device=like.device, dtype=like.dtype) / width)
+
+
+def added(w: Weights, stack: Stack, length: int) -> Float[Tensor, "position model"] | None:
+    """What is added to the token embeddings, if anything."""
+    scheme, like = w.config.positional_embedding_type, w.tensors["embed.W_E"]
+    if scheme == "standard":
+        table = w.tensors[position_name(stack)]
+        return table if length == len(table) else table[:length]
+    if scheme == "sinusoidal":
+        angles = torch.arange(length, device=like.device)[:, None] * _frequencies(w.config.d_model, like)
+        return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+    return None
+
+
+def rotated(w: Weights, x: Float[Tensor, "row position head d"], start: int) -> Tensor:
+    """Queries or keys that stand at `start`, `start + 1`, ..., turned by the rotary embedding."""
+    frequencies = w.tensors[ROTARY] if ROTARY in w.tensors else _frequencies(w.config.d_head, x)
+    angles = torch.arange(start, start + x.shape[1], device=x.device)[:, None, None] * frequencies
+    cos, sin, half = angles.cos(), angles.sin(), len(frequencies)
+    turned, kept = x[..., : 2 * half], x[..., 2 * half :]
+    if w.config.rotary_adjacent_pairs:
+        a, b = turned[..., 0::2], turned[..., 1::2]
+        return torch.cat([torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2), kept], -1)
+    a, b = turned[..., :half], turned[..., half:]
+    if not x.requires_grad:  # in two passes over the activation, not seven
+        result = x * torch.cat([cos, cos, cos.new_ones(len(cos), 1, kept.shape[-1])], -1)
+        result[..., :half].addcmul_(b, sin, value=-1)
+        result[..., half : 2 * half].addcmul_(a, sin)
+        return result
+    return torch.cat([a * cos - b * sin, b * cos + a * sin, kept], -1)
+
+
+def score_bias(
+    w: Weights, site: Site, queries: range, keys: int, padding: Bool[Tensor, "row key"] | None
+) -> Float[Tensor, "*broadcast query key"] | None:
+    """What is added to attention scores: minus infinity where a key is hidden, and ALiBi's slopes."""
+    c, like = w.config, w.tensors["embed.W_E"]
+    causal = c.causal and site.stack in ("", "dec") and queries.start < keys - 1
+    window = None if site.stack == "cross" else c.window_size
+    alibi = c.positional_embedding_type == "alibi" and site.stack != "cross"
+    if not (causal or window or alibi or padding is not None):
+        return None
+    behind = torch.arange(queries.start, queries.stop, device=like.device)[:, None] - torch.arange(
+        keys, device=like.device
+    )
+    bias = like.new_zeros(behind.shape)
+    if alibi:  # steeper than the paper's slopes, since our tasks' sequences are short: 2, 1, 1/2, ...
+        bias = -(2.0 ** (1 - torch.arange(c.n_heads, device=like.device)))[:, None, None] * behind.abs()
+    if causal:
+        bias = bias.masked_fill(behind < 0, -torch.inf)
+    if window:
+        bias = bias.masked_fill(behind.abs() >= window, -torch.inf)
+    if padding is not None:  # finite, so that a padded query whose every key is hidden gives no NaN
+        bias = bias + padding[:, None, None, :] * (torch.finfo(like.dtype).min / 2)
+    return bias

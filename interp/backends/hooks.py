@@ -1,0 +1,99 @@
+"""Edits through TransformerLens's hooks: any model, every layer run again for each edit. The engine's reference."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from interp.backends.engine.forward import only_columns
+from interp.backends.engine.kernels import rerouted_products
+from interp.backends.engine.replay import CHUNK_FLOATS
+from interp.backends.protocol import Outcome
+from interp.edits.writes import Write, apply_writes
+from interp.errors import InputError
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.hooks import attached, call, has_user_hooks, scored_logits
+from interp.models.lens import Model
+from interp.models.sites import Component, Site, sites
+
+_LOGITS = 64_000_000
+"""The most in one pass, should a model unembed every position."""
+
+
+class HookedRun:
+    def __init__(
+        self,
+        model: Model,
+        config: Config,
+        feed: Feed,
+        persistent: Sequence[Write],
+        record: Collection[Site],
+        columns: Tensor | None,
+        memory_budget: float,
+    ) -> None:
+        self._model, self._config, self._feed, self._persistent, self._columns = (
+            model,
+            config,
+            feed,
+            persistent,
+            columns,
+        )
+        self._alone = not has_user_hooks(model)  # the user's hooks must see the shapes that they expect
+        widest = 2 * max(config.d_mlp, 3 * config.d_model)  # a model's own MLP keeps more copies than the engine's
+        tokens = memory_budget * min(CHUNK_FLOATS // widest, _LOGITS // config.outputs)
+        longest = max(feed.tokens.shape[1], feed.side(True).shape[1])
+        tokens = min(tokens, memory_budget * CHUNK_FLOATS / (config.n_heads * longest))
+        self._at_once = max(1, int(tokens / (len(feed.tokens) * longest))) if self._alone else 1
+        (self.outcome,) = self._run([persistent], record)
+
+    def replay(
+        self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
+    ) -> Iterator[tuple[int, Outcome]]:
+        before = [*(self._held_heads if frozen else []), *self._persistent]
+        for start in range(0, len(edits), self._at_once):
+            group = [[*before, *pending] for pending in edits[start : start + self._at_once]]
+            yield from enumerate(self._run(group, record), start)
+
+    @cached_property
+    def _held_heads(self) -> list[Write]:
+        outputs = self._run([self._persistent], sites(self._config, "z"))[0].activations
+        masks = {site: self._feed.mask(site.on_source) for site in outputs}
+        return [Write.of_values(site, None, value, masks[site], masks[site]) for site, value in outputs.items()]
+
+    def _run(self, edits: Sequence[Sequence[Write]], record: Collection[Site]) -> list[Outcome]:
+        """One forward pass, over a copy of the rows for each edit."""
+        feed, recorded = self._feed.repeated(len(edits)), dict[Site, Sequence[Tensor]]()
+        written, fired = {write.site for pending in edits for write in pending}, set()
+
+        def visit(site: Site, value: Tensor) -> Tensor:
+            if value.shape[:2] != feed.side(site.on_source).shape:
+                raise InputError(f"this model's {Component(site)} is not laid out by row and position")
+            fired.add(site)
+            if site in written:
+                copies = zip(edits, value.chunk(len(edits)), strict=True)
+                value = torch.cat([apply_writes(pending, site, copy) for pending, copy in copies])
+            if site in record:
+                recorded[site] = value.detach().clone().chunk(len(edits))
+            return value
+
+        with attached(self._model, {*record, *written}, visit), rerouted_products(self._config.d_model):
+            logits = scored_logits(self._model, self._config, feed, narrow=self._alone)
+        if silent := {*record, *written} - fired:
+            raise InputError(f"this model never calls its hook for {min(str(Component(site)) for site in silent)}")
+        logits = (logits if logits.dtype == torch.float64 else logits.float()).unflatten(0, (len(edits), -1))
+        logits = logits if self._columns is None else only_columns(logits, self._columns)
+        return [Outcome(own, {site: copies[n] for site, copies in recorded.items()}) for n, own in enumerate(logits)]
+
+
+def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:
+    """Some hooks fire and yet drop what they are given. Put NaN in one site of each kind, to see."""
+    if isinstance(model.cfg, Config):  # ours drop nothing, though uniform attention has no use for its queries
+        return
+    feed = feed[:1]
+    untouched = call(model, config, feed)
+    for site in {(site.kind, site.stack): site for site in edited}.values():
+        with attached(model, [site], lambda _, value: torch.full_like(value, torch.nan)):
+            if torch.equal(call(model, config, feed), untouched):
+                raise InputError(f"this model ignores edits to {Component(site)}, so they cannot be measured")

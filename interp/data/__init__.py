@@ -1,0 +1,1 @@
+"""Examples: the `Batch`, and how text, files and token ids become one."""

@@ -1,0 +1,245 @@
+"""Examples as users hold them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from interp.data.ids import kept, read_ids, rows_named
+from interp.errors import InputError, shown
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.text import Codec, IdCodec, TokenizerCodec
+from interp.models.tokens import PAD, joined, lengths, stacked, trimmed, unpadded
+
+_TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Prompts and their answers, as token ids. Build one with `Batch.from_tokens` or `read_prompts`."""
+
+    prompts: Int[Tensor, "row position"]
+    """What comes before the answer. In an encoder-decoder, the decoder's start token and any output given to it."""
+    answers: Int[Tensor, "row answer"]
+    wrong: Int[Tensor, "row wrong"] | None = None
+    corrupt: Int[Tensor, "row _"] | None = None
+    """Stands in for `source` if there is one, else for `prompts`, and has the same lengths."""
+    source: Int[Tensor, "row source"] | None = None
+    codec: Codec = field(default_factory=IdCodec, repr=False)
+    metric: str | None = None
+    """The metric that suits these examples, if not the one that their fields suggest."""
+    classes: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
+    """Named classes of tokens, for attention scores."""
+    scale: tuple[int, ...] = field(default=(), repr=False)
+    """Tokens in rising order, if the answer is only the least of them that is right."""
+    warnings: tuple[str, ...] = ()
+    """What any result on these examples must say."""
+    unmasked: tuple[str, ...] = field(default=(), repr=False)
+    """The fields that came as ids with no mask. They may hold a model's padding until `for_model` has seen them."""
+
+    @classmethod
+    def from_tokens(
+        cls,
+        prompts: Any,
+        answers: Any,
+        *,
+        wrong: Any = None,
+        corrupt: Any = None,
+        source: Any = None,
+        mask: Any = None,
+    ) -> "Batch":
+        """From tensors, arrays, lists or DataFrames of token ids, or a tokenizer's output, padded on either side.
+
+        Rows may differ in length, and an answer may be one id. `mask` is 1 for tokens and 0 for padding, in the source
+        if there is one, else in the prompts.
+        """
+        optional = {"wrong": wrong, "corrupt": corrupt, "source": source}
+        given = {"prompts": prompts, "answers": answers} | {name: x for name, x in optional.items() if x is not None}
+        question = "prompts" if source is None else "source"
+        inputs, real = read_ids(given.pop(question), question, mask)
+        read = {question: (inputs, real)}
+        for name, rows in given.items():
+            one_id = isinstance(rows, Integral) or getattr(rows, "ndim", None) == 0
+            read[name] = read_ids([rows] * len(inputs) if one_id else rows, name)
+        tensors: dict[str, Any] = {}
+        for name, (tokens, own) in read.items():
+            if len(tokens) != len(inputs):
+                raise InputError(
+                    f"there are {len(inputs)} rows of {question} but {len(tokens)} of {name}; "
+                    "a flat list is one token a row, so write a single row as [[1, 2, 3]]"
+                )
+            if name == "corrupt" and own is None and real is not None and tokens.shape == inputs.shape:
+                own = real | (tokens != inputs)  # padded as the clean prompts are, or else of another length
+            tensors[name] = tokens = tokens if own is None else kept(tokens, own)
+            negative = ((tokens >= 0) != (torch.arange(tokens.shape[1]) < lengths(tokens)[:, None])).any(1)
+            if (odd := negative | (lengths(tokens) == 0)).any():
+                raise InputError(f"{rows_named(odd)} of {name}: a row is empty or holds a negative token id")
+        batch = cls(**tensors, unmasked=tuple(name for name, (_, own) in read.items() if own is None))
+        batch.check_pairs()
+        return batch
+
+    @classmethod
+    def unanswered(cls, inputs: Int[Tensor, "row position"], codec: Codec, config: Config) -> "Batch":
+        """Inputs laid out for the model, with a placeholder for the answer."""
+        answers = torch.zeros(len(inputs), 1, dtype=torch.long)
+        if not config.has_encoder:
+            return cls(inputs, answers, codec=codec)
+        if (start := codec.special("start")) is None:
+            raise InputError("this encoder-decoder names no token to start its decoder with; use Batch.from_tokens")
+        opening = [start, *(codec.target_prefix if isinstance(codec, TokenizerCodec) else ())]
+        return cls(torch.tensor(opening).repeat(len(inputs), 1), answers, source=inputs, codec=codec)
+
+    def __len__(self) -> int:
+        return len(self.prompts)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        """By a row's number, a slice, or a sequence of numbers or of one boolean a row."""
+        try:
+            index = _row_index(rows, len(self))
+            taken: dict[str, Any] = {name: trimmed(tokens[index]) for name, tokens in self._tokens().items()}
+        except (IndexError, TypeError, ValueError) as error:
+            raise _NoSuchRows(
+                f"cannot take {shown(rows)} from a batch of {len(self)} rows; give a number from {-len(self)} to "
+                f"{len(self) - 1}, a slice, a list of numbers, or one boolean for each row"
+            ) from error
+        return replace(self, **taken)
+
+    def on(self, device: torch.device) -> "Batch":
+        moved: dict[str, Any] = {name: tokens.to(device) for name, tokens in self._tokens().items()}
+        return replace(self, **moved)
+
+    @property
+    def inputs(self) -> Int[Tensor, "row position"]:
+        """The question: the source if there is one, else the prompt."""
+        return self.prompts if self.source is None else self.source
+
+    def corrupted(self) -> "Batch":
+        """The corrupt prompts, with the clean ones' answers."""
+        if self.corrupt is None:
+            raise InputError("this analysis needs corrupt prompts: a `corrupt` column, or a task's pairs()")
+        if self.source is None:
+            return replace(self, prompts=self.corrupt, corrupt=None)
+        return replace(self, source=self.corrupt, corrupt=None)
+
+    def with_wrong_rows(self) -> "Batch":
+        """Every row, and then every row again with its wrong answer as the answer."""
+        assert self.wrong is not None
+        twice = self[torch.arange(len(self)).repeat(2)]
+        return replace(twice, answers=stacked(self.answers, self.wrong), wrong=None)
+
+    def halves(self, seed: int) -> tuple["Batch", "Batch"]:
+        """A random half to choose with, and a half to measure on. Rows with one question stay together."""
+        groups = self.inputs.unique(dim=0, return_inverse=True)[1]
+        if (count := int(groups.max()) + 1) < 2:
+            raise InputError("this needs at least two different examples: one to choose with, and one to measure on")
+        choosing = torch.from_numpy(np.random.default_rng(seed).permutation(count))[groups] < count // 2
+        return self[choosing], self[~choosing]
+
+    def feed(self, config: Config, device: torch.device | str = "cpu") -> Feed:
+        """One forward pass over these examples, with the answers teacher-forced."""
+        prompt_lengths = lengths(self.prompts)
+        forced = self.answers[:, :-1].masked_fill(self.answers[:, 1:] == PAD, PAD)
+        tokens = joined(self.prompts, forced)
+        if config.architecture == "classifier":
+            scored = torch.arange(tokens.shape[1]).expand_as(tokens)
+        elif config.architecture == "masked":
+            blanks = tokens == (PAD - 1 if (mask := self.codec.special("mask")) is None else mask)
+            if (blanks.sum(1) != 1).any():
+                raise InputError("each prompt for a masked language model must hold its mask token exactly once")
+            scored = blanks.nonzero()[:, 1:]
+        else:
+            scored = prompt_lengths[:, None] - 1 + torch.arange(self.answers.shape[1])
+            scored = scored.minimum(lengths(tokens)[:, None] - 1)
+        source = None if self.source is None else self.source.to(device)
+        return Feed(tokens.to(device), scored.to(device), prompt_lengths.to(device), source)
+
+    def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
+        return [self.codec.label(token) for token in unpadded(tokens)]
+
+    def chunks(self, config: Config, tokens: int) -> Iterator[Int[Tensor, " row"]]:
+        """Row numbers in groups of like length, each about `tokens` tokens in all.
+
+        Where padding could be seen, a group's questions have one length, so no result depends on a mask.
+        """
+        questions = lengths(self.inputs)
+        total = lengths(self.prompts) + lengths(self.answers) - 1 + (0 if self.source is None else questions)
+        groups = [torch.arange(len(self))]
+        if not config.pads_freely:
+            groups = [(questions == length).nonzero()[:, 0] for length in questions.unique()]
+        for rows in groups:
+            rows = rows[total[rows].argsort(descending=True, stable=True)]
+            while len(rows):
+                count = max(1, tokens // int(total[rows[0]]))
+                yield rows[:count]
+                rows = rows[count:]
+
+    def check_pairs(self) -> None:
+        if self.corrupt is not None and (uneven := lengths(self.corrupt) != lengths(self.inputs)).any():
+            raise InputError(
+                f"{rows_named(uneven)}: the clean and corrupt prompts differ in length, "
+                "but must have the same number of tokens"
+            )
+
+    def check_fits(self, config: Config) -> None:
+        """Refuse examples that this model cannot read or answer."""
+        if not len(self):
+            raise InputError("there are no examples")
+        if config.has_encoder != (self.source is not None):
+            raise InputError("an encoder-decoder needs examples with a source, and no other model takes them")
+        for name, tokens in self._tokens().items():
+            limit = config.outputs if name in ("answers", "wrong") else config.d_vocab
+            if tokens.max() >= limit:
+                raise InputError(f"{name} hold token {int(tokens.max())}, but this model's ids end at {limit - 1}")
+        answers = lengths(self.answers)
+        answers = answers if self.wrong is None else answers.maximum(lengths(self.wrong))
+        if answers.max() > 1 and not config.generates:
+            raise InputError(
+                f"row {int(answers.argmax()) + 1}: an answer has several tokens, but this model is not a causal "
+                "decoder and can be scored on one only"
+            )
+        needed = (lengths(self.prompts) + answers - 1).maximum(lengths(self.inputs))
+        if needed.max() > config.n_ctx:
+            raise InputError(
+                f"row {int(needed.argmax()) + 1} needs {int(needed.max())} tokens, "
+                f"more than the model's context of {config.n_ctx}"
+            )
+
+    def _tokens(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}
+
+
+class _NoSuchRows(InputError, IndexError):
+    """An IndexError too, since that is what ends a loop over a batch."""
+
+
+def _row_index(rows: Any, count: int) -> Tensor | slice:
+    if isinstance(rows, slice):  # torch takes no negative step
+        return rows if rows.step is None else torch.tensor(range(count)[rows], dtype=torch.long)
+    if isinstance(rows, Tensor) and rows.ndim == 1 and rows.dtype in (torch.long, torch.bool):
+        return rows
+    array = np.array(rows.cpu() if isinstance(rows, Tensor) else rows)
+    is_mask = array.dtype == bool and array.ndim == 1
+    if isinstance(rows, tuple) or array.ndim > 1 or not (is_mask or array.dtype.kind in "iu" or not array.size):
+        raise TypeError(array.dtype)
+    return torch.from_numpy(array if is_mask else array.astype(np.int64).reshape(-1))
+
+
+def first_difference(batch: Batch) -> tuple[Batch, Bool[Tensor, " row"]]:
+    """Scored on the first token at which the right and wrong answers differ; what they share joins the prompt.
+
+    Also the rows that have such a token: in the others, one answer is the start of the other.
+    """
+    assert batch.wrong is not None
+    right, wrong = stacked(batch.answers, batch.wrong).chunk(2)
+    first = (right != wrong).int().argmax(1, keepdim=True)
+    shared = right.masked_fill(torch.arange(right.shape[1]) >= first, PAD)
+    corrupt = batch.corrupt if batch.corrupt is None or batch.source is not None else joined(batch.corrupt, shared)
+    right, wrong = right.gather(1, first), wrong.gather(1, first)
+    decided = ((right != wrong) & (right != PAD) & (wrong != PAD))[:, 0]
+    return replace(batch, prompts=joined(batch.prompts, shared), answers=right, wrong=wrong, corrupt=corrupt), decided

@@ -1,0 +1,114 @@
+"""Built-in data sets for pretrained language models."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from interp.data.batch import Batch
+from interp.data.promptfile import Row
+from interp.data.prompts import encode_rows
+from interp.errors import InputError, require_choice, whole_number
+from interp.models.codec import codec_of
+from interp.models.describe import describe
+from interp.models.lens import Model
+from interp.models.text import TokenizerCodec
+from interp.textfiles import MAX_ROWS
+
+_NAMES = (
+    "Adam Alice Amy Anna Ben Brian Carl Chris Claire Daniel David Emily Emma Eric Frank George Grace Hannah Harry "
+    "Helen Henry Jack James Jane Jason John Julia Kate Kevin Laura Lisa Lucy Mark Martin Mary Michael Nancy Paul "
+    "Peter Rachel Robert Ruth Sam Sarah Simon Susan Thomas Tom"
+)
+_OPENERS = ("When", "After", "While", "Once")
+_MOVES = ("went to", "drove to", "walked to", "got to", "arrived at", "stopped at", "were at")
+_PLACES = ("market", "library", "station", "park", "office", "beach", "museum", "school", "garden", "airport")
+_VERBS = ("gave", "handed", "passed", "offered")
+_THINGS = ("book", "key", "drink", "ticket", "pen", "ball", "letter", "coin", "map", "ring")
+_REPEATED = 16
+_EVENTS = (
+    "war reign feud voyage siege trial dispute alliance famine expedition dynasty rebellion marriage project drought "
+    "campaign conflict treaty plague truce"
+)
+
+
+def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
+    """`ioi`, `induction` or `greater-than`, with corrupt prompts and wrong answers, for the model's tokenizer."""
+    require_choice("data set", name, DATASETS)
+    codec = codec_of(model)
+    if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
+        raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
+    check_examples(examples)
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    return DATASETS[name](model, replace(codec, bos=bos), int(examples), rng)
+
+
+def check_examples(examples: int) -> None:
+    if whole_number("examples", examples, 1) > MAX_ROWS:
+        raise InputError(f"examples must be 1 to {MAX_ROWS:,}, not {examples}")
+
+
+def _ioi(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
+    """Two people are named, one of them again, and the answer is the other. The corrupt prompt repeats the other.
+
+    Every slot is one GPT-2 token, so that a position means the same in all prompts.
+    """
+    sizes = {name: len(codec.encode_answer("to", f" {name}")) for name in _NAMES.split()}
+    size = int(np.bincount(list(sizes.values())).argmax())
+    names = [name for name in sizes if sizes[name] == size]
+    rows = []
+    for index in range(count):
+        pair = rng.choice(names, 2, replace=False).tolist()
+        receiver, giver = pair if index % 2 else pair[::-1]
+        opener, move, place, verb, thing = (rng.choice(words) for words in (_OPENERS, _MOVES, _PLACES, _VERBS, _THINGS))
+        sentence = f"{opener} {pair[0]} and {pair[1]} {move} the {place}, {{}} {verb} a {thing} to"
+        rows.append(Row(f"ioi, row {index + 1}", sentence.format(giver), receiver, sentence.format(receiver), giver))
+    ids = [token for name in names for token in codec.encode_answer("to", f" {name}")]
+    return replace(encode_rows(rows, model, bos=codec.bos, trusted=True), classes={"names": ids})
+
+
+def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
+    """Random tokens, and the same again but for the last, which is the answer. The corrupt prompt repeats nothing."""
+    config = describe(model)
+    ordinary = np.setdiff1d(np.arange(min(config.d_vocab, len(codec.tokenizer))), codec.tokenizer.all_special_ids)
+    length = min(_REPEATED, config.n_ctx // 2, len(ordinary) // 2)
+    first, other = torch.tensor(
+        np.array([rng.choice(ordinary, 2 * length, replace=False) for _ in range(count)])
+    ).chunk(2, 1)
+    start = torch.tensor(codec.framed([]), dtype=torch.long).repeat(count, 1)
+    clean, corrupt = (torch.cat([start, opening, first[:, :-1]], 1) for opening in (first, other))
+    return Batch(clean, first[:, -1:], other[:, -1:], corrupt, codec=codec)
+
+
+def _greater_than(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
+    """A span of years, whose end must be later than its start. The corrupt prompt starts in the century's year 01."""
+    digits = [codec.encode_answer("", f"{year:02}") for year in range(100)]
+
+    def in_two_tokens(century: int, year: int) -> bool:
+        return codec.encode_answer("year", f" {century}{year:02}")[1:] == digits[year]
+
+    centuries = [century for century in range(11, 18) if in_two_tokens(century, 1)]
+    starts = [(century, year) for century in centuries for year in range(2, 99) if in_two_tokens(century, year)]
+    if not starts or any(len(tokens) != 1 for tokens in digits):
+        raise InputError("greater-than needs a tokenizer that, like GPT-2's, writes a year as two tokens of two digits")
+    rows = []
+    for index in range(count):
+        century, year = starts[rng.integers(len(starts))]
+        sentence = f"The {rng.choice(_EVENTS.split())} lasted from the year {century}{{:02}} to the year {century}"
+        place = f"greater-than, row {index + 1}"
+        rows.append(Row(place, sentence.format(year), f"{year + 1:02}", sentence.format(1), f"{year:02}"))
+    scale = tuple(token for (token,) in digits)
+    answers, wrong = (torch.tensor([[scale[int(row.answer) - less]] for row in rows]) for less in (0, 1))
+    batch = replace(
+        encode_rows(rows, model, bos=codec.bos, trusted=True), answers=answers, wrong=wrong
+    )  # however a year is cut
+    return replace(batch, scale=scale, metric="prob_diff", classes={"years": scale})
+
+
+DATASETS: dict[str, Callable[[Model, TokenizerCodec, int, Generator], Batch]] = {
+    "ioi": _ioi,
+    "induction": _induction,
+    "greater-than": _greater_than,
+}

@@ -1,1 +1,0 @@
-"""A model as a graph of edges along its residual stream: naming them, estimating them, and cutting them."""

@@ -1,0 +1,122 @@
+"""Whether an edit would measure what the user means on these examples. Each check refuses, or gives warnings."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from interp.data.batch import Batch
+from interp.data.repeats import distinct_numbers
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Knockout
+from interp.edits.positions import Indices, located, prompt_ends
+from interp.errors import InputError, option
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.sites import Component, features
+from interp.models.tokens import lengths, stacked
+
+FEW = 8
+"""With fewer different examples, each is so large a part of the mean that its effect shrinks by over an eighth."""
+
+
+class TooFewExamples(InputError):
+    """For a mean."""
+
+
+def check_operation(edit: BoundEdit, config: Config, examples: int | None) -> None:
+    """That the operation fits the components, and the number of examples if that is known."""
+    operation, name = edit.operation, type(edit.operation).__name__
+    rows, width = operation.shape
+    for part in edit.components:
+        if isinstance(operation, Knockout) and part.site.kind != "pattern":
+            layer = Component(part.site.at("pattern"), part.head)
+            raise InputError(f"Knockout edits attention patterns, such as {layer}, and {part} is none")
+        if width is not None and features(config, part.site) not in (None, width):
+            raise InputError(f"{part} has {features(config, part.site)} features, but {name} was given {width}")
+    rows = rows if operation.source_batch is None else len(operation.source_batch)
+    if None not in (rows, examples) and rows != examples:
+        raise InputError(f"{name} needs one row for each of the {examples} examples, but has {rows}")
+
+
+def present(feed: Feed, sides: Iterable[bool], indices: tuple[int, ...]) -> Bool[Tensor, "row index"]:
+    """Which examples have each position, on any of the sides."""
+    return torch.stack([located(feed, side, indices) >= 0 for side in sides]).any(0)
+
+
+def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = "position") -> list[str]:
+    if indices is None:
+        return []
+    found, total = present(feed, sides, indices), len(feed.tokens)
+    counts = found.sum(0)
+    rarest, count = indices[int(counts.argmin())], int(counts.min())
+    if not count:
+        back = max(int(prompt_ends(feed, side).max()) for side in sides)
+        ahead = max(feed.side(side).shape[1] for side in sides)
+        raise InputError(f"no example has {what} {rarest}; choose from {-back} to {ahead - 1}")
+    if count == total:
+        return []
+    untouched = total - int(found.any(1).sum())
+    effect = f"; {untouched} are not edited at all, and count as zero effect in the average" if untouched else ""
+    return [
+        f"Only {count} of the {total} examples {'has' if count == 1 else 'have'} {what} {rarest}{effect}. To measure "
+        "the effect there, keep only those examples, or count from the end, as in -1."
+    ]
+
+
+def check_source(feed: Feed, source: Feed, sides: set[bool], indices: Indices) -> list[str]:
+    """Counted from the start, a token of a longer or shorter prompt may be another word altogether."""
+    uneven = torch.stack([prompt_ends(feed, side) != prompt_ends(source, side) for side in sides]).any(0)
+    if not uneven.any() or (indices is not None and max(indices) < 0):
+        return []
+    return [
+        f"In {int(uneven.sum())} of {len(uneven)} examples the source prompt has another length. Its tokens are "
+        "matched from the start, and its last stands in for any that it lacks. Negative positions match from the end."
+    ]
+
+
+def check_reference(
+    config: Config, reference: Batch, analysed: Batch | None, sides: set[bool], indices: Indices
+) -> list[str]:
+    """The mean of one example is that example, so ablating it to its own mean would remove nothing."""
+    feeds = [batch.feed(config) for batch in (reference, analysed) if batch is not None]
+    inputs = distinct_numbers(reference.inputs)
+    remedy = f"add examples, take the mean from others with {option('reference', 'EXAMPLES')}, or use "
+    remedy += option("method", "zero")
+    choices = [(np.ones(len(reference), dtype=bool), "")]
+    if indices is not None:
+        for side in sides:
+            has, needed = present(feeds[0], [side], indices).numpy(), present(feeds[-1], [side], indices).any(0)
+            choices += [
+                (has[:, n], f" with position {index}") for n, index in enumerate(indices) if needed[n] or not analysed
+            ]
+    rows, where = min(choices, key=lambda choice: len(np.unique(inputs[choice[0]])))
+    count = len(np.unique(inputs[rows]))
+    if not count:
+        raise InputError(f"the reference has no example{where}, so there is no mean to take there; give longer ones")
+    if count == 1 and analysed is not None and _among(reference[torch.from_numpy(rows)][0], analysed):
+        raise TooFewExamples(
+            f"mean ablation needs several different examples, but among these {len(reference)} there is only one"
+            f"{where}. Its mean is itself, so nothing would be removed; {remedy}"
+        )
+    if count < FEW:
+        return [
+            f"The mean is over only {count} different example{'s' * (count > 1)}{where}, so it keeps much of what is "
+            f"particular to each; {remedy}."
+        ]
+    if config.pads_freely and indices is not None and min(indices) >= 0:
+        starts = stacked(*(feed.tokens[:, : max(indices) + 1] for feed in feeds))
+        if analysed is not None and (starts == starts[0]).all():
+            return [
+                f"All the examples are the same up to position {max(indices)}, so their mean there is their own "
+                f"activation, and mean ablation removes nothing; {remedy}."
+            ]
+    return []
+
+
+def _among(example: Batch, batch: Batch) -> bool:
+    size = int(lengths(example.inputs)[0])
+    alike = batch.inputs[lengths(batch.inputs) == size]
+    return bool(len(alike)) and bool((alike[:, :size] == example.inputs[:, :size]).all(1).any())

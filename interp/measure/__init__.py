@@ -1,0 +1,1 @@
+"""From edits and examples to numbers. Start at `sweep.py`."""

@@ -1,0 +1,53 @@
+"""A model's activations on examples, by name."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from interp.backends.backend import Choice, choose_backend
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.data.ids import rows_named
+from interp.edits.positions import Positions, as_indices, located
+from interp.errors import InputError
+from interp.measure.recording import finite_activations, outcomes, zero_at_padding
+from interp.models.lens import Model
+from interp.models.sites import Names, parse, parse_name, split_names
+from interp.models.tokens import at_positions
+
+
+def activations(
+    model: Model, data: Batch, components: Names, *, positions: Positions = None, executor: Choice = "auto"
+) -> dict[str, Tensor]:
+    """Each component's activations, under its name as given, on the CPU.
+
+    A tensor is `[example, position, feature]`, with zeros after the end of a shorter example. For one position that
+    is not in a list, such as `"last"`, it is `[example, feature]`. A pattern's features are its keys. A name for all
+    the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features.
+    """
+    data, indices = for_model(data, model), as_indices(positions)
+    backend = choose_backend(model, data, executor)
+    parse(components, backend.config)
+    parts = {name: parse(name, backend.config) for name in split_names(components)}
+    whole, found = data.feed(backend.config), dict[str, Tensor]()
+    for side in {group[0].site.on_source for group in parts.values()}:
+        for index in indices or ():
+            if (lacking := located(whole, side, (index,))[:, 0] < 0).any():
+                raise InputError(f"there is no position {index} in {rows_named(lacking)}; count from the end, as in -1")
+    for rows, feed, outcome in outcomes(backend, data, {group[0].site for group in parts.values()}):
+        for name, (part, *_) in parts.items():
+            site, asked = part.site, parse_name(name)
+            value = outcome.activations[site]
+            value = value if asked is None or asked.head is None else value[:, :, part.head]
+            if indices is None:
+                value = zero_at_padding(value, feed.mask(site.on_source))
+            else:
+                value = at_positions(value, located(feed, site.on_source, indices))
+            if name not in found:
+                width = whole.side(site.on_source).shape[1] if indices is None else len(indices)
+                features = whole.side(site.keys_on_source).shape[1] if site.kind == "pattern" else value.shape[-1]
+                found[name] = torch.zeros(len(data), width, *value.shape[2:-1], features, dtype=value.dtype)
+            found[name][rows, : value.shape[1], ..., : value.shape[-1]] = finite_activations(value).cpu()
+    alone = isinstance(positions, str | Integral) or getattr(positions, "ndim", None) == 0
+    return {name: value[:, 0] if alone and value.shape[1] == 1 else value for name, value in found.items()}

@@ -1,0 +1,95 @@
+"""From the edits that a user states to edits that a backend can run."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any
+
+from interp.backends.backend import Backend
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.data.repeats import fingerprint
+from interp.edits import checks
+from interp.edits.edit import BoundEdit, Edit
+from interp.edits.operations import Knockout, Mean, Operation
+from interp.edits.positions import Indices
+from interp.errors import InputError
+from interp.measure.means import measure_means
+from interp.models.feed import Feed
+from interp.models.sites import Site, parse
+
+
+def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[BoundEdit]:
+    """Everything is checked first, and then the means are measured, in one pass for each reference.
+
+    `batch` is None if the examples are not known yet.
+    """
+    config, known = backend.config, {} if batch is None else {fingerprint(batch): batch}
+    feed_of = cache(lambda examples: examples.feed(config))
+
+    @cache
+    def prepared(examples: Batch) -> Batch:
+        """Equal batches become one, so that they are run once."""
+        examples = for_model(examples, backend.model)
+        return known.setdefault(fingerprint(examples), examples)
+
+    @cache
+    def with_batches_prepared(operation: Any) -> Operation:
+        held = {part.name: getattr(operation, part.name) for part in fields(operation)}
+        batches = {name: prepared(value) for name, value in held.items() if isinstance(value, Batch)}
+        return replace(operation, **batches) if batches else operation
+
+    @cache
+    def warnings(reference: Batch | None, source: Batch | None, sides: tuple[bool, ...], indices: Indices) -> list[str]:
+        found = [] if batch is None else checks.check_positions(feed_of(batch), {*sides}, indices)
+        if reference is not None:
+            found += checks.check_reference(config, reference, batch, {*sides}, indices)
+        if source is not None and batch is not None:
+            found += checks.check_source(feed_of(batch), feed_of(source), {*sides}, indices)
+        return found
+
+    bound, references = [], list[Batch | None]()
+    for edit in edits:
+        operation = with_batches_prepared(edit.operation) if _holds_batch(edit.operation) else edit.operation
+        made = BoundEdit(parse(edit.components, config), operation, edit.positions)
+        checks.check_operation(made, config, None if batch is None else len(batch))
+        references.append(_reference(operation, batch))
+        sides = tuple(sorted({part.site.on_source for part in made.components}))
+        doubts = warnings(references[-1], operation.source_batch, sides, edit.positions)
+        if batch is not None:
+            doubts = [*doubts, *_check_reach(made, feed_of(batch))]
+        bound.append(replace(made, warnings=tuple(doubts)))
+
+    wanted: dict[Batch, dict[Indices, set[Site]]] = {}
+    for made, reference in zip(bound, references, strict=True):
+        if reference is not None:
+            sites = wanted.setdefault(reference, {}).setdefault(made.positions, set())
+            sites.update(part.site for part in made.components)
+    means = {reference: measure_means(backend, reference, sites, batch) for reference, sites in wanted.items()}
+    return [
+        made if reference is None else replace(made, means=means[reference][made.positions])
+        for made, reference in zip(bound, references, strict=True)
+    ]
+
+
+def _holds_batch(operation: Operation) -> bool:
+    return operation.source_batch is not None or isinstance(operation, Mean)
+
+
+def _reference(operation: Operation, batch: Batch | None) -> Batch | None:
+    if not isinstance(operation, Mean):
+        return None
+    if operation.reference is None and batch is None:
+        raise InputError("here Mean needs examples to average over, as in Mean(data)")
+    return batch if operation.reference is None else operation.reference
+
+
+def _check_reach(edit: BoundEdit, feed: Feed) -> list[str]:
+    """An edit that could do nothing to one of its components is an error."""
+    sides = {part.site.on_source: part for part in edit.components}
+    for side, part in sides.items():
+        if len(sides) > 1 and edit.positions and not checks.present(feed, [side], edit.positions).any():
+            raise InputError(f"{part} has no token at any of the positions {', '.join(map(str, edit.positions))}")
+    if isinstance(edit.operation, Knockout) and isinstance(keys := edit.operation.keys, tuple):
+        return checks.check_positions(feed, {p.site.keys_on_source for p in edit.components}, keys, "key position")
+    return []

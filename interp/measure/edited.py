@@ -1,0 +1,94 @@
+"""Running a model yourself, with edits in place."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from interp.backends.backend import Backend, choose_backend
+from interp.backends.hooks import check_editable
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.edits.checks import check_operation
+from interp.edits.edit import BoundEdit, Edit, edit_list
+from interp.edits.operations import Mean
+from interp.edits.writes import Pass, SourceRun, apply_writes
+from interp.errors import InputError
+from interp.measure.bind import bind
+from interp.measure.recording import source_run, source_sites
+from interp.models.calls import followed
+from interp.models.describe import describe, sample_weight
+from interp.models.feed import Feed
+from interp.models.hooks import OWN_FEED, attached
+from interp.models.lens import Model
+from interp.models.sites import Site
+
+
+@contextmanager
+def edited(model: Model, *edits: Edit | Iterable[Edit]) -> Iterator[Model]:
+    """Inside the block, every call of the model has these edits made, in order. That includes generation.
+
+    Negative positions count back from the end of each row's prompt, so `"last"` is not a token that is generated.
+    `Mean` needs its reference. With a source run, or a vector for each example, row `n` of each call is example `n`.
+    """
+    with editing(model, [edit for given in edits for edit in edit_list(given)], moving_end=False):
+        yield model
+
+
+@contextmanager
+def editing(model: Model, edits: Sequence[Edit], moving_end: bool) -> Iterator[None]:
+    """With `moving_end`, negative positions count back from the newest token, while generating too."""
+    backend = _backend(model, edits)
+    config, bound = backend.config, bind(backend, None, edits)
+    sources = {source: source_run(backend, source, read) for source, read in source_sites(bound).items()}
+    at_site: dict[Site, list[BoundEdit]] = {}
+    for edit in bound:
+        for site in dict.fromkeys(part.site for part in edit.components):
+            at_site.setdefault(site, []).append(edit.only(part for part in edit.components if part.site == site))
+    tokens = torch.zeros(1, min(2, config.n_ctx), dtype=torch.long, device=backend.device)
+    check_editable(model, config, Feed(tokens, tokens, tokens[:, 0], tokens if config.has_encoder else None), at_site)
+
+    def visit(site: Site, value: Tensor) -> Tensor:
+        feed, positions = calls.layout(site.on_source, value.shape[0], value.shape[1], value.device)
+        if OWN_FEED.get() is None:
+            for edit in at_site[site]:
+                check_operation(edit, config, len(value))
+        if site.kind == "pattern":
+            feed = _with_keys(site, feed, positions, value.shape[3])
+        read = {source: _for_examples(sources[source], feed) for source in source_sites(at_site[site])}
+        return apply_writes(Pass(config, feed, read).writes(at_site[site]), site, value, positions)
+
+    with followed(model, config, moving_end) as calls, attached(model, at_site, visit):
+        yield
+
+
+def _backend(model: Model, edits: Sequence[Edit]) -> Backend:
+    """For the means and source runs, if there are any."""
+    operations = [edit.operation for edit in edits]
+    batches: list[Batch | None] = [op.reference if isinstance(op, Mean) else op.source_batch for op in operations]
+    if given := [batch for batch in batches if batch is not None]:
+        return choose_backend(model, for_model(max(given, key=lambda batch: batch.prompts.shape[1]), model))
+    return Backend(describe(model), sample_weight(model).device, model)
+
+
+def _for_examples(run: SourceRun, feed: Feed) -> SourceRun:
+    examples = feed.numbered()
+    if int(examples.max()) >= len(run.feed.tokens):
+        raise InputError(f"the edit's source has {len(run.feed.tokens)} examples, but more are being run")
+    return run.for_rows(examples)
+
+
+def _with_keys(site: Site, feed: Feed, queries: Tensor, keys: int) -> Feed:
+    """A pattern's keys must stand at their own positions."""
+    if site.stack == "cross" and (feed.source is None or feed.source.shape[1] != keys):
+        return replace(feed, source=feed.tokens.new_zeros(len(feed.tokens), keys))
+    width = feed.side(site.keys_on_source).shape[1]
+    columns = torch.arange(width - queries.shape[1], width, device=queries.device)
+    if keys != width or (site.stack != "cross" and ((queries >= 0) & (queries != columns)).any()):
+        raise InputError(
+            "an attention pattern cannot be edited in rows that are padded on the left, or past a sliding window's "
+            "cache; run one prompt at a time, without a KV cache"
+        )
+    return feed

@@ -1,0 +1,108 @@
+"""From the logits at the answer's positions to one value per example."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import signature
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.data.batch import Batch
+from interp.errors import InputError, require_choice, shown
+from interp.models.tokens import PAD
+
+Logits = Float[Tensor, "row answer token"]
+Values = Float[Tensor, " row"]
+
+MetricSpec = str | Callable[[Tensor, Batch], Tensor] | None
+"""A metric's name, the user's own `function(logits, batch)`, or None for the one that suits the examples."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: Callable[[Tensor, Batch, Tensor], Tensor]
+    """Of the logits, the batch, and the logits of the clean, unedited run."""
+    sign: int = 1
+    """-1 if lower is better."""
+
+
+def _picked(values: Tensor, tokens: Tensor) -> Tensor:
+    tokens = tokens.to(values.device)
+    return values.gather(2, tokens.clamp(min=0)[:, :, None])[:, :, 0].masked_fill(tokens == PAD, 0).sum(1)
+
+
+def _accuracy(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    """Teacher-forced, which for the whole answer is the same as greedy generation."""
+    answers = batch.answers.to(logits.device)
+    return ((logits.argmax(2) == answers) | (answers == PAD)).all(1).float()
+
+
+def _logprob(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    return _picked(logits.log_softmax(2), batch.answers)
+
+
+def _loss(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    return -_logprob(logits, batch, clean) / (batch.answers != PAD).sum(1).to(logits.device)
+
+
+def _kl(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    before = clean.double().log_softmax(2)
+    divergence = (before.exp() * (before - logits.double().log_softmax(2))).sum(2)
+    return divergence.masked_fill(batch.answers.to(logits.device) == PAD, 0).sum(1)
+
+
+def _logit_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    """For single tokens. Longer answers take a run each, and the sweep subtracts their `logprob`s."""
+    assert batch.wrong is not None
+    return _picked(logits, batch.answers) - _picked(logits, batch.wrong)
+
+
+def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    """The probability of the answer and of all tokens above it on the scale, less that of those below."""
+    scale = torch.tensor(batch.scale, device=logits.device)
+    right = (scale == batch.answers.to(logits.device)).cummax(1).values
+    return (logits[:, 0].softmax(1)[:, scale] * (2 * right - 1)).sum(1)
+
+
+ACCURACY = Metric("accuracy", _accuracy)
+LOGPROB = Metric("logprob", _logprob)
+LOGIT_DIFF = Metric("logit_diff", _logit_diff)
+LOSS = Metric("loss", _loss, -1)
+KL = Metric("kl", _kl, -1)
+PROB_DIFF = Metric("prob_diff", _prob_diff)
+METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, LOSS, KL, PROB_DIFF)}
+
+
+def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
+    if callable(spec):
+        return _own_metric(spec)
+    name = spec if spec is not None else batch.metric or ("logprob" if batch.wrong is None else "logit_diff")
+    require_choice("metric", name, METRICS)
+    if name == "logit_diff" and batch.wrong is None:
+        raise InputError("logit_diff needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
+    if name == "prob_diff" and not batch.scale:
+        raise InputError("prob_diff is for the greater-than data set, whose answers lie on a scale")
+    if name == "accuracy" and batch.scale:
+        raise InputError("these examples have many right answers, so accuracy does not apply; use prob_diff")
+    return METRICS[name]
+
+
+def _own_metric(function: Callable[[Tensor, Batch], Tensor]) -> Metric:
+    name = getattr(function, "__name__", "custom")
+    try:
+        signature(function).bind("logits", "batch")
+    except TypeError:
+        raise InputError(f"the metric {name} must take two arguments, (logits, batch)") from None
+    except ValueError:  # it is built in, and does not say what it takes
+        pass
+
+    def values(logits: Tensor, batch: Batch, clean: Tensor) -> Tensor:
+        result = function(logits, batch)
+        try:
+            return torch.as_tensor(result)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"{name} must return a tensor of one value per example, not {shown(result)}") from None
+
+    return Metric(name, values)

@@ -1,0 +1,61 @@
+"""How some examples are fed to a model, and their logits read, for the metrics at hand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.backends.backend import Backend
+from interp.data.batch import Batch
+from interp.errors import InputError
+from interp.measure.metrics import LOGIT_DIFF, LOGPROB, Metric
+
+
+def needs_two_runs(batch: Batch, metrics: Sequence[Metric]) -> bool:
+    """A logit difference between answers of several tokens takes a run for each."""
+    return LOGIT_DIFF in metrics and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
+
+
+class Reader:
+    def __init__(
+        self, backend: Backend, batch: Batch, metrics: Sequence[Metric], two_runs: bool, examples: Tensor
+    ) -> None:
+        """`examples` are the rows' numbers in the whole batch."""
+        self._metrics, self._count, self._two_runs = metrics, len(batch), two_runs
+        self._batch = self.rows_of(batch)
+        self.feed = replace(backend.feed(self._batch), examples=examples.repeat(1 + two_runs).to(backend.device))
+        self.columns = None
+        if list(metrics) == [LOGIT_DIFF] and not two_runs and batch.wrong is not None:
+            self.columns = torch.cat([batch.answers, batch.wrong], 1).to(backend.device)
+            self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
+        self._batch = self._batch.on(backend.device)
+
+    def rows_of(self, batch: Batch) -> Batch:
+        """As many examples, laid out as these are fed: twice over if the wrong answers take a run of their own."""
+        if not self._two_runs:
+            return batch
+        return (replace(batch, wrong=batch.answers) if batch.wrong is None else batch).with_wrong_rows()
+
+    def scores(self, logits: Tensor, clean: Tensor) -> Float[Tensor, "metric row"]:
+        """On the model's device, with a gradient if the logits have one. NaN if they are not finite: see `finite`."""
+        top = logits.detach().amax()
+        with torch.set_grad_enabled(logits.requires_grad):
+            return torch.stack([self._score(metric, logits, clean) for metric in self._metrics]) + (top - top)
+
+    def _score(self, metric: Metric, logits: Tensor, clean: Tensor) -> Tensor:
+        subtract = self._two_runs and metric is LOGIT_DIFF
+        values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).to(logits.device).double()
+        if values.shape != (len(logits),):
+            raise InputError(f"{metric.name} must give one value per example, {len(logits)}, not {tuple(values.shape)}")
+        return values[: self._count] - values[self._count :] if subtract else values[: self._count]
+
+
+def finite(scores: Tensor) -> Tensor:
+    """Scores brought to the CPU and checked. Do it for many at once, since a GPU must stop to hand them over."""
+    if not (scores := scores.cpu()).isfinite().all():
+        raise InputError(
+            "on some example the model's logits, or the metric, are not finite; in half precision, load it in float32"
+        )
+    return scores

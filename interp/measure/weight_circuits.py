@@ -1,0 +1,188 @@
+"""What heads do to tokens and to each other, by the weights alone.
+
+A token's embedding is put through the head's own norm, without its position and without any earlier layer's work.
+That is the whole truth only for the first layer; deeper, it is the path that skips everything between.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from interp.backends.engine.weights import Weights
+from interp.backends.hooks import HookedRun
+from interp.edits.writes import Write
+from interp.errors import InputError
+from interp.models.config import Config
+from interp.models.describe import describe, sample_weight, soft_caps
+from interp.models.feed import Feed
+from interp.models.lens import Model
+from interp.models.sites import HEAD_KINDS, Component, Site, output_stack, sites
+from interp.models.state import read_state
+from interp.models.support import obstacle, score_divisor
+from interp.models.tokens import lengths
+from interp.models.weight_names import State, attention_name, final_norm_name, norm_name
+
+Factors = tuple[Float[Tensor, "token d"], Float[Tensor, "d token"]]
+"""A matrix over the vocabulary, as two thin ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class Circuits:
+    config: Config
+    state: State
+    divisors: Sequence[float]
+    """Of each layer's attention scores."""
+
+    @classmethod
+    def of(cls, model: Model) -> "Circuits":
+        config = describe(model)
+        if not (reason := obstacle(model, "weights")):
+            layers = range(max(config.n_layers, config.n_encoder_layers))
+            state = {name: tensor.float() for name, tensor in read_state(model).items()}
+            circuits = cls(config, state, [score_divisor(model, config, layer) for layer in layers])
+            if isinstance(model.cfg, Config) or not (reason := circuits._mismatch(model)):
+                return circuits
+        raise InputError(f"weight analysis does not apply to this model: {reason}; use ablation or patching")
+
+    def qk(self, head: Component) -> Factors:
+        """The attention score that a query token gives a key token. With rotary positions, at distance zero."""
+        site = head.site
+        queries, keys = (self._project(site, letter, self._read(site, letter), head.head) for letter in "QK")
+        if site.stack == "cross" and self.config.cross_attention != "dot":  # it never compares them
+            queries = torch.zeros_like(queries)
+        return queries / self.divisors[site.layer], keys.T
+
+    def ov(self, head: Component) -> Factors:
+        """How attending to a token moves each logit from the mean logit, but for the final norm's scale."""
+        if head.site.stack == "enc":
+            raise InputError(f"{head} is in the encoder, so it writes to no logit and has no OV circuit over tokens")
+        values, output = self._folded(head.site, "V")[head.head], self._weight(head.site, "O")[head.head]
+        return self._embedded @ values, output @ self._unembedding
+
+    def copying(self, site: Site) -> Float[Tensor, " head"]:
+        """The OV circuit's eigenvalues, summed, over the sum of their sizes: 1 copies, -1 suppresses."""
+        eigenvalues = torch.linalg.eigvals((self._weight(site, "O") @ self._round_trip @ self._folded(site, "V")).cpu())
+        return eigenvalues.sum(1).real / eigenvalues.abs().sum(1).clamp(min=1e-30)
+
+    def composition(
+        self, senders: list[Site], receiver: Site, kind: Literal["q", "k", "v"]
+    ) -> Float[Tensor, "sender head"]:
+        """|AB| / (|A| |B|) in the Frobenius norm, for a sender's OV matrix A and a receiver's QK or OV matrix B."""
+        reads = self._folded(receiver, kind.upper())
+        partner = self._weight(receiver, "O").mT if kind == "v" else self._folded(receiver, "K" if kind == "q" else "Q")
+        reads = reads @ torch.linalg.qr(partner, mode="r").R.mT  # the same norms as the full matrices, d_head wide
+        writes = torch.cat([self._writes[site] for site in senders])
+        products = torch.einsum("adm,bme->abde", writes, reads).norm(dim=(2, 3))
+        return (products / (writes.norm(dim=(1, 2))[:, None] * reads.norm(dim=(1, 2))).clamp(min=1e-30)).cpu()
+
+    @cached_property
+    def _writes(self) -> dict[Site, Tensor]:
+        return {
+            site: torch.linalg.qr(self._folded(site, "V"), mode="r").R @ self._centred(self._weight(site, "O"), -1)
+            for site in sites(self.config, "z")
+        }
+
+    @cached_property
+    def _embedded(self) -> Float[Tensor, "token model"]:
+        """Normalised, before any gain."""
+        x = self._centred(self.state["embed.W_E"], -1)
+        return functional.rms_norm(x, x.shape[-1:], eps=self.config.eps) if self.config.normalization_type else x
+
+    @cached_property
+    def _unembedding(self) -> Float[Tensor, "model token"]:
+        gain = self.state.get(f"{final_norm_name(output_stack(self.config))}.w")
+        weight = self._centred(self.state["unembed.W_U"] * (1 if gain is None else gain[:, None]), 0)
+        return weight - weight.mean(1, keepdim=True)
+
+    @cached_property
+    def _round_trip(self) -> Float[Tensor, "model model"]:
+        return self._unembedding @ self._embedded
+
+    def _centred(self, x: Tensor, dim: int) -> Tensor:
+        return x - x.mean(dim, keepdim=True) if (self.config.normalization_type or "").startswith("LN") else x
+
+    def _weight(self, site: Site, letter: str, kind: str = "W") -> Tensor:
+        """One for each query head, where heads share keys and values."""
+        weight = self.state[f"{attention_name(site)}.{kind}_{letter}"]
+        return weight.repeat_interleave(self.config.n_heads // len(weight), 0)
+
+    def _norm_before(self, site: Site, letter: str) -> str:
+        return final_norm_name("enc") if site.stack == "cross" and letter != "Q" else norm_name(site)
+
+    def _folded(self, site: Site, letter: str) -> Float[Tensor, "head model d"]:
+        gain = self.state.get(f"{self._norm_before(site, letter)}.w")
+        return self._centred(self._weight(site, letter) * (1 if gain is None else gain[:, None]), 1)
+
+    def _read(self, site: Site, letter: str, stream: Tensor | None = None) -> Tensor:
+        x = self.state["embed.W_E"] if stream is None else stream.float()
+        return Weights(self.config, self.state).norm(self._norm_before(site, letter), x)
+
+    def _project(self, site: Site, letter: str, x: Tensor, head: int | None) -> Tensor:
+        biased = f"{attention_name(site)}.b_{letter}" in self.state
+        return x @ self._weight(site, letter)[head] + (self._weight(site, letter, "b")[head] if biased else 0)
+
+    def _mismatch(self, model: Model) -> str | None:
+        """The second defence: what, if anything, the model computes otherwise than these weights say."""
+        share = 2e-3 if sample_weight(model).dtype in (torch.float32, torch.float64) else 0.1
+        try:
+            for what, ours, theirs in self._comparisons(model):
+                known = theirs.isfinite()  # float16 can overflow, which says nothing of the weights
+                if not (ours - theirs).where(known, 0).abs().max() <= share * theirs.where(known, 0).abs().max() + 1e-6:
+                    return what
+        except torch.OutOfMemoryError:
+            raise
+        except (KeyError, RuntimeError):
+            return "a weight is missing, or has another shape than in a plain transformer"
+        return None
+
+    def _comparisons(self, model: Model) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """From one forward pass. Its first two rows are left alone, and the other two measure the scale of scores."""
+        c = self.config
+        tokens = torch.arange(12, device=sample_weight(model).device).view(4, 3)[:, : c.n_ctx] % c.d_vocab
+        feed = Feed(tokens, tokens[:, :1] * 0, lengths(tokens), tokens if c.has_encoder else None)
+        layers = [site for site in sites(c, "z") if site.stack != "cross"]
+        last = Site("resid_post", c.n_layers - 1, output_stack(c))
+        record = [site.at(kind) for site in layers for kind in ("resid_pre", *HEAD_KINDS, "attn_out")]
+        probes = [write for site in layers for write in self._scoring_one(site, tokens)]
+        outcome = HookedRun(model, c, feed, probes, {*record, last}, None, 1.0).outcome
+        seen = {site: value[:2].float() for site, value in outcome.activations.items()}
+        for site in layers:
+            stream, name = seen[site.at("resid_pre")], f"layer {site.layer}"
+            if not site.layer:  # the difference between two rows is free of their positions
+                embedded = self.state["embed.W_E"][tokens[:2]]
+                yield "the first layer is not given the plain embedding", embedded.diff(dim=0), stream.diff(dim=0)
+            for kind in ("q", "k", "v"):
+                ours = self._project(site, kind.upper(), self._read(site, kind.upper(), stream), 0)
+                theirs = seen[site.at(kind)][:, :, 0]
+                if c.positional_embedding_type == "shortformer":  # positions are added to what queries and keys read
+                    ours, theirs = ours.diff(dim=0), theirs.diff(dim=0)
+                yield f"the {kind} of {name} is not a plain product with the normalised stream", ours, theirs
+            output = torch.einsum("rphd,hdm->rpm", seen[site], self._weight(site, "O"))
+            output = output + self.state.get(f"{attention_name(site)}.b_O", 0)
+            yield f"the heads of {name} do not write their plain output", output, seen[site.at("attn_out")]
+            if tokens.shape[1] > 1:
+                keyed, unkeyed = outcome.activations[site.at("pattern")][2:, 1, :, :2].float().log().diff()
+                yield f"{name} scales its attention scores in another way", torch.ones_like(keyed), keyed - unkeyed
+        logits = Weights(c, self.state).final_norm(seen[last][:, :1]) @ self.state["unembed.W_U"]
+        logits, cap = logits + self.state.get("unembed.b_U", 0), soft_caps(model).get("output_logits")
+        logits = cap * (logits / cap).tanh() if cap else logits
+        yield "the logits are not a plain product with the normalised stream", logits, outcome.logits[:2]
+
+    def _scoring_one(self, site: Site, tokens: Tensor) -> list[Write]:
+        """In row 2, token 1 should score its own key 1 and any other 0; at distance zero nothing is rotated.
+
+        Row 3 has no keys at all, and so shows any bias by distance.
+        """
+        where, keys = torch.zeros_like(tokens, dtype=torch.bool), torch.zeros(*tokens.shape, 1, 1, device=tokens.device)
+        where[2:], keys[2, 1:2] = True, 2.0
+        queries = keys.new_tensor(self.divisors[site.layer] / (2 * self.config.d_head))
+        return [
+            Write.of_values(site.at(kind), None, values.expand(*where.shape, *values.shape[-2:]), where, where)
+            for kind, values in zip(HEAD_KINDS[:2], (queries, keys), strict=True)
+        ]

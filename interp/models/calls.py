@@ -1,0 +1,146 @@
+"""Follows the calls that a user makes to a model, to know which token of which example each activation belongs to.
+
+A hook sees a bare tensor. It cannot tell padding from text, or how many tokens are already in the KV cache.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import wraps
+from inspect import signature
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
+
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.hooks import OWN_FEED
+from interp.models.lens import Model, is_bridge
+from interp.models.tokens import PAD
+
+Real = Bool[Tensor, "row position"]
+
+
+@dataclass(eq=False)
+class Calls:
+    model: Model
+    config: Config
+    moving_end: bool
+    """Whether the prompt is taken to end with each call's last token, and not where generation began."""
+    count: int = 0
+    """How many calls there have been."""
+    _cached: int = 0
+    _given: dict[bool, Real | None] = field(default_factory=dict)
+    """The real tokens of this call's own input, for the source (True) and the output, where that is known."""
+    _prompt: Real | None = None
+    _generating: bool = False
+
+    def layout(self, on_source: bool, rows: int, width: int, device: torch.device) -> tuple[Feed, Tensor]:
+        """For an activation of this shape: the rows so far without their padding, and each of its tokens' position."""
+        if (own := OWN_FEED.get()) is not None:
+            return own, torch.arange(width, device=device).masked_fill(~own.mask(on_source), -1)
+        cached = 0 if on_source else self._cached
+        real = torch.ones(rows, cached + width, dtype=torch.bool, device=device)
+        given, prompt = self._given.get(on_source), None if on_source else self._prompt
+        if given is not None and len(given) == rows and given.shape[1] in (width, cached + width):
+            real[:, -given.shape[1] :] = given
+        if prompt is not None and len(prompt) == rows and prompt.shape[1] <= real.shape[1]:
+            real[:, : prompt.shape[1]] = prompt
+        else:
+            prompt = real[:, : cached or None]
+            self._prompt = self._prompt if on_source else prompt
+        ends, tokens = (real if self.moving_end else prompt).sum(1), _packed(real)
+        source = self._given.get(True)
+        source = tokens if on_source else None if source is None or len(source) != rows else _packed(source.to(device))
+        feed = Feed(tokens, ends[:, None] - 1, ends, source, torch.arange(rows, device=device))
+        return feed, (real.cumsum(1) - 1).masked_fill(~real, -1)[:, cached:]
+
+    def begin(self, given: dict[str, Any]) -> None:
+        """A forward pass begins, with these arguments."""
+        self.count, self._cached = self.count + 1, _cached_tokens(given)
+        if not (self._cached or self._generating):
+            self._prompt = None
+        tokens = _first(given, "input_ids", "input", "source", "tokens")
+        if isinstance(tokens, str | list) and not self.config.has_encoder and hasattr(self.model, "to_tokens"):
+            options = {name: given[name] for name in ("prepend_bos", "padding_side") if given.get(name) is not None}
+            tokens = self.model.to_tokens(tokens, **options)
+        mask = _first(given, "attention_mask", "one_zero_attention_mask")
+        real = mask.bool() if isinstance(mask, Tensor) and mask.ndim == 2 else self._real(tokens)
+        self._given = {self.config.has_encoder: real}
+        if self.config.has_encoder and isinstance(output := _first(given, "decoder_input"), Tensor):
+            self._given[False] = output != PAD
+
+    @contextmanager
+    def generating(self) -> Iterator[None]:
+        """Without a KV cache, each step is a whole new pass, and only the first shows where the prompt ends."""
+        self._generating, self._prompt = True, None
+        try:
+            yield
+        finally:
+            self._generating = False
+
+    def _real(self, tokens: Any) -> Real | None:
+        """With no mask, padding is a run of the padding token at either end of some row of several."""
+        if not isinstance(tokens, Tensor) or tokens.is_floating_point() or tokens.ndim != 2 or self._cached:
+            return None
+        tokenizer = getattr(self.model, "tokenizer", None)
+        if (pad := getattr(tokenizer, "pad_token_id", None)) is None or len(tokens) == 1:
+            return tokens != PAD
+        padding = tokens == pad
+        before, after = padding.cumprod(1).sum(1, keepdim=True), padding.flip(1).cumprod(1).sum(1, keepdim=True)
+        places = torch.arange(tokens.shape[1], device=tokens.device)
+        # What every row has, such as a BOS that is also the padding token, is no padding.
+        return (places >= before - before.min()) & (places < tokens.shape[1] - (after - after.min()))
+
+
+@contextmanager
+def followed(model: Model, config: Config, moving_end: bool) -> Iterator[Calls]:
+    """TransformerLens calls `forward` directly, past torch's hooks, so the methods themselves are wrapped."""
+    calls, inner = Calls(model, config, moving_end), model.original_model if is_bridge(model) else model
+    names = list(signature(inner.forward).parameters)
+
+    def forward(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        calls.begin(dict(zip(names, arguments, strict=False)) | keywords)
+        return original(*arguments, **keywords)
+
+    def generate(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        with calls.generating():
+            return original(*arguments, **keywords)
+
+    with ExitStack() as stack:
+        stack.enter_context(_wrapped(inner, "forward", forward))
+        for owner in {id(model): model, id(inner): inner}.values():
+            if hasattr(type(owner), "generate"):
+                stack.enter_context(_wrapped(owner, "generate", generate))
+        yield calls
+
+
+@contextmanager
+def _wrapped(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    original, own = getattr(owner, name), name in vars(owner)
+    vars(owner)[name] = wraps(original)(lambda *arguments, **keywords: wrapper(original, *arguments, **keywords))
+    try:
+        yield
+    finally:
+        if own:
+            vars(owner)[name] = original
+        else:
+            del vars(owner)[name]
+
+
+def _first(given: dict[str, Any], *names: str) -> Any:
+    return next((given[name] for name in names if given.get(name) is not None), None)
+
+
+def _cached_tokens(given: dict[str, Any]) -> int:
+    if (cache := given.get("past_kv_cache")) is not None:
+        return int(cache[0].past_keys.shape[1])
+    cache = _first(given, "past_key_values", "cache")
+    return 0 if cache is None else int(cache.get_seq_length())
+
+
+def _packed(real: Real) -> Int[Tensor, "row position"]:
+    """Rows of these lengths, padded on the right. Which tokens they hold does not matter."""
+    return torch.where(torch.arange(real.shape[1], device=real.device) < real.sum(1, keepdim=True), 0, PAD)

@@ -1,0 +1,38 @@
+"""Which codec turns text into a model's tokens."""
+
+from dataclasses import replace
+from typing import Any
+
+from interp.models.config import Architecture
+from interp.models.describe import describe
+from interp.models.lens import Model, is_bridge
+from interp.models.text import PROBE, Codec, IdCodec, TokenizerCodec, around
+
+CODEC = "headwise_codec"
+"""The attribute under which the models that Headwise builds or loads keep their codec."""
+_STUDIED_WITH_BOS = ("gpt2", "gpt_neox")
+"""Their tokenizers add nothing, but TransformerLens puts the BOS first, and published results rest on that."""
+
+
+def codec_of(model: Model) -> Codec:
+    if hasattr(model, CODEC):
+        return getattr(model, CODEC)
+    architecture = describe(model).architecture
+    if getattr(model, "tokenizer", None) is None:
+        return IdCodec()
+    settings = getattr(model.original_model, "config", None) if is_bridge(model) else model.cfg
+    codec = TokenizerCodec(model.tokenizer, architecture, getattr(settings, "decoder_start_token_id", None))
+    if architecture != "decoder" or not hasattr(model, "to_tokens"):
+        return codec
+    # TransformerLens has given this tokenizer a BOS whether it had one or not, so only the model knows what is meant.
+    return replace(codec, opening=tuple(around(model.to_tokens(PROBE)[0].tolist(), codec.plain(PROBE))[0]))
+
+
+def pretrained_codec(tokenizer: Any, settings: Any, architecture: Architecture) -> Codec:
+    """From a Hugging Face model's own tokenizer, or None, and its config."""
+    if not tokenizer:
+        return IdCodec()
+    codec = TokenizerCodec(tokenizer, architecture, getattr(settings, "decoder_start_token_id", None))
+    if getattr(settings, "model_type", None) in _STUDIED_WITH_BOS and tokenizer.bos_token_id is not None:
+        return replace(codec, opening=(tokenizer.bos_token_id,))
+    return codec

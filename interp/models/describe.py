@@ -1,0 +1,109 @@
+"""What a model is: its shape and its device."""
+
+import hashlib
+import math
+import re
+from typing import Any
+
+import torch
+
+from interp.errors import InputError
+from interp.models.config import Architecture, Config
+from interp.models.lens import Model, is_bridge
+
+
+def describe(model: Model) -> Config:
+    if not hasattr(model, "hook_dict") or not hasattr(model, "cfg"):
+        raise InputError(
+            f"expected a TransformerLens model, not a {type(model).__name__}; "
+            "use run.model, or interp.load_pretrained(name)"
+        )
+    cfg = model.cfg
+    if isinstance(cfg, Config):
+        return cfg
+    if is_bridge(model):
+        require_language_model(type(model.original_model).__name__)
+    encoder_layers, decoder_layers = _depth(model, "encoder"), _depth(model, "decoder")
+    architecture: Architecture = "encoder-decoder" if encoder_layers else "masked" if _is_masked(model) else "decoder"
+    # TransformerLens takes any attention_dir but "causal" to be bidirectional, and so must we.
+    causal = bool(encoder_layers) or (architecture == "decoder" and cfg.attention_dir == "causal")
+    causal = causal and not _sees_ahead(model)
+    scale = float(cfg.attn_scale) if cfg.attn_scale > 0 and not math.isclose(cfg.attn_scale**2, cfg.d_head) else None
+    norms: dict[str, Any] = {name.upper(): name for name in ("LN", "LNPre", "RMS", "RMSPre")}
+    return Config(
+        d_vocab=cfg.d_vocab,
+        n_ctx=cfg.n_ctx,
+        d_model=cfg.d_model,
+        n_layers=decoder_layers or cfg.n_layers,
+        n_heads=cfg.n_heads,
+        d_head=cfg.d_head,
+        d_mlp=0 if cfg.attn_only else cfg.d_mlp or 4 * cfg.d_model,
+        d_vocab_out=cfg.d_vocab_out if cfg.d_vocab_out > 0 else None,
+        act_fn=cfg.act_fn or "relu",
+        normalization_type="RMS" if is_t5(model) else norms.get(str(cfg.normalization_type).upper()),
+        eps=cfg.eps,
+        positional_embedding_type=cfg.positional_embedding_type,
+        attention_dir="causal" if causal else "bidirectional",
+        attn_scale=scale if (cfg.use_attn_scale and not is_t5(model)) or is_native(model) else 1.0,
+        n_key_value_heads=cfg.n_key_value_heads,
+        gated_mlp=cfg.gated_mlp,
+        parallel_attn_mlp=cfg.parallel_attn_mlp and not is_native(model),
+        rotary_adjacent_pairs=cfg.rotary_adjacent_pairs or is_native(model),
+        architecture=architecture,
+        n_encoder_layers=encoder_layers,
+    )
+
+
+def require_language_model(kind: str) -> None:
+    """By the name of a Hugging Face class. Run as a language model, a classifier would answer another question."""
+    if re.search(r"For(\w*Classification|QuestionAnswering\w*|MultipleChoice|NextSentencePrediction)$", kind):
+        raise InputError(
+            f"this model is a {kind}, and only pretrained models that predict tokens can be analysed; use the "
+            "language model that it was trained from"
+        )
+
+
+def is_native(model: Model) -> bool:
+    """Made by `boot_native`, which ignores some of its config."""
+    return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
+
+
+def is_t5(model: Model) -> bool:
+    """Whatever its config says, T5 has RMS norms and unscaled attention."""
+    return model.cfg.positional_embedding_type == "relative_positional_bias"
+
+
+def soft_caps(model: Model) -> dict[str, float]:
+    """The caps on `attn_scores` and `output_logits` that the model has."""
+    caps = {what: getattr(model.cfg, f"{what}_soft_cap", None) for what in ("attn_scores", "output_logits")}
+    return {what: cap for what, cap in caps.items() if cap and cap > 0}
+
+
+def sample_weight(model: Model) -> torch.Tensor:
+    """One of the model's tensors, for its device and type."""
+    return next((model.original_model if is_bridge(model) else model).parameters())
+
+
+def weights_digest(model: Model) -> str:
+    """Differs between two models whose weights differ anywhere."""
+    digest = hashlib.sha256(repr(describe(model)).encode())
+    for weight in (model.original_model if is_bridge(model) else model).parameters():
+        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+def _depth(model: Model, stack: str) -> int:
+    layers = [re.match(rf"{stack}(?:_blocks)?\.(\d+)\.", name) for name in model.hook_dict]
+    return max((int(match[1]) + 1 for match in layers if match), default=0)
+
+
+def _sees_ahead(model: Model) -> bool:
+    """A bridge calls itself causal even where its Hugging Face model has the mask turned off."""
+    settings = getattr(model.original_model, "config", None) if is_bridge(model) else None
+    bidirectional = getattr(settings, "use_bidirectional_attention", None) in (True, "all")
+    return bidirectional or getattr(settings, "is_causal", True) is False
+
+
+def _is_masked(model: Model) -> bool:
+    name = type(model.original_model if is_bridge(model) else model).__name__
+    return name == "HookedEncoder" or name.endswith("ForMaskedLM")

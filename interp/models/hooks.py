@@ -1,0 +1,167 @@
+"""Which hook each site is, and running a model with ours attached."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.errors import InputError
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.lens import Model, is_bridge
+from interp.models.rotary import rows_rotated_as_if_alone
+from interp.models.sites import Component, Kind, Site
+from interp.models.tokens import at_positions
+from interp.models.weight_names import block_name
+
+HOOKS: dict[Kind, str] = {
+    "resid_pre": "hook_resid_pre",
+    "q": "attn.hook_q",
+    "k": "attn.hook_k",
+    "v": "attn.hook_v",
+    "pattern": "attn.hook_pattern",
+    "z": "attn.hook_z",
+    "attn_out": "hook_attn_out",
+    "resid_mid": "hook_resid_mid",
+    "neurons": "mlp.hook_post",
+    "mlp_out": "hook_mlp_out",
+    "resid_post": "hook_resid_post",
+}
+
+OWN_FEED: ContextVar[Feed | None] = ContextVar("own_feed", default=None)
+"""What Headwise itself is running the model on, if it is. The hooks of `edited` then need not work it out."""
+
+
+def hook_names(site: Site) -> tuple[str, ...]:
+    """What a site's hook may be called: first as in version 3, then as in a bridged encoder-decoder."""
+    hook = HOOKS[site.kind]
+    if site.stack == "cross":
+        hook = hook.replace("attn", "cross_attn")
+    name = f"{block_name(site)}.{hook}"
+    if not site.stack:
+        return (name,)
+    if site.stack == "dec":
+        hook = hook.replace("attn.", "self_attn.")
+    return name, f"{block_name(site).replace('.', '_blocks.')}.{hook}"
+
+
+def _has_wide_norm(model: Model, site: Site) -> bool:
+    """Whether one norm spans all heads' queries or keys, as in OLMo 2. Before it, an edit to one head moves all."""
+    if site.kind not in ("q", "k") or site.stack or isinstance(model.cfg, Config):
+        return False
+    norm = getattr(getattr(model.blocks[site.layer], "attn", None), f"{site.kind}_norm", None)
+    gain = getattr(norm, "weight" if is_bridge(model) else "w", None)
+    return isinstance(gain, Tensor) and gain.ndim == 1 and len(gain) > model.cfg.d_head
+
+
+def _after_norm(site: Site) -> tuple[str, ...]:
+    """Version 3's own models have no hook until after the rotation, which treats each head alone."""
+    return tuple(f"{block_name(site)}.attn.{hook}" for hook in (f"hook_{site.kind}_normed", f"hook_rot_{site.kind}"))
+
+
+def has_user_hooks(model: Model) -> bool:
+    """A bridge hangs torch hooks of its own on the modules that it wraps, so there only hook points count."""
+    modules = model.hook_dict.values() if is_bridge(model) else model.modules()
+    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+
+
+@contextmanager
+def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Tensor], Tensor]) -> Iterator[None]:
+    """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
+    points, watched = model.hook_dict, set(watched)
+    # On a bridge, a tensor returned at hook_resid_mid reaches only the MLP. The same change to attn_out reaches all.
+    rerouted = {site for site in watched if site.kind == "resid_mid" and is_bridge(model)}
+    entering: dict[Site, Tensor] = {}
+
+    def visit(site: Site, value: Tensor) -> Tensor:
+        if site in watched and site.kind == "pattern":
+            return callback(site, value.transpose(1, 2)).transpose(1, 2)
+        value = callback(site, value) if site in watched else value
+        middle = site.at("resid_mid") if site.stack != "cross" else None
+        if middle in rerouted and site.kind == "resid_pre":
+            entering[middle] = value
+        elif middle in rerouted and site.kind == "attn_out":
+            stream = entering.pop(middle) + value
+            value = value + (callback(middle, stream) - stream)
+        return value
+
+    def hook_for(site: Site) -> Callable[..., Tensor | None]:
+        def function(value: Tensor, hook: Any) -> Tensor | None:
+            flat = site.kind in ("q", "k") and value.ndim == 3 and _has_wide_norm(model, site)
+            result = visit(site, value.unflatten(2, (-1, model.cfg.d_head)) if flat else value)
+            return None if result.data_ptr() == value.data_ptr() else result.flatten(2) if flat else result
+
+        return function
+
+    def detach(point: Any, handle: Any) -> None:
+        handle.hook.remove()
+        point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
+
+    with ExitStack() as stack:
+        for site in (watched - rerouted) | {site.at(kind) for site in rerouted for kind in ("resid_pre", "attn_out")}:
+            names = _after_norm(site) if _has_wide_norm(model, site) else hook_names(site)
+            point = next((points[name] for name in names if name in points), None)
+            if point is None:
+                raise InputError(f"this model has no hook for {Component(site)} ({names[-1]})")
+            # Permanent, so that the clean-up at the end of the user's own run_with_cache leaves it in place.
+            point.add_hook(hook_for(site), is_permanent=True)
+            stack.callback(detach, point, point.fwd_hooks[-1])
+        yield
+
+
+@contextmanager
+def evaluating(model: Model) -> Iterator[None]:
+    """No dropout and no gradients, and every module's mode put back afterwards."""
+    modules = [*model.modules(), *(model.original_model.modules() if is_bridge(model) else ())]
+    training = [module for module in modules if module.training]
+    try:
+        for module in training:
+            module.training = False
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool) -> Tensor:
+    """`[row, answer, token]`. With `narrow`, the unembedding is handed only the scored positions."""
+    if config.architecture == "classifier":
+        return call(model, config, feed)[:, None]
+    narrowed = False
+
+    def keep_scored(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        nonlocal narrowed
+        narrowed = bool(inputs) and inputs[0].shape[:-1] == feed.tokens.shape
+        return (at_positions(inputs[0], feed.scored), *inputs[1:]) if narrowed else None
+
+    with ExitStack() as stack:
+        if narrow and isinstance(unembed := getattr(model, "unembed", None), torch.nn.Module):
+            stack.enter_context(unembed.register_forward_pre_hook(keep_scored))
+        logits = call(model, config, feed)
+    return logits if narrowed else at_positions(logits, feed.scored)
+
+
+def call(model: Model, config: Config, feed: Feed) -> Tensor:
+    """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
+    tokens = feed.tokens.clamp(min=0)
+    with _announced(feed), evaluating(model), rows_rotated_as_if_alone(model, feed.tokens):
+        if feed.source is None:
+            return model(tokens)
+        if is_bridge(model):
+            return model(feed.source, decoder_input_ids=tokens)
+        if isinstance(model.cfg, Config):
+            return model(feed.source, tokens)
+        return model(feed.source, tokens, one_zero_attention_mask=torch.ones_like(feed.source))
+
+
+@contextmanager
+def _announced(feed: Feed) -> Iterator[None]:
+    token = OWN_FEED.set(feed)
+    try:
+        yield
+    finally:
+        OWN_FEED.reset(token)

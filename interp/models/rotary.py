@@ -1,0 +1,51 @@
+"""Rotary embeddings that do more than rotate: they scale, or they depend on the length of the input."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Int
+from torch import Tensor, nn
+
+from interp.models.lens import Model, is_bridge
+from interp.models.tokens import lengths
+
+
+def score_factor(model: Model) -> float:
+    """YaRN and LongRoPE lengthen both the query and the key."""
+    if getattr(model.cfg, "use_yarn_rope", False):
+        return model.cfg.yarn_attention_factor**2
+    return next((float(vars(module).get("attention_scaling", 1)) ** 2 for module in _embeddings(model)), 1.0)
+
+
+@contextmanager
+def rows_rotated_as_if_alone(model: Model, tokens: Int[Tensor, "row position"]) -> Iterator[None]:
+    """LongRoPE changes its frequencies for a whole batch once any row is past the original context. Undo that."""
+    with ExitStack() as stack:
+        for module in _embeddings(model):
+            if module.rope_type == "longrope":
+                limit = module.config.rope_parameters["original_max_position_embeddings"]
+                if tokens.shape[1] > limit:
+                    hook = partial(_by_row, lengths(tokens) <= limit, limit)
+                    stack.enter_context(module.register_forward_hook(hook, with_kwargs=True))
+        yield
+
+
+def _embeddings(model: Model) -> list[Any]:
+    """Hugging Face's own modules. A bridge's wrappers pass attributes on, so only a module's own count."""
+    modules = model.original_model.modules() if is_bridge(model) else ()
+    return [module for module in modules if "rope_type" in vars(module)]
+
+
+def _by_row(
+    short: Tensor, limit: int, module: nn.Module, args: Any, kwargs: Any, tables: tuple[Tensor, ...]
+) -> tuple[Tensor, ...]:
+    """The cosines and sines `[row, position, feature]`. Past `limit`, a short row has only padding."""
+    stream = args[0] if args else kwargs["x"]
+    own = module.forward(stream, torch.arange(limit, device=stream.device)[None])
+    return tuple(
+        torch.where(short[:, None, None], torch.cat([start, table[:1, limit:]], 1), table)
+        for start, table in zip(own, tables, strict=True)
+    )

@@ -1,0 +1,179 @@
+"""Text to tokens and back, for a pretrained model, a task, or a model that knows only token ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+from interp.errors import InputError, shown
+from interp.models.config import Architecture
+
+PROBE = "a"
+"""Any text, to see what a tokenizer puts around it."""
+_ANCHORS = ("", "\n", "0", "=", "q", "z")
+
+
+class Codec(Protocol):
+    def encode(self, text: str) -> list[int]:
+        """A prompt's tokens; for an encoder-decoder, the source's."""
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]: ...
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """An answer as a person would write it."""
+
+    def show(self, tokens: Sequence[int]) -> str:
+        """An input as a person would write it."""
+
+    def label(self, token: int) -> str:
+        """One token's text."""
+
+    def special(self, role: str) -> int | None:
+        """The token, if any, that is put before prompts (`bos`), `start`s a decoder, is the `end`, or a `mask`."""
+
+
+@dataclass(frozen=True)
+class IdCodec:
+    """For a model with no tokenizer: text is token ids between spaces."""
+
+    def encode(self, text: str) -> list[int]:
+        words = text.replace(",", " ").split()
+        if not all(word.isdecimal() for word in words):
+            raise InputError(f"this model has no tokenizer, so text must be token ids such as '4 0 17', not {text!r}")
+        return [int(word) for word in words]
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]:
+        return self.encode(answer)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join(map(str, tokens))
+
+    show = decode
+
+    def label(self, token: int) -> str:
+        return str(token)
+
+    def special(self, role: str) -> int | None:
+        return None
+
+
+@dataclass(frozen=True)
+class TokenizerCodec:
+    """A Hugging Face tokenizer, with its own special tokens around a prompt, each of them once."""
+
+    tokenizer: Any
+    architecture: Architecture = "decoder"
+    start: int | None = None
+    bos: bool = True
+    literal: bool = False
+    opening: tuple[int, ...] | None = None
+    """What a decoder's prompts begin with, where the model and not its tokenizer decides."""
+
+    def encode(self, text: str) -> list[int]:
+        return self.framed(self.plain(text))
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]:
+        if self.architecture == "decoder":
+            return self.after(self.plain(prompt), prompt + answer, len(prompt))[0]
+        answer = answer if self.literal else answer.strip(" ")
+        if self.architecture != "encoder-decoder":
+            return self.plain(answer)
+        tokens, prefix = self._target(answer, special=False), self.target_prefix
+        return tokens[len(prefix) :] if tokens[: len(prefix)] == prefix else tokens
+
+    def plain(self, text: str) -> list[int]:
+        """With no special token added."""
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def framed(self, tokens: list[int]) -> list[int]:
+        """With the special tokens that go around a prompt, but for those that the user typed."""
+        first, last = self._frame
+        first = [] if tokens[: len(first)] == first else first
+        return [*first, *tokens, *([] if tokens[-len(last) :] == last else last)]
+
+    def before(self, text: str, place: int) -> list[int] | None:
+        """Those of the text's tokens that spell `text[:place]`, or None if no token ends there."""
+        whole, alone = self.plain(text), self.plain(text[:place])
+        if whole[: len(alone)] == alone:
+            return alone
+        # White space can be cut otherwise when a word follows it: GPT-2 has one token for two newlines only at the end.
+        wanted = self.decode(alone)
+        shared = next((n for n, pair in enumerate(zip(whole, alone, strict=False)) if pair[0] != pair[1]), len(whole))
+        for end in range(shared + 1, len(whole)):
+            if (found := self.decode(whole[:end])) == wanted:
+                return whole[:end]
+            if len(found) > len(wanted):
+                break
+        return None
+
+    def after(self, prompt: list[int], text: str, place: int) -> tuple[list[int], bool]:
+        """The tokens that go on from `prompt`, which spells `text[:place]`, to spell the whole text.
+
+        Also whether they differ from the tokenizer's own, as they must if one of its tokens lies across the place.
+        """
+        whole, rest = self.plain(text), text[place:]
+        if whole[: len(prompt)] == prompt and (len(whole) > len(prompt) or not rest.strip()):
+            return whole[len(prompt) :], False
+        # Many tokenizers begin a new word at the start of what they are given, so put something else there.
+        for anchor in _ANCHORS:
+            lead, tokens = self.plain(anchor), self.plain(anchor + rest)
+            tokens = tokens[len(lead) :]
+            if self.decode(prompt + tokens) in (self.decode(whole), self.decode(prompt) + rest):
+                return tokens, True
+        raise InputError(
+            f"the tokenizer has no tokens that continue {shown(text[:place][-30:])} with {shown(rest[:30])}; "
+            "end the prompt where a word ends"
+        )
+
+    @cached_property
+    def target_prefix(self) -> list[int]:
+        """What an encoder-decoder must write before any text, such as BART's `<s>` or a language's token."""
+        if self.architecture != "encoder-decoder":
+            return []
+        prefix = around(self._target(PROBE, special=True), self._target(PROBE, special=False))[0]
+        if self.tokenizer.unk_token_id in prefix:
+            raise InputError("this model's tokenizer names no target language; use Batch.from_tokens")
+        return prefix
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def show(self, tokens: Sequence[int]) -> str:
+        return self.decode(tokens[1:] if tokens and tokens[0] == self.special("bos") else tokens)
+
+    def label(self, token: int) -> str:
+        text, piece = self.decode([token]), self.tokenizer.convert_ids_to_tokens(token) or f"<{token}>"
+        if not text or "\ufffd" in text:  # a lone word boundary, or some of a character's bytes
+            return " " if piece == "\u2581" else str(piece)
+        return " " + text if piece.startswith("\u2581") and not text.startswith(" ") else text
+
+    def special(self, role: str) -> int | None:
+        if role == "bos":
+            return next(iter(self._frame[0]), None) if self.architecture == "decoder" else None
+        return {"start": self.start, "end": self.tokenizer.eos_token_id, "mask": self.tokenizer.mask_token_id}[role]
+
+    @cached_property
+    def _frame(self) -> tuple[list[int], list[int]]:
+        first, last = around(list(self.tokenizer.encode(PROBE)), self.plain(PROBE))
+        if self.architecture != "decoder":
+            return first, last
+        # A BOS that is the end token too stood between texts in training, though the tokenizer may not add it.
+        if not first and (bos := self.tokenizer.bos_token_id) is not None and bos == self.tokenizer.eos_token_id:
+            first = [bos]
+        return (first if self.opening is None else list(self.opening)) if self.bos else [], []
+
+    def _target(self, text: str, *, special: bool) -> list[int]:
+        return list(self.tokenizer(text_target=text, add_special_tokens=special, verbose=False)["input_ids"])
+
+
+def around(marked: list[int], plain: list[int]) -> tuple[list[int], list[int]]:
+    """What stands before and after a text's plain tokens, once special ones are added."""
+    for start in range(len(marked) - len(plain), -1, -1):
+        if marked[start : start + len(plain)] == plain:
+            return marked[:start], marked[start + len(plain) :]
+    return [], []
+
+
+def with_options(codec: Codec, *, bos: bool, literal: bool) -> Codec:
+    """Tasks lay out their own tokens, so the options touch only a tokenizer."""
+    return replace(codec, bos=bos, literal=literal) if isinstance(codec, TokenizerCodec) else codec

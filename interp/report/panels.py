@@ -1,0 +1,73 @@
+"""The panels that show attention patterns."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from interp.backends.backend import Backend
+from interp.data.batch import Batch
+from interp.measure.patterns import axis_tokens, patterns
+from interp.models.sites import Component, Site
+from interp.models.tokens import unpadded
+from interp.report import figures
+from interp.report.maps import STACK_NAMES
+from interp.report.views import Figure, Panel
+from interp.report.words import visible
+
+PAGE_WEIGHTS = 6_000_000
+"""How many attention weights one view may put on a page: about 16 MB."""
+
+
+def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence[Component]]) -> list[Panel]:
+    """A panel for each example and group. The heads of a group must be of one stack."""
+    panels: dict[int, list[Panel]] = {row: [] for row in range(len(batch))}
+    for rows, _, found in patterns(backend, batch, [head for heads in groups.values() for head in heads]):
+        for place, row in enumerate(rows.tolist()):
+            own = {site: pattern[place] for site, pattern in found.items()}
+            for group, heads in groups.items():
+                queries, keys = (batch.labels(side[0]) for side in axis_tokens(backend, batch[row], heads[0].site))
+                panels[row].append(panel(backend, example_name(batch, row), group, heads, queries, keys, own))
+    return [made for row in panels.values() for made in row]
+
+
+def leading_panels(backend: Backend, batch: Batch, ranked: Sequence[Component], weights: int) -> list[Panel]:
+    """The first heads on the first examples, as many as fit in so many attention weights; a panel for each stack."""
+    room = weights // weights_per_head(batch[:3])
+    batch, groups = batch[: max(1, min(3, room // 6))], dict[str, list[Component]]()
+    for head in ranked[: max(1, room // len(batch))]:
+        groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
+    return example_panels(backend, batch, groups) if groups else []
+
+
+def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], output: Sequence[str]) -> Figure:
+    x, y = figures.token_labels(source), figures.token_labels(output)
+    return figures.heatmap(
+        title, pattern, x=x, y=y, x_title="source", y_title="written", value_title="attention", limit=1, signed=False
+    )
+
+
+def example_name(batch: Batch, row: int) -> str:
+    text = " ".join(map(visible, batch.codec.show(unpadded(batch.inputs[row])).split(" ")))
+    return f"{row + 1}: {text if len(text) <= 90 else f'{text[:40]} … {text[-45:]}'}"
+
+
+def panel(
+    backend: Backend,
+    example: str,
+    group: str,
+    heads: Sequence[Component],
+    queries: Sequence[str],
+    keys: Sequence[str],
+    found: Mapping[Site, Float[Tensor, "query head key"]],
+) -> Panel:
+    stack = heads[0].site.stack
+    weights = torch.stack([found[head.site][: len(queries), head.head, : len(keys)] for head in heads]).cpu().numpy()
+    causal = backend.config.causal and stack in ("", "dec")
+    return Panel(example, group, [str(head) for head in heads], queries, keys, weights, stack == "cross", causal)
+
+
+def weights_per_head(batch: Batch) -> int:
+    return max(batch.inputs.shape[1], batch.prompts.shape[1] + batch.answers.shape[1] - 1) ** 2

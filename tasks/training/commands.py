@@ -1,0 +1,114 @@
+"""What each command of `python -m tasks` does and prints."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from interp.errors import InputError
+from interp.measure.intervals import proportion_interval
+from interp.textfiles import read_text
+from tasks.registry import TASKS, defaults, parse_settings
+from tasks.training.evaluation import Evaluation, evaluate, generate
+from tasks.training.grid import read_grid
+from tasks.training.loop import make_spec, train_spec
+from tasks.training.recipe import Recipe
+from tasks.training.runs import load
+from tasks.training.sweep import run_sweep
+
+
+def _list(options: Namespace) -> None:
+    for name, kind in TASKS.items():
+        print(f"{name:<12}{(kind.__doc__ or '').splitlines()[0]}")
+        if settings := defaults(kind):
+            print(" " * 12 + "settings: " + ", ".join(f"{key}={value}" for key, value in settings.items()))
+    print("\nEvery task also takes: " + ", ".join(defaults(Recipe)))
+
+
+def _train(options: Namespace) -> None:
+    spec = make_spec(options.task, options.seed, parse_settings(options.set))
+    run = train_spec(spec, out=options.out, overwrite=options.overwrite, device=options.device, progress=True)
+    print(f"{options.out}: {run.step} steps, {run.task.progress(run.history.iloc[-1].to_dict())}")
+
+
+def _evaluate(options: Namespace) -> None:
+    run = load(options.run, task=options.task)
+    settings: dict[str, Any] = parse_settings(options.set)
+    run.task_with(**settings)
+    shared = {key: getattr(options, key) for key in ("split", "examples", "exhaustive", "seed", "device")}
+    result = evaluate(run, **shared, **settings)
+    if result.bleu is not None:
+        _print_bleu(result, options)
+        return
+    low, high = proportion_interval(result.examples - result.wrong, result.examples)
+    scope = "all" if options.exhaustive else options.split
+    if options.json:
+        record = {"accuracy": result.accuracy, "examples": result.examples, "wrong": result.wrong, "split": scope}
+        record |= {} if options.exhaustive else {"low": low, "high": high}
+        tables = {"slices": result.slices.to_dict("records"), "errors": result.errors.to_dict("records")}
+        print(json.dumps(record | tables | {"warnings": result.warnings}))
+        return
+    where = "all inputs" if options.exhaustive else f"{scope} split; 95% interval {low:.4%} to {high:.4%}"
+    print(f"accuracy {result.accuracy:.4%}: {result.wrong:,} wrong of {result.examples:,} ({where})")
+    for warning in result.warnings:
+        print(f"warning: {warning}")
+    for table in (result.slices.drop(columns=["low", "high"]), result.errors.head(10)):
+        if len(table):
+            print("\n" + table.to_string(index=False))
+
+
+def _print_bleu(result: Evaluation, options: Namespace) -> None:
+    if options.json:
+        record = {"bleu": result.bleu, "perplexity": result.perplexity, "examples": result.examples}
+        errors = result.errors.to_dict("records")
+        print(json.dumps(record | {"split": options.split, "errors": errors, "warnings": result.warnings}))
+        return
+    scope = f"{result.examples:,} sentences of the {options.split} split"
+    print(f"BLEU {result.bleu:.2f}, perplexity {result.perplexity:.2f} ({scope})")
+    for warning in result.warnings:
+        print(f"warning: {warning}")
+
+
+def _generate(options: Namespace) -> None:
+    run = load(options.run, task=options.task)
+    answer = partial(generate, run, beam=options.beam, device=options.device)
+    if options.file is None:
+        print(answer(options.prompt)[0])
+        return
+    lines = read_text(options.file).split("\n")
+    prompts = {index: line for index, line in enumerate(lines) if line.strip()}
+    if not prompts:
+        raise InputError(f"{options.file} is empty")
+    for index, line in prompts.items():
+        try:
+            run.task.encode(line)
+        except InputError as error:
+            raise InputError(f"{options.file}, line {index + 1}: {error}") from error
+    answers = dict(zip(prompts, answer(list(prompts.values())), strict=True))
+    print("\n".join(answers.get(index, "") for index in range(max(prompts) + 1)))  # line for line, blank ones too
+
+
+def _sweep(options: Namespace) -> None:
+    from interp.report.output import check_folder, write_output  # plotly is slow to import, and only a sweep draws
+    from interp.report.page import Report
+    from tasks.training.sweep_report import TABLES, sweep_section
+
+    grid = read_grid(options.file)
+    check_folder(options.out, [f"{name}.csv" for name in TABLES], [options.file])
+    shared = {key: getattr(options, key) for key in ("workers", "scheduler", "overwrite", "device")}
+    result = run_sweep(grid, options.out, **shared, announce=partial(print, flush=True))
+    section = sweep_section(result)
+    report = Report(f"A sweep of {grid.task}", section, command=options.command_line)
+    path = write_output(options.out, report, section.summary, section.tables)
+    print(f"\n{result.cells.to_string(index=False)}\n\n{section.finding}\nWrote {path}")
+    result.require_success()
+
+
+COMMANDS: dict[str, Callable[[Namespace], None]] = {
+    "list": _list,
+    "train": _train,
+    "evaluate": _evaluate,
+    "generate": _generate,
+    "sweep": _sweep,
+}

@@ -1,0 +1,158 @@
+"""How often a run is right, where it is wrong, and what it says to a prompt."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from interp.backends.backend import Backend
+from interp.data.batch import Batch
+from interp.data.ids import padded
+from interp.devices import checked_device
+from interp.edits.edit import BoundEdit
+from interp.errors import InputError, option, shown, whole_number
+from interp.measure import generation
+from interp.measure.generation import check_beam
+from interp.measure.intervals import proportion_interval
+from interp.measure.metrics import ACCURACY
+from interp.measure.sweep import sweep
+from interp.models.tokens import unpadded
+from tasks.task import Rows, Split, Task, check_sample, require_flag
+from tasks.training.bleu import bleu, perplexity, sentence_bleus, tokeniser_for
+from tasks.training.run_files import Folder
+from tasks.training.runs import Run, as_run, backend_for
+from tasks.translation import Translation
+
+_ERRORS_SHOWN = 50
+_EXAMPLES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    examples: int
+    wrong: int
+    slices: pd.DataFrame
+    """`by`, `value`, `examples`, `wrong`, `accuracy`, `low`, `high`, for each way that the task splits results."""
+    errors: pd.DataFrame
+    """The first few mistakes, as `predictions` gives them; of translations, the worst."""
+    warnings: tuple[str, ...]
+    bleu: float | None = None
+    """Of translations, for which `wrong` counts all that are not the reference word for word."""
+    perplexity: float | None = None
+
+    @property
+    def accuracy(self) -> float:
+        return 1 - self.wrong / self.examples
+
+
+def evaluate(
+    run: Run | Folder,
+    *,
+    split: Split = "test",
+    examples: int = _EXAMPLES,
+    exhaustive: bool = False,
+    seed: int = 0,
+    device: str = "cpu",
+    **settings: Any,
+) -> Evaluation:
+    """Whole-answer accuracy on a split or, if `exhaustive`, on every input, those seen in training too."""
+    run, exhaustive = as_run(run), require_flag("exhaustive", exhaustive)
+    (examples, seed), task = check_sample(split, examples, seed), run.task_with(**settings)
+    sample = {"split": (split, "test"), "examples": (examples, _EXAMPLES), "seed": (seed, 0)}
+    unused = [
+        f"{option(name, value)} has no effect with {option('exhaustive')}, which takes every input of every split."
+        for name, (value, usual) in sample.items()
+        if exhaustive and value != usual
+    ]
+    if isinstance(task, Translation) and not exhaustive:
+        return _judge_translations(run, task, split, examples, seed, device)
+    batches = map(task.batch, task.everything()) if exhaustive else [task.data(split, examples, seed)]
+    tallies, mistakes, total, wrong = [], [], 0, 0
+    for batch in batches:
+        backend = backend_for(run, batch, checked_device(device))
+        missed, inputs = sweep(backend, batch, [], [ACCURACY]).clean[0].numpy() == 0, batch.inputs.numpy()
+        slices = dict(task.slices(inputs.copy()))
+        if exhaustive:
+            slices["split"] = np.array(["train", "validation", "test"])[task.split_of(inputs.copy())]
+        for by, labels in slices.items():
+            tally = pd.Series(missed).groupby(labels).agg(examples="size", wrong="sum")
+            tallies.append(tally.rename_axis("value").reset_index().assign(by=by))
+        if missed.any() and wrong < _ERRORS_SHOWN:
+            mistakes.append(_predictions(backend, task, batch[np.flatnonzero(missed)[: _ERRORS_SHOWN - wrong]]))
+        total, wrong = total + len(batch), wrong + int(missed.sum())
+    errors = pd.concat(mistakes, ignore_index=True) if mistakes else pd.DataFrame(columns=["input", "answer", "output"])
+    return Evaluation(total, wrong, _slice_table(tallies), errors, (*task.warnings(), *unused))
+
+
+def _judge_translations(run: Run, task: Translation, split: Split, examples: int, seed: int, device: str) -> Evaluation:
+    batch = task.data(split, examples, seed)
+    backend = backend_for(run, batch, checked_device(device))
+    table = pd.DataFrame(task.sentences(split, examples, seed)[0], columns=["input", "answer"])
+    table["output"] = outputs(backend, task, batch, task.beam)
+    table["bleu"] = sentence_bleus(table.output, table.answer.tolist())
+    missed = table[table.bleu.round(6) < 100]
+    scores = bleu(table.output, table.answer), perplexity(backend, batch)
+    worst = missed.nsmallest(_ERRORS_SHOWN, "bleu").reset_index(drop=True)
+    by_character = "BLEU is counted in characters (sacrebleu's char tokeniser); compare it only with BLEU counted so."
+    warnings = (*batch.warnings, *[by_character] * (tokeniser_for(table.answer) == "char"))
+    return Evaluation(len(table), len(missed), _slice_table([]), worst, warnings, *scores)
+
+
+def predictions(run: Run, batch: Batch) -> pd.DataFrame:
+    """`input`, the right `answer`, and the `output` that the model generates."""
+    return _predictions(backend_for(run, batch, checked_device("cpu")), run.task, batch)
+
+
+def generate(
+    run: Run | Folder, prompts: str | Iterable[str], *, beam: int | None = None, device: str = "cpu"
+) -> list[str]:
+    """The model's answer to each prompt, written as a person would write it. A `beam` above 1 searches for it."""
+    run = as_run(run)
+    task, encoded = run.task, [run.task.encode(text) for text in _texts(prompts)]
+    if not all(encoded):
+        raise InputError("a prompt is empty" if len(encoded) == 1 else f"prompt {encoded.index([]) + 1} is empty")
+    inputs: Rows = padded(encoded).numpy()
+    batch = task.questions(inputs)
+    width = (task.beam if isinstance(task, Translation) else 1) if beam is None else whole_number("beam", beam, 1)
+    check_beam(width)
+    return outputs(backend_for(run, batch, checked_device(device)), task, batch, width)
+
+
+def _texts(prompts: object) -> list[str]:
+    """Going through a table or a dict would give its labels."""
+    if isinstance(prompts, np.ndarray | Tensor):
+        prompts = prompts.tolist()
+    single = isinstance(prompts, str | bytes | pd.DataFrame | Mapping)
+    texts = list(prompts) if isinstance(prompts, Iterable) and not single else [prompts]
+    if not texts:
+        raise InputError("the list of prompts is empty")
+    if odd := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f'prompts must be text, such as "3 9 1", or a list of texts, not {shown(odd[0])}')
+    return list(map(str, texts))
+
+
+def outputs(backend: Backend, task: Task, batch: Batch, beam: int = 1, edits: Sequence[BoundEdit] = ()) -> list[str]:
+    made = generation.generate(backend, batch, task.answer_limits(batch), edits, beam)
+    return [task.decode(unpadded(row)) for row in made]
+
+
+def _predictions(backend: Backend, task: Task, batch: Batch) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "input": [task.show(unpadded(row)) for row in batch.inputs],
+            "answer": [task.decode(unpadded(row)) for row in batch.answers],
+            "output": outputs(backend, task, batch),
+        }
+    )
+
+
+def _slice_table(tallies: list[pd.DataFrame]) -> pd.DataFrame:
+    if not tallies:
+        return pd.DataFrame(columns=["by", "value", "examples", "wrong", "accuracy", "low", "high"])
+    table = pd.concat(tallies).groupby(["by", "value"], sort=False).sum().reset_index().sort_values("by", kind="stable")
+    bounds = [proportion_interval(int(n - wrong), int(n)) for n, wrong in zip(table.examples, table.wrong, strict=True)]
+    low, high = np.array(bounds).T
+    return table.assign(accuracy=1 - table.wrong / table.examples, low=low, high=high).reset_index(drop=True)

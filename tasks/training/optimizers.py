@@ -1,0 +1,93 @@
+"""The optimizers that a recipe can ask for.
+
+They are no `torch.optim.Optimizer`s: the first of those imports torch's compiler, which takes seconds.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from tasks.training.recipe import Recipe
+
+
+class AdamW:
+    """The kernel of `torch.optim.AdamW(fused=True)`, on groups of tensors that each have their weight decay."""
+
+    def __init__(self, groups: Sequence[tuple[list[Tensor], float]], betas: tuple[float, float]) -> None:
+        every = [tensor for tensors, _ in groups for tensor in tensors]
+        self._steps, self._betas = every[0].new_zeros(()), betas
+        self.moments = {
+            tensor: {"step": self._steps, "exp_avg": torch.zeros_like(tensor), "exp_avg_sq": torch.zeros_like(tensor)}
+            for tensor in every
+        }
+        self._by_decay: dict[float, list[Tensor]] = defaultdict(list)
+        for tensors, decay in groups:
+            self._by_decay[decay] += tensors
+
+    @torch.no_grad()
+    def step(self, gradients: Mapping[Tensor, Tensor], lr: float) -> None:
+        self._steps += 1
+        for decay, tensors in self._by_decay.items():
+            moments = [self.moments[tensor] for tensor in tensors]
+            torch._fused_adamw_(
+                tensors,
+                [gradients[tensor] for tensor in tensors],
+                [each["exp_avg"] for each in moments],
+                [each["exp_avg_sq"] for each in moments],
+                [],
+                [self._steps] * len(tensors),
+                lr=lr,
+                beta1=self._betas[0],
+                beta2=self._betas[1],
+                weight_decay=decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+class Muon:
+    """`torch.optim.Muon(adjust_lr_fn="match_rms_adamw")`, but in float32 and on all matrices of a shape at once.
+
+    torch's orthogonalises in bfloat16, which most CPUs emulate several times slower.
+    """
+
+    def __init__(self, matrices: Sequence[Tensor], weight_decay: float) -> None:
+        self._decay = weight_decay
+        self.moments = {matrix: {"momentum": torch.zeros_like(matrix)} for matrix in matrices}
+
+    @torch.no_grad()
+    def step(self, gradients: Mapping[Tensor, Tensor], lr: float) -> None:
+        alike: dict[tuple[int, ...], list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        for matrix, moments in self.moments.items():
+            update = gradients[matrix].lerp(moments["momentum"].lerp_(gradients[matrix], 0.05), 0.95)
+            wide = (matrix.T, update.T) if matrix.shape[0] > matrix.shape[1] else (matrix, update)
+            alike[tuple(wide[0].shape)].append(wide)
+        for shape, members in alike.items():
+            updates = _orthogonalised(torch.stack([update for _, update in members]))
+            for (matrix, _), update in zip(members, updates, strict=True):
+                matrix.mul_(1 - lr * self._decay)
+                matrix.add_(update, alpha=-lr * 0.2 * max(shape) ** 0.5)
+
+
+def _orthogonalised(x: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, which bring every singular value near 1."""
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+def make_optimizers(recipe: Recipe, tensors: Mapping[str, Tensor]) -> list[AdamW | Muon]:
+    """A stored run names moments by the order of these optimizers and of their tensors, so that must not change."""
+    in_blocks = {name for name in tensors if name.endswith(".weight") and name != "unembed.weight"}
+    matrices = [tensor for name, tensor in tensors.items() if name in in_blocks]
+    decay = recipe.weight_decay if recipe.other_decay is None else recipe.other_decay
+    rest = [tensor for name, tensor in tensors.items() if name not in in_blocks], decay
+    betas = recipe.beta1, recipe.beta2
+    if recipe.optimizer == "adamw":
+        return [AdamW([rest, (matrices, recipe.weight_decay)], betas)]
+    return [AdamW([rest], betas), Muon(matrices, recipe.weight_decay)]

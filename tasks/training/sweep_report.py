@@ -1,0 +1,95 @@
+"""A sweep's means, spreads and curves."""
+
+import pandas as pd
+
+from interp.report import figures
+from interp.report.views import Figure, Section, Table, View
+from interp.report.words import counted, number, percent
+from tasks.training.sweep import SweepResult
+
+TABLES = ("results", "cells", "histories")
+_CURVES = 14
+"""More lines than this cannot be told apart."""
+_NAMES = {"accuracy": "accuracy", "bleu": "BLEU"}
+
+
+def sweep_section(result: SweepResult) -> Section:
+    runs, cells, failed = result.runs, result.cells, result.failed
+    finished = runs.drop(failed.index)
+    views: list[View] = [
+        Table(
+            f"Test {_NAMES[result.measure]}",
+            cells,
+            "Over the seeds that finished; std is their sample standard deviation.",
+        ),
+        *(_figures(result) if len(finished) else []),
+        Table("Runs", runs.drop(columns=["run", "error"]), "Seconds are of training, and empty for a resumed run."),
+    ]
+    warnings = list(result.warnings)
+    if len(failed):
+        views.append(Table("Failures", failed[["run", "error"]]))
+        warnings.append(f"{len(failed)} of {counted(len(runs), 'run')} failed, and the means leave them out.")
+    summary = {
+        "task": result.grid.task,
+        "grid": {key: list(dict.fromkeys(runs[key].tolist())) for key in result.grid.varied},
+        "set": {key: str(value) for key, value in result.grid.fixed.items()},
+        "seeds": list(result.grid.seeds),
+        "runs": len(runs),
+        "failed": len(failed),
+        result.measure: float(finished[result.measure].mean()) if len(finished) else None,
+        "cpu_seconds": round(float(runs.cpu_seconds.sum()), 2) if runs.cpu_seconds.notna().all() else None,
+    }
+    tables = dict(zip(TABLES, (runs, cells, result.histories), strict=True))
+    return Section("Sweep", _finding(result), views, warnings, summary, tables)
+
+
+def cell_names(result: SweepResult, table: pd.DataFrame) -> list[str]:
+    """The varied settings of each row, as in `op=add, p=97`."""
+    rows = table.to_dict("records")
+    return [", ".join(f"{key}={row[key]}" for key in result.grid.varied) or result.grid.task for row in rows]
+
+
+def _finding(result: SweepResult) -> str:
+    values, cells = result.runs[result.measure].dropna(), result.cells.dropna(subset="mean")
+    written = percent if result.measure == "accuracy" else number
+    if not len(values):
+        return "No run finished."
+    overall = f"Mean test {_NAMES[result.measure]} is {written(values.mean())} over {counted(len(values), 'run')}"
+    if len(cells) == 1:
+        return f"{overall}, from {written(values.min())} to {written(values.max())}."
+    if cells["mean"].nunique() == 1:
+        return f"{overall}, the same for every setting."
+    ends = cells.loc[[cells["mean"].idxmin(), cells["mean"].idxmax()]]
+    low, high = (f"{written(mean)} ({name})" for mean, name in zip(ends["mean"], cell_names(result, ends), strict=True))
+    return f"{overall}. The mean of a setting ranges from {low} to {high}."
+
+
+def _figures(result: SweepResult) -> list[Figure]:
+    cells = result.cells.dropna(subset="mean")
+    cells = cells.assign(setting=cell_names(result, cells))
+    missed = cells.assign(error=1 - cells["mean"], low=1 - cells.highest, high=1 - cells.lowest)
+    spread = "The mean over seeds, with the lowest and the highest."
+    drawn = [figures.bars("Test errors", missed, x="setting", y="error", y_title="share wrong", caption=spread)]
+    if result.measure == "bleu":
+        scored = cells.assign(low=cells.lowest, high=cells.highest)
+        drawn = [figures.bars("Test BLEU", scored, x="setting", y="mean", y_title="BLEU", caption=spread)]
+    if len(cells) > _CURVES:
+        spread += f" Only the {_CURVES} best settings are drawn; histories.csv has all."
+    setting_of = dict(zip(result.runs.run, cell_names(result, result.runs), strict=True))
+    histories = result.histories.assign(setting=result.histories.run.map(setting_of))
+    histories = histories[histories.setting.isin(cells.nlargest(_CURVES, "mean").setting)]
+    for column in ("validation_accuracy", "validation_loss", "train_loss"):
+        name = column.replace("_", " ")
+        curves = histories.groupby(["setting", "step"], sort=False)[column].agg(**{name: "mean"}, low="min", high="max")
+        drawn.append(
+            figures.lines(
+                name.capitalize(),
+                curves.reset_index(),
+                x="step",
+                y=name,
+                by="setting",
+                log_y=column.endswith("loss"),
+                caption=spread,
+            )
+        )
+    return drawn
