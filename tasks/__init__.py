@@ -1,24 +1,9 @@
 """Makes data and models. What is named here is public; the modules below are not."""
 
-from typing import TYPE_CHECKING
-
-from interp.lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from tasks.task import Task
-    from tasks.training.evaluation import evaluate, generate
-    from tasks.training.loop import train
-    from tasks.training.recipe import Recipe
-    from tasks.training.runs import Run, load
+from tasks.task import Task
+from tasks.training.evaluation import evaluate, generate
+from tasks.training.loop import train
+from tasks.training.recipe import Recipe
+from tasks.training.runs import Run, load
 
 __all__ = ["Recipe", "Run", "Task", "evaluate", "generate", "load", "train"]
-__getattr__, __dir__ = lazy_exports(
-    __name__,
-    {
-        "evaluation": ["evaluate", "generate"],
-        "recipe": ["Recipe"],
-        "runs": ["Run", "load"],
-        "task": ["Task"],
-        "training": ["train"],
-    },
-)
