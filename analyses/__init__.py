@@ -1,1 +1,1 @@
-"""One file a technique: its functions, and a `main`. Nothing is re-exported, which would spoil `python -m`."""
+"""One file a technique, with its functions and a `main`. `headwise` exports them; here that would spoil `python -m`."""

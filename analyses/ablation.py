@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from analyses.evaluator import Evaluator
+from analyses.options import AblationMethod
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.repeats import distinct_numbers
@@ -25,8 +26,6 @@ from interp.measure.sweep import Measured
 from interp.models.sites import Component
 from interp.models.tokens import lengths
 
-Method = Literal["mean", "zero", "resample"]
-
 CRITICAL, REDUNDANT = 0.30, 0.01
 CLASSES = ("critical", "moderate", "redundant", "opposing")
 
@@ -37,7 +36,7 @@ class Ablation:
 
     backend: Backend
     batch: Batch
-    method: Method
+    method: AblationMethod
     edit: BoundEdit
 
     @classmethod
@@ -45,7 +44,7 @@ class Ablation:
         cls,
         evaluator: Evaluator,
         parts: Iterable[Component],
-        method: Method,
+        method: AblationMethod,
         positions: Indices = None,
         reference: Batch | None = None,
     ) -> "Ablation":
@@ -84,8 +83,8 @@ class Ablation:
         )
 
 
-def operation(method: Method, reference: Batch | None, batch: Batch, seed: int) -> Operation:
-    require_choice("method", method, get_args(Method))
+def operation(method: AblationMethod, reference: Batch | None, batch: Batch, seed: int) -> Operation:
+    require_choice("method", method, get_args(AblationMethod))
     if method == "mean":
         return Mean(reference)
     if reference is not None:

@@ -1,41 +1,34 @@
 """Direct logit attribution, the logit lens, and direct beside total effects."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
-
-from analyses.cli import options
-
-if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
-    options.attribute().parse_args()
+from typing import Annotated, get_args
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses.ablation import Ablation, Method
-from analyses.cli import command
-from analyses.cli.opened import OpenedModel
+from analyses import options
+from analyses.ablation import Ablation
 from analyses.evaluator import Evaluator
-from interp.backends.backend import Backend, Choice
+from analyses.evidence import head_panels, token_table
+from analyses.views.attribute import AttributionView
+from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
 from interp.data.batch import Batch, first_difference
 from interp.data.repeats import copies
 from interp.edits.checks import TooFewExamples
 from interp.edits.writes import Pass, apply_writes
 from interp.errors import InputError, option, require_choice, shown
+from interp.flags import Flag
 from interp.measure import intervals
 from interp.measure.decomposition import Readout
 from interp.measure.recording import source_run, source_sites
 from interp.models.lens import Model
-from interp.report import figures
-from interp.report.maps import component_maps
-from interp.report.scores import Scores, by_size
-from interp.report.views import Table, Text, View
-from interp.report.words import listed, number
+from interp.report.presenter import by_size
+from interp.report.scores import Scores
 
 __all__ = ["attribute", "main"]
 
@@ -45,9 +38,9 @@ def attribute(
     data: Batch,
     *,
     total: bool | Scores = True,
-    method: Method = "mean",
-    seed: int = 0,
-    executor: Choice = "auto",
+    method: Annotated[options.AblationMethod, Flag("the ablation that measures total effects")] = "mean",
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
 ) -> Scores:
     """What `embed`, each head, each MLP and the `bias`es write directly to the logit difference. They add up to it.
 
@@ -58,7 +51,7 @@ def attribute(
     evaluator = Evaluator.of(
         model, data, centred_logit if getattr(data, "wrong", None) is None else "logit_diff", executor, seed
     )
-    require_choice("method", method, get_args(Method))
+    require_choice("method", method, get_args(options.AblationMethod))
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
     data = evaluator.batch
@@ -72,64 +65,27 @@ def attribute(
             f"Add examples, or use {option('method', 'zero')}."
         )
     parts = _decompose(evaluator, readout, ablation)
-    table = evaluator.effects(["embed", *map(str, writers), "bias"], parts.shares)
+    effects = evaluator.effects(["embed", *map(str, writers), "bias"], parts.shares)
+    table = effects.means()
     if ablation:
-        effects = _total_effects(evaluator, ablation, readout, total if evaluator.batch is data else True, parts.whole)
+        totals = _total_effects(evaluator, ablation, readout, total if evaluator.batch is data else True, parts.whole)
         doubts += ablation.edit.warnings
-        table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, effects, np.nan]
+        table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, totals, np.nan]
     summary = evaluator.summary(parts.whole, method=method if ablation else None, logit_soft_cap=readout.cap)
     if ablation and ablation.edit.means:
         summary["mean"] = ablation.edit.means.kind
     if readout.cap:
         summary["metric"] += " before soft-capping"
 
-    name, lens = summary["metric"], _lens_table(evaluator, parts)
-    views: list[View] = [*component_maps("Direct effect", table, name)]
-    if evaluator.batch is not data:
-        views.insert(0, Text("Answers have several tokens; this explains the first in which right and wrong differ."))
-    curve = lens.rename(columns={"effect": name, "layers": "layers applied"})
-    caption = "The stream after each layer, put through the final norm afresh and unembedded."
-    views.append(figures.lines("Logit lens", curve, x="layers applied", y=name, caption=caption))
-    if ablation:
-        both = table.dropna(subset="total").rename(
-            columns={"direct_lost": "direct effect removed", "total": "total effect"}
-        )
-        views.append(
-            figures.scatter(
-                "Direct and total effects",
-                both,
-                x="direct effect removed",
-                y="total effect",
-                label="component",
-                caption=_REPAIR,
-            )
-        )
-    views.append(Table("Effects", by_size(table), f"The effects add up to the {name}, {number(summary['baseline'])}."))
-    if len(parts.neurons):
-        views.append(
-            Table(
-                "Neurons", by_size(parts.neurons).head(20), "The 20 largest direct effects, with Student's t intervals."
-            )
-        )
-    tables = {"lens": lens} | ({"neurons": parts.neurons} if len(parts.neurons) else {})
-    finding, ranked = _finding(table, name, summary["baseline"]), list(by_size(table[1:-1]).component)
-    return Scores(
-        "Attribution",
-        finding,
-        [*views, evaluator.token_table()],
-        [*evaluator.warnings(parts.whole), *doubts],
-        summary,
-        tables,
-        table,
-        ranked,
-        profile=evaluator.profile(table, f"direct effect on {name}", parts.shares),
+    tables = {"lens": _lens_table(evaluator, parts)} | ({"neurons": parts.neurons} if len(parts.neurons) else {})
+    view = AttributionView(
+        label=f"direct effect on {summary['metric']}",
+        tokens=token_table(evaluator),
+        panels=head_panels(evaluator, table),
+        one_of_several=evaluator.batch is not data,
     )
-
-
-_REPAIR = (
-    "Across: how much of its own direct effect a component loses when ablated. Up: how much the model loses. "
-    "Nearer zero than the line, later components make up for it (self-repair); further, it also works through them."
-)
+    warnings, ranked = [*evaluator.warnings(parts.whole), *doubts], list(by_size(table[1:-1]).component)
+    return Scores("Attribution", table, effects, view, summary, warnings, tables, ranked)
 
 
 def centred_logit(logits: Tensor, batch: Batch) -> Tensor:
@@ -258,37 +214,15 @@ def _lens_table(evaluator: Evaluator, parts: _Parts) -> pd.DataFrame:
     stack = "dec." * evaluator.config.has_encoder
     names = ["embed", *(f"{stack}L{layer}.resid_post" for layer in range(evaluator.config.n_layers))]
     ranks = parts.ranks.numpy()
-    return evaluator.effects(names, parts.lens).assign(
+    return evaluator.effects(names, parts.lens).table.assign(
         layers=range(len(names)), accuracy=(ranks == 1).mean(1), median_rank=np.median(ranks, 1)
     )
 
 
-def _finding(table: pd.DataFrame, metric: str, whole: float) -> str:
-    def named(rows: pd.DataFrame) -> str:
-        return listed(f"{row.component} ({number(row.effect, 3)})" for row in rows.itertuples())
-
-    ranked = table.sort_values("effect", ascending=False)
-    against = ranked[ranked.effect < -0.05 * ranked.effect.abs().max()][::-1].head(2)
-    sentence = f"Of a {metric} of {number(whole)}, the most is written directly by {named(ranked.head(3))}"
-    sentence += f"; against it, by {named(against)}." if len(against) else "."
-    if "total" not in table:
-        return sentence
-    top = table.loc[table.direct_lost.idxmax()]
-    return (
-        f"{sentence} Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, "
-        f"and costs the model {number(top.total, 3)}."
-    )
-
-
-def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
-    if given.metric not in (None, "logit_diff"):
-        raise InputError(f"attribution splits the logit difference; {given.metric} is not a sum of parts")
-    data = opened.pairs_if_any()
-    return {"scores": attribute(opened.model, data, method=given.method, seed=given.seed, executor=given.executor)}
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    return command.run("attribute", argv)
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("attribute", argv)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,27 @@
 """Find a circuit by edge attribution, and prove it by ablating everything else."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from numbers import Real
-from typing import Literal
-
-from analyses.cli import options
-
-if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
-    options.circuit().parse_args()
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses.cli import command
-from analyses.cli.opened import OpenedModel
+from analyses import options
 from analyses.evaluator import Evaluator
+from analyses.evidence import head_panels, token_table
 from analyses.faithfulness import CircuitEvaluator, cmd
-from analyses.views import circuit as circuit_views
+from analyses.views.circuit import CheckedView, FoundView
 from interp.data.batch import Batch
 from interp.edits.circuit import Circuit, to_bytes, to_mask
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
 from interp.errors import InputError, require_choice, shown, whole_number
+from interp.flags import Flag, at_least
 from interp.measure import intervals
 from interp.measure.edges import Estimates, estimate_edges, measure_masks
 from interp.measure.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, MetricSpec
@@ -34,16 +29,12 @@ from interp.measure.sweep import sweep
 from interp.models.graph import Graph
 from interp.models.lens import Model
 from interp.models.sites import parse
-from interp.report.scores import Scores, by_size
+from interp.report.presenter import by_size
+from interp.report.scores import CircuitScores
 
 __all__ = ["Circuit", "check_circuit", "find_circuit", "main"]
 
-_PAIRS, _EXACT_NODES = 100, 10
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CircuitScores(Scores):
-    circuit: Circuit = field(default_factory=lambda: Circuit([]))
+_EXACT_NODES = 10
 
 
 @torch.inference_mode(False)
@@ -52,12 +43,12 @@ def find_circuit(
     data: Batch,
     *,
     validation: Batch | None = None,
-    method: Literal["eap", "eap-ig"] = "eap-ig",
-    faithfulness: float = 0.9,
-    steps: int = 5,
-    exact: int = 30,
-    metric: MetricSpec = None,
-    seed: int = 0,
+    method: Annotated[Literal["eap", "eap-ig"], Flag("how edges are ranked")] = "eap-ig",
+    faithfulness: Annotated[float, Flag("that the circuit must reach", metavar="F")] = 0.9,
+    steps: Annotated[int, Flag("of eap-ig's integral", metavar="N", type=at_least(1))] = 5,
+    exact: Annotated[int, Flag("how many top edges are patched exactly", metavar="N", type=at_least(1))] = 30,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
 ) -> CircuitScores:
     """Estimate every edge's share of the gap between clean and corrupt prompts; `.circuit` is the fewest that do.
 
@@ -85,7 +76,7 @@ def find_circuit(
     nodes = by_size(nodes.join(_exact_nodes(ranking, nodes, estimates)))
     curve, size = tester.curve(ranked, faithfulness)
     kept = graph.connected_top(ranked, size)
-    proof = tester.with_controls([graph.mask(kept)])
+    proof, effects = tester.with_controls(graph.mask(kept))
     circuit = Circuit(graph.names[number] for number in kept.tolist())
     summary = evaluator.summary(
         tester.clean,
@@ -100,40 +91,36 @@ def find_circuit(
         top_edges=size,
         **_described(graph, circuit.heads, proof),
     )
-    views = circuit_views.found(evaluator, graph, edges, nodes, curve, proof, size)
+    view = FoundView(
+        tokens=token_table(evaluator), panels=head_panels(evaluator, nodes), graph=graph, ranked=ranked, size=size
+    )
     warnings = [*evaluator.warnings(tester.clean), *dict.fromkeys([*tester.doubts, *doubts])]
     tables = {"nodes": nodes, "exact": edges.dropna(subset="exact"), "faithfulness": curve, "controls": proof}
-    return CircuitScores(
-        "Circuit",
-        circuit_views.finding(summary, proof),
-        views,
-        warnings,
-        summary,
-        tables,
-        edges.reset_index(drop=True),
-        profile=evaluator.profile(nodes, "estimated share of the gap"),
-        files={"circuit.json": to_bytes(circuit)},
-        circuit=circuit,
-    )
+    table, files = edges.reset_index(drop=True), {"circuit.json": to_bytes(circuit)}
+    return CircuitScores("Circuit", table, effects, view, summary, warnings, tables, files=files, circuit=circuit)
 
 
 def check_circuit(
-    model: Model, data: Batch, circuit: Circuit | str | Iterable[str], *, metric: MetricSpec = None, seed: int = 0
+    model: Model,
+    data: Batch,
+    circuit: Circuit | str | Iterable[str],
+    *,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
 ) -> CircuitScores:
     """The faithfulness of a `circuit`, of a `random` one of its size, and of its `complement`, as three effects."""
     circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
     evaluator, graph = _prepare(model, data, metric, seed)
     mask, tester = to_mask(circuit, graph), CircuitEvaluator.of(evaluator, graph)
-    proof, warnings = tester.with_controls([mask]), [*evaluator.warnings(tester.clean), *tester.doubts]
+    (proof, effects), warnings = tester.with_controls(mask), [*evaluator.warnings(tester.clean), *tester.doubts]
     if not graph.connected(mask).any():
         warnings.append("No path of this circuit leads from an embedding to the logits.")
     summary = evaluator.summary(
         tester.clean, corrupt=float(tester.corrupt.mean()), **_described(graph, circuit.heads, proof)
     )
     table = proof.rename(columns={"kind": "component", "faithfulness": "effect"})
-    views, finding = circuit_views.checked(evaluator, graph, mask, proof), circuit_views.finding(summary, proof)
-    profile = evaluator.profile(table[:0], "")
-    return CircuitScores("Circuit", finding, views, warnings, summary, {}, table, profile=profile, circuit=circuit)
+    view = CheckedView(tokens=token_table(evaluator), panels=head_panels(evaluator, table), graph=graph, mask=mask)
+    return CircuitScores("Circuit", table, effects, view, summary, warnings, circuit=circuit)
 
 
 def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int) -> tuple[Evaluator, Graph]:
@@ -157,8 +144,10 @@ def _shares(evaluator: Evaluator, names: Sequence[str], sums: Tensor, estimates:
 
 
 def _exact(evaluator: Evaluator, patched: Tensor, estimates: Estimates, rows: np.ndarray) -> pd.DataFrame:
-    table = evaluator.shares(estimates.clean - patched, estimates.clean - estimates.corrupt).set_axis(rows)
-    return table.set_axis(["exact", "exact_low", "exact_high"], axis=1)
+    shares = evaluator.effects(
+        list(map(str, rows)), estimates.clean - patched, gaps=estimates.clean - estimates.corrupt
+    )
+    return shares.table[["effect", "low", "high"]].set_axis(rows).set_axis(["exact", "exact_low", "exact_high"], axis=1)
 
 
 def _exact_edges(evaluator: Evaluator, graph: Graph, top: Tensor, estimates: Estimates) -> pd.DataFrame:
@@ -177,21 +166,10 @@ def _exact_nodes(evaluator: Evaluator, nodes: pd.DataFrame, estimates: Estimates
     return _exact(evaluator, measured.edited[0], estimates, top.index.to_numpy())
 
 
-def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
-    if given.executor == "hooks":
-        raise InputError("circuits need the engine; leave out --executor hooks")
-    shared = {"metric": given.metric, "seed": given.seed}
-    if given.test:
-        circuit = Circuit.load(given.test)
-        return {"scores": check_circuit(opened.model, opened.data(pairs=True, examples=_PAIRS), circuit, **shared)}
-    data = opened.data(pairs=True, examples=(5 if opened.task else 2) * _PAIRS)
-    chosen = {name: getattr(given, name) for name in ("method", "faithfulness", "steps", "exact")}
-    validation = opened.validation(True, 5 * _PAIRS)
-    return {"scores": find_circuit(opened.model, data, validation=validation, **chosen, **shared)}
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    return command.run("circuit", argv)
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("circuit", argv)
 
 
 if __name__ == "__main__":

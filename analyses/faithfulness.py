@@ -10,6 +10,7 @@ from torch import Tensor
 
 from analyses.evaluator import Evaluator
 from interp.measure.edges import measure_masks
+from interp.measure.effects import Effects
 from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
 from interp.models.graph import Graph, Mask
@@ -36,28 +37,29 @@ class CircuitEvaluator:
             evaluator, graph, plain.clean[0], plain.corrupt[0], evaluator.check_gap(plain.clean[0], plain.corrupt[0])
         )
 
-    def measure(self, masks: Sequence[Mask]) -> pd.DataFrame:
+    def measure(self, masks: Sequence[Mask], kinds: Sequence[str]) -> tuple[pd.DataFrame, Effects]:
         """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
         evaluator = self.evaluator
         metrics = [evaluator.metric, *([] if evaluator.batch.scale else [ACCURACY])]
         values = measure_masks(evaluator.backend, self.graph, evaluator.batch, masks, metrics, "Ablating the rest")
-        table = evaluator.shares(values[0] - self.corrupt, self.clean - self.corrupt)
-        table = table.rename(columns={"effect": "faithfulness"}).assign(value=values[0].mean(1).numpy())
-        return table.assign(accuracy=values[1].mean(1).numpy()) if len(metrics) > 1 else table
+        effects = evaluator.effects(kinds, values[0] - self.corrupt, gaps=self.clean - self.corrupt)
+        table = effects.table.rename(columns={"component": "kind", "effect": "faithfulness"})
+        return table.assign(**dict(zip(("value", "accuracy"), values.mean(2).numpy(), strict=False))), effects
 
-    def with_controls(self, masks: Sequence[Mask]) -> pd.DataFrame:
+    def with_controls(self, *masks: Mask) -> tuple[pd.DataFrame, Effects]:
         """Each `circuit`, a `random` one with as many edges, and its `complement`."""
         graph, sizes = self.graph, [int(mask.sum()) for mask in masks]
         shuffled = torch.from_numpy(np.random.default_rng(self.evaluator.seed).permutation(len(graph)))
         every = [*masks, *(graph.mask(shuffled[:size]) for size in sizes), *(graph.full & ~mask for mask in masks)]
-        table = self.measure(every)
-        table.insert(0, "edges", sizes * 3)
-        table.insert(0, "kind", np.repeat(["circuit", "random", "complement"], len(masks)))
-        return table
+        table, effects = self.measure(every, [kind for kind in ("circuit", "random", "complement") for _ in masks])
+        table.insert(1, "edges", sizes * 3)
+        return table, effects
 
     def curve(self, ranked: Tensor, target: float) -> tuple[pd.DataFrame, int]:
         """The top edges at the standard sizes, and at more around the first that reaches the target; and that size."""
-        table = self.with_controls([self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)})])
+        table, _ = self.with_controls(
+            *(self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)}))
+        )
         while True:
             own = table[table.kind == "circuit"]
             high = int(own.edges[(own.faithfulness >= target - _ROUNDING) | (own.edges == len(ranked))].min())
@@ -65,8 +67,8 @@ class CircuitEvaluator:
             sizes = sorted({int(size) for size in np.linspace(low, high, _SIZES_A_ROUND + 2)} - {low, high})
             if not sizes:
                 return table.sort_values(["kind", "edges"], ignore_index=True), high
-            more = self.measure([self.graph.mask(ranked[:size]) for size in sizes])
-            table = pd.concat([table, more.assign(kind="circuit", edges=sizes)])
+            more, _ = self.measure([self.graph.mask(ranked[:size]) for size in sizes], ["circuit"] * len(sizes))
+            table = pd.concat([table, more.assign(edges=sizes)])
 
 
 def standard_sizes(graph: Graph) -> list[int]:

@@ -3,25 +3,29 @@
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+from analyses import options
 from analyses.evaluator import Evaluator
-from interp.backends.backend import Choice
+from analyses.evidence import head_panels, token_table
+from analyses.views.measure import EditsView
 from interp.data.batch import Batch
 from interp.edits.edit import Edit, edit_list
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
-from interp.measure.metrics import ACCURACY, MetricSpec
 from interp.measure.sweep import sweep
 from interp.models.lens import Model
-from interp.report.maps import component_maps
-from interp.report.scores import Scores, by_size
-from interp.report.views import Table
-from interp.report.words import counted, number, with_interval
+from interp.report.scores import Scores
 
 Edits = Edit | Iterable[Edit | Iterable[Edit]] | Mapping[str, Edit | Iterable[Edit]]
 
 
 def measure(
-    model: Model, data: Batch, edits: Edits, *, metric: MetricSpec = None, seed: int = 0, executor: Choice = "auto"
+    model: Model,
+    data: Batch,
+    edits: Edits,
+    *,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
 ) -> Scores:
     """The effect of each entry of `edits` by itself: the metric unedited, less the metric with that entry's edits.
 
@@ -33,22 +37,16 @@ def measure(
     remaining = iter(every)
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
     measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric], title="Measuring")
-    clean, label = measured.clean[0], f"drop in {evaluator.metric.name}"
-    table = evaluator.effects(list(named), clean - measured.edited[0], drops_in_accuracy=evaluator.metric is ACCURACY)
+    clean = measured.clean[0]
+    effects = evaluator.drops(list(named), clean, measured.edited[0])
     means = "; ".join(dict.fromkeys(edit.means.kind for edit in every if edit.means))
     summary = evaluator.summary(clean, **({"mean": means} if means else {}))
-    table["edited"] = summary["baseline"] - table.effect
+    table = effects.means().assign(edited=measured.edited[0].mean(1).numpy())
     warnings = [*dict.fromkeys(text for edit in every for text in edit.warnings), *evaluator.warnings(clean)]
-
-    top = by_size(table).iloc[0]
-    finding = (
-        f"{top.component} takes {evaluator.metric.name} from {number(summary['baseline'])} to {number(top.edited)}, an "
-        f"effect of {with_interval(top.effect, top.low, top.high)}."
-    ) + (f" It is the largest of {counted(len(table), 'edit')}." if len(table) > 1 else "")
-    caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
-    views = [*component_maps("Effect of each edit", table, label), Table("Effects", by_size(table), caption)]
-    profile = evaluator.profile(table, label, clean - measured.edited[0])
-    return Scores("Edits", finding, [*views, evaluator.token_table()], warnings, summary, {}, table, profile=profile)
+    view = EditsView(
+        label=f"drop in {evaluator.metric.name}", tokens=token_table(evaluator), panels=head_panels(evaluator, table)
+    )
+    return Scores("Edits", table, effects, view, summary, warnings)
 
 
 def _named(edits: Edits) -> dict[str, list[Edit]]:

@@ -1,40 +1,33 @@
 """Activation and path patching: move activations between a clean and a corrupt run."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, cast
-
-from analyses.cli import options
-
-if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
-    options.patch().parse_args()
+from typing import Annotated, Literal, cast
 
 import pandas as pd
 
-from analyses.cli import command
-from analyses.cli.opened import OpenedModel
+from analyses import options
 from analyses.evaluator import Evaluator, mark_screened
-from interp.backends.backend import Choice
+from analyses.evidence import head_panels, token_table
+from analyses.views.patch import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import Edit
 from interp.edits.operations import Resample
-from interp.edits.positions import Indices, Positions, as_indices, located, prompt_ends
+from interp.edits.positions import Indices, as_indices, located, prompt_ends
 from interp.errors import InputError, option, require_choice
+from interp.flags import Flag
 from interp.measure.bind import bind
-from interp.measure.metrics import MetricSpec
 from interp.measure.screening import screened_sweep
 from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, split_names
-from interp.report.maps import component_maps, position_maps
-from interp.report.scores import Scores, by_size
-from interp.report.views import Table
-from interp.report.words import listed, number, percent
+from interp.report.scores import Scores
+from interp.report.words import listed
 
 __all__ = ["main", "patch"]
 
-_KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in options.SITES}
+SITES = ("head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "resid_mid", "resid_post")
+_KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in SITES}
 _UNEVEN = (
     "The examples differ in length, so some positions are missing from the shorter ones, which count as zero effect "
     "there. The column `examples` says how many have each position."
@@ -45,16 +38,23 @@ def patch(
     model: Model,
     data: Batch,
     *,
-    site: str = "head",
-    components: Names | None = None,
-    by_position: bool = False,
-    positions: Positions = None,
-    direction: Literal["denoise", "noise"] = "denoise",
-    to: Names | None = None,
-    metric: MetricSpec = None,
-    seed: int = 0,
-    executor: Choice = "auto",
-    screen: int | None = None,
+    site: Annotated[str, Flag("the kind of activation to patch", choices=SITES)] = "head",
+    components: Annotated[
+        Names | None, Flag("patch only these, such as L9H6,L3.mlp, in place of --site", metavar="NAMES")
+    ] = None,
+    by_position: Annotated[bool, Flag("patch one position at a time")] = False,
+    positions: options.Positions = None,
+    direction: Annotated[
+        Literal["denoise", "noise"], Flag("denoise puts clean activations into the corrupt run; noise, the reverse")
+    ] = "denoise",
+    to: Annotated[
+        Names | None,
+        Flag("path patching: only what reaches these inputs, such as L9H9.q,L9H6.q, or logits", metavar="NAMES"),
+    ] = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+    screen: options.Screen = None,
 ) -> Scores:
     """The share of the gap between the clean and the corrupt run that each component carries.
 
@@ -96,21 +96,21 @@ def patch(
         check=evaluator.check_gap,
         title="Patching",
     )
-    clean, spoilt, patched = measured.clean[0], measured.corrupt[0], measured.edited[0]
-    doubts = [*evaluator.check_gap(clean, spoilt), *whole.warnings]
-    moved = patched - spoilt if denoise else clean - patched
-    table = evaluator.shares(moved, clean - spoilt)
-    table.insert(0, "component", [str(edit.components[0]) for edit in edits])
+    clean, corrupted, patched = measured.clean[0], measured.corrupt[0], measured.edited[0]
+    doubts = [*evaluator.check_gap(clean, corrupted), *whole.warnings]
+    moved = patched - corrupted if denoise else clean - patched
+    rows, counts = pd.DataFrame({"component": [str(edit.components[0]) for edit in edits]}), [len(data)]
     if by_position:
-        table["position"] = [edit.positions[0] for edit in edits if edit.positions]
-        counts = [
-            axes[e.components[0].site.on_source].examples[at] for e, at in zip(edits, table.position, strict=True)
-        ]
-        if min(counts) < len(data):
-            table["examples"] = counts
-            doubts += [_UNEVEN] if places is None else []
+        rows["position"] = [edit.positions[0] for edit in edits if edit.positions]
+        sides = [axes[edit.components[0].site.on_source] for edit in edits]
+        counts = [axis.examples[at] for axis, at in zip(sides, rows.position, strict=True)]
+    doubts += mark_screened(rows, measured)
+    effects = evaluator.effects(rows, moved, gaps=clean - corrupted)
+    table = effects.means()
+    if min(counts) < len(data):
+        table["examples"] = counts
+        doubts += [_UNEVEN] if places is None else []
     table["patched"] = patched.mean(1).numpy()
-    doubts += mark_screened(table, measured)
     target = None if receivers is None else [str(part) for part in receivers] or ["logits"]
     chosen = {
         "site": None if named else site,
@@ -120,15 +120,15 @@ def patch(
         "to": target,
         "screen": screen,
     }
-    summary = evaluator.summary(clean, corrupt=float(spoilt.mean()), **chosen)
-
-    title, label = "Patching" if to is None else "Path patching", f"share {'restored' if denoise else 'destroyed'}"
-    maps = position_maps(title, table, label, axes) if by_position else component_maps(title, table, label)
-    caption = f"An effect of 1 is the whole gap in {evaluator.metric.name} between clean and corrupt prompts."
-    views = [*maps, Table("Effects", by_size(table), caption), evaluator.token_table()]
-    finding = _finding(table, summary["baseline"], summary["corrupt"], evaluator.metric.name, denoise, target)
-    profile = evaluator.profile(table, label, moved / (clean - spoilt).mean())
-    return Scores(title, finding, views, [*evaluator.warnings(clean), *doubts], summary, {}, table, profile=profile)
+    summary = evaluator.summary(clean, corrupt=float(corrupted.mean()), **chosen)
+    view = PatchingView(
+        label=f"share {'restored' if denoise else 'destroyed'}",
+        tokens=token_table(evaluator),
+        panels=head_panels(evaluator, table),
+        axes=axes,
+    )
+    title = "Patching" if to is None else "Path patching"
+    return Scores(title, table, effects, view, summary, [*evaluator.warnings(clean), *doubts])
 
 
 def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:
@@ -165,37 +165,10 @@ def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFram
     return axis[axis.examples > 0]
 
 
-def _finding(
-    table: pd.DataFrame, clean: float, corrupt: float, metric: str, denoise: bool, target: list[str] | None
-) -> str:
-    def named(row: pd.Series) -> str:
-        return f"{row.component}{f' at position {row.position}' if 'position' in row else ''} ({percent(row.effect)})"
-
-    ranked = table.sort_values("effect", ascending=False, kind="stable")
-    path = f" along the direct path to {listed(target)}" if target else ""
-    leaders = listed(named(row) for _, row in ranked.head(4).iterrows())
-    sentence = (
-        f"Of the gap in {metric} between clean ({number(clean)}) and corrupt prompts ({number(corrupt)}), the most is "
-        f"{'restored' if denoise else 'destroyed'}{path} by {leaders}."
-    )
-    return sentence + (f" {named(ranked.iloc[-1])} works against it." if ranked.effect.iloc[-1] < -0.05 else "")
-
-
-def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
-    chosen = {name: getattr(given, name) for name in ("site", "components", "by_position", "direction", "to", "screen")}
-    return {
-        "scores": patch(
-            opened.model,
-            opened.data(pairs=True),
-            positions=command.positions(given),
-            **chosen,
-            **command.shared(given),
-        )
-    }
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    return command.run("patch", argv)
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("patch", argv)
 
 
 if __name__ == "__main__":

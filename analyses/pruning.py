@@ -3,21 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from analyses.ablation import REDUNDANT, Ablation, Method, damage
+from analyses import options
+from analyses.ablation import REDUNDANT, Ablation, damage
 from analyses.evaluator import Evaluator
-from interp.backends.backend import Choice
+from analyses.views.pruning import PruningView
 from interp.data.batch import Batch
-from interp.edits.positions import Positions, as_indices
-from interp.measure.metrics import ACCURACY, LOGPROB, Metric, MetricSpec
+from interp.edits.positions import as_indices
+from interp.measure.metrics import ACCURACY, LOGPROB, Metric
 from interp.models.lens import Model
 from interp.models.sites import Component, Names, group_name
 from interp.progress import progress_bar
-from interp.report import figures
 from interp.report.scores import Scores
-from interp.report.views import Figure, Table
-from interp.report.words import counted, number
 
 _SINGLY, _STEPS = 32, 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
@@ -29,12 +26,12 @@ def prune_heads(
     *,
     validation: Batch | None = None,
     heads: Names | None = None,
-    method: Method = "mean",
-    metric: MetricSpec = None,
-    positions: Positions = None,
-    reference: Batch | None = None,
-    seed: int = 0,
-    executor: Choice = "auto",
+    method: options.Method = "mean",
+    metric: options.Metric = None,
+    positions: options.Positions = None,
+    reference: options.Reference = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
 ) -> Scores:
     """Remove heads until none is left, each time the one least needed by the model as it then stands.
 
@@ -56,14 +53,13 @@ def prune_heads(
     measured = tester.measure([*removed, *([head] for head in removed[-1])], [evaluator.metric, ACCURACY])
     clean = measured.clean[0]
     drops, counts = clean - measured.edited[0], np.array([len(gone) for gone in removed])
-    table = evaluator.effects(
-        list(map(group_name, steps)), drops[: len(steps)], drops_in_accuracy=evaluator.metric is ACCURACY
-    )
+    effects = evaluator.drops(list(map(group_name, steps)), clean, measured.edited[0, : len(steps)])
+    table = effects.means()
     predicted = float(clean.mean()) - drops[len(steps) :].mean(1).cumsum(0).numpy()[counts - 1]
     table = table.assign(
         removed=counts,
         measured=float(clean.mean()) - table.effect,
-        predicted=predicted.clip(0, 1) if evaluator.metric is ACCURACY else predicted,
+        predicted=predicted.clip(0, 1) if evaluator.metric.is_share_right else predicted,
         validation=chosen.edited[0].mean(1).numpy(),
         accuracy=measured.edited[1, : len(steps)].mean(1).numpy(),
     )
@@ -71,23 +67,21 @@ def prune_heads(
     cheap = np.flatnonzero(damage(evaluator.metric, start, start - table.validation) < REDUNDANT)
     removable = [str(head) for head in removed[cheap[-1]]] if len(cheap) else []
     summary = evaluator.summary(clean, **tester.summary(), validation_examples=len(validation), removable=removable)
-    views = [_curve(table, summary["baseline"], evaluator.metric), Table("Order of removal", table, _CAPTION)]
-    finding = _finding(table, summary["baseline"], evaluator.metric, len(removable))
-    ranked = [str(head) for head in reversed(removed[-1])]
-    return Scores(
-        "Pruning", finding, views, [*evaluator.warnings(clean), *tester.edit.warnings], summary, {}, table, ranked
+    view = PruningView(
+        label=f"drop in {evaluator.metric.name}",
+        extremes_title="Examples that pruning as far as {} costs most and least on",
+        bounded=evaluator.metric.is_share_right,
     )
-
-
-_CAPTION = (
-    "Each row removes its heads along with all above it. The order was chosen on the validation examples; "
-    "the other columns are from examples that had no part in the choice."
-)
+    warnings, ranked = (
+        [*evaluator.warnings(clean), *tester.edit.warnings],
+        [str(head) for head in reversed(removed[-1])],
+    )
+    return Scores("Pruning", table, effects, view, summary, warnings, {}, ranked)
 
 
 def _greedy_order(ablation: Ablation, heads: list[Component], metric: Metric) -> list[list[Component]]:
     size, left, steps = 1 if len(heads) <= _SINGLY else -(-len(heads) // _STEPS), list(heads), []
-    metrics = [metric, LOGPROB] if metric is ACCURACY else [metric]  # accuracy ties often
+    metrics = [metric, LOGPROB] if metric.is_share_right else [metric]  # accuracy ties often
     with progress_bar("Pruning", len(heads)) as advance:
         while left:
             gone = [head for head in heads if head not in left]
@@ -96,40 +90,3 @@ def _greedy_order(ablation: Ablation, heads: list[Component], metric: Metric) ->
             left = [head for head in left if head not in steps[-1]]
             advance(size)
     return steps
-
-
-def _curve(table: pd.DataFrame, baseline: float, metric: Metric) -> Figure:
-    def curve(name: str, values: pd.Series, **bounds: np.ndarray) -> pd.DataFrame:
-        columns = {"heads removed": np.r_[0, table.removed], metric.name: np.r_[baseline, values]}
-        return pd.DataFrame(columns | bounds).assign(curve=name)
-
-    low, high = (np.r_[baseline, baseline - bound] for bound in (table.high, table.low))
-    if metric is ACCURACY:
-        low, high = low.clip(0, 1), high.clip(0, 1)
-    curves = [
-        curve("removed jointly", table.measured, low=low, high=high),
-        curve("predicted from single ablations", table.predicted),
-    ]
-    caption = "The prediction subtracts the same heads' single effects from the baseline. The band is a 95% interval."
-    return figures.lines(
-        "Pruning curve", pd.concat(curves), x="heads removed", y=metric.name, by="curve", caption=caption
-    )
-
-
-def _finding(table: pd.DataFrame, baseline: float, metric: Metric, removable: int) -> str:
-    total = counted(int(table.removed.iloc[-1]), "head")
-    if removable:
-        kept = number(table.measured[table.removed == removable].iloc[0])
-        lead = (
-            f"{removable} of {total} can go together at a cost under 1% on validation data; on held-out examples "
-            f"{metric.name} then goes from {number(baseline)} to {kept}."
-        )
-    else:
-        lead = f"Even the first step of pruning the {total} costs 1% or more on validation data."
-    gap = table.loc[(table.predicted - table.measured).abs().idxmax()]
-    if abs(gap.predicted - gap.measured) < 1e-9:
-        return lead
-    return (
-        f"{lead} Single ablations mislead most with {gap.removed} removed: they predict {number(gap.predicted, 3)}, "
-        f"and the model gives {number(gap.measured, 3)}."
-    )

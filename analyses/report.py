@@ -1,27 +1,17 @@
 """Ablation, patching, attribution and attention of one model on one page."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from analyses.cli import options
-
-if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
-    options.report().parse_args()
-
+from analyses import options
 from analyses.ablate import ablate
-from analyses.ablation import Method
 from analyses.attention import attention
 from analyses.attribute import attribute
-from analyses.cli import command
-from analyses.cli.opened import OpenedModel
 from analyses.patch import patch
-from interp.backends.backend import Choice
 from interp.data.batch import Batch
 from interp.errors import InputError
-from interp.measure.metrics import MetricSpec
 from interp.models.lens import Model
 from interp.models.sites import parse_name
 from interp.report.page import Report
@@ -35,19 +25,20 @@ def report(
     data: Batch,
     *,
     pairs: Batch | None = None,
-    method: Method = "mean",
-    metric: MetricSpec = None,
-    seed: int = 0,
-    executor: Choice = "auto",
+    method: options.Method = "mean",
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
 ) -> Report:
     """All the analyses that apply; one that does not is named at the top. Patching and attribution prefer `pairs`."""
-    shared: dict[str, Any] = {"metric": metric, "seed": seed, "executor": executor}
-    return Report("Report", *_results(model, data, pairs, method, shared).values())
+    results = all_results(model, data, pairs, method, metric=metric, seed=seed, executor=executor)
+    return Report("Report", *results.values())
 
 
-def _results(
-    model: Model, data: Batch, pairs: Batch | None, method: Method, shared: dict[str, Any]
+def all_results(
+    model: Model, data: Batch, pairs: Batch | None, method: options.AblationMethod, **shared: Any
 ) -> dict[str, Scores]:
+    """By the name of the file that each is saved as."""
     ablation = ablate(model, data, components="all", method=method, **shared)
     results, left_out = {"scores": ablation}, []
 
@@ -79,15 +70,10 @@ def _writers_queries(attribution: Scores) -> list[str]:
     return [f"{head}.q" for head in heads if head.site.layer or head.site.stack == "cross"]
 
 
-def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
-    data, pairs = opened.data(pairs=given.metric == "logit_diff"), None
-    if opened.task and data.metric == "accuracy":
-        pairs = opened.pairs_if_any()
-    return _results(opened.model, data, pairs, given.method, command.shared(given))
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    return command.run("report", argv)
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("report", argv)
 
 
 if __name__ == "__main__":

@@ -2,24 +2,18 @@
 
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal
-
-from analyses.cli import options
-
-if __name__ == "__main__":  # --help and usage mistakes are answered before the slow imports
-    options.weights().parse_args()
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.nn import functional
 
-from analyses.cli import command
-from analyses.cli.opened import OpenedModel
+from analyses.views.weights import TokenCircuits, WeightsView
 from interp.data.batch import Batch
 from interp.errors import InputError, shown
+from interp.flags import Flag
 from interp.measure.weight_circuits import Circuits
 from interp.models.codec import codec_of
 from interp.models.config import Config
@@ -29,18 +23,14 @@ from interp.models.sites import Component, Names, by_site, components, parse, si
 from interp.models.text import Codec
 from interp.models.tokens import PAD
 from interp.progress import progress_bar
-from interp.report import figures
-from interp.report.maps import component_maps
-from interp.report.scores import Scores, by_size
-from interp.report.views import Figure, Profile, Table, Text, View
-from interp.report.words import listed, number
+from interp.report.scores import Scores
 
 if TYPE_CHECKING:
     from transformer_lens import FactoredMatrix
 
 __all__ = ["main", "ov_circuit", "qk_circuit", "weights"]
 
-_WHOLE_VOCABULARY, _SAMPLE, _HEADS_DRAWN, _POSITIONS_DRAWN = 128, 32, 4, 256
+_WHOLE_VOCABULARY, _SAMPLE, _HEADS_DRAWN = 128, 32, 4
 
 
 def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
@@ -59,7 +49,14 @@ def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
     return FactoredMatrix(*Circuits.of(model).ov(chosen))
 
 
-def weights(model: Model, data: Batch | None = None, *, heads: Names | None = None) -> Scores:
+def weights(
+    model: Model,
+    data: Batch | None = None,
+    *,
+    heads: Annotated[
+        Names | None, Flag("draw these heads' circuits; by default those that copy most", metavar="NAMES")
+    ] = None,
+) -> Scores:
     """Each head's copying score, from -1 to 1, and the circuits of `heads` or of those that copy most.
 
     A classifier cannot copy, so its effect is the size of the OV circuit. `tables["composition"]` has every pair of
@@ -80,46 +77,14 @@ def weights(model: Model, data: Batch | None = None, *, heads: Names | None = No
         "executor": None,
         "seconds": time.perf_counter() - started,
     }
-
-    views: list[View] = [
-        Text(_ASSUMPTION),
-        *component_maps("Copying" if copies else "Size of the OV circuit", table, metric),
-    ]
-    for head in named or [writers[row] for row in table.effect.nlargest(_HEADS_DRAWN).index]:
-        views += _circuit_views(circuits, head, drawn, codec)
-    views.append(Table("Heads", by_size(table)[["component", "effect"]].rename(columns={"effect": metric})))
-    if len(pairs):
-        caption = f"Heads with unrelated weights score about {number(config.d_model**-0.5, 2)}."
-        views.append(Table("Strongest composition", pairs.nlargest(30, "score"), caption))
-    views += position_similarity(circuits)
-    finding, tables = _finding(table, pairs, copies), {"composition": pairs}
-    return Scores("Weights", finding, views, (), summary, tables, table, profile=Profile(metric, table))
-
-
-_ASSUMPTION = (
-    "No example is run, so there are no intervals. Each token's embedding is put through the head's own norm, without "
-    "its position or any earlier layer's work; past the first layer, that is only one of the paths into a head."
-)
-
-
-def position_similarity(circuits: Circuits) -> list[Figure]:
-    views = []
-    for name, title in (
-        ("encoder_pos_embed.W_pos", "Encoder position embeddings"),
-        ("pos_embed.W_pos", "Position embeddings"),
-    ):
-        if name in circuits.state:
-            unit = functional.normalize(circuits.state[name][:_POSITIONS_DRAWN], dim=1).cpu()
-            places, total = range(len(unit)), len(circuits.state[name])
-            caption = f"The first {len(unit)} of {total:,} positions." if total > len(unit) else ""
-            axes = {
-                "x_title": "position",
-                "y_title": "position",
-                "value_title": "cosine similarity",
-                "caption": caption,
-            }
-            views.append(figures.heatmap(title, unit @ unit.T, x=places, y=places, limit=1, signed=True, **axes))
-    return views
+    leaders = named or [writers[row] for row in table.effect.nlargest(_HEADS_DRAWN).index]
+    view = WeightsView(
+        label=metric,
+        config=config,
+        circuits=[_token_circuits(circuits, head, drawn, codec) for head in leaders],
+        positions=circuits.position_similarity(),
+    )
+    return Scores("Weights", table, None, view, summary, (), {"composition": pairs})
 
 
 def _heads(config: Config, names: Names, *, only_one: bool = False) -> list[Component]:
@@ -178,66 +143,24 @@ def _tokens_shown(config: Config, data: Batch | None) -> list[int]:
     return tokens[counts.argsort(descending=True, stable=True)[:_SAMPLE]].tolist()
 
 
-def _circuit_views(circuits: Circuits, head: Component, drawn: list[int], codec: Codec) -> list[View]:
-    config, labels = circuits.config, figures.token_labels([codec.label(token) for token in drawn])
-    part = "" if len(drawn) == config.d_vocab else f" {len(drawn)} of {config.d_vocab:,} tokens."
-    queries, keys = circuits.qk(head)
-    scores = (queries[drawn] @ keys[:, drawn]).cpu()
-    caption = "Each row is centred, since softmax ignores a constant." + part
-    axes = {"x_title": "key", "y_title": "query", "value_title": "attention score", "caption": caption}
-    views: list[View] = [
-        figures.heatmap(
-            f"QK circuit of {head}",
-            scores - scores.mean(1, keepdim=True),
-            x=labels,
-            y=labels,
-            limit=None,
-            signed=True,
-            **axes,
-        )
-    ]
+def _token_circuits(circuits: Circuits, head: Component, drawn: list[int], codec: Codec) -> TokenCircuits:
+    config, labels, (queries, keys) = circuits.config, [codec.label(token) for token in drawn], circuits.qk(head)
+    found = TokenCircuits(str(head), labels, (queries[drawn] @ keys[:, drawn]).cpu())
     if head.site.stack == "enc":
-        return views
+        return found
     values, logits = circuits.ov(head)
     effect = (values[drawn] @ logits).cpu()
-    outputs = drawn if config.outputs == config.d_vocab else list(range(min(config.outputs, _WHOLE_VOCABULARY)))
-    names = labels if outputs is drawn else [codec.decode([token]) for token in outputs]
-    axes = {
-        "x_title": "output",
-        "y_title": "token attended to",
-        "value_title": "effect on the logit",
-        "caption": part.strip(),
-    }
-    views.append(
-        figures.heatmap(f"OV circuit of {head}", effect[:, outputs], x=names, y=labels, limit=None, signed=True, **axes)
-    )
-    if part and outputs is drawn:
-        raised = [[codec.label(token) for token in row] for row in effect.topk(5).indices.tolist()]
-        frame = pd.DataFrame({"attended to": [[codec.label(token)] for token in drawn], "raises most": raised})
-        views.append(Table(f"What {head} writes", frame, "Out of the whole vocabulary."))
-    return views
-
-
-def _finding(table: pd.DataFrame, pairs: pd.DataFrame, copies: bool) -> str:
-    leaders = listed(f"{row.component} ({number(row.effect, 3)})" for row in table.nlargest(3, "effect").itertuples())
-    sentence = (
-        f"By their weights, the {'highest copying scores' if copies else 'largest OV circuits'} are those of {leaders}."
-    )
-    if not len(pairs):
-        return sentence
-    best = pairs.loc[pairs.score.idxmax()]
-    return (
-        f"{sentence} The strongest composition is from {best.sender} into the {best.into} of {best.receiver} "
-        f"({number(best.score, 2)})."
-    )
-
-
-def _command(opened: OpenedModel, given: Namespace) -> dict[str, Scores]:
-    return {"scores": weights(opened.model, opened.data() if given.data else None, heads=given.heads)}
+    if config.outputs != config.d_vocab:
+        outputs = range(min(config.outputs, _WHOLE_VOCABULARY))
+        return replace(found, ov=effect[:, outputs], outputs=[codec.decode([token]) for token in outputs])
+    top = effect.topk(5).indices.tolist() if len(drawn) < config.d_vocab else []
+    return replace(found, ov=effect[:, drawn], outputs=labels, raised=[[codec.label(t) for t in row] for row in top])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return command.run("weights", argv)
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("weights", argv)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,16 @@
 """The device that a user named, checked before any work starts, and how much work fits on it."""
 
+from typing import Annotated
+
 import torch
 
 from interp.errors import InputError, shown
+from interp.flags import Flag
 
 _WORKING_BYTES = 2**31
 """About what the chunk sizes for a CPU take at their peak."""
+
+Device = Annotated[str, Flag("cpu, cuda or cuda:N")]
 
 
 def checked_device(name: str) -> torch.device:

@@ -1,12 +1,10 @@
-"""The one error that means "your input", and how a command line shows it. Imports nothing slow."""
+"""The one error that means "your input", and how a command line shows it."""
 
-import argparse
 import io
 import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from numbers import Integral
-from typing import NoReturn
 
 UNDER_COMMAND = ContextVar("under_command", default=False)
 """Whether the caller typed a command, and so knows options as flags."""
@@ -51,13 +49,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
     return named or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs))
-
-
-class Parser(argparse.ArgumentParser):
-    """Reports a usage mistake like any other: one line, exit status 2."""
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message} (see --help)\n")
 
 
 def exit_status(command: Callable[[], None]) -> int:

@@ -9,10 +9,12 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -97,62 +99,46 @@ def _cores() -> int:
 
 
 def _on_processes(function: Callable[[Job], Result], jobs: Sequence[Job], count: int) -> Iterator[tuple[int, _Reply]]:
-    """The standard library's pools lose every pending job, or hang, when one worker is killed."""
+    """Each worker is a pool of its own, since a pool fails all of its jobs when one of its workers is killed."""
     context, waiting, deaths = multiprocessing.get_context("spawn"), deque(range(len(jobs))), [0] * len(jobs)
-    processes: dict[Any, Any] = {}
-    busy: dict[Any, int] = {}
-    try:
+    lifeline, held = context.Pipe(duplex=False)
+    idle: list[ProcessPoolExecutor] = []
+    busy: dict[Future[bytes], tuple[int, ProcessPoolExecutor]] = {}
+    with ExitStack() as pools, lifeline, held:
         while waiting or busy:
             while waiting and len(busy) < count:
-                pipe = next((pipe for pipe in processes if pipe not in busy), None)
-                if pipe is None:
-                    pipe, theirs = context.Pipe()
-                    process = context.Process(target=_serve, args=(theirs,), daemon=True)
-                    process.start()
-                    processes[pipe] = process
-                    theirs.close()
-                busy[pipe] = waiting.popleft()
-                with suppress(OSError):  # a dead worker is noticed below
-                    pipe.send_bytes(pickle.dumps((function, jobs[busy[pipe]])))
-            for ready in wait(list(busy)):
-                index = busy.pop(ready)
-                try:
-                    reply = pickle.loads(ready.recv_bytes())  # type: ignore[union-attr]
-                except (EOFError, OSError):
-                    status = _stop(processes.pop(ready), ready)
-                    deaths[index] += 1
-                    if deaths[index] < ATTEMPTS:
-                        waiting.appendleft(index)
-                        continue
-                    reply = None, f"its worker died {ATTEMPTS} times, last with exit status {status}"
-                yield index, reply
-    finally:
-        for pipe, process in processes.items():
-            _stop(process, pipe)
+                pool = idle.pop() if idle else pools.enter_context(ProcessPoolExecutor(1, context, _start, (lifeline,)))
+                with suppress(BrokenProcessPool):  # it died while idle
+                    future = pool.submit(_serve, pickle.dumps((function, jobs[waiting[0]])))
+                    busy[future] = waiting.popleft(), pool
+            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                index, pool = busy.pop(future)
+                if not isinstance(future.exception(), BrokenProcessPool):
+                    idle.append(pool)
+                    yield index, pickle.loads(future.result())
+                    continue
+                deaths[index] += 1
+                if deaths[index] < ATTEMPTS:
+                    waiting.appendleft(index)
+                else:
+                    yield index, (None, f"its worker died {ATTEMPTS} times, perhaps for lack of memory")
 
 
-def _stop(process: Any, pipe: Any) -> int:
-    process.kill()
-    process.join()
-    pipe.close()
-    return process.exitcode
+def _start(lifeline: Connection) -> None:
+    """A worker ends when its parent lets go or dies. An orphan would keep its run locked against a resumption."""
 
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
 
-def _serve(pipe: Connection) -> None:
-    """Plain pickle, since multiprocessing's own passes a tensor as memory that dies with the worker."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops its workers
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    with suppress(EOFError, OSError):
-        while True:
-            pipe.send_bytes(pickle.dumps(_attempt_on_one_thread(*pickle.loads(pipe.recv_bytes()))))
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _die_with_parent() -> None:
-    """An orphan would keep its run locked against the command that comes to resume it."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+def _serve(work: bytes) -> bytes:
+    """Plain pickle, since multiprocessing's own passes a tensor as memory that dies with the worker."""
+    return pickle.dumps(_attempt_on_one_thread(*pickle.loads(work)))
 
 
 def _on_cluster(function: Callable[[Job], Result], jobs: Sequence[Job], address: str) -> Iterator[tuple[int, _Reply]]:

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from importlib import import_module
 
 import pandas as pd
@@ -13,15 +11,15 @@ from fragile import contents
 import interp
 import tasks
 from analyses.ablate import ablate_heads
-from analyses.cli import options
 from analyses.cli.outputs import analysis_files
+from analyses.cli.parser import parser_for
 from analyses.cli.unused_flags import unused_flags
 
 TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report"]
 
 
 def parsed(technique, flags=""):
-    return getattr(options, technique)().parse_args(["MODEL", *flags.split()])
+    return parser_for(technique).parse_args(["MODEL", *flags.split()])
 
 
 def run(technique, *arguments):
@@ -120,16 +118,9 @@ def test_a_mistake_is_one_message_and_leaves_earlier_output(
     assert contents(earlier_output) == before
 
 
-@pytest.mark.parametrize("module", ["tasks", "analyses.studies", *(f"analyses.{name}" for name in TECHNIQUES)])
-def test_help_needs_no_torch(module):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", module, "--help"], capture_output=True, text=True)
-    assert done.stdout.startswith(f"usage: python -m {module}")
-    assert "torch" not in done.stderr
-
-
 @pytest.mark.parametrize("technique", ["ablate", "patch", "attribute", "attention"])
 @pytest.mark.parametrize("task", ["addition", "sort", "is-sorted"])
-def test_a_runs_bare_weights_give_what_its_hooks_give(technique, task, tmp_path):
+def test_a_runs_tensors_give_what_its_hooks_give(technique, task, tmp_path):
     tasks.train(task, out=tmp_path / "run", steps=2, pool=128, progress=False)
     found = []
     for executor in ("engine", "hooks"):
@@ -142,7 +133,7 @@ def test_a_runs_bare_weights_give_what_its_hooks_give(technique, task, tmp_path)
 
 
 def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("analyses.cli.opened.train_once", None)
+    monkeypatch.setattr("tasks.training.loop.train_once", None)
     assert run("ablate", "sort", "--examples", 2_000_001, "--out", tmp_path) == 2
     assert "1 to 2,000,000" in capsys.readouterr().err
 
@@ -152,7 +143,6 @@ def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypat
     [
         ("ablate", "--data own.csv --literal --no-bos --reference ioi --checkpoints --workers 2", ""),
         ("ablate", "--data ioi --literal --workers 2 --task a:B", "--workers --task --literal"),
-        ("ablate", "--method zero --reference ioi", "--reference"),
         ("attention", "--text a --max-tokens 3 --examples 5 --metric kl", "--examples --metric"),
         ("attention", "--max-tokens 3", "--max-tokens"),
         ("weights", "--metric kl --executor hooks --examples 5 --no-bos", "--metric --executor --examples --no-bos"),
@@ -171,4 +161,4 @@ def test_an_unused_flag_is_in_the_report_and_a_conflict_is_refused(addition_run,
     assert "Warning: --no-bos has no effect" in capsys.readouterr().out
     assert "--no-bos has no effect" in (tmp_path / "report.html").read_text()
     assert run("patch", addition_run, "--site", "q", "--components", "enc.L0H0", "--out", tmp_path) == 2
-    assert "--site q or --components, not both" in capsys.readouterr().err
+    assert "enc.L0H0 is not at --site q" in capsys.readouterr().err

@@ -11,8 +11,7 @@ import interp
 from analyses.ablate import ablate, ablate_heads
 from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
-from analyses.cli.options import SITES
-from analyses.patch import patch
+from analyses.patch import SITES, patch
 from analyses.weights import weights
 from interp import InputError
 from interp.data.promptfile import Row

@@ -133,7 +133,7 @@ def test_a_gap_of_zero_is_found_before_any_edit_is_run(analysis, floats, monkeyp
 
 
 def out_of_cpu_memory():
-    torch.empty(2**60, dtype=torch.uint8)
+    raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1024 bytes.")
 
 
 def out_of_gpu_memory():

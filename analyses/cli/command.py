@@ -4,25 +4,25 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from analyses.cli import options
 from analyses.cli.opened import OpenedModel, check_data, open_run
-from analyses.cli.outputs import COMPARISON_FILES, analysis_files
+from analyses.cli.outputs import analysis_files
+from analyses.cli.parser import parser_for
+from analyses.cli.techniques import TECHNIQUES
 from analyses.cli.unused_flags import unused_flags
-from analyses.views.comparison import Brief, across_models, across_steps, folder_names
+from analyses.views.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names
 from interp.data.promptfile import Row
 from interp.errors import InputError, exit_status
 from interp.files import versions
+from interp.flags import command_line, passed_to
 from interp.jobs import run_jobs
 from interp.measure.journal import digest, discard, journalled
 from interp.models.describe import weights_digest
 from interp.progress import ProgressLines
 from interp.report.output import check_folder, write_output
 from interp.report.page import Report
-from interp.report.scores import Scores, main_table
+from interp.report.scores import main_table, stored_name, to_bytes
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,11 @@ class _Job:
         check_folder(self.out, analysis_files(self.technique, self.given), self.inputs)
 
 
-def run(technique: str, argv: Sequence[str] | None) -> int:
-    """`analyses.TECHNIQUE._command(subject, given)` gives results by file name, the main one as `scores`."""
-    parser = getattr(options, technique)()
+def run(technique: str, argv: Sequence[str] | None, prog: str | None = None) -> int:
+    parser = parser_for(technique, prog)
     given = parser.parse_args(argv)
-    return exit_status(
-        lambda: _run(_Job(technique, given, options.command_line(parser, argv), given.models[0], given.out))
-    )
-
-
-def shared(given: Namespace) -> dict[str, Any]:
-    return {"metric": given.metric, "seed": given.seed, "executor": given.executor}
-
-
-def positions(given: Namespace) -> list[int] | None:
-    return None if given.positions is None else [position for part in given.positions for position in part]
+    first = _Job(technique, given, command_line(parser.prog, argv), given.models[0], given.out)
+    return exit_status(lambda: _run(first))
 
 
 def _run(first: _Job) -> None:
@@ -131,7 +121,8 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
     opened = replace(OpenedModel.open(job.model, given, job.step, hooked=hooked), files=files or {})
     with journalled(job.journal, lambda: weights_digest(opened.model)) as journal:
-        results: dict[str, Scores] = import_module(f"analyses.{job.technique}")._command(opened, given)
+        command = TECHNIQUES[job.technique].command
+        results = command(opened, given, **passed_to(command, given))
         if job.out != given.out:  # one of many, which need not be done again if a later one is cut off
             journal.save()
     main = results["scores"]
@@ -146,7 +137,9 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     named = Path(job.model).resolve().name if Path(job.model).is_dir() else job.model
     subtitle = named + ("" if job.step is None else f" at step {job.step}")
     title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
-    write_output(job.out, Report(title, *results.values(), command=job.command), summary, tables, job.inputs)
+    report = Report(title, *results.values(), command=job.command)
+    stored = {stored_name(name): to_bytes(result) for name, result in results.items()}
+    write_output(job.out, report, summary, tables, job.inputs, stored)
     warnings = list(dict.fromkeys(text for result in results.values() for text in result.warnings))
     findings = [result.finding for result in results.values()]
     return Brief(job.out.name, job.step, main.title, findings, warnings, dict(main.summary), tables["scores"])

@@ -4,40 +4,52 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
+from analyses.cli.task_package import require_our_tasks
 from interp.data.batch import Batch
 from interp.data.datasets import DATASETS, check_examples, load_dataset
 from interp.data.promptfile import Row, read_rows
-from interp.data.prompts import encode_rows
+from interp.data.prompts import encode_rows, read_prompts
 from interp.devices import checked_device
 from interp.errors import InputError
+from interp.flags import passed_to
 from interp.models.lens import Model
 from interp.models.pretrained import load_pretrained
-from tasks.registry import TASKS, configure, parse_settings
-from tasks.task import SPLITS, Split, Task, check_sample
-from tasks.training.loop import train_once
-from tasks.training.run_files import HISTORY, RESUME, RUN, WEIGHTS
-from tasks.training.runs import Run, bare_model, load
+
+if TYPE_CHECKING:
+    from tasks import Run, Task
+
+# `tasks` is imported only once MODEL has turned out to need it, so that a user's own tasks.py does no harm to the
+# analysis of a pretrained model. A test keeps these three in step with that package.
+TASK_NAMES = (
+    "addition", "max-list", "max-digits", "sort", "is-sorted", "memorize", "induction", "modular", "translation"
+)  # fmt: skip
+RUN_FILES = ("run.json", "checkpoints/resume.safetensors", "history.csv")
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True, eq=False)
 class OpenedModel:
     model: Model
-    task: Task | None
+    task: "Task | None"
     given: Namespace
     files: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """Prompt files that have been read already, by name."""
 
     @classmethod
     def open(cls, name: str, given: Namespace, step: int | None = None, *, hooked: bool = True) -> "OpenedModel":
-        """Unless it must be `hooked`, a run's model is its bare weights, and TransformerLens is never imported."""
+        """Unless it must be `hooked`, a run's model is its tensors alone, and TransformerLens is never imported."""
         device, run = checked_device(given.device), open_run(name, given)
         if run is None:
             return cls(_pretrained(name, given), None, given)
+        from tasks.registry import parse_settings
+        from tasks.training.runs import model_state
+
         task = run.task_with(**parse_settings(given.set)) if Path(name).is_dir() else run.task
         run = run if step is None else run.at(step)
         if not hooked:
-            return cls(bare_model(run, device), task, given)
+            return cls(model_state(run, device), task, given)
         model = run.model
         return cls(model if device.type == "cpu" else model.to(device), task, given)
 
@@ -53,12 +65,12 @@ class OpenedModel:
             raise InputError(f"a pretrained model needs --data: {', '.join(DATASETS)}, or a prompt file")
         if name in DATASETS:
             return load_dataset(name, self.model, seed=given.seed, bos=given.bos, **count)
-        if split := _split(name):
+        if name in SPLITS:
             if self.task is None:
                 raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
-            return (self.task.pairs if pairs else self.task.data)(split, seed=given.seed, **count)
+            return (self.task.pairs if pairs else self.task.data)(cast(Any, name), seed=given.seed, **count)
         rows = self.files.get(name) or read_rows(Path(name))
-        batch = encode_rows(rows[: given.examples], self.model, bos=given.bos, literal=given.literal)
+        batch = encode_rows(rows[: given.examples], self.model, **passed_to(read_prompts, given))
         return batch if self.task is None else replace(batch, classes=self.task.classes())
 
     def pairs_if_any(self) -> Batch:
@@ -81,31 +93,33 @@ def check_data(name: str, given: Namespace) -> Sequence[Row]:
     """
     if name in DATASETS:
         check_examples(given.examples or 1)
-    elif split := _split(name):
-        check_sample(split, given.examples or 1, given.seed)
-    elif Path(name).exists():
+    elif name not in SPLITS:
+        if not Path(name).exists():
+            raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
         return read_rows(Path(name))
-    else:
-        raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
     return ()
 
 
-def open_run(name: str, given: Namespace) -> Run | None:
+def open_run(name: str, given: Namespace) -> "Run | None":
     """The run that MODEL stands for, trained now if it is a task's name; None if it is a pretrained model."""
     folder = Path(name)
-    if folder.is_dir():
-        parts = (RUN, RESUME, HISTORY) if (folder / "config.json").exists() else (RUN, RESUME, HISTORY, WEIGHTS)
-        if any((folder / part).exists() for part in parts):
-            return load(folder, task=given.task)
-    if name not in TASKS and (":" not in name or folder.exists()):
+    signs = RUN_FILES if (folder / "config.json").exists() else (*RUN_FILES, "model.safetensors")
+    is_run = folder.is_dir() and any((folder / sign).exists() for sign in signs)
+    if not is_run and name not in TASK_NAMES and (":" not in name or folder.exists()):
         return None
+    require_our_tasks()
+    from tasks.registry import configure, parse_settings
+    from tasks.task import check_sample
+    from tasks.training.loop import train_once
+    from tasks.training.runs import load
+
+    if given.data in (None, *SPLITS):
+        check_sample("test", given.examples or 1, given.seed)
+    if is_run:
+        return load(folder, task=given.task)
     settings = parse_settings(given.set)
     configure(name, settings)
     return train_once(name, seed=given.seed, device=given.device, **settings)
-
-
-def _split(name: str) -> Split | None:
-    return next((split for split in SPLITS if split == name), None)
 
 
 def _pretrained(name: str, given: Namespace) -> Model:
@@ -121,10 +135,10 @@ def _pretrained(name: str, given: Namespace) -> Model:
     logging.disable_progress_bar()  # this is the program, not a library, so the console is ours to keep quiet
     logging.set_verbosity_error()
     try:
-        return load_pretrained(name, device=given.device)
+        return load_pretrained(name, **passed_to(load_pretrained, given))
     except InputError as error:
         if path.exists():
             raise
         raise InputError(
-            f"{str(error).rstrip('.')}. It is no run folder either, nor a task ({', '.join(TASKS)})"
+            f"{str(error).rstrip('.')}. It is no run folder either, nor a task ({', '.join(TASK_NAMES)})"
         ) from error

@@ -2,15 +2,9 @@
 
 from argparse import Namespace
 
-_TABLES = {
-    "ablate": "classes",
-    "patch": "",
-    "attribute": "lens neurons",
-    "attention": "head-scores",
-    "weights": "composition",
-    "circuit": "nodes exact faithfulness controls",
-    "report": "classes attribution lens neurons patching path-patching attention head-scores",
-}
+from analyses.cli.techniques import TECHNIQUES
+from interp.report.scores import stored_name
+
 _STUDY_TABLES = {
     "addition": (
         "accuracy errors heads digits-and-carries attention-moved removable pruning roles circuit-edges faithfulness"
@@ -26,16 +20,16 @@ _STUDY_TABLES = {
     "attention-constructions": "exact-keys noisy-keys",
     "translation": "kinds runs beams ablation pruning pruning-bleu mean-pooling",
 }
-COMPARISON_FILES = ("comparison.csv", "overview.csv")
 
 
-def analysis_files(technique: str, given: Namespace) -> list[str]:
-    if technique == "circuit" and given.test:
-        return ["scores.csv"]
-    tables = ["scores", *_TABLES[technique].split()]
-    if technique == "ablate":
-        tables += ["members"] * bool(given.group) + ["pruning"] * given.prune
-    return [f"{name}.csv" for name in tables] + ["circuit.json"] * (technique == "circuit")
+def analysis_files(name: str, given: Namespace) -> list[str]:
+    technique = TECHNIQUES[name]
+    results, tables, others = ["scores", *technique.results.split()], technique.tables.split(), list[str]()
+    if name == "ablate":
+        results, tables = results + ["pruning"] * given.prune, tables + ["members"] * bool(given.groups)
+    if name == "circuit":
+        tables, others = ([], []) if given.test else (tables, ["circuit.json"])
+    return [*(f"{table}.csv" for table in results + tables), *map(stored_name, results), *others]
 
 
 def study_files(study: str) -> list[str]:

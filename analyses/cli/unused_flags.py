@@ -3,14 +3,14 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from analyses.cli import options
+from analyses.cli.opened import SPLITS
+from analyses.cli.parser import parser_for
 from interp.data.datasets import DATASETS
-from tasks.task import SPLITS
 
 
 def unused_flags(technique: str, given: Namespace, *, of_task: bool) -> list[str]:
     """A warning for each flag that has no effect on a model; `of_task` if it was trained on a task."""
-    parser, found = getattr(options, technique)(), dict[str, str]()
+    parser, found = parser_for(technique), dict[str, str]()
     for names, reason in _unused(technique, given, of_task):
         for name in names.split():
             if getattr(given, name) != parser.get_default(name):

@@ -4,14 +4,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from analyses.cli.options import command_line
 from analyses.studies import STUDIES
-from interp.errors import Parser, exit_status
+from analyses.studies.lab import run_study
+from interp.errors import exit_status
+from interp.flags import Parser, command_line
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, prog: str = "python -m analyses.studies") -> int:
     listing = "; ".join(f"{name}: {about}" for name, about in STUDIES.items())
-    parser = Parser(prog="python -m analyses.studies", description="Train what a study needs, and write its report.")
+    parser = Parser(prog=prog, description="Train what a study needs, and write its report.")
     parser.add_argument("study", choices=STUDIES, metavar="STUDY", help=listing)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the first seed")
@@ -23,9 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--workers", type=int, metavar="N", help="processes, for a study that is a sweep")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args(argv)
-    from analyses.studies.lab import run_study
-
-    return exit_status(lambda: run_study(options, command_line(parser, argv)))
+    return exit_status(lambda: run_study(options, command_line(prog, argv)))
 
 
 if __name__ == "__main__":

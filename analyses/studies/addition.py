@@ -12,7 +12,7 @@ from analyses.evaluator import Evaluator
 from analyses.pruning import prune_heads
 from analyses.studies.addition_circuit import circuit_section
 from analyses.studies.addition_roles import roles_section
-from analyses.studies.common import accuracy_section, as_section, span
+from analyses.studies.common import accuracy_section, analysis_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.routes import heads_of, patterns_of
 from interp.data.batch import Batch
@@ -38,7 +38,7 @@ def study(lab: Lab) -> list[Section]:
     test, (balanced, classes) = run.task.data("test", lab.examples(1000)), _balanced(run, lab.examples(800) // 4)
     return [
         accuracy_section(lab, runs, 50_000),
-        as_section("Each head ablated", "heads", run, lambda: ablate_heads(run.model, test)),
+        analysis_section("Each head ablated", "heads", run, lambda: ablate_heads(run.model, test)),
         _by_digit_and_carry(run, balanced, classes, test),
         roles_section(lab, run),
         _attention(run, balanced, classes),

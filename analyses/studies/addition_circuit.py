@@ -8,6 +8,7 @@ from analyses.circuit import find_circuit
 from analyses.studies.lab import Lab
 from interp.data.batch import Batch
 from interp.errors import InputError
+from interp.report.scores import as_section
 from interp.report.views import Section, Text
 from interp.report.words import listed
 from tasks.task import Split
@@ -32,4 +33,4 @@ def circuit_section(lab: Lab, run: Run) -> Section:
         return Section("The circuit", f"Seed {run.spec.seed} gives no result: {error}.")
     finding = f"Seed {run.spec.seed}. {found.finding} Its heads are {listed(sorted(found.circuit.heads))}."
     tables = {"circuit-edges": found.to_frame(), "faithfulness": found.tables["faithfulness"]}
-    return replace(found, title="The circuit", finding=finding, views=[Text(_ABLATION), *found.views], tables=tables)
+    return as_section(found, title="The circuit", finding=finding, views=[Text(_ABLATION), *found.views], tables=tables)

@@ -89,7 +89,7 @@ def unlearnt(accuracies: Mapping[str, float]) -> list[str]:
     return [f"Test accuracy is under {LEARNT:.0%} for {listed(weak)}, so there may be little to explain."] * bool(weak)
 
 
-def as_section(title: str, table: str, run: Run, analysis: Callable[[], Scores]) -> Section:
+def analysis_section(title: str, table: str, run: Run, analysis: Callable[[], Scores]) -> Section:
     """An analysis of one run as part of a study, or why it has no result, as when patching finds no gap."""
     try:
         scores = analysis()

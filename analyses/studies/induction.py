@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 
 from analyses.ablate import ablate_heads
-from analyses.studies.common import accuracy_section, as_section, span
+from analyses.studies.common import accuracy_section, analysis_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, attention_along, cut, heads_of, patterns_of, routes_section
 from analyses.weights import weights
@@ -32,7 +32,7 @@ def study(lab: Lab) -> list[Section]:
     test = run.task.data("test", lab.examples(1000))
     return [
         accuracy_section(lab, runs, 10_000),
-        as_section("Each head ablated", "ablation", run, lambda: ablate_heads(run.model, test)),
+        analysis_section("Each head ablated", "ablation", run, lambda: ablate_heads(run.model, test)),
         routes_section("Where the heads look", run, test, induction_routes(test), _MEANINGS),
         _composition(run, test),
         _formation(list(runs.values()), test[: lab.examples(200)]),

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from analyses.studies.routes import heads_of, patterns_of
-from analyses.weights import position_similarity
+from analyses.views.weights import position_figures
 from interp.measure.weight_circuits import Circuits
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
@@ -43,7 +43,7 @@ def embeddings_section(run: Run) -> Section:
             value_title="weight",
             caption=f"The first {_POSITIONS_DRAWN} of {len(final)} positions.",
         ),
-        *position_similarity(circuits),
+        *position_figures(circuits.position_similarity()),
         figures.lines("Turn from the initial embedding", table, x="position", y="degrees turned"),
     ]
     return Section("Learned positions", finding, views, tables={"positions": table})

@@ -9,7 +9,7 @@ import torch
 
 from analyses.ablate import ablate
 from analyses.patch import patch
-from analyses.studies.common import as_section, behaviour, for_testing, span, tally, training_curves, unlearnt
+from analyses.studies.common import analysis_section, behaviour, for_testing, span, tally, training_curves, unlearnt
 from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, routes_section
 from interp.data.batch import Batch
@@ -47,9 +47,11 @@ def study(lab: Lab) -> list[Section]:
     mixed, pairs = run.task.batch(inputs), run.task.pairs("test", lab.examples(500))
     return [
         _sizes(results, compared),
-        as_section("Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, mixed, components="all")),
+        analysis_section(
+            "Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, mixed, components="all")
+        ),
         routes_section("Heads that compare and copy", run, mixed, digit_routes(mixed), _MEANINGS),
-        as_section("Heads that carry which number won", "patching", run, lambda: patch(run.model, pairs)),
+        analysis_section("Heads that carry which number won", "patching", run, lambda: patch(run.model, pairs)),
         _too_early(lab, early),
     ]
 

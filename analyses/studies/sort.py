@@ -4,7 +4,7 @@ import torch
 
 from analyses.ablate import ablate
 from analyses.attribute import attribute
-from analyses.studies.common import accuracy_section, as_section
+from analyses.studies.common import accuracy_section, analysis_section
 from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, routes_section
 from interp.data.batch import Batch
@@ -25,9 +25,11 @@ def study(lab: Lab) -> list[Section]:
     test, pairs = run.task.data("test", lab.examples(1000)), run.task.pairs("test", lab.examples(500))
     return [
         accuracy_section(lab, runs, 10_000),
-        as_section("Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, test, components="all")),
+        analysis_section(
+            "Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, test, components="all")
+        ),
         routes_section("Where the heads look", run, test, sort_routes(test), _MEANINGS),
-        as_section("Who writes the answer", "attribution", run, lambda: attribute(run.model, pairs)),
+        analysis_section("Who writes the answer", "attribution", run, lambda: attribute(run.model, pairs)),
     ]
 
 

@@ -18,6 +18,7 @@ from interp.edits.edit import BoundEdit
 from interp.edits.operations import Zero
 from interp.models.sites import Component, components, parse
 from interp.report import figures
+from interp.report.scores import as_section
 from interp.report.views import Section, Table
 from interp.report.words import counted, listed, number
 from tasks.training.bleu import bleu, perplexity
@@ -133,7 +134,7 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     finding = f"Greedy BLEU is {number(costs.BLEU[0], 3)} with all {len(order)} heads, and {steps}."
     views = [figures.lines("The cost of pruning in BLEU", costs, x="heads removed", y="BLEU"), *pruning.views]
     return [
-        replace(ablation, title="Head ablation", tables={"ablation": ablation.to_frame()}),
+        as_section(ablation, title="Head ablation", tables={"ablation": ablation.to_frame()}),
         Section("Joint pruning", finding, views, tables={"pruning": table, "pruning-bleu": costs}),
     ]
 

@@ -1,1 +1,1 @@
-"""Each technique's sentences, tables and figures, made from its result when they are asked for."""
+"""Each technique's sentences and figures, made from its result when they are asked for."""

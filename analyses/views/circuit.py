@@ -1,15 +1,16 @@
 """How a circuit and its proof are shown."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor
 
-from analyses.evaluator import Evaluator
 from interp.models.graph import Graph, Mask
 from interp.report import figures
+from interp.report.presenter import Presenter
+from interp.report.scores import Scores
 from interp.report.views import Diagram, Table, View
 from interp.report.words import counted, number, percent, with_interval
 
@@ -20,7 +21,67 @@ _PROOF = (
 )
 
 
-def finding(summary: Mapping[str, Any], proof: pd.DataFrame) -> str:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _CircuitView(Presenter):
+    label: str = "faithfulness"
+    head_label: str | None = "estimated share of the gap"
+    extremes_title: str = "Examples on which {} is most and least faithful"
+    graph: Graph
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FoundView(_CircuitView):
+    ranked: Tensor
+    """The number of the edge in each row of the result."""
+    size: int
+
+    def finding(self, scores: Scores) -> str:
+        return _finding(scores.summary, scores.tables["controls"])
+
+    def views(self, scores: Scores) -> list[View]:
+        edges, nodes, curve = scores.to_frame(), scores.tables["nodes"], scores.tables["faithfulness"]
+        own = curve[(curve.kind == "circuit") & (curve.edges > 0)]
+        kept = [self.graph.connected_top(self.ranked, count) for count in own.edges]
+        drawn = figures.lines("", curve[curve.edges > 0], x="edges", y="faithfulness", by="kind", log_x=True)
+        effects = dict(zip(self.ranked.tolist(), edges.effect.tolist(), strict=True))
+        diagram = _diagram(self.graph, kept, own, effects, list(own.edges).index(self.size), drawn.figure)
+        views: list[View] = [diagram, Table("The circuit beside its controls", scores.tables["controls"], _PROOF)]
+        for name, table in (("edges", edges), ("nodes", nodes)):
+            shown = table.dropna(subset="exact").rename(columns={"effect": "estimate"})
+            caption = (
+                f"The top {len(shown)}, each patched alone from the corrupt run: the share of the gap that is lost."
+            )
+            title = f"Estimate against truth: {name}"
+            views.append(figures.scatter(title, shown, x="estimate", y="exact", label="component", caption=caption))
+        count = min(_EDGES_LISTED, len(edges))
+        about = f"The top {count}. An effect is the estimated share of the gap; exact is measured."
+        return [*views, Table("Edges", edges.head(count), about), Table("Nodes", nodes)]
+
+    def profiled(self, scores: Scores) -> pd.DataFrame:
+        return scores.tables["nodes"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CheckedView(_CircuitView):
+    mask: Mask
+
+    def finding(self, scores: Scores) -> str:
+        return _finding(scores.summary, _controls(scores))
+
+    def views(self, scores: Scores) -> list[View]:
+        graph, proof = self.graph, _controls(scores)
+        return [
+            figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
+            Table("The circuit beside its controls", proof, _PROOF),
+            _diagram(graph, [graph.numbers(graph.connected(self.mask))], proof[:1], {}, 0, None),
+        ]
+
+
+def _controls(scores: Scores) -> pd.DataFrame:
+    return scores.to_frame().rename(columns={"component": "kind", "effect": "faithfulness"})
+
+
+def _finding(summary: Mapping[str, Any], proof: pd.DataFrame) -> str:
     own, random, rest = (row for _, row in proof.iterrows())
     size = f"{summary['edges']:,} of {summary['graph_edges']:,} edges, through {counted(len(summary['heads']), 'head')}"
     measured = f"a faithfulness of {with_interval(own.faithfulness, own.low, own.high)}"
@@ -36,39 +97,6 @@ def finding(summary: Mapping[str, Any], proof: pd.DataFrame) -> str:
         f"circuit {number(round(rest.faithfulness, 3))}."
     )
     return text + (f" CMD is {number(summary['cmd'], 2)}." if "cmd" in summary else "")
-
-
-def found(
-    evaluator: Evaluator,
-    graph: Graph,
-    edges: pd.DataFrame,
-    nodes: pd.DataFrame,
-    curve: pd.DataFrame,
-    proof: pd.DataFrame,
-    size: int,
-) -> list[View]:
-    """`edges` is in order of rank, and indexed by edge number."""
-    ranked, own = torch.tensor(edges.index.to_numpy()), curve[(curve.kind == "circuit") & (curve.edges > 0)]
-    kept = [graph.connected_top(ranked, count) for count in own.edges]
-    drawn = figures.lines("", curve[curve.edges > 0], x="edges", y="faithfulness", by="kind", log_x=True)
-    diagram = _diagram(graph, kept, own, edges.effect.to_dict(), list(own.edges).index(size), drawn.figure)
-    views: list[View] = [diagram, Table("The circuit beside its controls", proof, _PROOF)]
-    for name, table in (("edges", edges), ("nodes", nodes)):
-        shown = table.dropna(subset="exact").rename(columns={"effect": "estimate"})
-        caption = f"The top {len(shown)}, each patched alone from the corrupt run: the share of the gap that is lost."
-        title = f"Estimate against truth: {name}"
-        views.append(figures.scatter(title, shown, x="estimate", y="exact", label="component", caption=caption))
-    about = f"The top {min(_EDGES_LISTED, len(edges))}. An effect is the estimated share of the gap; exact is measured."
-    return [*views, Table("Edges", edges.head(_EDGES_LISTED), about), Table("Nodes", nodes), evaluator.token_table()]
-
-
-def checked(evaluator: Evaluator, graph: Graph, mask: Mask, proof: pd.DataFrame) -> list[View]:
-    return [
-        figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
-        Table("The circuit beside its controls", proof, _PROOF),
-        _diagram(graph, [graph.numbers(graph.connected(mask))], proof[:1], {}, 0, None),
-        evaluator.token_table(),
-    ]
 
 
 def _diagram(

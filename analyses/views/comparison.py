@@ -8,13 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from analyses.cli.outputs import COMPARISON_FILES
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.output import REPORT, SUMMARY
-from interp.report.scores import by_size
+from interp.report.presenter import by_size
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, number
+
+COMPARISON_FILES = ("comparison.csv", "overview.csv")
 
 
 @dataclass(frozen=True, eq=False)

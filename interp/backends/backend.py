@@ -19,12 +19,12 @@ from interp.data.batch import Batch
 from interp.devices import keep_freed_memory, memory_budget
 from interp.edits.writes import Activations, Write
 from interp.errors import InputError, is_out_of_memory, option, require_choice
-from interp.models.bare import Bare
 from interp.models.config import Config
-from interp.models.describe import describe, sample_weight
+from interp.models.describe import describe, is_ours, sample_weight
 from interp.models.feed import Feed
 from interp.models.hooks import has_user_hooks, scored_logits
 from interp.models.lens import Model
+from interp.models.model_state import ModelState
 from interp.models.sites import Site
 from interp.models.state import read_state
 from interp.models.support import obstacle, window
@@ -118,7 +118,7 @@ class Backend:
 
 
 def choose_backend(model: Model, batch: Batch, choice: Choice = "auto") -> Backend:
-    """An executor for these examples. The engine needs a config that it understands, field by field.
+    """A backend for these examples. The engine needs a config that it understands, field by field.
 
     As a second defence, it must also give the model's own output on the longest example.
     """
@@ -133,7 +133,7 @@ def choose_backend(model: Model, batch: Batch, choice: Choice = "auto") -> Backe
     hooks = Backend(config, device, model, memory_budget=memory_budget(device))
     if choice == "hooks":
         return hooks
-    if isinstance(model, Bare):
+    if isinstance(model, ModelState):
         return _on_engine(hooks)
     if not (reason := _beyond_engine(model, config, batch)):
         try:
@@ -166,7 +166,7 @@ def _beyond_engine(model: Model, config: Config, batch: Batch) -> str | None:
     answer = max(side.shape[1] for side in (batch.answers, batch.wrong) if side is not None)
     if (limit := window(model)) and batch.prompts.shape[1] + answer + _HEADROOM > limit[1]:
         return f"its config has {limit[0]}={limit[1]}"
-    if config.positional_embedding_type not in (SCHEMES if isinstance(model.cfg, Config) else ("standard", "rotary")):
+    if config.positional_embedding_type not in (SCHEMES if is_ours(model) else ("standard", "rotary")):
         return f"the engine does not cover {config.positional_embedding_type} positions"
     if config.d_mlp and config.act_fn not in ACTIVATIONS:
         return f"the engine does not cover the {config.act_fn} activation"

@@ -6,10 +6,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from interp.data.columns import Columns, one_for_each
 from interp.data.ids import kept, read_ids, rows_named
 from interp.errors import InputError, shown
 from interp.models.config import Config
@@ -42,6 +44,12 @@ class Batch:
     """What any result on these examples must say."""
     unmasked: tuple[str, ...] = field(default=(), repr=False)
     """The fields that came as ids with no mask. They may hold a model's padding until `for_model` has seen them."""
+    extras: Columns | None = field(default=None, repr=False)
+    """What `columns` shows."""
+
+    def __post_init__(self) -> None:
+        if self.extras is not None and len(self.extras) != len(self):  # `replace` has put in other examples
+            object.__setattr__(self, "extras", None)
 
     @classmethod
     def from_tokens(
@@ -108,7 +116,32 @@ class Batch:
                 f"cannot take {shown(rows)} from a batch of {len(self)} rows; give a number from {-len(self)} to "
                 f"{len(self) - 1}, a slice, a list of numbers, or one boolean for each row"
             ) from error
-        return replace(self, **taken)
+        return replace(self, **taken, extras=self.extras and self.extras[index])
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """The columns that came with the examples, such as a prompt file's. A task's are its `slices`."""
+        own = pd.DataFrame(index=range(len(self))) if self.extras is None else self.extras.to_frame()
+        slices: Mapping[str, Any] = getattr(self.codec, "slices", lambda _: {})(self.inputs.numpy().copy())
+        return own.assign(**{name: labels for name, labels in slices.items() if name not in own})
+
+    def with_columns(self, **columns: Any) -> "Batch":
+        """With more columns, each a value for every example, to split results by or to name positions."""
+        added = {name: one_for_each(f"the column {name}", values, len(self)) for name, values in columns.items()}
+        return replace(self, extras=Columns.of(self.columns.assign(**added)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each example as text, `clean` and `answer`, with its other columns."""
+        own, texts = (
+            self.columns,
+            {"clean": (self.codec.show, self.inputs), "answer": (self.codec.decode, self.answers)},
+        )
+        lacking = {
+            name: [show([token for token in row if token != PAD]) for row in tokens.tolist()]
+            for name, (show, tokens) in texts.items()
+            if name not in own
+        }
+        return own.assign(**lacking)[[*texts, *(name for name in own if name not in texts)]]
 
     def on(self, device: torch.device) -> "Batch":
         moved: dict[str, Any] = {name: tokens.to(device) for name, tokens in self._tokens().items()}

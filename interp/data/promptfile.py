@@ -4,7 +4,7 @@ import csv
 import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, islice
@@ -33,6 +33,8 @@ class Row:
     wrong: str | None = None
     ignored: tuple[tuple[str, str], ...] = ()
     """Each column that is not read although its name suggests an optional one, with that one's name."""
+    others: Mapping[str, object] | None = None
+    """The cells of its other columns."""
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -51,6 +53,7 @@ def read_rows(path: Path) -> list[Row]:
             record.get("corrupt") or None,
             record.get("wrong") or None,
             _ignored(tuple(record)),
+            {key: cell for key, cell in record.items() if key and key not in REQUIRED + OPTIONAL} or None,
         )
         for number, (where, record) in enumerate(records, 1)
     ]

@@ -4,15 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
+import pandas as pd
 import torch
 
 from interp.data.batch import Batch
+from interp.data.columns import Columns
 from interp.data.doubts import doubts
 from interp.data.ids import padded, rows_named
 from interp.data.promptfile import Row, read_rows
 from interp.data.reading import Reading, read_example
 from interp.errors import InputError, shown
+from interp.flags import Flag
 from interp.models.codec import codec_of
 from interp.models.config import Config
 from interp.models.describe import describe
@@ -23,7 +27,13 @@ _LONGEST_TOKEN = 300
 """In characters. Longer text than this allows is refused without being tokenised."""
 
 
-def read_prompts(path: str | os.PathLike[str], model: Model, *, bos: bool = True, literal: bool = False) -> Batch:
+def read_prompts(
+    path: str | os.PathLike[str],
+    model: Model,
+    *,
+    bos: Annotated[bool, Flag("put no BOS token before prompts")] = True,
+    literal: Annotated[bool, Flag("add, drop or move no space between a prompt and its answer")] = False,
+) -> Batch:
     """CSV, TSV or JSON Lines with `clean` and `answer`, and optionally `corrupt` and `wrong`."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_prompts takes a file's path and then the model, but the path is {shown(path)}")
@@ -59,7 +69,9 @@ def encode_rows(
     if isinstance(codec, TokenizerCodec) and not trusted:
         warnings += doubts(list(zip(rows, readings, strict=True)), codec, model)
     wrong, corrupt = columns.get("wrong"), columns.get("corrupt")
-    return replace(batch, answers=columns["answer"], wrong=wrong, corrupt=corrupt, warnings=tuple(warnings))
+    table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
+    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(table))
+    return replace(batch, answers=columns["answer"], wrong=wrong, corrupt=corrupt)
 
 
 def encode_prompt(text: str, codec: Codec, config: Config) -> list[int]:

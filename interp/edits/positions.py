@@ -25,9 +25,9 @@ def as_indices(positions: Positions, what: str = "positions") -> Indices:
     if positions is None:
         return None
     given: Any = positions.tolist() if hasattr(positions, "tolist") else positions
-    if isinstance(given, str):
-        given = given.replace(",", " ").split()
-    indices = tuple(_index(item, what) for item in (given if isinstance(given, Iterable) else [given]))
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    split = [part for item in items for part in (item.replace(",", " ").split() if isinstance(item, str) else [item])]
+    indices = tuple(_index(item, what) for item in split)
     if not indices:
         raise InputError(f"{what} is empty; name at least one, such as 0 or -1")
     repeated, count = Counter(indices).most_common(1)[0]

@@ -5,6 +5,7 @@ as often as they occur, but they are one observation.
 """
 
 import warnings
+from collections.abc import Sequence
 from math import sqrt
 from statistics import NormalDist
 
@@ -38,9 +39,15 @@ def ratio_interval(
     numbers: Numbers = None,
 ) -> Bounds:
     """Of the ratio of means, with each example's numerator and denominator resampled together."""
-    values = _summed(np.vstack([denominator, numerators]), numbers)
+    return ratios_interval([(numerators, denominator)], seed, numbers)
+
+
+def ratios_interval(ratios: Sequence[tuple[Array, Array]], seed: int, numbers: Numbers = None) -> Bounds:
+    """Of a sum of such ratios, each given as its numerators and its denominator."""
+    series = len(ratios[0][0])
+    values = _summed(np.vstack([part for above, below in ratios for part in (below, above)]), numbers)
     if (count := values.shape[1]) < 2:
-        return _none(len(numerators))
+        return _none(series)
 
     def totals(picks: Int[Array, "*resample pick"], axis: int) -> Array:
         times = np.apply_along_axis(np.bincount, axis, picks, minlength=count)
@@ -54,11 +61,11 @@ def ratio_interval(
             batch=max(1, 500_000 // count),
             method="percentile",
             rng=np.random.default_rng(seed),
-        ).bootstrap_distribution
-    kept = resampled[0] != 0
-    if not kept.any():
-        return _none(len(numerators))
-    low, high = np.percentile(resampled[1:, kept] / resampled[0, kept], [2.5, 97.5], axis=1)
+        ).bootstrap_distribution.reshape(len(ratios), 1 + series, RESAMPLES)
+    resampled = resampled[:, :, resampled[:, 0].all(0)]
+    if not resampled.size:
+        return _none(series)
+    low, high = np.percentile((resampled[:, 1:] / resampled[:, :1]).sum(0), [2.5, 97.5], axis=1)
     return low, high
 
 

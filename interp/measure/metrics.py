@@ -26,6 +26,8 @@ class Metric:
     """Of the logits, the batch, and the logits of the clean, unedited run."""
     sign: int = 1
     """-1 if lower is better."""
+    is_share_right: bool = False
+    """Whether each example scores 1 or 0."""
 
 
 def _picked(values: Tensor, tokens: Tensor) -> Tensor:
@@ -66,7 +68,7 @@ def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return (logits[:, 0].softmax(1)[:, scale] * (2 * right - 1)).sum(1)
 
 
-ACCURACY = Metric("accuracy", _accuracy)
+ACCURACY = Metric("accuracy", _accuracy, is_share_right=True)
 LOGPROB = Metric("logprob", _logprob)
 LOGIT_DIFF = Metric("logit_diff", _logit_diff)
 LOSS = Metric("loss", _loss, -1)

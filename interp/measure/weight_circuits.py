@@ -19,7 +19,7 @@ from interp.backends.hooks import HookedRun
 from interp.edits.writes import Write
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import describe, sample_weight, soft_caps
+from interp.models.describe import describe, is_ours, sample_weight, soft_caps
 from interp.models.feed import Feed
 from interp.models.lens import Model
 from interp.models.sites import HEAD_KINDS, Component, Site, output_stack, sites
@@ -46,7 +46,7 @@ class Circuits:
             layers = range(max(config.n_layers, config.n_encoder_layers))
             state = {name: tensor.float() for name, tensor in read_state(model).items()}
             circuits = cls(config, state, [score_divisor(model, config, layer) for layer in layers])
-            if isinstance(model.cfg, Config) or not (reason := circuits._mismatch(model)):
+            if is_ours(model) or not (reason := circuits._mismatch(model)):
                 return circuits
         raise InputError(f"weight analysis does not apply to this model: {reason}; use ablation or patching")
 
@@ -87,6 +87,15 @@ class Circuits:
             site: torch.linalg.qr(self._folded(site, "V"), mode="r").R @ self._centred(self._weight(site, "O"), -1)
             for site in sites(self.config, "z")
         }
+
+    def position_similarity(self, first: int = 256) -> dict[str, tuple[Float[Tensor, "position position"], int]]:
+        """By stack: the cosines among the first position embeddings, and how many there are in all."""
+        found = {}
+        for stack, name in (("enc", "encoder_pos_embed.W_pos"), ("", "pos_embed.W_pos")):
+            if name in self.state:
+                unit = torch.nn.functional.normalize(self.state[name][:first], dim=1).cpu()
+                found[stack] = unit @ unit.T, len(self.state[name])
+        return found
 
     @cached_property
     def _embedded(self) -> Float[Tensor, "token model"]:

@@ -6,6 +6,7 @@ from typing import Any
 from interp.models.config import Architecture
 from interp.models.describe import describe
 from interp.models.lens import Model, is_bridge
+from interp.models.model_state import ModelState
 from interp.models.text import PROBE, Codec, IdCodec, TokenizerCodec, around
 
 CODEC = "headwise_codec"
@@ -15,6 +16,8 @@ _STUDIED_WITH_BOS = ("gpt2", "gpt_neox")
 
 
 def codec_of(model: Model) -> Codec:
+    if isinstance(model, ModelState):
+        return model.codec
     if hasattr(model, CODEC):
         return getattr(model, CODEC)
     architecture = describe(model).architecture

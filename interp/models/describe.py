@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,9 +11,12 @@ import torch
 from interp.errors import InputError
 from interp.models.config import Architecture, Config
 from interp.models.lens import Model, is_bridge
+from interp.models.model_state import ModelState
 
 
 def describe(model: Model) -> Config:
+    if isinstance(model, ModelState):
+        return model.config
     if not hasattr(model, "hook_dict") or not hasattr(model, "cfg"):
         raise InputError(
             f"expected a TransformerLens model, not a {type(model).__name__}; "
@@ -63,6 +67,11 @@ def require_language_model(kind: str) -> None:
         )
 
 
+def is_ours(model: Model) -> bool:
+    """Whether a `Config` says all that there is to say of it."""
+    return isinstance(model, ModelState) or isinstance(model.cfg, Config)
+
+
 def is_native(model: Model) -> bool:
     """Made by `boot_native`, which ignores some of its config."""
     return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
@@ -75,21 +84,29 @@ def is_t5(model: Model) -> bool:
 
 def soft_caps(model: Model) -> dict[str, float]:
     """The caps on `attn_scores` and `output_logits` that the model has."""
+    if is_ours(model):
+        return {}
     caps = {what: getattr(model.cfg, f"{what}_soft_cap", None) for what in ("attn_scores", "output_logits")}
     return {what: cap for what, cap in caps.items() if cap and cap > 0}
 
 
 def sample_weight(model: Model) -> torch.Tensor:
     """One of the model's tensors, for its device and type."""
-    return next((model.original_model if is_bridge(model) else model).parameters())
+    return next(_tensors(model))
 
 
 def weights_digest(model: Model) -> str:
     """Differs between two models whose weights differ anywhere."""
     digest = hashlib.sha256(repr(describe(model)).encode())
-    for weight in (model.original_model if is_bridge(model) else model).parameters():
-        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    for weight in _tensors(model):
+        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _tensors(model: Model) -> Iterator[torch.Tensor]:
+    if isinstance(model, ModelState):
+        return iter(model.tensors.values())
+    return (model.original_model if is_bridge(model) else model).parameters()
 
 
 def _depth(model: Model, stack: str) -> int:

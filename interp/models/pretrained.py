@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from interp.devices import checked_device
+from interp.devices import Device, checked_device
 from interp.errors import InputError, shown
 from interp.models.checkpoints import first_line, read_checkpoint
 from interp.models.codec import CODEC, pretrained_codec
@@ -18,7 +18,7 @@ from interp.models.lens import Model, major_version
 from interp.models.tokens import lengths
 
 
-def load_pretrained(name: str | os.PathLike[str], *, device: str = "cpu") -> Model:
+def load_pretrained(name: str | os.PathLike[str], *, device: Device = "cpu") -> Model:
     """A TransformerLens model in float32 whose weights, and so whose activations, are the original's.
 
     Nothing is folded or centred: folding the value bias would change what zero ablation means. Only safetensors

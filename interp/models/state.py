@@ -7,20 +7,23 @@ from torch import Tensor
 
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import describe, is_native, is_t5
+from interp.models.describe import describe, is_native, is_ours, is_t5
 from interp.models.lens import Model, is_bridge
+from interp.models.model_state import ModelState
 from interp.models.sites import output_stack, sites
 from interp.models.weight_names import ROTARY, State, attention_name, block_name, final_norm_name, norm_name, shapes
 
 
 def read_state(model: Model) -> State:
     """The model's weights, as views where it keeps them so. Those it lacks, or keeps in some other form, are absent."""
+    if isinstance(model, ModelState):
+        return dict(model.tensors)
     config = describe(model)
     if is_bridge(model):
         state = _bridge_state(model, config)
     else:  # grouped-query attention keeps its own keys and values behind an underscore
         state = {name.replace("._", "."): tensor for name, tensor in model.named_parameters()}
-    if config.has_encoder and not isinstance(model.cfg, Config) and _scales_output(model):
+    if config.has_encoder and not is_ours(model) and _scales_output(model):
         state["unembed.W_U"] = state["unembed.W_U"] * config.d_model**-0.5
     if config.positional_embedding_type == "rotary" and (frequencies := _rotary_frequencies(model, config)) is not None:
         state[ROTARY] = frequencies

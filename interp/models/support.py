@@ -5,7 +5,7 @@ from typing import Any
 
 from interp.errors import shown
 from interp.models.config import Config
-from interp.models.describe import describe, is_native
+from interp.models.describe import describe, is_native, is_ours
 from interp.models.fields import KNOWN, LAYER_TYPES, LENS_ARCHITECTURES, MODEL_TYPES, NESTED, SWITCHES, WINDOWS, Use
 from interp.models.lens import Model, is_bridge
 from interp.models.rotary import score_factor
@@ -13,7 +13,7 @@ from interp.models.rotary import score_factor
 
 def obstacle(model: Model, use: Use) -> str | None:
     """The field that rules out this use, in words. For the engine, see also `window`."""
-    if isinstance(model.cfg, Config):
+    if is_ours(model):
         return None
     fields = _fields(model)
     if _is_hugging_face(model) and fields["model_type"] not in MODEL_TYPES[use]:
@@ -41,7 +41,7 @@ def obstacle(model: Model, use: Use) -> str | None:
 
 def window(model: Model) -> tuple[str, int] | None:
     """The field that keeps some layer from seeing the whole context, and how many tokens that layer sees."""
-    if isinstance(model.cfg, Config):
+    if is_ours(model):
         return None
     fields = _fields(model)
     sizes = [(name, fields[name]) for name in WINDOWS if 0 < fields.get(name, 0) < model.cfg.n_ctx]
@@ -50,7 +50,7 @@ def window(model: Model) -> tuple[str, int] | None:
 
 def score_divisor(model: Model, config: Config, layer: int) -> float:
     """What the product of a query and a key at the same position is divided by."""
-    fields = {} if isinstance(model.cfg, Config) else _fields(model)
+    fields = {} if is_ours(model) else _fields(model)
     divisor = config.attn_scale or config.d_head**0.5
     if fields.get("model_type") == "gpt_neo":
         divisor = 1.0

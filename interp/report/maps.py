@@ -49,25 +49,32 @@ def component_maps(
     return views
 
 
-def position_maps(title: str, table: pd.DataFrame, value_title: str, axes: Mapping[bool, pd.DataFrame]) -> list[Figure]:
+def position_maps(
+    title: str, table: pd.DataFrame, value_title: str, axes: Mapping[bool, pd.DataFrame] | None = None
+) -> list[Figure]:
     """Components by position. For the source (True) and the output, `axes` has each position's `token` in one `row`."""
     on_source = [bool((part := parse_name(name)) and part.site.on_source) for name in table.component]
     views = []
     for side in dict.fromkeys(on_source):
         rows = table[[flag == side for flag in on_source]]
-        grid = rows.pivot(index="component", columns="position", values="effect").loc[rows.component.unique()]
+        grid = rows.pivot(index="component", columns="position", values="effect")
+        grid = grid.loc[rows.component.unique(), rows.position.unique()]
         caption = ""
         if len(grid) > 40:
             caption = f"The 40 of {len(grid)} components with the largest effects."
             grid = grid[grid.abs().max(axis=1).rank(ascending=False, method="first") <= 40]
-        tokens = figures.token_labels(list(axes[side].token[grid.columns]))
+        labels, x_title = list(map(str, grid.columns)), "position"
+        if axes:
+            tokens = figures.token_labels([axes[side].token.to_dict()[position] for position in grid.columns])
+            labels = [f"{token} ({position})" for token, position in zip(tokens, labels, strict=True)]
+            x_title = f"position, with the token of example {axes[side].row.iloc[0]}"
         views.append(
             figures.heatmap(
                 f"{title}: {'source' if side else 'output'} positions" if len(set(on_source)) > 1 else title,
                 grid,
-                x=[f"{token} ({position})" for token, position in zip(tokens, grid.columns, strict=True)],
+                x=labels,
                 y=list(grid.index),
-                x_title=f"position, with the token of example {axes[side].row.iloc[0]}",
+                x_title=x_title,
                 y_title="component",
                 value_title=value_title,
                 limit=float(table.effect.abs().max()),

@@ -6,17 +6,17 @@ from typing import Any
 
 from interp.report import figures
 from interp.report.markup import TEMPLATES, table_context
-from interp.report.views import Attention, Diagram, Figure, Section, Table, Text, View
+from interp.report.views import Attention, Diagram, Displayed, Figure, Table, Text, View
 
 _TABLE_ROWS, _PATTERNS = 10, 2
 
 
-def static_html(section: Section) -> str:
+def static_html(section: Displayed) -> str:
     """The finding and the tables, with no script, for viewers that cannot draw figures."""
     return str(_parts().heading(section)) + "".join(_html(v) for v in section.views if isinstance(v, Text | Table))
 
 
-def show(section: Section) -> None:
+def show(section: Displayed) -> None:
     from IPython.display import display
 
     display({"text/html": str(_parts().heading(section)), "text/plain": repr(section)}, raw=True)

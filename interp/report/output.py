@@ -34,12 +34,14 @@ def write_output(
     summary: Mapping[str, Any],
     tables: Mapping[str, pd.DataFrame],
     keep: Collection[Path] = (),
+    files: Mapping[str, bytes] | None = None,
 ) -> Path:
     """Earlier output is replaced only once all of the new is written. Returns the report's path.
 
     What is left of it would pass for part of this result, and is removed, but for the files and sub-folders in `keep`.
     """
-    files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()} | {REPORT: report.html().encode()}
+    files = {**(files or {}), REPORT: report.html().encode()}
+    files |= {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
     files |= {name: content for result in report.results for name, content in result.files.items()}
     record = {**summary, "command": report.command, "versions": versions(), "files": sorted(files)}
     ledger, parts = _ledger(folder), [part for part in _compared(folder) if part not in keep]

@@ -18,7 +18,7 @@ from interp.errors import InputError
 from interp.files import csv_bytes, versions
 from interp.ledger import save_file
 from interp.report.markup import TEMPLATES, settings_rows, table_context
-from interp.report.views import Attention, Diagram, Figure, Panel, Section, Table, Text, View
+from interp.report.views import Attention, Diagram, Displayed, Figure, Panel, Table, Text, View
 from interp.report.words import number, visible, with_interval
 
 _SCRIPTS = ("base", "plots", "attention", "tables", "diagram", "inspector", "page")
@@ -32,8 +32,8 @@ OVERVIEW_CELLS = 12 * 24 * 24
 class Report:
     """Results on one page: `Report("Findings", heads, flow).save("findings.html")`."""
 
-    def __init__(self, title: str, *results: Section, command: str | None = None) -> None:
-        if not isinstance(title, str) or not results or not all(isinstance(result, Section) for result in results):
+    def __init__(self, title: str, *results: Displayed, command: str | None = None) -> None:
+        if not isinstance(title, str) or not results or not all(isinstance(result, Displayed) for result in results):
             raise InputError("a Report takes a title and then one or more results of analyses")
         self.title, self.results, self.command = title, results, command
 
@@ -93,7 +93,7 @@ def _context(view: View, data: list[Mapping[str, Any]]) -> dict[str, Any]:
     return shared | {"kind": "figure", "width": _width(view), "height": view.figure.layout.height or 360}
 
 
-def _profiles(results: Sequence[Section]) -> list[dict[str, Any]]:
+def _profiles(results: Sequence[Displayed]) -> list[dict[str, Any]]:
     """Results on one model and one data set have the same attention, which is stored once."""
     found, stored = [], set[tuple[str, str, bytes]]()
     for result in results:
@@ -110,6 +110,7 @@ def _profiles(results: Sequence[Section]) -> list[dict[str, Any]]:
                     "position": getattr(row, "position", None),
                     "effect": with_interval(row.effect, row.low, row.high),
                     "examples": [(text, number(value, 3)) for text, value in profile.examples.get(row.component, ())],
+                    "least": [(text, number(value, 3)) for text, value in profile.least.get(row.component, ())],
                 }
                 for row in profile.effects.itertuples()
             ]
@@ -144,7 +145,7 @@ def _has_overview(panel: Panel) -> bool:
     return not panel.cross and panel.pattern.size <= OVERVIEW_CELLS and len(panel.keys) <= 32
 
 
-def _scripts(results: Sequence[Section]) -> dict[str, str]:
+def _scripts(results: Sequence[Displayed]) -> dict[str, str]:
     """Each library once, and only if the page uses it."""
     views, scripts = [view for result in results for view in result.views], {}
     if any(result.profile for result in results) or not all(isinstance(view, Text | Table) for view in views):

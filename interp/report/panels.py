@@ -27,9 +27,10 @@ def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence
     for rows, _, found in patterns(backend, batch, [head for heads in groups.values() for head in heads]):
         for place, row in enumerate(rows.tolist()):
             own = {site: pattern[place] for site, pattern in found.items()}
+            name = example_name(row, batch.codec.show(unpadded(batch.inputs[row])))
             for group, heads in groups.items():
                 queries, keys = (batch.labels(side[0]) for side in axis_tokens(backend, batch[row], heads[0].site))
-                panels[row].append(panel(backend, example_name(batch, row), group, heads, queries, keys, own))
+                panels[row].append(panel(backend, name, group, heads, queries, keys, own))
     return [made for row in panels.values() for made in row]
 
 
@@ -49,8 +50,8 @@ def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], outp
     )
 
 
-def example_name(batch: Batch, row: int) -> str:
-    text = " ".join(map(visible, batch.codec.show(unpadded(batch.inputs[row])).split(" ")))
+def example_name(row: int, text: str) -> str:
+    text = " ".join(map(visible, text.split(" ")))
     return f"{row + 1}: {text if len(text) <= 90 else f'{text[:40]} … {text[-45:]}'}"
 
 

@@ -1,26 +1,41 @@
-"""What every analysis returns."""
+"""What every analysis returns: the data, and its words and figures when they are asked for."""
 
+import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 
-from interp.errors import InputError, whole_number
+from interp.edits.circuit import Circuit
+from interp.errors import InputError, shown, whole_number
 from interp.ledger import as_path
-from interp.report.output import write_output
+from interp.measure.effects import Effects
+from interp.report import examples, stored
+from interp.report.output import SUMMARY, write_output
 from interp.report.page import Report
-from interp.report.views import Section
+from interp.report.presenter import Drawn, Presenter, by_size
+from interp.report.views import Displayed, Profile, Section, Table, View
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores(Section):
-    """An effect for each component, with its interval, the settings that made it, and its figures."""
+class Scores(Displayed):
+    """An effect for each component and example, with the settings that made it."""
 
-    _table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    title: str
+    _table: pd.DataFrame
+    """Unless it has intervals of its own, its index names rows of `_effects`."""
+    _effects: Effects | None
+    _presenter: Presenter
+    summary: Mapping[str, Any]
+    warnings: Sequence[str] = ()
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     _ranked: Sequence[str] | None = None
     """The components from most to least important, where that is not by the size of the effect."""
+    files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
 
     @property
     def baseline(self) -> float | None:
@@ -29,7 +44,10 @@ class Scores(Section):
 
     def to_frame(self) -> pd.DataFrame:
         """`component`, `effect`, `low`, `high`, `position` where it applies, and what else the analysis measured."""
-        return self._table.copy()
+        table = self._table.copy()
+        for place, name in enumerate(() if "low" in table else ("low", "high")):
+            table.insert(2 + place, name, self._by_example.table[name])
+        return table
 
     def top(self, count: int = 5) -> list[str]:
         """The components with the largest effects of either sign, as names that any analysis accepts."""
@@ -37,26 +55,149 @@ class Scores(Section):
 
     def __getitem__(self, component: str) -> float:
         """One component's effect."""
-        rows = self._table[self._table.component.str.lower() == str(component).lower()]
+        names = self._table.component
+        rows = self._table[
+            names == component if component in set(names) else names.str.lower() == str(component).lower()
+        ]
         if len(rows) != 1:
             raise InputError(f"these scores have {len(rows)} rows for {component!r}; see to_frame()")
         return float(rows.effect.iloc[0])
 
+    @property
+    def per_example(self) -> pd.DataFrame:
+        """A row for each component and `example`, counted from 0, with its `effect` and the example's own columns."""
+        return self._by_example.per_example()
+
+    def by(self, column: str | Iterable[object]) -> pd.DataFrame:
+        """Effects and intervals for each value of one of the examples' columns, or of a label for each example."""
+        return self._by_example.by(column)
+
+    def split(self, column: str | Iterable[object]) -> Self:
+        """The same result, whose report also shows `by(column)`."""
+        return replace(self, tables={**self.tables, "by": self.by(column)})
+
+    def __sub__(self, other: "Scores") -> "Scores":
+        """Each effect less the other result's, paired by example."""
+        if not isinstance(other, Scores):
+            raise InputError(f"only another result can be taken from a result, not {shown(other)}")
+        units = [(each.summary.get("metric"), each.summary.get("score"), each._is_share) for each in (self, other)]
+        if units[0] != units[1]:
+            own, theirs = (f"a {each._presenter.label} ({each.summary.get('metric')})" for each in (self, other))
+            raise InputError(f"one effect is {own} and the other {theirs}; measure both in the same way")
+        effects = self._by_example - other._by_example
+        summary = {key: value for key, value in self.summary.items() if key in ("metric", "score", "examples", "seed")}
+        summary |= {"first": self.summary, "second": other.summary}
+        sizes = sorted(len(each._by_example.rows) for each in (self, other))
+        lacking = f"Only the {len(effects.rows)} rows that both results have are compared."
+        warnings = [*dict.fromkeys([*self.warnings, *other.warnings]), *[lacking] * (len(effects.rows) < sizes[1])]
+        label = self._presenter.label if self._presenter.label == other._presenter.label else "effect"
+        return Scores(
+            "Difference", effects.means(), effects, Presenter(label=f"difference in {label}"), summary, warnings
+        )
+
+    @cached_property
+    def finding(self) -> str:  # type: ignore[override]
+        return self._presenter.finding(self)
+
+    @cached_property
+    def views(self) -> Sequence[View]:  # type: ignore[override]
+        label, tokens = self._presenter.label, self._presenter.tokens
+        return [
+            *self._own_views,
+            *(examples.groups(self.tables["by"], label) if "by" in self.tables else ()),
+            *(examples.extremes(self._effects, self._presenter) if self._effects else ()),
+            *([] if tokens is None else [Table("The first example as the model reads it", tokens)]),
+        ]
+
+    @cached_property
+    def profile(self) -> Profile | None:  # type: ignore[override]
+        table = self._presenter.profiled(self)
+        return None if table is None else examples.profile(self._presenter, table, self._effects)
+
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write what the command would: `report.html`, `scores.csv`, `summary.json` and the other tables."""
-        tables = {"scores": main_table(self), **self.tables}
-        return write_output(as_path("folder", folder), Report(self.title, self), self.summary, tables)
+        """Write what the command would: `report.html`, `scores.csv`, `summary.json`, and all that `load` needs."""
+        tables, files = {"scores": main_table(self), **self.tables}, {stored_name("scores"): to_bytes(self)}
+        return write_output(as_path("folder", folder), Report(self.title, self), self.summary, tables, files=files)
+
+    @staticmethod
+    def load(folder: str | os.PathLike[str], name: str = "scores") -> "Scores":
+        """What `save` or a command wrote. A command's other results go by the `name` of their table, as `pruning`."""
+        folder = as_path("folder", folder)
+        if (folder / stored_name(name)).is_file():
+            record = stored.read(folder / stored_name(name))
+            if "circuit" in record:
+                return CircuitScores(circuit=Circuit(record.pop("circuit")), **record)
+            return Scores(**record)
+        if not (folder / SUMMARY).is_file() or not (folder / f"{name}.csv").is_file():
+            raise InputError(f"{folder} holds no result: it lacks {SUMMARY} or {name}.csv")
+        return _from_tables(folder, name)
 
     def __repr__(self) -> str:
-        table = self._table if self._ranked else by_size(self._table)
+        table = self.to_frame() if self._ranked else by_size(self.to_frame())
         return f"{super().__repr__()}\n{table.head(10).to_string(index=False)}"
 
+    @cached_property
+    def _own_views(self) -> Sequence[View]:
+        return self._presenter.views(self)
 
-def by_size(table: pd.DataFrame, column: str = "effect") -> pd.DataFrame:
-    return table.sort_values(column, key=abs, ascending=False, kind="stable")
+    @property
+    def _by_example(self) -> Effects:
+        if self._effects is None:
+            raise InputError(
+                "this result has no value for each example: it is of the weights alone, or its folder has only tables"
+            )
+        return self._effects
+
+    @property
+    def _is_share(self) -> bool:
+        return self._by_example.terms[0].gaps is not None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CircuitScores(Scores):
+    """Its values by example are the faithfulness of the circuit and of its controls."""
+
+    circuit: Circuit = field(default_factory=lambda: Circuit([]))
 
 
 def main_table(scores: Scores) -> pd.DataFrame:
     """The columns of `scores.csv`."""
     table = scores.to_frame()
     return table[[name for name in ("component", "effect", "low", "high", "position") if name in table]]
+
+
+def as_section(scores: Scores, **changes: Any) -> Section:
+    """With its words and figures made, for a study to add to."""
+    return Section(**{part.name: getattr(scores, part.name) for part in fields(Section)} | changes)
+
+
+def stored_name(name: str) -> str:
+    return f"{name}.safetensors"
+
+
+def to_bytes(scores: Scores) -> bytes:
+    record = {part.name: getattr(scores, part.name) for part in fields(scores)}
+    record["_presenter"] = Drawn.of(scores._presenter, scores, scores.finding, scores._own_views)
+    if effects := scores._effects:
+        record["_effects"] = replace(effects, described=effects.examples)
+    if isinstance(scores, CircuitScores):
+        record["circuit"] = [*scores.circuit.nodes, *scores.circuit.edges]
+    return stored.to_bytes(record)
+
+
+def _from_tables(folder: Path, name: str) -> Scores:
+    """From a folder that has the tables and the summary alone, as those of version 0.1.0 do."""
+    try:
+        record = json.loads((folder / SUMMARY).read_bytes())
+        names = [
+            file.removesuffix(".csv") for file in record["files"] if Path(file).name == file and file.endswith(".csv")
+        ]
+        tables = {each: pd.read_csv(folder / f"{each}.csv", float_precision="round_trip") for each in names}
+        table = tables.pop(name).astype({"component": str, "effect": float, "low": float, "high": float})
+        summary = record if name == "scores" else record[name]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} is damaged, or holds no result of Headwise: {error}") from error
+    summary = {key: value for key, value in summary.items() if key not in ("command", "versions", "files")}
+    return Scores(
+        folder.resolve().name, table, None, Presenter(label="effect"), summary, (), tables if name == "scores" else {}
+    )

@@ -82,22 +82,22 @@ class Profile:
     examples: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
     """The examples that each component matters most for, with its effect on them."""
     panels: Sequence[Panel] = ()
+    least: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Section:
-    """A finding and its evidence. It draws itself in a notebook."""
+class Displayed:
+    """A finding and its evidence. It can go in a `Report`, and draws itself in a notebook."""
 
     title: str
     finding: str
-    views: Sequence[View] = ()
-    warnings: Sequence[str] = ()
-    summary: Mapping[str, Any] = field(default_factory=dict)
+    views: Sequence[View]
+    warnings: Sequence[str]
+    summary: Mapping[str, Any]
     """The settings and headline figures, as JSON can hold them."""
-    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    tables: Mapping[str, pd.DataFrame]
     """Each is saved as `NAME.csv`."""
-    profile: Profile | None = field(default=None, kw_only=True)
-    files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
+    profile: Profile | None
+    files: Mapping[str, bytes]
     """Whatever else is saved, by name."""
 
     @property
@@ -117,3 +117,17 @@ class Section:
         from interp.report.notebook import show
 
         show(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Section(Displayed):
+    """A part of a study or a comparison, whose words and figures are given outright."""
+
+    title: str
+    finding: str
+    views: Sequence[View] = ()
+    warnings: Sequence[str] = ()
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    profile: Profile | None = field(default=None, kw_only=True)
+    files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)

@@ -7,7 +7,10 @@ from functools import partial
 from typing import Any
 
 from interp.errors import InputError
+from interp.flags import passed_to
 from interp.measure.intervals import proportion_interval
+from interp.report.output import check_folder, write_output
+from interp.report.page import Report
 from interp.textfiles import read_text
 from tasks.registry import TASKS, defaults, parse_settings
 from tasks.training.evaluation import Evaluation, evaluate, generate
@@ -16,9 +19,11 @@ from tasks.training.loop import make_spec, train_spec
 from tasks.training.recipe import Recipe
 from tasks.training.runs import load
 from tasks.training.sweep import run_sweep
+from tasks.training.sweep_report import TABLES, sweep_section
 
 
 def _list(options: Namespace) -> None:
+    """Name the tasks and their settings."""
     for name, kind in TASKS.items():
         print(f"{name:<12}{(kind.__doc__ or '').splitlines()[0]}")
         if settings := defaults(kind):
@@ -27,17 +32,18 @@ def _list(options: Namespace) -> None:
 
 
 def _train(options: Namespace) -> None:
+    """Train a model; the same command resumes an interrupted run."""
     spec = make_spec(options.task, options.seed, parse_settings(options.set))
     run = train_spec(spec, out=options.out, overwrite=options.overwrite, device=options.device, progress=True)
     print(f"{options.out}: {run.step} steps, {run.task.progress(run.history.iloc[-1].to_dict())}")
 
 
 def _evaluate(options: Namespace) -> None:
+    """Measure a run's accuracy, or its BLEU and perplexity."""
     run = load(options.run, task=options.task)
     settings: dict[str, Any] = parse_settings(options.set)
     run.task_with(**settings)
-    shared = {key: getattr(options, key) for key in ("split", "examples", "exhaustive", "seed", "device")}
-    result = evaluate(run, **shared, **settings)
+    result = evaluate(run, **passed_to(evaluate, options), **settings)
     if result.bleu is not None:
         _print_bleu(result, options)
         return
@@ -71,10 +77,11 @@ def _print_bleu(result: Evaluation, options: Namespace) -> None:
 
 
 def _generate(options: Namespace) -> None:
+    """Answer prompts."""
     run = load(options.run, task=options.task)
-    answer = partial(generate, run, beam=options.beam, device=options.device)
+    chosen = passed_to(generate, options)
     if options.file is None:
-        print(answer(options.prompt)[0])
+        print(generate(run, options.prompt, **chosen)[0])
         return
     lines = read_text(options.file).split("\n")
     prompts = {index: line for index, line in enumerate(lines) if line.strip()}
@@ -85,19 +92,15 @@ def _generate(options: Namespace) -> None:
             run.task.encode(line)
         except InputError as error:
             raise InputError(f"{options.file}, line {index + 1}: {error}") from error
-    answers = dict(zip(prompts, answer(list(prompts.values())), strict=True))
+    answers = dict(zip(prompts, generate(run, list(prompts.values()), **chosen), strict=True))
     print("\n".join(answers.get(index, "") for index in range(max(prompts) + 1)))  # line for line, blank ones too
 
 
 def _sweep(options: Namespace) -> None:
-    from interp.report.output import check_folder, write_output  # plotly is slow to import, and only a sweep draws
-    from interp.report.page import Report
-    from tasks.training.sweep_report import TABLES, sweep_section
-
+    """Train a grid of runs; the same command does only what is left."""
     grid = read_grid(options.file)
     check_folder(options.out, [f"{name}.csv" for name in TABLES], [options.file])
-    shared = {key: getattr(options, key) for key in ("workers", "scheduler", "overwrite", "device")}
-    result = run_sweep(grid, options.out, **shared, announce=partial(print, flush=True))
+    result = run_sweep(grid, options.out, **passed_to(run_sweep, options), announce=partial(print, flush=True))
     section = sweep_section(result)
     report = Report(f"A sweep of {grid.task}", section, command=options.command_line)
     path = write_output(options.out, report, section.summary, section.tables)

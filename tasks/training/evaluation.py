@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.ids import padded
-from interp.devices import checked_device
+from interp.devices import Device, checked_device
 from interp.edits.edit import BoundEdit
 from interp.errors import InputError, option, shown, whole_number
+from interp.flags import Flag
 from interp.measure import generation
 from interp.measure.generation import check_beam
 from interp.measure.intervals import proportion_interval
@@ -51,11 +52,11 @@ class Evaluation:
 def evaluate(
     run: Run | Folder,
     *,
-    split: Split = "test",
-    examples: int = _EXAMPLES,
-    exhaustive: bool = False,
-    seed: int = 0,
-    device: str = "cpu",
+    split: Annotated[Split, Flag("which examples")] = "test",
+    examples: Annotated[int, Flag("at most this many", metavar="N")] = _EXAMPLES,
+    exhaustive: Annotated[bool, Flag("on every possible input")] = False,
+    seed: Annotated[int, Flag("of the sample", metavar="N")] = 0,
+    device: Device = "cpu",
     **settings: Any,
 ) -> Evaluation:
     """Whole-answer accuracy on a split or, if `exhaustive`, on every input, those seen in training too."""
@@ -107,7 +108,11 @@ def predictions(run: Run, batch: Batch) -> pd.DataFrame:
 
 
 def generate(
-    run: Run | Folder, prompts: str | Iterable[str], *, beam: int | None = None, device: str = "cpu"
+    run: Run | Folder,
+    prompts: str | Iterable[str],
+    *,
+    beam: Annotated[int | None, Flag("search with this many hypotheses; 1 is greedy", metavar="N", type=int)] = None,
+    device: Device = "cpu",
 ) -> list[str]:
     """The model's answer to each prompt, written as a person would write it. A `beam` above 1 searches for it."""
     run = as_run(run)

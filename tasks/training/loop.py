@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
 import safetensors.torch
@@ -15,9 +15,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from interp.backends.build import check_buildable
-from interp.devices import checked_device
+from interp.devices import Device, checked_device
 from interp.errors import InputError, option, whole_number
 from interp.files import cache_folder, write_files
+from interp.flags import Flag
 from interp.ledger import as_path
 from interp.models.weight_names import State
 from interp.progress import progress_bar
@@ -47,10 +48,10 @@ _OTHER_DATA = "a run on other data: the task's code or files have changed since 
 def train(
     task: TaskSpec,
     *,
-    seed: int = 0,
+    seed: Annotated[int, Flag("of the initial weights and the order of examples", metavar="N")] = 0,
     out: Folder | None = None,
-    overwrite: bool = False,
-    device: str = "cpu",
+    overwrite: Annotated[bool, Flag("replace the run that is there")] = False,
+    device: Device = "cpu",
     progress: bool = True,
     **settings: Any,
 ) -> Run:

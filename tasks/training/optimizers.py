@@ -8,18 +8,23 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from tasks.training.recipe import Recipe
 
 
 class AdamW:
-    """The kernel of `torch.optim.AdamW(fused=True)`, on groups of tensors that each have their weight decay."""
+    """`torch.optim.AdamW(fused=True)` in its functional form. Each group of tensors has its own weight decay."""
 
     def __init__(self, groups: Sequence[tuple[list[Tensor], float]], betas: tuple[float, float]) -> None:
         every = [tensor for tensors, _ in groups for tensor in tensors]
-        self._steps, self._betas = every[0].new_zeros(()), betas
+        self._betas = betas
         self.moments = {
-            tensor: {"step": self._steps, "exp_avg": torch.zeros_like(tensor), "exp_avg_sq": torch.zeros_like(tensor)}
+            tensor: {
+                "step": tensor.new_zeros(()),
+                "exp_avg": torch.zeros_like(tensor),
+                "exp_avg_sq": torch.zeros_like(tensor),
+            }
             for tensor in every
         }
         self._by_decay: dict[float, list[Tensor]] = defaultdict(list)
@@ -28,16 +33,16 @@ class AdamW:
 
     @torch.no_grad()
     def step(self, gradients: Mapping[Tensor, Tensor], lr: float) -> None:
-        self._steps += 1
         for decay, tensors in self._by_decay.items():
             moments = [self.moments[tensor] for tensor in tensors]
-            torch._fused_adamw_(
+            adamw(
                 tensors,
                 [gradients[tensor] for tensor in tensors],
                 [each["exp_avg"] for each in moments],
                 [each["exp_avg_sq"] for each in moments],
                 [],
-                [self._steps] * len(tensors),
+                [each["step"] for each in moments],
+                fused=True,
                 lr=lr,
                 beta1=self._betas[0],
                 beta2=self._betas[1],

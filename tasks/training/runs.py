@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
 import safetensors.torch
@@ -20,10 +20,11 @@ from interp.backends.build import build, check_buildable
 from interp.data.batch import Batch
 from interp.errors import InputError, option, require_choice, shown
 from interp.files import csv_bytes, json_bytes, versions
+from interp.flags import Flag
 from interp.ledger import as_path
-from interp.models.bare import Bare
 from interp.models.config import Config
 from interp.models.lens import Model
+from interp.models.model_state import ModelState
 from interp.models.state import check_state, read_state
 from interp.models.weight_names import State, shapes
 from tasks.registry import TASKS, TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
@@ -130,11 +131,11 @@ class Run:
 
 def backend_for(run: Run, batch: Batch, device: torch.device) -> Backend:
     """The engine on the run's weights, which spares importing TransformerLens unless the model is already in use."""
-    return choose_backend(run.model if "model" in vars(run) else bare_model(run, device), batch)
+    return choose_backend(run.model if "model" in vars(run) else model_state(run, device), batch)
 
 
-def bare_model(run: Run, device: torch.device) -> Bare:
-    return Bare(run.spec.config, {name: tensor.to(device) for name, tensor in run._state.items()}, run.task)
+def model_state(run: Run, device: torch.device) -> ModelState:
+    return ModelState(run.spec.config, {name: tensor.to(device) for name, tensor in run._state.items()}, run.task)
 
 
 def write_run(folder: Path, run: Run) -> None:
@@ -165,7 +166,11 @@ def read_weights(path: Path, config: Config) -> State:
     return {name: tensor.float() for name, tensor in state.items()}
 
 
-def load(folder: Folder, *, task: TaskSpec | None = None) -> Run:
+def load(
+    folder: Folder,
+    *,
+    task: Annotated[TaskSpec | None, Flag("allow importing your own task", metavar="MODULE:CLASS")] = None,
+) -> Run:
     """Open a run folder. One made with your own task needs `task`, unless its module is already imported."""
     folder = as_path("folder", folder)
     if not folder.is_dir():

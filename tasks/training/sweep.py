@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
 
-from interp.devices import checked_device
+from interp.devices import Device, checked_device
 from interp.errors import InputError
 from interp.files import json_bytes, write_files
+from interp.flags import Flag
 from interp.jobs import run_jobs
 from interp.ledger import in_the_way, is_vacant, require_writable
 from interp.progress import ProgressLines
@@ -66,10 +67,14 @@ def run_sweep(
     grid: Grid,
     out: Folder,
     *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    overwrite: bool = False,
-    device: str = "cpu",
+    workers: Annotated[
+        int | None, Flag("processes (default: one a core; 0 for this one)", metavar="N", type=int)
+    ] = None,
+    scheduler: Annotated[
+        str | None, Flag("or a Dask scheduler, whose workers all reach DIR", metavar="ADDRESS")
+    ] = None,
+    overwrite: Annotated[bool, Flag("train again the runs that are there")] = False,
+    device: Device = "cpu",
     announce: Callable[[str], None] = lambda line: None,
 ) -> SweepResult:
     """Runs go to `out/runs/NAME`. `announce` is given a line as each ends."""

@@ -90,12 +90,12 @@ class Trainer:
         feed = Feed(tokens, drawn(pool.scored)[:, :width], drawn(pool.prompt_lengths), source)
         loss, tensors = self._loss(feed, answers), list(self._tensors.values())
         gradients = [each.contiguous() for each in torch.autograd.grad(loss, tensors, materialize_grads=True)]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
         before, size = torch.stack([loss.detach(), norm]).tolist()
         if not math.isfinite(before + size):
             raise DivergedError(self.step)
         if recipe.clip and (shrink := recipe.clip / (norm + 1e-6)) < 1:
-            gradients = list(torch._foreach_mul(gradients, shrink))
+            gradients = [gradient * shrink for gradient in gradients]
         for optimizer in self._optimizers:
             optimizer.step(dict(zip(tensors, gradients, strict=True)), recipe.rate(self.step))
         self.step += 1

@@ -1,11 +1,17 @@
-// All that the page knows of the selected head: its effects, the examples it matters most for, and its attention.
+// All that the page knows of the selected head: its effects, the examples it matters most and least for, and its attention.
 function effectsOf(head) {
   return profiles.flatMap(({ title, measure, rows }) => rows.filter((row) => headOf(row.component) === head).flatMap((row) => [
     element("h3", {}, [title, row.component !== head && `of ${row.component}`, row.position !== null && `at position ${row.position}`].filter(Boolean).join(" ")),
     element("p", {}, `${measure}: ${row.effect}`),
-    element("ol", { ariaLabel: "Examples that it matters most for" },
-      ...row.examples.map(([text, value]) => element("li", {}, element("b", {}, value), ` on example ${text}`))),
+    ...exampleList("most", row.examples),
+    ...exampleList("least", row.least),
   ]));
+}
+
+function exampleList(end, examples) {
+  const items = examples.map(([text, value]) => element("li", {}, element("b", {}, value), ` on example ${text}`));
+  if (!items.length) return [];
+  return [element("p", { className: "caption" }, `It matters ${end} for:`), element("ol", { ariaLabel: `Examples that it matters ${end} for` }, ...items)];
 }
 
 function startInspector() {

@@ -1,4 +1,4 @@
-"""Commands run a task's bare weights. They must give what the whole TransformerLens model gives."""
+"""Commands run a run's config and tensors. They must give what the whole TransformerLens model gives."""
 
 from dataclasses import replace
 from typing import get_args
@@ -15,7 +15,7 @@ from analyses import ablate
 from analyses.attention import attention
 from interp.backends.backend import choose_backend
 from interp.backends.build import build
-from interp.models.bare import Bare
+from interp.models.model_state import ModelState
 from interp.models.text import IdCodec
 from tasks.is_sorted import Positions
 
@@ -24,13 +24,13 @@ from tasks.is_sorted import Positions
 @pytest.mark.parametrize("positions", ["standard", "rotary"])
 @settings(max_examples=10)
 @given(configs(), st.integers(0, 99))
-def test_bare_weights_give_the_models_logits_and_scores(positions, config, seed):
+def test_plain_tensors_give_the_models_logits_and_scores(positions, config, seed):
     config = replace(config, positional_embedding_type=positions)
     state, batch = random_state(config, seed), random_batch(config, seed=seed, ragged=config.pads_freely)
-    bare, model = Bare(config, state, IdCodec()), build(config, state)
-    backends = choose_backend(bare, batch), choose_backend(model, batch, "hooks")
+    plain, model = ModelState(config, state, IdCodec()), build(config, state)
+    backends = choose_backend(plain, batch), choose_backend(model, batch, "hooks")
     torch.testing.assert_close(*(each.run(each.feed(batch)).outcome.logits for each in backends), atol=1e-3, rtol=1e-3)
-    ours, theirs = (attention(each, batch).to_frame().set_index("component").sort_index() for each in (bare, model))
+    ours, theirs = (attention(each, batch).to_frame().set_index("component").sort_index() for each in (plain, model))
     pd.testing.assert_frame_equal(ours, theirs, atol=1e-3)
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from fragile import environment, perform
 
-from interp import jobs as runner
+import interp.jobs
 from interp.errors import InputError
 from interp.jobs import run_jobs
 
@@ -24,10 +24,10 @@ def test_a_failed_job_does_not_stop_the_rest():
 
 @pytest.mark.slow
 def test_a_job_outlives_its_worker_unless_it_kills_every_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "ATTEMPTS", 2)
+    monkeypatch.setattr(interp.jobs, "ATTEMPTS", 2)
     (fuse := tmp_path / "fuse").touch()
     found = replies([fuse, "die", 4, "refuse", "threads"], workers=2)
-    assert found == ["survived", "its worker died 2 times, last with exit status -9", 3, "not like that", 1]
+    assert found == ["survived", "its worker died 2 times, perhaps for lack of memory", 3, "not like that", 1]
     assert not fuse.exists() and not multiprocessing.active_children()
 
 
@@ -61,10 +61,12 @@ def test_a_scheduler_without_dask_names_the_extra(monkeypatch):
 
 def test_a_scheduler_with_no_workers_says_so_and_waits_for_one(monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(runner, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(interp.jobs, "IDLE_SECONDS", 0.05)
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with distributed.LocalCluster(n_workers=0, processes=False, protocol="tcp://", **local) as cluster:
         said = []
-        monkeypatch.setattr(runner, "print", lambda line, **_: (said.append(line), cluster.scale(1)), raising=False)
+        monkeypatch.setattr(
+            interp.jobs, "print", lambda line, **_: (said.append(line), cluster.scale(1)), raising=False
+        )
         assert replies([4, "refuse"], scheduler=cluster.scheduler_address) == [3, "not like that"]
     assert len(said) == 1 and "has no workers" in said[0]

@@ -1,0 +1,139 @@
+"""For each technique, how its command gets its examples and calls its function."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from analyses.ablate import ablate
+from analyses.attention import attention
+from analyses.attribute import attribute
+from analyses.circuit import Circuit, check_circuit, find_circuit
+from analyses.cli.opened import OpenedModel
+from analyses.patch import patch
+from analyses.pruning import prune_heads
+from analyses.report import all_results, report
+from analyses.weights import weights
+from interp.errors import InputError
+from interp.flags import Flag, passed_to
+from interp.report.scores import Scores
+
+Results = dict[str, Scores]
+"""By the name of their files. The main one is `scores`."""
+
+_CIRCUIT_PAIRS = 100
+
+
+@dataclass(frozen=True)
+class Technique:
+    about: str
+    function: Callable[..., object]
+    """Its parameters that have a `Flag` are flags of the command."""
+    command: Callable[..., Results]
+    """Takes the opened model, the command line, and the flags that it declares itself."""
+    tables: str = ""
+    """The names of the further tables that it may write."""
+    results: str = ""
+    """The names of the further results that it may write."""
+
+
+def _ablate(
+    opened: OpenedModel,
+    given: Namespace,
+    prune: Annotated[bool, Flag("also remove heads jointly, the least needed first")] = False,
+) -> Results:
+    pairs = given.metric == "logit_diff"
+    data, reference = opened.data(pairs=pairs), opened.data(given.reference) if given.reference else None
+    results = {"scores": ablate(opened.model, data, **passed_to(ablate, given, reference=reference))}
+    if prune:
+        chosen = passed_to(prune_heads, given, reference=reference)
+        results["pruning"] = prune_heads(opened.model, data, validation=opened.validation(pairs), **chosen)
+    return results
+
+
+def _patch(opened: OpenedModel, given: Namespace) -> Results:
+    return {"scores": patch(opened.model, opened.data(pairs=True), **passed_to(patch, given))}
+
+
+def _attribute(opened: OpenedModel, given: Namespace) -> Results:
+    if given.metric not in (None, "logit_diff"):
+        raise InputError(f"attribution splits the logit difference; {given.metric} is not a sum of parts")
+    return {"scores": attribute(opened.model, opened.pairs_if_any(), **passed_to(attribute, given))}
+
+
+def _attention(
+    opened: OpenedModel,
+    given: Namespace,
+    text: Annotated[
+        list[str] | None, Flag("a prompt, in place of --data; the model's continuation is shown too", action="append")
+    ] = None,
+) -> Results:
+    if text and given.data:
+        raise InputError("give --text or --data, not both")
+    classes = {}
+    for item in given.tokens or ():
+        name, _, members = item.partition("=")
+        if not name or not members:
+            raise InputError(f"--tokens takes NAME=TOKEN,TOKEN, not {item!r}")
+        classes[name] = [member or "," for member in members.split(",")]
+    data, chosen = text or opened.data(pairs=given.metric == "logit_diff"), passed_to(attention, given, tokens=classes)
+    return {"scores": attention(opened.model, data, bos=given.bos, **chosen)}
+
+
+def _weights(opened: OpenedModel, given: Namespace) -> Results:
+    return {"scores": weights(opened.model, opened.data() if given.data else None, **passed_to(weights, given))}
+
+
+def _circuit(
+    opened: OpenedModel,
+    given: Namespace,
+    test: Annotated[
+        Path | None, Flag("measure this circuit, and search for none", metavar="CIRCUIT.json", type=Path)
+    ] = None,
+) -> Results:
+    if given.executor == "hooks":
+        raise InputError("circuits need the engine; leave out --executor hooks")
+    if test:
+        circuit, data = Circuit.load(test), opened.data(pairs=True, examples=_CIRCUIT_PAIRS)
+        return {"scores": check_circuit(opened.model, data, circuit, **passed_to(check_circuit, given))}
+    data = opened.data(pairs=True, examples=(5 if opened.task else 2) * _CIRCUIT_PAIRS)
+    validation = opened.validation(True, 5 * _CIRCUIT_PAIRS)
+    return {"scores": find_circuit(opened.model, data, validation=validation, **passed_to(find_circuit, given))}
+
+
+def _report(opened: OpenedModel, given: Namespace) -> Results:
+    data = opened.data(pairs=given.metric == "logit_diff")
+    pairs = opened.pairs_if_any() if opened.task and data.metric == "accuracy" else None
+    return all_results(opened.model, data, pairs, **passed_to(report, given))
+
+
+TECHNIQUES = {
+    "ablate": Technique("Remove heads or MLPs, and measure what the model loses.", ablate, _ablate, "classes"),
+    "patch": Technique("Move activations between clean and corrupt prompts, and measure the change.", patch, _patch),
+    "attribute": Technique(
+        "Split the logit difference among the components that write to it directly.",
+        attribute,
+        _attribute,
+        "lens neurons",
+    ),
+    "attention": Technique(
+        "Draw attention patterns, and score what each head attends to.", attention, _attention, "head-scores"
+    ),
+    "weights": Technique(
+        "Read QK and OV circuits, copying and composition from the weights alone.", weights, _weights, "composition"
+    ),
+    "circuit": Technique(
+        "Find the edges that do a task, and prove it by ablating all the others.",
+        find_circuit,
+        _circuit,
+        "nodes exact faithfulness controls",
+    ),
+    "report": Technique(
+        "Ablation, patching, attribution and attention of a model on one page.",
+        report,
+        _report,
+        "classes lens neurons head-scores",
+        "attribution patching path-patching attention",
+    ),
+}

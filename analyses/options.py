@@ -1,0 +1,43 @@
+"""The options that several analyses have. Each is a parameter's type and, through its `Flag`, a flag of the command."""
+
+from argparse import ArgumentTypeError
+from typing import Annotated, Literal
+
+from interp.backends.backend import Choice
+from interp.data.batch import Batch
+from interp.edits import positions
+from interp.errors import InputError
+from interp.flags import Flag, at_least
+from interp.measure.metrics import METRICS, MetricSpec
+
+
+def _positions(text: str) -> str:
+    try:
+        positions.as_indices(text)
+    except InputError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return text
+
+
+AblationMethod = Literal["mean", "zero", "resample"]
+
+Method = Annotated[AblationMethod, Flag("what takes the place of an ablated activation")]
+Metric = Annotated[
+    MetricSpec,
+    Flag("default: accuracy for a task, logit_diff with wrong answers, else logprob", choices=tuple(METRICS)),
+]
+Seed = Annotated[int, Flag("of data, intervals, and a task that is trained", metavar="N", type=at_least(0))]
+Executor = Annotated[Choice, Flag("what runs the model: the fast engine where it can, or TransformerLens's hooks")]
+Positions = Annotated[
+    positions.Positions,
+    Flag(
+        "edit only these positions; 0 is the first token and -1 the prompt's last",
+        metavar="N",
+        nargs="+",
+        type=_positions,
+    ),
+]
+Reference = Annotated[Batch | None, Flag("take means from these examples, not the analysed ones", metavar="NAME|FILE")]
+Screen = Annotated[
+    int | None, Flag("run all edits in bfloat16, and only the N largest exactly", metavar="N", type=at_least(1))
+]

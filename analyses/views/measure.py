@@ -1,0 +1,22 @@
+"""How the effects of a user's own edits are shown."""
+
+from interp.report.maps import component_maps
+from interp.report.presenter import Presenter, by_size
+from interp.report.scores import Scores
+from interp.report.views import Table, View
+from interp.report.words import counted, number, with_interval
+
+
+class EditsView(Presenter):
+    def finding(self, scores: Scores) -> str:
+        table, summary = scores.to_frame(), scores.summary
+        top = by_size(table).iloc[0]
+        return (
+            f"{top.component} takes {summary['metric']} from {number(summary['baseline'])} to {number(top.edited)}, an "
+            f"effect of {with_interval(top.effect, top.low, top.high)}."
+        ) + (f" It is the largest of {counted(len(table), 'edit')}." if len(table) > 1 else "")
+
+    def views(self, scores: Scores) -> list[View]:
+        table = scores.to_frame()
+        caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
+        return [*component_maps("Effect of each edit", table, self.label), Table("Effects", by_size(table), caption)]

@@ -1,0 +1,97 @@
+"""Headwise: which parts of a transformer matter, and why. `import headwise as hw` gives the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from analyses.ablate import ablate, ablate_heads, ablated, prune_heads
+from analyses.attention import attention, attention_patterns
+from analyses.attribute import attribute
+from analyses.circuit import Circuit, check_circuit, find_circuit
+from analyses.cli.task_package import require_our_tasks
+from analyses.measure import measure
+from analyses.patch import patch
+from analyses.report import report
+from analyses.weights import ov_circuit, qk_circuit, weights
+from interp import (
+    Add,
+    Batch,
+    Config,
+    Edit,
+    InputError,
+    Knockout,
+    Mean,
+    Noise,
+    Project,
+    Report,
+    Resample,
+    Scale,
+    Scores,
+    Zero,
+    activations,
+    edited,
+    load_dataset,
+    load_pretrained,
+    read_prompts,
+)
+
+if TYPE_CHECKING:
+    from tasks import Recipe, Run, Task, evaluate, generate, load, train
+
+_OF_TASKS = ("Recipe", "Run", "Task", "evaluate", "generate", "load", "train")
+
+__all__ = [
+    "Add",
+    "Batch",
+    "Circuit",
+    "Config",
+    "Edit",
+    "InputError",
+    "Knockout",
+    "Mean",
+    "Noise",
+    "Project",
+    "Recipe",
+    "Report",
+    "Resample",
+    "Run",
+    "Scale",
+    "Scores",
+    "Task",
+    "Zero",
+    "ablate",
+    "ablate_heads",
+    "ablated",
+    "activations",
+    "attention",
+    "attention_patterns",
+    "attribute",
+    "check_circuit",
+    "edited",
+    "evaluate",
+    "find_circuit",
+    "generate",
+    "load",
+    "load_dataset",
+    "load_pretrained",
+    "measure",
+    "ov_circuit",
+    "patch",
+    "prune_heads",
+    "qk_circuit",
+    "read_prompts",
+    "report",
+    "train",
+    "weights",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """`tasks` is imported on first use, so that a user's own tasks.py does no harm to all the rest."""
+    if name not in _OF_TASKS:
+        raise AttributeError(f"module 'headwise' has no attribute {name!r}")
+    require_our_tasks()
+    return getattr(import_module("tasks"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

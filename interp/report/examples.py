@@ -1,0 +1,74 @@
+"""The parts of a report that come from the values of single examples, whatever the technique."""
+
+import numpy as np
+import pandas as pd
+
+from interp.measure.effects import KEYS, Effects
+from interp.models.sites import is_head
+from interp.report import figures
+from interp.report.panels import example_name
+from interp.report.presenter import Presenter, by_size, row_name
+from interp.report.views import Profile, Table, Text, View
+from interp.report.words import listed, with_interval
+
+_LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
+
+
+def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) -> Profile:
+    """Of each head, the row with the largest effect, and the examples that it matters most and least for."""
+    rows = by_size(table).drop_duplicates("component")
+    rows = rows[rows.component.map(is_head).astype(bool)]
+    most, least = {}, {}
+    if effects is not None and len(effects.numbers) > 1:
+        keys, texts = [key for key in KEYS if key in rows and key in effects.rows], effects.examples.clean.to_numpy()
+        places = {key: place for place, key in enumerate(effects.rows[keys].itertuples(index=False))}
+        for key in rows[keys].itertuples(index=False):
+            if key in places and (values := effects.values[places[key]]).any():
+                most[key.component], least[key.component] = (
+                    [(example_name(row, texts[row]), float(values[row])) for row in end] for end in _ends(values)
+                )
+    return Profile(presenter.head_label or presenter.label, rows, most, presenter.panels, least)
+
+
+def extremes(effects: Effects, presenter: Presenter) -> list[View]:
+    """The examples that the largest effect is largest and smallest on."""
+    if len(effects.numbers) < 2:
+        return []
+    top = by_size(effects.means().reset_index(drop=True)).iloc[0]
+    values = effects.values[top.name]
+    most, least = _ends(values)
+    rows = np.r_[most, least[::-1]]
+    frame = effects.examples.iloc[rows][["clean", "answer"]].rename(columns={"clean": "input"})
+    frame.insert(0, "row", rows + 1)
+    frame = frame.assign(effect=values[rows], among=["most"] * len(most) + ["least"] * len(least))
+    title = presenter.extremes_title.replace("{}", row_name(top))
+    return [Table(title, frame.reset_index(drop=True), f"The effect is the {presenter.label}, on one example.")]
+
+
+def _ends(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The examples that go furthest in the direction of the mean, and those that go least far or against it."""
+    order = np.argsort(values * (1 if np.nanmean(values) < 0 else -1), kind="stable")[: (~np.isnan(values)).sum()]
+    count = min(_LISTED, -(-len(order) // 2))
+    return order[:count], order[count:][::-1][:count]
+
+
+def groups(table: pd.DataFrame, label: str) -> list[View]:
+    """From the table that `Scores.by` gives."""
+    column = table.columns[0]
+    named = table.assign(name=table.apply(row_name, axis=1), label=table[column].map(str))
+    sizes = named.groupby("label", sort=False).examples.max()
+    shown = named[named.label.isin(sizes.nlargest(_GROUPS_DRAWN).index)].dropna(subset="effect")
+    leaders = by_size(shown).drop_duplicates("label").sort_index()
+    sentence = listed(
+        f"{row['name']} for {row.label}, {with_interval(row.effect, row.low, row.high)}"
+        for _, row in leaders.iterrows()
+    )
+    drawn = shown[shown.name.isin(by_size(shown).name.unique()[:_ROWS_DRAWN])]
+    caption = f"The {_GROUPS_DRAWN} largest of {len(sizes):,} groups." if len(sizes) > _GROUPS_DRAWN else ""
+    bars = by_size(drawn).drop(columns="component").rename(columns={"name": "component"})
+    about = "Each group by itself, with its 95% interval." + " A share is of the group's own gap." * ("gap" in table)
+    return [
+        Text(f"By {column}, the largest effect is that of {sentence}."),
+        figures.bars(f"By {column}", bars, x="component", y="effect", by="label", y_title=label, caption=caption),
+        Table(f"Effects by {column}", by_size(table), about),
+    ]
