@@ -36,6 +36,44 @@ def test_the_readme_turns_a_csv_into_a_report(ioi_file):
     assert "matters most" in Path("findings.html").read_text("utf-8")
 
 
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_circuit_by_position_equals_plain_hooks():
+    from transformers import AutoModelForCausalLM
+
+    exec("\n".join(blocks("docs/edits.md")[:2]), page := {})
+    plain, data, means = AutoModelForCausalLM.from_pretrained("gpt2"), page["data"], {}
+
+    def heads_of(layer, hook):
+        return plain.transformer.h[layer].attn.c_proj.register_forward_pre_hook(lambda _, z: hook(layer, z[0]))
+
+    def ablate(layer, z):
+        new = means[layer].repeat(len(z), 1, 1)
+        for head in range(12):
+            for position in page["kept"].get(f"L{layer}H{head}", []):
+                new[:, position, 64 * head : 64 * head + 64] = z[:, position, 64 * head : 64 * head + 64]
+        return new
+
+    def run(prompts, hook):
+        handles = [heads_of(layer, hook) for layer in range(7, 12)]
+        logits = plain(prompts).logits[:, -1]
+        for handle in handles:
+            handle.remove()
+        return (logits.gather(1, data.answers) - logits.gather(1, data.wrong))[:, 0]
+
+    run(page["others"].prompts, lambda layer, z: means.update({layer: z.mean(0)}))
+    expected = run(data.prompts, lambda *_: None) - run(data.prompts, ablate)
+    assert page["circuit"].per_example.effect.tolist() == pytest.approx(expected.tolist(), abs=2e-4)
+
+
+@pytest.mark.slow
+def test_a_technique_of_ones_own_is_short_and_finds_backup_heads():
+    code = blocks("docs/edits.md")[2]
+    exec(code, page := {})
+    assert len(code.splitlines()) < 30 and "steps in" in Path("backups.html").read_text("utf-8")
+    assert {"L10H7", "L10H10", "L11H10"} & set(page["interaction"].top(3))
+
+
 def test_the_readme_ranks_the_heads_of_a_model_from_elsewhere(capsys):
     from transformer_lens import HookedTransformer
 

@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from fragile import Fragile, contents
 
@@ -50,6 +51,22 @@ def test_an_unfinished_run_of_format_1_goes_on_as_it_would_have(tmp_path):
     assert list(history.validation_loss) == pytest.approx([4.6155538, 4.0220772, 3.5554973, 3.2422045], abs=1e-4)
 
 
+def test_a_result_of_format_1():
+    stored, run = interp.Scores.load(STORED / "result-1"), tasks.load(STORED / "run-1")
+    fresh = ablate_heads(run.model, run.task.data("test", 12), metric="logprob")
+    assert (stored - fresh).to_frame()[["effect", "low", "high"]].abs().max(axis=None) < 1e-4
+    assert stored.finding.startswith("L0H0 is critical") and list(stored.figures) == ["Effect of ablation"]
+    assert "Attention of the top heads" in interp.Report("Again", stored).html()
+
+
+def test_released_output_opens_as_its_tables():
+    stored = interp.Scores.load(STORED / "output-1")
+    pd.testing.assert_frame_equal(stored.to_frame(), pd.read_csv(STORED / "output-1" / "scores.csv"))
+    assert set(stored.tables) == {"controls", "exact", "faithfulness", "nodes"} and stored.summary["method"] == "eap-ig"
+    with pytest.raises(interp.InputError, match="only tables"):
+        stored.by("answer")
+
+
 def test_a_circuit_of_format_1():
     assert Circuit.load(STORED / "circuit-1.json") == Circuit(["L0H0", "embed->logits"])
 
@@ -60,7 +77,7 @@ def test_released_output_is_replaced_and_none_of_it_stays(name, tmp_path):
     (folder / "notes.csv").write_text("mine")
     assert ablate_into(folder) == 0
     found = {path.name for path in folder.glob("[!.]*")}
-    assert found == {"report.html", "summary.json", "scores.csv", "classes.csv", "notes.csv"}
+    assert found == {"report.html", "summary.json", "scores.csv", "scores.safetensors", "classes.csv", "notes.csv"}
 
 
 def test_released_output_that_was_edited_is_the_users(tmp_path, capsys):

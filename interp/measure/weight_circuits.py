@@ -190,7 +190,7 @@ class Circuits:
         """
         where, keys = torch.zeros_like(tokens, dtype=torch.bool), torch.zeros(*tokens.shape, 1, 1, device=tokens.device)
         where[2:], keys[2, 1:2] = True, 2.0
-        queries = keys.new_tensor(self.divisors[site.layer] / (2 * self.config.d_head))
+        queries = keys.new_full((1, 1), self.divisors[site.layer] / (2 * self.config.d_head))
         return [
             Write.of_values(site.at(kind), None, values.expand(*where.shape, *values.shape[-2:]), where, where)
             for kind, values in zip(HEAD_KINDS[:2], (queries, keys), strict=True)
