@@ -85,7 +85,7 @@ def test_a_difference_is_paired_by_example(model, data):
     distinct = data[np.unique(data.prompts, axis=0, return_index=True)[1]]
     zero, mean = (hw.ablate_heads(model, distinct, method=method) for method in ("zero", "mean"))
     row = (zero - mean).to_frame().iloc[2]
-    each = [scores.per_example.query("component == @row.component").effect.to_numpy() for scores in (zero, mean)]
+    each = [scores.per_example.set_index("component").effect[row.component].to_numpy() for scores in (zero, mean)]
     expected = stats.bootstrap([each[0] - each[1]], np.mean, n_resamples=2000, method="percentile", rng=0)
     assert (row.effect, row.low, row.high) == pytest.approx(((each[0] - each[1]).mean(), *expected.confidence_interval))
     assert not (zero - zero).to_frame()[["effect", "low", "high"]].any(axis=None)
