@@ -15,7 +15,7 @@ demo: setup
 	$(BIN)/python -m analyses.ablate addition --prune --out out/demo
 
 test: setup browser
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check

@@ -106,11 +106,13 @@ def changer(example, data, name, edit):
     """Everything is worked out before any hook is attached."""
     model, op, side = example.model, edit.operation, on_source(name)
     places = {place: position for position, place in example.places(side, edit.positions).items()}
-    given = {}
+    stack, _, _, kind = parts_of(name)
+    given, causal = {}, kind == "pattern" and stack in (None, "dec") and model.cfg.attention_dir == "causal"
     if source := getattr(op, "batch", None) or getattr(op, "source", None):
         other = Example(model, source, example.row)
         values, end = other.activation(name), len(other.source if side else other.prompt)
         given = {at: values[min(max(p if p >= 0 else end + p, 0), len(values) - 1)] for at, p in places.items()}
+        given = {at: x[: at + 1] if causal else x for at, x in given.items()}
     if isinstance(op, interp.Mean):
         given = {at: mean_of(model, op.reference or data, data, name, p, edit.positions) for at, p in places.items()}
 
@@ -136,8 +138,6 @@ def changer(example, data, name, edit):
     def change(values):
         for place in places:
             values[place] = new(values[place].clone(), place)
-        stack, _, _, kind = parts_of(name)
-        causal = kind == "pattern" and stack in (None, "dec") and model.cfg.attention_dir == "causal"
         return values.tril() if causal else values
 
     return change

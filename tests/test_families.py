@@ -171,7 +171,8 @@ def test_a_folder_without_a_tokenizer_takes_token_ids(tmp_path):
     original.save_pretrained(tmp_path)
     model = interp.load_pretrained(tmp_path)
     batch = encode_rows([Row("1", "4 5 6", "7")], model)
-    assert ablate_heads(model, batch).baseline == pytest.approx(float(logprobs(original, batch)), abs=1e-4)
+    found = ablate_heads(model, batch, method="zero").baseline
+    assert found == pytest.approx(float(logprobs(original, batch)), abs=1e-4)
 
 
 def test_pickled_weights_and_remote_code_are_refused(family, tmp_path):

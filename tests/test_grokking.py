@@ -93,11 +93,11 @@ def test_the_table_of_logits_gives_the_evaluated_accuracy_and_loss(run):
     logits = fourier.logit_table(run.task, fourier.weights_of(run))
     for split in ("train", "test"):
         evaluation = tasks.evaluate(run, split=split)
-        assert fourier.judge(run.task, logits, split)[1:] == (
+        assert fourier.score(run.task, logits, split)[1:] == (
             evaluation.examples - evaluation.wrong,
             evaluation.examples,
         )
-    assert fourier.judge(run.task, logits, "train")[0] == pytest.approx(run.history.train_loss.iloc[-1], rel=1e-3)
+    assert fourier.score(run.task, logits, "train")[0] == pytest.approx(run.history.train_loss.iloc[-1], rel=1e-3)
 
 
 @pytest.mark.lens

@@ -117,7 +117,8 @@ def test_the_data_file_is_never_the_output(capsys):
 def test_stale_files_go_but_not_an_input_nor_what_the_user_changed_or_saved():
     assert run("analyses.circuit RUN --examples 8") == 0
     put("nodes.csv"), put(".progress/part"), Circuit(["L0H0"]).save("out/hypothesis.json")
-    common = {"report.html", "summary.json", "scores.csv", "nodes.csv", ".progress/part", "hypothesis.json"}
+    common = {"report.html", "summary.json", "scores.csv", "scores.safetensors"}
+    common |= {"nodes.csv", ".progress/part", "hypothesis.json"}
     assert run("analyses.circuit RUN --examples 8 --test out/circuit.json") == 0
     assert visible() == {*common, "circuit.json"}
     assert run("analyses.ablate RUN --examples 8") == 0
@@ -131,8 +132,8 @@ def test_a_comparison_leaves_no_stale_sub_folder_and_takes_no_other():
         assert {"step-200/scores.csv", "step-300/scores.csv"} <= visible()
     put("step-300/notes.txt")
     assert run("analyses.patch RUN --examples 8") == 0
-    three = {"report.html", "summary.json", "scores.csv"}
-    assert visible() == {*three, *(f"apart/{name}" for name in three), "step-300/notes.txt"}
+    ours = {"report.html", "summary.json", "scores.csv", "scores.safetensors"}
+    assert visible() == {*ours, *(f"apart/{name}" for name in ours), "step-300/notes.txt"}
     assert not Path("out/step-200").exists()
 
 
@@ -168,7 +169,7 @@ def _small(size):
 def test_a_link_or_a_folder_in_the_way_is_the_users(scores):
     Path("out/report.html").mkdir(parents=True)
     Path("out/scores.csv").symlink_to("elsewhere.csv")
-    with pytest.raises(interp.InputError, match=r"scores\.csv, report\.html in out"):
+    with pytest.raises(interp.InputError, match=r"report\.html, scores\.csv in out"):
         scores.save("out")
     assert Path("out/scores.csv").is_symlink() and not contents()
 

@@ -62,7 +62,7 @@ def test_one_prompt_can_take_its_mean_from_others_and_be_attributed(model):
 def test_a_mean_at_a_position_is_that_positions_whatever_the_lengths(model, position):
     scores = ablate(model, ONE_LONGER, components="L0.mlp", positions=[position], metric="logprob")
     expected = plain_hooks.logprobs(model, ONE_LONGER, [Edit("L0.mlp", Mean(), position)])
-    assert scores.baseline - scores["L0.mlp"] == pytest.approx(expected.mean(), abs=1e-5)
+    assert scores.baseline - scores["L0.mlp"] == pytest.approx(float(expected.mean()), abs=1e-5)
     assert (scores.summary["mean"], scores.summary["mean_examples"]) == ("at each chosen position", 10)
 
 
@@ -75,7 +75,7 @@ def test_resampling_the_last_token_takes_the_other_examples_last(model):
     plain = replace(ONE_LONGER, corrupt=None)
     scores = ablate(model, plain, components="L0.mlp", method="resample", positions="last", metric="logprob")
     expected = plain_hooks.logprobs(model, plain, [Edit("L0.mlp", Resample(source), -1)])
-    assert scores.baseline - scores["L0.mlp"] == pytest.approx(expected.mean(), abs=1e-5)
+    assert scores.baseline - scores["L0.mlp"] == pytest.approx(float(expected.mean()), abs=1e-5)
 
 
 def test_a_position_that_few_examples_have(model):
@@ -130,7 +130,7 @@ def test_a_reversal_is_not_chance(model):
 
 
 def test_a_component_that_works_against_the_answer_is_named_so(model):
-    scores = ablate(model, EVEN, components="all", method="zero")
+    scores = ablate(model, replace(EVEN, answers=EVEN.wrong, wrong=EVEN.answers), components="all", method="zero")
     table = scores.to_frame()
     against = table[table.effect < -0.01 * abs(scores.baseline)].sort_values("effect")
     assert len(against) and table["class"].eq("opposing").equals(table.component.isin(against.component))

@@ -11,7 +11,7 @@ from analyses.patch import patch
 from analyses.weights import qk_circuit, weights
 from interp import Batch, InputError, load_pretrained
 
-ROWS = [[3, 4, 5], [6, 7, 8], [9, 1, 2], [2, 2, 5]]
+ROWS = [[3, 4, 5], [6, 7, 8], [9, 1, 2], [2, 7, 5]]
 SHORT = Batch.from_tokens(ROWS, [1] * 4, corrupt=[row[::-1] for row in ROWS])
 
 

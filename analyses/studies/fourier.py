@@ -133,7 +133,7 @@ def neuron_table(task: Modular, weights: Weights) -> Float[Tensor, "a b neuron"]
     return _over_table(task, weights, Site("neurons", weights.config.n_layers - 1))
 
 
-def tester(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tuple[float, int, int]:
+def score(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tuple[float, int, int]:
     """Mean loss, right answers and examples."""
     batch = task.data(split, task.p**2)
     a, b = task.operands(batch.prompts.numpy())

@@ -150,7 +150,7 @@ def _ablations(task: Modular, cycle: Cycle, weights: Mapping[int, Weights], keys
             edits[f"embedding, {_EDITS[part]}"] = fourier.logit_table(task, edited)
             edits[f"logits, {_EDITS[part]}"] = cycle.filtered_logits(logits, keys[seed], part)
         for edit, found in edits.items():
-            loss, right, examples = fourier.tester(task, found, "test")
+            loss, right, examples = fourier.score(task, found, "test")
             low, high = proportion_interval(right, examples)
             row = {"seed": seed, "key frequencies": " ".join(map(str, keys[seed])), "edit": edit}
             rows.append(row | {"accuracy": right / examples, "low": low, "high": high, "loss": loss})
@@ -181,10 +181,10 @@ def _progress(task: Modular, cycle: Cycle, run: Run, keys: Sequence[int]) -> Sec
         weights = fourier.weights_of(run.at(step))
         logits = fourier.logit_table(task, weights)
         measured = {
-            "train": fourier.tester(task, logits, "train"),
-            "test": fourier.tester(task, logits, "test"),
-            "restricted": fourier.tester(task, cycle.filtered_logits(logits, keys, "restricted"), "test"),
-            "excluded": fourier.tester(task, cycle.filtered_logits(logits, keys, "excluded"), "train"),
+            "train": fourier.score(task, logits, "train"),
+            "test": fourier.score(task, logits, "test"),
+            "restricted": fourier.score(task, cycle.filtered_logits(logits, keys, "restricted"), "test"),
+            "excluded": fourier.score(task, cycle.filtered_logits(logits, keys, "excluded"), "train"),
         }
         for name, (loss, right, examples) in measured.items():
             rows.append({"step": step, "measure": name, "loss": loss, "accuracy": right / examples})

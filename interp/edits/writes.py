@@ -137,15 +137,17 @@ class Pass:
 
         def compute(x: Tensor, head: int | None, row: Tensor, position: Tensor) -> Tensor:
             new = operation.apply(x, _Tokens(self, edit, Component(site, head), row, position, x.shape[-1]))
-            return new * self._visible(site, row, position) if site.kind == "pattern" else new
+            return self.visible(site, new, row, position)
 
         return Write(site, heads, where, changes, compute, marks, operation.selective)
 
-    def _visible(self, site: Site, row: Numbers, position: Numbers) -> Bool[Tensor, "token key"]:
+    def visible(self, site: Site, values: Tensor, row: Numbers, position: Numbers) -> Tensor:
         """No edit of a pattern may show a query padding or the future."""
+        if site.kind != "pattern":
+            return values
         keys = self.slots(site.keys_on_source, None)[row]
         hides_later = self.config.causal and not site.keys_on_source
-        return (keys >= 0) & (keys <= position[:, None]) if hides_later else keys >= 0
+        return values * ((keys >= 0) & (keys <= position[:, None]) if hides_later else keys >= 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +222,7 @@ class _Tokens:
         source = self.edit.operation.source_batch
         assert source is not None
         values = self.edited.alignments[source].values(self.component, self.edit.positions, self.row, self.position)
-        return fitted(values, self.features)
+        return self.edited.visible(self.component.site, fitted(values, self.features), self.row, self.position)
 
     def mean(self) -> Tensor:
         assert self.edit.means is not None

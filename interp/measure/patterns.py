@@ -18,7 +18,9 @@ Patterns = Mapping[Site, Float[Tensor, "row query head key"]]
 def patterns(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Iterator[tuple[Tensor, Feed, Patterns]]:
     """Chunk by chunk: row numbers, what was fed, and the patterns of the heads' layers under their `z` sites."""
     wanted = {head.site.at("pattern") for head in heads}
-    for rows, feed, outcome in outcomes(backend, batch, wanted):
+    for rows, feed, outcome in outcomes(backend, batch, wanted | {head.site for head in heads}):
+        for site in wanted:  # TransformerLens turns a pattern's NaN into zero, but not that of the heads' output
+            finite_activations(outcome.activations[site.at("z")])
         yield rows, feed, {site.at("z"): finite_activations(outcome.activations[site]).float() for site in wanted}
 
 

@@ -105,7 +105,7 @@ def weights_digest(model: Model) -> str:
 
 def _tensors(model: Model) -> Iterator[torch.Tensor]:
     if isinstance(model, ModelState):
-        return iter(model.tensors.values())
+        return (model.tensors[name] for name in sorted(model.tensors))
     return (model.original_model if is_bridge(model) else model).parameters()
 
 

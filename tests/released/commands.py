@@ -106,7 +106,7 @@ command(
 )
 command(
     "ablate-negative",
-    *(f"{ABLATE} --positions{text} --metric logit_diff" for text in (" -2 -1", "=-2,-1", " -2 last")),
+    *(f"{ABLATE} --positions{text} --metric logit_diff --method zero" for text in (" -2 -1", "=-2,-1", " -2 last")),
     only=MAIN,
 )
 command("ablate-mixed", *(f"{ABLATE} --positions {text}" for text in ("1,-1", "1,last", "1 -1")), only=MAIN)
