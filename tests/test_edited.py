@@ -55,17 +55,14 @@ def test_the_models_own_generation(family, name, cache):
     edits = [*some_edits(model, 1), Edit("L0.pattern", Knockout([0, -2]))]
 
     def generate():
-        """A bridge's own cached generation is wrong even unedited, so the cache is Hugging Face's."""
-        options = {"max_new_tokens": 4, "do_sample": False}
-        if cache:
-            return model.original_model.generate(one.prompts, eos_token_id=None, **options)[:, 5:].tolist()
-        return model.generate(one.prompts, use_past_kv_cache=False, stop_at_eos=False, **options)[:, 5:].tolist()
+        options = {"max_new_tokens": 4, "do_sample": False, "stop_at_eos": False, "verbose": False}
+        return model.generate(one.prompts, use_past_kv_cache=cache, **options)[:, 5:].tolist()
 
     with interp.edited(model, *edits):
         made = generate()
     single = [Edit([f"L0H{head}.pattern" for head in range(model.cfg.n_heads)], Knockout([0, -2]))]
     assert made == plain_hooks.greedy(model, one, [*edits[:-1], *single], 4)
-    assert made != generate()
+    assert made != generate() == plain_hooks.greedy(model, one, [], 4)
 
 
 @pytest.mark.skipif(major_version() > 3, reason="needs HookedTransformer's cache")

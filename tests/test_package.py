@@ -47,7 +47,9 @@ def test_a_users_own_tasks_file_harms_only_what_needs_ours(family, tmp_path):
         f"print(hw.main(['report', {str(family('gpt2').folder)!r}, '--data', 'ioi', '--examples', '4']))\n"
         "print(hw.main(['ablate', 'addition']), hw.main(['list']))"
     )
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
     assert done.stdout.splitlines()[-2:] == ["0", "2 2"], done.stderr
     assert done.stderr.count("tasks.py hides it; rename that") == 2
 
@@ -57,5 +59,7 @@ def test_a_run_is_analysed_without_transformer_lens(addition_run, tmp_path):
         f"import sys, headwise.__main__ as hw; hw.main(['report', {str(addition_run)!r}, '--examples', '4'])\n"
         "print('transformer_lens' in sys.modules)"
     )
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
     assert done.stdout.endswith("report.html\nFalse\n"), done.stderr

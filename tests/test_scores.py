@@ -131,7 +131,11 @@ def test_a_commands_results_load_by_name(addition_run, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(b'{"format": 2}', "upgrade Headwise"), (b'{"format": 1, "result": {"os.system": "ls"}}', "damaged"), (b"", "damaged")],
+    [
+        (b'{"format": 2}', "upgrade Headwise"),
+        (b'{"format": 1, "result": {"os.system": "ls"}}', "damaged"),
+        (b"", "damaged"),
+    ],
 )
 def test_a_file_that_is_no_result_is_refused(text, message, tmp_path):
     safetensors.numpy.save_file({"json": np.frombuffer(text, np.uint8)}, tmp_path / "scores.safetensors")

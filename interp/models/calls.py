@@ -17,7 +17,7 @@ from torch import Tensor
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED
-from interp.models.lens import Model, is_bridge
+from interp.models.lens import CACHE_UPDATE, Model, caching_layers, is_bridge, with_cache_found
 from interp.models.tokens import PAD
 
 Real = Bool[Tensor, "row position"]
@@ -114,6 +114,8 @@ def followed(model: Model, config: Config, moving_end: bool) -> Iterator[Calls]:
         for owner in {id(model): model, id(inner): inner}.values():
             if hasattr(type(owner), "generate"):
                 stack.enter_context(_wrapped(owner, "generate", generate))
+        for layer in caching_layers(model):
+            stack.enter_context(_wrapped(layer, CACHE_UPDATE, with_cache_found))
         yield calls
 
 

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from interp.models.codec import CODEC, pretrained_codec
 from interp.models.describe import describe
 from interp.models.feed import Feed
 from interp.models.hooks import call
-from interp.models.lens import Model, major_version
+from interp.models.lens import CACHE_UPDATE, Model, caching_layers, major_version, with_cache_found
 from interp.models.tokens import lengths
 
 
@@ -44,6 +45,8 @@ def load_pretrained(name: str | os.PathLike[str], *, device: Device = "cpu") -> 
         raise InputError(f"TransformerLens does not reproduce the output of {name!r}, so it cannot be analysed")
     if config.causal and not (found[0, :-1] - found[1, :-1]).abs().max() <= tolerance:
         raise InputError(f"{name!r} sees later tokens, though its config does not say so, so it cannot be analysed")
+    for layer in caching_layers(model):
+        vars(layer)[CACHE_UPDATE] = partial(with_cache_found, getattr(layer, CACHE_UPDATE))
     setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
     return model if target.type == "cpu" else model.to(target)
 

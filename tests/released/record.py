@@ -105,7 +105,9 @@ def table(frame, summary=None, *, by_name=False):
     if "class" in frame and summary:  # a component whose ablation improves the metric has since been given a class
         sign = -1 if summary["metric"] in ("loss", "kl") else 1
         harm = sign * (summary["baseline"] - frame.ablated)
-        frame = frame.assign(**{"class": frame["class"].astype(str).where(harm > -1e-3 * min(1, abs(summary["baseline"])), ANY)})
+        frame = frame.assign(
+            **{"class": frame["class"].astype(str).where(harm > -1e-3 * min(1, abs(summary["baseline"])), ANY)}
+        )
     columns = {name: plain(column) for name, column in frame.items()}
     if len(frame) <= _ROWS:
         return columns
