@@ -6,7 +6,6 @@ as often as they occur, but they are one observation.
 
 import warnings
 from collections.abc import Sequence
-from math import sqrt
 from statistics import NormalDist
 
 import numpy as np
@@ -90,24 +89,20 @@ def accuracy_drop_interval(drops: Float[Array, "series example"], numbers: Numbe
     if len(sizes) < 2:
         return _none(len(drops))
     count = sizes.sum() ** 2 / (sizes @ sizes)  # Kish's effective number of examples
-    shares = zip((drops > 0).mean(1).tolist(), (drops < 0).mean(1).tolist(), strict=True)
-    low, high = np.array(
-        [(_tango_low(lost, gained, count), -_tango_low(gained, lost, count)) for lost, gained in shares]
-    ).T
-    return low, high
+    lost, gained = (drops > 0).mean(1), (drops < 0).mean(1)
+    return _tango_low(lost, gained, count), -_tango_low(gained, lost, count)
 
 
-def _tango_low(lost: float, gained: float, count: float) -> float:
-    """From the shares of the examples that were lost and gained."""
-
-    def excess(drop: float) -> float:
+def _tango_low(lost: Array, gained: Array, count: float) -> Array:
+    """From the shares of the examples that were lost and gained, by bisection. SciPy does not have this interval."""
+    low, high = np.full_like(lost, -1), lost - gained
+    for _ in range(50):
+        drop = (low + high) / 2
         b = (2 - lost + gained) * drop - lost - gained
-        gain_rate = (sqrt(max(b * b + 8 * gained * drop * (1 - drop), 0)) - b) / 4
-        return lost - gained - drop - _Z * sqrt(max(2 * gain_rate + drop * (1 - drop), 0) / count)
-
-    if gained == 1:
-        return -1.0
-    return float(scipy.optimize.brentq(excess, -1.0, lost - gained - 1e-10))
+        gain_rate = (np.sqrt((b * b + 8 * gained * drop * (1 - drop)).clip(0)) - b) / 4
+        rejected = lost - gained - drop > _Z * np.sqrt((2 * gain_rate + drop * (1 - drop)).clip(0) / count)
+        low, high = np.where(rejected, drop, low), np.where(rejected, high, drop)
+    return low
 
 
 def _summed(values: Float[Array, "series example"], numbers: Numbers) -> Float[Array, "series distinct"]:

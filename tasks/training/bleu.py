@@ -4,8 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-
-from sacrebleu.metrics import BLEU
+from typing import Any
 
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
@@ -36,12 +35,18 @@ def tokeniser_for(references: Iterable[str]) -> str:
 def bleu(outputs: Iterable[str], references: Iterable[str]) -> float:
     """sacrebleu's, lower-cased. References must be raw, with no word made unknown."""
     wanted = list(references)
-    return BLEU(lowercase=True, tokenize=tokeniser_for(wanted)).corpus_score(list(outputs), [wanted]).score
+    return _metric(wanted).corpus_score(list(outputs), [wanted]).score
 
 
 def sentence_bleus(outputs: Iterable[str], references: Sequence[str]) -> list[float]:
-    metric = BLEU(lowercase=True, tokenize=tokeniser_for(references), effective_order=True)
+    metric = _metric(references, effective_order=True)
     return [metric.sentence_score(output, [wanted]).score for output, wanted in zip(outputs, references, strict=True)]
+
+
+def _metric(references: Iterable[str], **options: Any) -> Any:
+    from sacrebleu.metrics import BLEU  # which only translation needs
+
+    return BLEU(lowercase=True, tokenize=tokeniser_for(references), **options)
 
 
 def perplexity(backend: Backend, batch: Batch, edits: Sequence[BoundEdit] = ()) -> float:
