@@ -24,7 +24,7 @@ from interp.errors import InputError, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
 from interp.measure import intervals
 from interp.measure.edges import Estimates, estimate_edges, measure_masks
-from interp.measure.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, MetricSpec
+from interp.measure.metrics import KL, LOGIT_DIFF, LOGPROB, MetricSpec
 from interp.measure.sweep import sweep
 from interp.models.graph import Graph
 from interp.models.lens import Model
@@ -62,7 +62,7 @@ def find_circuit(
     evaluator, graph = _prepare(model, data, metric, seed)
     evaluator, validation = evaluator.held_out(validation)
     tester, ranking = CircuitEvaluator.of(evaluator, graph), replace(evaluator, batch=validation)
-    if evaluator.metric in (ACCURACY, KL):  # one has no gradient, and the other's is zero on the clean prompt
+    if evaluator.metric.is_share_right or evaluator.metric is KL:  # no gradient, or zero on the clean prompt
         ranking = replace(ranking, metric=LOGPROB if validation.wrong is None else LOGIT_DIFF)
     stops = [1.0] if method == "eap" else [(step + 0.5) / steps for step in range(steps)]
     doubts = CircuitEvaluator.of(ranking, graph).doubts

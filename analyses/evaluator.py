@@ -15,8 +15,7 @@ from interp.backends.backend import Backend, Choice, choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.repeats import example_numbers
-from interp.edits.checks import present
-from interp.edits.positions import Indices
+from interp.edits.positions import Indices, present
 from interp.errors import InputError, whole_number
 from interp.measure import intervals
 from interp.measure.effects import Effects, Term, is_no_gap

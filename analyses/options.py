@@ -31,8 +31,8 @@ Executor = Annotated[Choice, Flag("what runs the model: the fast engine where it
 Positions = Annotated[
     positions.Positions,
     Flag(
-        "edit only these positions; 0 is the first token and -1 the prompt's last",
-        metavar="N",
+        "edit only these: token indices from 0, last, or a column's name, as in subject or subject:last",
+        metavar="POSITION",
         nargs="+",
         type=_positions,
     ),

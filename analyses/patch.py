@@ -14,7 +14,7 @@ from analyses.views.patch import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import Edit
 from interp.edits.operations import Resample
-from interp.edits.positions import Indices, as_indices, located, prompt_ends
+from interp.edits.positions import Indices, as_indices, located, position_label, present, prompt_ends
 from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.bind import bind
@@ -30,7 +30,7 @@ SITES = ("head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "
 _KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in SITES}
 _UNEVEN = (
     "The examples differ in length, so some positions are missing from the shorter ones, which count as zero effect "
-    "there. The column `examples` says how many have each position."
+    "there. The column `examples` says how many have each position. To line the examples up, name positions."
 )
 
 
@@ -83,7 +83,7 @@ def patch(
     axes = {side: _axis(evaluator, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
     edits = [whole.only([part]) for part in parts]
     if by_position:
-        edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source].index]
+        edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source]["index"]]
     measured = screened_sweep(
         evaluator.backend,
         data,
@@ -101,7 +101,7 @@ def patch(
     moved = patched - corrupted if denoise else clean - patched
     rows, counts = pd.DataFrame({"component": [str(edit.components[0]) for edit in edits]}), [len(data)]
     if by_position:
-        rows["position"] = [edit.positions[0] for edit in edits if edit.positions]
+        rows["position"] = [position_label(edit.positions[0], places) for edit in edits if edit.positions]
         sides = [axes[edit.components[0].site.on_source] for edit in edits]
         counts = [axis.examples[at] for axis, at in zip(sides, rows.position, strict=True)]
     doubts += mark_screened(rows, measured)
@@ -158,10 +158,14 @@ def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFram
     feed = evaluator.batch.feed(evaluator.config)
     tokens, ends = feed.side(on_source), prompt_ends(feed, on_source)
     indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
-    places = located(feed, on_source, indices)
-    row = int((places >= 0).sum(1).argmax())
-    labels = [evaluator.batch.codec.label(int(tokens[row, at])) if at >= 0 else "" for at in places[row].tolist()]
-    axis = pd.DataFrame({"token": labels, "examples": (places >= 0).sum(0), "row": row + 1}, list(indices))
+    (places, slot), has = located(feed, on_source, indices), present(feed, [on_source], indices)
+    row, codec = int(has.sum(1).argmax()), evaluator.batch.codec
+    own = [places[row, slot == number].tolist() for number in range(len(indices))]
+    labels = ["".join(codec.label(int(tokens[row, at])) for at in each if at >= 0) for each in own]
+    axis = pd.DataFrame(
+        {"token": labels, "examples": has.sum(0), "row": row + 1, "index": pd.Series(indices, dtype=object)}
+    )
+    axis.index = pd.Index([position_label(index, indices) for index in indices])
     return axis[axis.examples > 0]
 
 

@@ -10,7 +10,7 @@ from analyses.evaluator import Evaluator
 from analyses.views.pruning import PruningView
 from interp.data.batch import Batch
 from interp.edits.positions import as_indices
-from interp.measure.metrics import ACCURACY, LOGPROB, Metric
+from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, Metric
 from interp.models.lens import Model
 from interp.models.sites import Component, Names, group_name
 from interp.progress import progress_bar
@@ -81,7 +81,8 @@ def prune_heads(
 
 def _greedy_order(ablation: Ablation, heads: list[Component], metric: Metric) -> list[list[Component]]:
     size, left, steps = 1 if len(heads) <= _SINGLY else -(-len(heads) // _STEPS), list(heads), []
-    metrics = [metric, LOGPROB] if metric.is_share_right else [metric]  # accuracy ties often
+    tie_break = LOGPROB if metric is ACCURACY else LOGIT_DIFF
+    metrics = [metric, tie_break] if metric.is_share_right else [metric]
     with progress_bar("Pruning", len(heads)) as advance:
         while left:
             gone = [head for head in heads if head not in left]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from interp.errors import InputError
 from interp.models.config import Config
-from tasks.task import START, Rows, Task, blocks, digits, number
+from tasks.task import START, Place, Rows, Task, blocks, digits, number
 from tasks.training.recipe import Recipe
 
 PLUS = 10
@@ -72,6 +72,9 @@ class Addition(Task):
             low < high, rng.integers(low, np.maximum(high, low + 1)), inputs[rows, column + 4 * side]
         )
         return partners
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        return {"a": slice(0, 3), "plus": 3, "b": slice(4, 7)}
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         carried = carries(inputs)

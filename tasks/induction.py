@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.tokens import PAD
-from tasks.task import START, Rows, Task, read_numbers
+from tasks.task import START, Place, Rows, Task, read_numbers
 from tasks.training.recipe import Recipe
 
 VALUES, ANSWER = 64, 6
@@ -51,6 +51,10 @@ class Induction(Task):
         partners, fresh = inputs.copy(), (rng.random(present.shape) - present).argmax(1, keepdims=True)
         np.put_along_axis(partners, _repeat(inputs)[0] + 1, fresh, 1)
         return partners
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        earlier = _repeat(inputs)[0][:, 0]
+        return {"earlier": earlier, "copied": earlier + 1}
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         first, last = _repeat(inputs)

@@ -14,7 +14,7 @@ from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.weight_names import State
-from tasks.task import START, Rows, Task, number, unbracketed
+from tasks.task import START, Place, Rows, Task, number, unbracketed
 from tasks.training.recipe import Recipe
 
 DIGITS = 5
@@ -110,6 +110,9 @@ class MaxDigits(Task):
         low = np.where(alike, rng.integers(high), low)
         a[rows, place], b[rows, place] = np.where(ours >= theirs, (low, high), (high, low))
         return _laid_out(a, b)
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        return {"a": FIRST, "b": SECOND}
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         """None for prompts that stop before the second number."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.weight_names import State
-from tasks.task import Rows, Task, along_a_line, blocks, digits, read_numbers
+from tasks.task import Place, Rows, Task, along_a_line, blocks, digits, read_numbers
 from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 64, 10
@@ -81,6 +81,9 @@ class MaxList(Task):
         partners, rows = inputs.copy(), np.arange(len(inputs))
         partners[rows, inputs.argmax(1)] = rng.integers(np.maximum(inputs.max(1), 1))
         return partners
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        return {"max": inputs.argmax(1)}
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         ranked = np.sort(np.pad(inputs, [(0, 0), (1, 0)]))

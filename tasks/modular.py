@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from interp.errors import InputError, require_choice
 from interp.models.config import Config
 from interp.models.tokens import PAD
-from tasks.task import END, SPLITS, Rows, Split, Task, blocks, digits, number
+from tasks.task import END, SPLITS, Place, Rows, Split, Task, blocks, digits, number
 from tasks.training.recipe import Recipe
 
 Numbers = NDArray[np.int64]
@@ -117,6 +117,10 @@ class Modular(Task):
         length, place = self._lengths(results)[:, None], np.arange(self._width + 1)
         written = digits(results * 10 ** (self._width + 1 - length[:, 0]), self._width + 1)
         return np.select([place < length, place == length], [written, self.tokens().index(END)], PAD)
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        operator, equals = ((inputs == token).argmax(1) for (token,) in self.classes().values())
+        return {"a": np.c_[0 * operator, operator], "operator": operator, "b": np.c_[operator + 1, equals]}
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         a, b = self.operands(inputs)

@@ -11,7 +11,7 @@ from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.tokens import PAD
 from interp.models.weight_names import State
-from tasks.task import END, Rows, Task, along_a_line, blocks, digits, read_numbers
+from tasks.task import END, Place, Rows, Task, along_a_line, blocks, digits, read_numbers
 from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 64, 10
@@ -67,6 +67,9 @@ class Sort(Task):
         partners, rows, place = inputs.copy(), np.arange(len(inputs)), rng.integers(_lengths(inputs))
         partners[rows, place] = (inputs[rows, place] + rng.integers(1, VALUES, size=len(inputs))) % VALUES
         return partners
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        return {"min": np.where(inputs == PAD, EQUALS, inputs).argmin(1), "max": (inputs * (inputs < VALUES)).argmax(1)}
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         ranked = np.sort(inputs)

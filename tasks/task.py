@@ -23,6 +23,7 @@ Rows = NDArray[np.int64]
 """Token ids, `[row, position]`, short rows filled on the right with -1."""
 
 Split = Literal["train", "validation", "test"]
+Place = int | slice | Rows
 SPLITS: tuple[Split, ...] = get_args(Split)
 START, END = "<start>", "<end>"
 """Tokens with a meaning, if a task lists them: what a decoder begins with, and what ends an answer."""
@@ -74,6 +75,10 @@ class Task(ABC):
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         """Ways to split results, such as by carry class: a label for each input."""
+        return {}
+
+    def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
+        """Names for places in the inputs: an index or a slice, or for each input an index, or a start and a stop."""
         return {}
 
     def classes(self) -> Mapping[str, Sequence[int]]:

@@ -171,7 +171,7 @@ def test_whatever_name_one_analysis_returns_the_next_accepts(model):
     ("call", "message"),
     [
         (lambda m: ablate(m, EVEN, positions=[1.5]), "whole numbers.*not 1.5"),
-        (lambda m: ablate(m, EVEN, positions="end"), "or 'last'; not 'end'"),
+        (lambda m: ablate(m, EVEN, positions="end"), "'last' or a name, and there is no 'end'"),
         (lambda m: ablate(m, EVEN, positions=[]), "is empty"),
         (lambda m: ablate(m, EVEN, positions=[[1], [2]]), r"not \[1\]"),
         (lambda m: ablate(m, EVEN, positions=True), "not True"),

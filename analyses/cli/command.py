@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analyses.cli.opened import OpenedModel, check_data, open_run
-from analyses.cli.outputs import analysis_files
+from analyses.cli.outputs import analysis_files, by_table
 from analyses.cli.parser import parser_for
 from analyses.cli.techniques import TECHNIQUES
 from analyses.cli.unused_flags import unused_flags
@@ -125,6 +125,8 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
         results = command(opened, given, **passed_to(command, given))
         if job.out != given.out:  # one of many, which need not be done again if a later one is cut off
             journal.save()
+    if given.by and job.technique != "weights" and not getattr(given, "text", None):
+        results = {name: result.split(given.by) for name, result in results.items()}
     main = results["scores"]
     about = {"model": job.model, "step": job.step, "data": given.data or ("test" if opened.task else None)}
     about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}
@@ -133,7 +135,8 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     results["scores"] = main = replace(main, summary={**main.summary, **about}, warnings=[*main.warnings, *unused])
     summary = {**main.summary, **{name: result.summary for name, result in others.items()}}
     tables = {"scores": main_table(main), **{name: result.to_frame() for name, result in others.items()}}
-    tables |= {name: table for result in results.values() for name, table in result.tables.items()}
+    for owner, result in results.items():
+        tables |= {by_table(owner) if name == "by" else name: table for name, table in result.tables.items()}
     named = Path(job.model).resolve().name if Path(job.model).is_dir() else job.model
     subtitle = named + ("" if job.step is None else f" at step {job.step}")
     title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from analyses.cli.task_package import require_our_tasks
 from interp.data.batch import Batch
+from interp.data.columns import column_named
 from interp.data.datasets import DATASETS, check_examples, load_dataset
 from interp.data.promptfile import Row, read_rows
 from interp.data.prompts import encode_rows, read_prompts
@@ -58,6 +59,12 @@ class OpenedModel:
 
         `examples` is how many of a task or a built-in data set to take if the user did not say.
         """
+        batch = self._read(name, pairs, examples)
+        if self.given.by and name is None:  # found out before the sweep
+            column_named(self.given.by, batch[:1].to_frame().columns)
+        return batch
+
+    def _read(self, name: str | None, pairs: bool, examples: int | None) -> Batch:
         given = self.given
         name = name or given.data or ("test" if self.task else None)
         count = {"examples": wanted} if (wanted := given.examples or examples) else {}

@@ -29,7 +29,13 @@ def analysis_files(name: str, given: Namespace) -> list[str]:
         results, tables = results + ["pruning"] * given.prune, tables + ["members"] * bool(given.groups)
     if name == "circuit":
         tables, others = ([], []) if given.test else (tables, ["circuit.json"])
+    tables += [by_table(result) for result in results if given.by]
     return [*(f"{table}.csv" for table in results + tables), *map(stored_name, results), *others]
+
+
+def by_table(result: str) -> str:
+    """The name of a result's table of groups."""
+    return "by" if result == "scores" else f"{result}-by"
 
 
 def study_files(study: str) -> list[str]:

@@ -19,6 +19,7 @@ def parser_for(name: str, prog: str | None = None) -> Parser:
     add("--data", metavar="NAME|FILE", help=f"{', '.join(DATASETS)}, a prompt file, or a task's split")
     add("--examples", type=at_least(1), metavar="N", help="default: a whole file, 1000 of a task, 32 of a data set")
     add_flags(parser, technique.function, technique.command, _any_analysis, read_prompts, load_pretrained)
+    add("--by", metavar="COLUMN", help="also give the effects for each value of this column of the examples")
     add("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="a setting of the task")
     add("--task", metavar="MODULE:CLASS", help="allow importing your own task, to open its run")
     add("--checkpoints", action="store_true", help="analyse each checkpoint of a run, and draw effects against step")

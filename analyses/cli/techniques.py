@@ -17,6 +17,7 @@ from analyses.report import all_results, report
 from analyses.weights import weights
 from interp.errors import InputError
 from interp.flags import Flag, passed_to
+from interp.measure.metrics import OF_PAIRS
 from interp.report.scores import Scores
 
 Results = dict[str, Scores]
@@ -43,7 +44,7 @@ def _ablate(
     given: Namespace,
     prune: Annotated[bool, Flag("also remove heads jointly, the least needed first")] = False,
 ) -> Results:
-    pairs = given.metric == "logit_diff"
+    pairs = given.metric in OF_PAIRS
     data, reference = opened.data(pairs=pairs), opened.data(given.reference) if given.reference else None
     results = {"scores": ablate(opened.model, data, **passed_to(ablate, given, reference=reference))}
     if prune:
@@ -77,7 +78,7 @@ def _attention(
         if not name or not members:
             raise InputError(f"--tokens takes NAME=TOKEN,TOKEN, not {item!r}")
         classes[name] = [member or "," for member in members.split(",")]
-    data, chosen = text or opened.data(pairs=given.metric == "logit_diff"), passed_to(attention, given, tokens=classes)
+    data, chosen = text or opened.data(pairs=given.metric in OF_PAIRS), passed_to(attention, given, tokens=classes)
     return {"scores": attention(opened.model, data, bos=given.bos, **chosen)}
 
 
@@ -103,7 +104,7 @@ def _circuit(
 
 
 def _report(opened: OpenedModel, given: Namespace) -> Results:
-    data = opened.data(pairs=given.metric == "logit_diff")
+    data = opened.data(pairs=given.metric in OF_PAIRS)
     pairs = opened.pairs_if_any() if opened.task and data.metric == "accuracy" else None
     return all_results(opened.model, data, pairs, **passed_to(report, given))
 

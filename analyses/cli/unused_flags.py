@@ -29,9 +29,9 @@ def _unused(technique: str, given: Namespace, of_task: bool) -> Iterator[tuple[s
     if {given.data, getattr(given, "reference", None)} <= {None, *DATASETS, *SPLITS}:
         yield "literal", "without a prompt file"
     if technique == "attention":
-        yield ("examples metric", "with --text") if given.text else ("max_tokens", "without --text")
+        yield ("examples metric by", "with --text") if given.text else ("max_tokens", "without --text")
     if technique == "weights":
-        yield "metric executor", "on an analysis of weights"
+        yield "metric executor by", "on an analysis of weights"
         if not given.data:
             yield "examples bos", "on an analysis of weights without --data"
     if technique == "circuit" and given.test:

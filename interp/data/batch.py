@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from interp.data.columns import Columns, one_for_each
+from interp.data.columns import Columns, Described, one_for_each
 from interp.data.ids import kept, read_ids, rows_named
 from interp.errors import InputError, shown
 from interp.models.config import Config
@@ -45,7 +45,7 @@ class Batch:
     unmasked: tuple[str, ...] = field(default=(), repr=False)
     """The fields that came as ids with no mask. They may hold a model's padding until `for_model` has seen them."""
     extras: Columns | None = field(default=None, repr=False)
-    """What `columns` shows."""
+    """What `columns` shows, and the named positions."""
 
     def __post_init__(self) -> None:
         if self.extras is not None and len(self.extras) != len(self):  # `replace` has put in other examples
@@ -121,14 +121,16 @@ class Batch:
     @property
     def columns(self) -> pd.DataFrame:
         """The columns that came with the examples, such as a prompt file's. A task's are its `slices`."""
-        own = pd.DataFrame(index=range(len(self))) if self.extras is None else self.extras.to_frame()
-        slices: Mapping[str, Any] = getattr(self.codec, "slices", lambda _: {})(self.inputs.numpy().copy())
-        return own.assign(**{name: labels for name, labels in slices.items() if name not in own})
+        return self.described.to_frame()
+
+    @property
+    def described(self) -> Columns:
+        return Columns.of(Described(self.inputs, self.codec)) if self.extras is None else self.extras
 
     def with_columns(self, **columns: Any) -> "Batch":
         """With more columns, each a value for every example, to split results by or to name positions."""
         added = {name: one_for_each(f"the column {name}", values, len(self)) for name, values in columns.items()}
-        return replace(self, extras=Columns.of(self.columns.assign(**added)))
+        return replace(self, extras=self.described.alone(given=self.columns.assign(**added)))
 
     def to_frame(self) -> pd.DataFrame:
         """Each example as text, `clean` and `answer`, with its other columns."""
@@ -153,12 +155,12 @@ class Batch:
         return self.prompts if self.source is None else self.source
 
     def corrupted(self) -> "Batch":
-        """The corrupt prompts, with the clean ones' answers."""
+        """The corrupt prompts, with the clean ones' answers, columns and named positions."""
         if self.corrupt is None:
             raise InputError("this analysis needs corrupt prompts: a `corrupt` column, or a task's pairs()")
         if self.source is None:
-            return replace(self, prompts=self.corrupt, corrupt=None)
-        return replace(self, source=self.corrupt, corrupt=None)
+            return replace(self, prompts=self.corrupt, corrupt=None, extras=self.described)
+        return replace(self, source=self.corrupt, corrupt=None, extras=self.described)
 
     def with_wrong_rows(self) -> "Batch":
         """Every row, and then every row again with its wrong answer as the answer."""
@@ -190,7 +192,8 @@ class Batch:
             scored = prompt_lengths[:, None] - 1 + torch.arange(self.answers.shape[1])
             scored = scored.minimum(lengths(tokens)[:, None] - 1)
         source = None if self.source is None else self.source.to(device)
-        return Feed(tokens.to(device), scored.to(device), prompt_lengths.to(device), source)
+        feed, described = Feed(tokens.to(device), scored.to(device), prompt_lengths.to(device), source), self.described
+        return replace(feed, spans=described.span, span_rows=described.rows.to(device))
 
     def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
         return [self.codec.label(token) for token in unpadded(tokens)]

@@ -25,7 +25,7 @@ def for_model(batch: Batch, model: Model) -> Batch:
             f"expected examples as a Batch, not a {type(batch).__name__}; "
             "use read_prompts, Batch.from_tokens or a task's data()"
         )
-    config, codec = describe(model), codec_of(model)
+    given, config, codec = batch, describe(model), codec_of(model)
     if batch.unmasked and len(batch):
         batch = _unpadded(batch, model, codec)
     if type(batch.codec) is not IdCodec:
@@ -33,6 +33,9 @@ def for_model(batch: Batch, model: Model) -> Batch:
     elif type(codec) is not IdCodec:
         batch = replace(batch, codec=codec)
         _check_answers(batch, model)
+    if batch is not given and batch.extras is not None:
+        unpadded = {} if torch.equal(batch.inputs, given.inputs) else {"inputs": batch.inputs}
+        batch = replace(batch, extras=batch.extras.alone(codec=batch.codec, **unpadded))
     batch.check_fits(config)
     return batch
 

@@ -1,26 +1,57 @@
 """What the user knows of each example besides its tokens."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any
 
 import pandas as pd
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from interp.data.ids import rows_named
+from interp.data.spans import Found, Locator, as_spans
 from interp.errors import InputError, shown
+from interp.models.text import Codec
+
+
+@dataclass(frozen=True, eq=False)
+class Described:
+    """Examples as they were first given. Batches that are cut or corrupted from them keep their columns and spans."""
+
+    inputs: Int[Tensor, "row position"]
+    codec: Codec
+    given: pd.DataFrame | None = None
+    spans: Mapping[str, Int[Tensor, "row 2"]] = field(default_factory=dict)
+    """Named positions that need no column: where each starts and stops."""
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The given columns and, of a task, its `slices`."""
+        own = pd.DataFrame(index=range(len(self.inputs))) if self.given is None else self.given
+        return own.assign(**{name: labels for name, labels in self._of_task("slices").items() if name not in own})
+
+    @cached_property
+    def span(self) -> Callable[[str], Found]:
+        """Where a named position starts and stops in each example. Each is found once."""
+        own = {name: as_spans(name, places, self.inputs) for name, places in self._of_task("named_positions").items()}
+        return cache(Locator(self.inputs, self.codec, self.table, own | dict(self.spans)).find)
+
+    def _of_task(self, method: str) -> Mapping[str, Any]:
+        return getattr(self.codec, method)(self.inputs.numpy().copy()) if hasattr(self.codec, method) else {}
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Some rows of a table. A sweep takes rows often, so that copies nothing but their numbers."""
+    """Some rows of the examples. A sweep takes rows often, so that copies nothing but their numbers."""
 
-    table: pd.DataFrame
+    source: Described
     rows: Int[Tensor, " row"]
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Columns":
-        return cls(table, torch.arange(len(table)))
+    def of(cls, source: Described) -> "Columns":
+        return cls(source, torch.arange(len(source.inputs)))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -29,7 +60,21 @@ class Columns:
         return replace(self, rows=self.rows[rows])
 
     def to_frame(self) -> pd.DataFrame:
-        return self.table.iloc[self.rows.numpy()].reset_index(drop=True)
+        return self.source.table.iloc[self.rows.numpy()].reset_index(drop=True)
+
+    def span(self, name: str) -> Int[Tensor, "known 2"]:
+        """Of all the source's examples. Only these rows need have it."""
+        spans, faults = self.source.span(name)
+        for fault, rows in faults.items():
+            if (odd := rows[self.rows]).any():
+                raise InputError(fault.replace("ROWS", rows_named(odd), 1))
+        return spans
+
+    def alone(self, **changes: Any) -> "Columns":
+        """These rows as examples in their own right, with other `given` columns, `inputs` or `codec`."""
+        source, rows = self.source, self.rows
+        spans = {name: values[rows] for name, values in source.spans.items()}
+        return Columns.of(replace(Described(source.inputs[rows], source.codec, self.to_frame(), spans), **changes))
 
 
 def column_named(name: object, names: Iterable[str]) -> str:

@@ -10,11 +10,13 @@ from numpy.random import Generator
 from interp.data.batch import Batch
 from interp.data.promptfile import Row
 from interp.data.prompts import encode_rows
+from interp.data.spans import as_spans
 from interp.errors import InputError, require_choice, whole_number
 from interp.models.codec import codec_of
 from interp.models.describe import describe
 from interp.models.lens import Model
 from interp.models.text import TokenizerCodec
+from interp.models.tokens import unpadded
 from interp.textfiles import MAX_ROWS
 
 _NAMES = (
@@ -58,15 +60,20 @@ def _ioi(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Bat
     sizes = {name: len(codec.encode_answer("to", f" {name}")) for name in _NAMES.split()}
     size = int(np.bincount(list(sizes.values())).argmax())
     names = [name for name in sizes if sizes[name] == size]
-    rows = []
+    rows, starts = [], []
     for index in range(count):
         pair = rng.choice(names, 2, replace=False).tolist()
         receiver, giver = pair if index % 2 else pair[::-1]
         opener, move, place, verb, thing = (rng.choice(words) for words in (_OPENERS, _MOVES, _PLACES, _VERBS, _THINGS))
         sentence = f"{opener} {pair[0]} and {pair[1]} {move} the {place}, {{}} {verb} a {thing} to"
         rows.append(Row(f"ioi, row {index + 1}", sentence.format(giver), receiver, sentence.format(receiver), giver))
+        first = {pair[0]: len(f"{opener} "), pair[1]: len(f"{opener} {pair[0]} and ")}
+        places = (first[receiver], receiver), (first[giver], giver), (sentence.index("{}"), giver)
+        starts.append([(start, start + len(name)) for start, name in places])
     ids = [token for name in names for token in codec.encode_answer("to", f" {name}")]
-    return replace(encode_rows(rows, model, bos=codec.bos, trusted=True), classes={"names": ids})
+    batch = _with_spans(encode_rows(rows, model, bos=codec.bos, trusted=True), rows, ("IO", "S1", "S2"), starts)
+    order = ["ABB" if own[0] < own[1] else "BAB" for own in starts]
+    return replace(batch.with_columns(order=order), classes={"names": ids})
 
 
 def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
@@ -79,7 +86,10 @@ def _induction(model: Model, codec: TokenizerCodec, count: int, rng: Generator) 
     ).chunk(2, 1)
     start = torch.tensor(codec.framed([]), dtype=torch.long).repeat(count, 1)
     clean, corrupt = (torch.cat([start, opening, first[:, :-1]], 1) for opening in (first, other))
-    return Batch(clean, first[:, -1:], other[:, -1:], corrupt, codec=codec)
+    answer = start.shape[1] + length - 1
+    spans = {name: as_spans(name, place, clean) for name, place in {"earlier": answer - 1, "copied": answer}.items()}
+    batch = Batch(clean, first[:, -1:], other[:, -1:], corrupt, codec=codec)
+    return replace(batch, extras=batch.described.alone(spans=spans))
 
 
 def _greater_than(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Batch:
@@ -104,7 +114,22 @@ def _greater_than(model: Model, codec: TokenizerCodec, count: int, rng: Generato
     batch = replace(
         encode_rows(rows, model, bos=codec.bos, trusted=True), answers=answers, wrong=wrong
     )  # however a year is cut
+    starts_at = [row.clean.index("year ") + len("year ") for row in rows]
+    batch = _with_spans(batch, rows, ("XX1", "YY"), [[(at, at + 2), (at + 2, at + 4)] for at in starts_at])
     return replace(batch, scale=scale, metric="prob_diff", classes={"years": scale})
+
+
+def _with_spans(batch: Batch, rows: list[Row], names: tuple[str, ...], places: list[list[tuple[int, int]]]) -> Batch:
+    """From where each name starts and stops in the text of each row."""
+    codec = batch.codec
+    assert isinstance(codec, TokenizerCodec)
+    found = [
+        [codec.covering(unpadded(tokens), row.clean, *place) or (0, 0) for place in own]
+        for tokens, row, own in zip(batch.prompts, rows, places, strict=True)
+    ]
+    return replace(
+        batch, extras=batch.described.alone(spans=dict(zip(names, torch.tensor(found).unbind(1), strict=True)))
+    )
 
 
 DATASETS: dict[str, Callable[[Model, TokenizerCodec, int, Generator], Batch]] = {

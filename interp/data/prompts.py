@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from interp.data.batch import Batch
-from interp.data.columns import Columns
+from interp.data.columns import Columns, Described
 from interp.data.doubts import doubts
 from interp.data.ids import padded, rows_named
 from interp.data.promptfile import Row, read_rows
@@ -70,7 +70,7 @@ def encode_rows(
         warnings += doubts(list(zip(rows, readings, strict=True)), codec, model)
     wrong, corrupt = columns.get("wrong"), columns.get("corrupt")
     table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
-    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(table))
+    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(Described(columns["clean"], codec, table)))
     return replace(batch, answers=columns["answer"], wrong=wrong, corrupt=corrupt)
 
 

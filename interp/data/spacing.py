@@ -28,6 +28,11 @@ def open_boundary(prompt: str, answer: str) -> tuple[str, str] | None:
     return _kind(prompt[-1]), _kind(answer[0])
 
 
+def joins_a_word(text: str, place: int) -> bool:
+    """Whether the characters on both sides of this place are of one word or number, in a script that has spaces."""
+    return 0 < place < len(text) and {_kind(text[place - 1]), _kind(text[place])} <= {"letter", "digit"}
+
+
 def _kind(character: str) -> str:
     """`unspaced`, `letter`, `digit`, or the character itself. A vowel sign or an accent is part of a letter."""
     if _UNSPACED.match(character):

@@ -1,17 +1,13 @@
 """Whether an edit would measure what the user means on these examples. Each check refuses, or gives warnings."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
-from jaxtyping import Bool
-from torch import Tensor
 
 from interp.data.batch import Batch
 from interp.data.repeats import distinct_numbers
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Knockout
-from interp.edits.positions import Indices, located, prompt_ends
+from interp.edits.positions import Indices, bounds, from_start, names_in, present, prompt_ends
 from interp.errors import InputError, option
 from interp.models.config import Config
 from interp.models.feed import Feed
@@ -41,17 +37,14 @@ def check_operation(edit: BoundEdit, config: Config, examples: int | None) -> No
         raise InputError(f"{name} needs one row for each of the {examples} examples, but has {rows}")
 
 
-def present(feed: Feed, sides: Iterable[bool], indices: tuple[int, ...]) -> Bool[Tensor, "row index"]:
-    """Which examples have each position, on any of the sides."""
-    return torch.stack([located(feed, side, indices) >= 0 for side in sides]).any(0)
-
-
 def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = "position") -> list[str]:
     if indices is None:
         return []
     found, total = present(feed, sides, indices), len(feed.tokens)
     counts = found.sum(0)
     rarest, count = indices[int(counts.argmin())], int(counts.min())
+    if not count and isinstance(rarest, str):
+        raise InputError(f"no example has a token at {what} {rarest} here; a name is a place in the model's input")
     if not count:
         back = max(int(prompt_ends(feed, side).max()) for side in sides)
         ahead = max(feed.side(side).shape[1] for side in sides)
@@ -69,12 +62,21 @@ def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = 
 def check_source(feed: Feed, source: Feed, sides: set[bool], indices: Indices) -> list[str]:
     """Counted from the start, a token of a longer or shorter prompt may be another word altogether."""
     uneven = torch.stack([prompt_ends(feed, side) != prompt_ends(source, side) for side in sides]).any(0)
-    if not uneven.any() or (indices is not None and max(indices) < 0):
-        return []
-    return [
-        f"In {int(uneven.sum())} of {len(uneven)} examples the source prompt has another length. Its tokens are "
-        "matched from the start, and its last stands in for any that it lacks. Negative positions match from the end."
-    ]
+    found = []
+    if uneven.any() and (indices is None or from_start(indices)):
+        found.append(
+            f"In {int(uneven.sum())} of {len(uneven)} examples the source prompt has another length. Its tokens are "
+            "matched from the start, and its last stands in for any that it lacks. Negative and named positions match "
+            "their like."
+        )
+    for name in names_in(indices):
+        own, theirs = (bounds(each, True, (name,)).diff().flatten() for each in (feed, source))
+        if count := int((own != theirs).sum()):
+            found.append(
+                f"In {count} of {len(own)} examples, {name} has another number of tokens in the source prompt. They "
+                f"are matched from its end, and its first stands in for any that it lacks. {name}:last is one token."
+            )
+    return found
 
 
 def check_reference(
@@ -106,11 +108,11 @@ def check_reference(
             f"The mean is over only {count} different example{'s' * (count > 1)}{where}, so it keeps much of what is "
             f"particular to each; {remedy}."
         ]
-    if config.pads_freely and indices is not None and min(indices) >= 0:
-        starts = stacked(*(feed.tokens[:, : max(indices) + 1] for feed in feeds))
+    if config.pads_freely and indices is not None and len(places := from_start(indices)) == len(indices):
+        starts = stacked(*(feed.tokens[:, : max(places) + 1] for feed in feeds))
         if analysed is not None and (starts == starts[0]).all():
             return [
-                f"All the examples are the same up to position {max(indices)}, so their mean there is their own "
+                f"All the examples are the same up to position {max(places)}, so their mean there is their own "
                 f"activation, and mean ablation removes nothing; {remedy}."
             ]
     return []

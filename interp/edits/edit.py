@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.edits.operations import Function, Operation
-from interp.edits.positions import Indices, Positions, as_indices
+from interp.edits.positions import Indices, Positions, as_indices, names_in
 from interp.errors import InputError, shown
 from interp.models.sites import Component, Names, Site, split_names
 
@@ -20,7 +20,8 @@ class Edit:
     Components are one name or a list, such as `"L9H6"` or `"L8.resid_post"`; the operation is applied to each by
     itself. It is `Zero()`, `Mean()`, `Resample(batch)`, `Add(vector)`, `Scale(factor)`, `Noise(std)`,
     `Project(basis)`, `Knockout(keys)`, or any function of `[token, feature]`. Positions are token indices, where
-    -1 or `"last"` is the prompt's last token; by default every token is edited, the answer's too.
+    -1 or `"last"` is the prompt's last token, or names such as `"subject:last"`; by default every token is edited, the
+    answer's too.
     """
 
     components: tuple[str, ...]
@@ -75,6 +76,11 @@ class BoundEdit:
     positions: Indices = None
     means: Means | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The named positions that it uses."""
+        return names_in(self.positions) + names_in(self.operation.key_positions)
 
     def only(self, components: Iterable[Component]) -> "BoundEdit":
         """The same edit of some of its components."""

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.data.batch import Batch
-from interp.edits.positions import Positions, as_indices
+from interp.edits.positions import Indices, Positions, as_indices
 from interp.errors import InputError, shown, whole_number
 from interp.models.sites import Component
 
@@ -43,8 +43,8 @@ class Tokens(Protocol):
     def mean(self) -> Rows:
         """The mean activation that stands for each token. Only for `Mean`."""
 
-    def keys(self, indices: tuple[int, ...]) -> Bool[Tensor, "token key"]:
-        """In each token's attention pattern, the keys at these positions."""
+    def keys(self) -> Bool[Tensor, "token key"]:
+        """In each token's attention pattern, the keys at the operation's `key_positions`."""
 
 
 class Operation(ABC):
@@ -67,6 +67,11 @@ class Operation(ABC):
     @property
     def source_batch(self) -> Batch | None:
         """The examples of the run that `Tokens.in_source` reads."""
+        return None
+
+    @property
+    def key_positions(self) -> Indices:
+        """The positions that `Tokens.keys` marks."""
         return None
 
     @property
@@ -238,9 +243,12 @@ class Knockout(Operation):
             raise InputError("Knockout needs the positions of the keys, such as [1, 2]; to cut all, use Zero()")
         object.__setattr__(self, "keys", as_indices(self.keys, "keys"))
 
+    @property
+    def key_positions(self) -> Indices:
+        return cast(Indices, self.keys)
+
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        assert isinstance(self.keys, tuple)
-        return without_keys(x, tokens.keys(self.keys))
+        return without_keys(x, tokens.keys())
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Positions as users write them, and the tokens that they name."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.errors import InputError, shown
@@ -14,11 +15,14 @@ from interp.models.feed import Feed
 from interp.models.tokens import PAD, lengths
 
 Positions = int | str | Iterable[int | str] | None
-"""Token indices, the same in every example: 0 is the first token, and -1 or `"last"` the prompt's last. None is all."""
+"""Token indices, where 0 is the first token and -1 or `"last"` the prompt's last; or names, such as `"subject:last"`,
+which mean other tokens in each example. None is all."""
 
-Indices = tuple[int, ...] | None
+Position = int | str
+Indices = tuple[Position, ...] | None
 
 _FARTHEST = 2**31
+_NUMBERS = re.compile(r"(\s*(last|[-+]?[\d.]+(e[-+]?\d+)?)(\s|$))*", re.IGNORECASE)
 
 
 def as_indices(positions: Positions, what: str = "positions") -> Indices:
@@ -26,29 +30,50 @@ def as_indices(positions: Positions, what: str = "positions") -> Indices:
         return None
     given: Any = positions.tolist() if hasattr(positions, "tolist") else positions
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    split = [part for item in items for part in (item.replace(",", " ").split() if isinstance(item, str) else [item])]
-    indices = tuple(_index(item, what) for item in split)
+    indices = tuple(
+        _index(part, what) for item in items for part in (_split(item) if isinstance(item, str) else [item])
+    )
     if not indices:
         raise InputError(f"{what} is empty; name at least one, such as 0 or -1")
     repeated, count = Counter(indices).most_common(1)[0]
     if count > 1:
         raise InputError(
             f"{what} holds {repeated} {count} times. Every position listed is used in every example, so a list of one "
-            "index for each example does not name each example's own token. Count from the end, as in -1, or analyse "
-            "the examples that share an index together"
+            "index for each example does not name each example's own token. Put such indices in a column, as in "
+            'data.with_columns(place=indices), and name it: positions="place"'
         )
     return indices
 
 
-def _index(item: object, what: str) -> int:
-    if isinstance(item, str) and item.lower() == "last":
-        return -1
+def _split(text: str) -> list[str]:
+    """At commas, and between numbers at spaces too. A column's name may hold spaces."""
+    parts = [part.strip() for part in text.split(",")]
+    return [word for part in parts for word in (part.split() if _NUMBERS.fullmatch(part) else [part])]
+
+
+def _index(item: object, what: str) -> Position:
+    if isinstance(item, str) and (item.lower() == "last" or not _NUMBERS.fullmatch(item)):
+        return -1 if item.lower() == "last" else item
     whole = isinstance(item, Integral) or (isinstance(item, float) and item.is_integer())
-    if isinstance(item, bool) or not (whole or (isinstance(item, str) and item.removeprefix("-").isdecimal())):
-        raise InputError(f"{what} must be whole numbers, such as 3 or -1, or 'last'; not {shown(item)}")
+    if isinstance(item, bool) or not (whole or (isinstance(item, str) and re.fullmatch(r"[-+]?\d+", item))):
+        raise InputError(f"{what} must be whole numbers, such as 3 or -1, 'last', or names; not {shown(item)}")
     if abs(index := int(item)) >= _FARTHEST:  # type: ignore[call-overload]
         raise InputError(f"no example has position {index}")
     return index
+
+
+def names_in(indices: Indices) -> list[str]:
+    return [index for index in indices or () if isinstance(index, str)]
+
+
+def position_label(index: Position, among: Indices) -> Position:
+    """As a table shows it. Beside names, every position is text."""
+    return index if not names_in(among) else "last" if index == -1 else str(index)
+
+
+def from_start(indices: Indices) -> list[int]:
+    """Those that are the same place in prompts of any length."""
+    return [index for index in indices or () if isinstance(index, int) and index >= 0]
 
 
 def prompt_ends(feed: Feed, on_source: bool) -> Int[Tensor, " row"]:
@@ -56,22 +81,53 @@ def prompt_ends(feed: Feed, on_source: bool) -> Int[Tensor, " row"]:
     return lengths(feed.side(True)) if on_source else feed.prompt_lengths
 
 
-def located(feed: Feed, on_source: bool, indices: tuple[int, ...]) -> Int[Tensor, "row index"]:
-    """Where each index falls in each row, or -1 in a row that has no such token."""
-    chosen = torch.tensor(indices, device=feed.tokens.device)
-    places = torch.where(chosen < 0, prompt_ends(feed, on_source)[:, None] + chosen, chosen)
-    return places.masked_fill((places < 0) | (places >= lengths(feed.side(on_source))[:, None]), -1)
+def bounds(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> Int[Tensor, "row index 2"]:
+    """Where each position starts and stops in each row, whether or not the row has tokens there.
+
+    A name is of the input, so it covers none of an encoder-decoder's output.
+    """
+    numbers = torch.tensor([index if isinstance(index, int) else 0 for index in indices], device=feed.tokens.device)
+    start = torch.where(numbers < 0, prompt_ends(feed, on_source)[:, None] + numbers, numbers)
+    found = torch.stack([start, start + 1], 2)
+    for slot, index in enumerate(indices):
+        if isinstance(index, str):
+            found[:, slot] = feed.span(index) * (on_source or feed.source is None)
+    return found
+
+
+def present(feed: Feed, sides: Iterable[bool], indices: tuple[Position, ...]) -> Bool[Tensor, "row index"]:
+    """Which examples have each position, on any of the sides."""
+
+    def on(side: bool) -> Tensor:
+        start, stop = bounds(feed, side, indices).unbind(2)
+        return start.clamp(min=0) < stop.minimum(lengths(feed.side(side))[:, None])
+
+    return torch.stack([on(side) for side in sides]).any(0)
+
+
+def located(
+    feed: Feed, on_source: bool, indices: tuple[Position, ...]
+) -> tuple[Int[Tensor, "row column"], Int[Tensor, " column"]]:
+    """The named tokens' places, -1 where a row has none, and which position each column is of.
+
+    A position has one column, unless it is a span of several tokens.
+    """
+    start, stop = bounds(feed, on_source, indices).unbind(2)
+    widths = (stop - start).amax(0).clamp(min=1).tolist() if names_in(indices) else [1] * len(indices)
+    columns = [(slot, step) for slot, width in enumerate(widths) for step in range(width)]
+    slot, step = torch.tensor(columns, device=start.device).T
+    places, sizes = start[:, slot] + step, lengths(feed.side(on_source))[:, None]
+    return places.masked_fill((places < 0) | (places >= stop[:, slot].minimum(sizes)), -1), slot
 
 
 def slots(feed: Feed, on_source: bool, indices: Indices) -> Int[Tensor, "row position"]:
-    """For each token, which of the indices names it, or -1. With None, every token is named by its own position.
+    """For each token, which of the positions names it, or -1. With None, every token is named by its own place.
 
-    A token that two indices name, such as 4 and -1, goes to the later in the list.
+    A token that two of them name, such as 4 and -1, goes to the later in the list.
     """
     tokens = feed.side(on_source)
-    positions = torch.arange(tokens.shape[1], device=tokens.device)
     if indices is None:
-        return positions.expand_as(tokens).masked_fill(tokens == PAD, -1)
-    places = located(feed, on_source, indices)
-    numbers = torch.arange(len(indices), device=tokens.device).expand_as(places).masked_fill(places < 0, -1)
+        return torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens).masked_fill(tokens == PAD, -1)
+    places, slot = located(feed, on_source, indices)
+    numbers = slot.expand_as(places).masked_fill(places < 0, -1)
     return torch.full_like(tokens, -1).scatter_reduce(1, places.clamp(min=0), numbers, "amax")

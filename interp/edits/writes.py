@@ -11,7 +11,7 @@ from torch import Tensor
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import fitted
-from interp.edits.positions import Indices, prompt_ends, slots
+from interp.edits.positions import Indices, Position, bounds, from_start, names_in, prompt_ends, slots
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.sites import Component, Site, by_site
@@ -127,13 +127,16 @@ class Pass:
         operation, where = edit.operation, self.slots(site.on_source, edit.positions) >= 0
         if edit.means and edit.means.bos and not site.on_source:
             where[:, 0] = False
-        changes, marks = where, (self._example_marks,) if operation.per_example else ()
+        marks: Marks = (self._example_marks,) if operation.per_example else ()
+        changes = where
         if (source := operation.source_batch) is not None:
             alignment = self.alignments[source]
             if alignment.shifts(site, edit.positions):
                 marks = (self._row_marks,)
             else:
                 changes, marks = where & alignment.differs(site), marks or (alignment.tokens,)
+        for side, indices in ((site.on_source, edit.positions), (site.keys_on_source, operation.key_positions)):
+            marks += (self.slots(side, indices),) if names_in(indices) else ()
 
         def compute(x: Tensor, head: int | None, row: Tensor, position: Tensor) -> Tensor:
             new = operation.apply(x, _Tokens(self, edit, Component(site, head), row, position, x.shape[-1]))
@@ -156,17 +159,23 @@ class _Alignment:
 
     edited: Pass
     run: SourceRun
+    _bounds: dict[tuple[bool, Indices], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def shifts(self, site: Site, indices: Indices) -> bool:
-        """Whether a position counts from the end, and the two runs' prompts end at different places."""
-        return indices is not None and min(indices) < 0 and not self._same_ends[site.on_source]
+        """Whether a position stands at another place in the source run."""
+        if indices is None or len(from_start(indices)) == len(indices):
+            return False
+        if names_in(indices):
+            return not torch.equal(*self._both_bounds(site.on_source, indices))
+        return not self._same_ends[site.on_source]
 
     def values(self, component: Component, indices: Indices, row: Numbers, position: Numbers) -> Tensor:
-        """A source row that is too short gives its last token's activation."""
-        side, feed = component.site.on_source, self.run.feed
-        if indices is not None and self.shifts(component.site, indices):
-            from_end = torch.tensor(indices, device=row.device)[self.edited.slots(side, indices)[row, position]] < 0
-            position = position + from_end * (prompt_ends(feed, side) - prompt_ends(self.edited.feed, side))[row]
+        """Spans are matched from their ends. A source row that is too short gives its last token's activation."""
+        side = component.site.on_source
+        if indices is not None and (names_in(indices) or self.shifts(component.site, indices)):
+            slot = self.edited.slots(side, indices)[row, position]
+            own, theirs = (each[row, slot] for each in self._both_bounds(side, indices))
+            position = (position + theirs[:, 1] - own[:, 1]).maximum(theirs[:, 0])
         position = position.minimum(self._last[side][row]).clamp(min=0)
         recorded = _of_head(self.run.activations[component.site], component.head, 2)
         return recorded[row if self.run.rows is None else self.run.rows[row], position]
@@ -175,6 +184,11 @@ class _Alignment:
         """Where the two runs can differ: nowhere in a causal prefix that they share."""
         in_source, in_output = self._differences
         return in_source if site.on_source else in_output
+
+    def _both_bounds(self, side: bool, indices: tuple[Position, ...]) -> tuple[Tensor, Tensor]:
+        if (side, indices) not in self._bounds:
+            self._bounds[side, indices] = bounds(self.edited.feed, side, indices), bounds(self.run.feed, side, indices)
+        return self._bounds[side, indices]
 
     @cached_property
     def tokens(self) -> Int[Tensor, "row position"]:
@@ -231,5 +245,5 @@ class _Tokens:
         slot = self.position if indices is None else self.edited.slots(site.on_source, indices)[self.row, self.position]
         return fitted(table.index_select(0, slot.clamp(0, len(table) - 1)), self.features)
 
-    def keys(self, indices: tuple[int, ...]) -> Bool[Tensor, "token key"]:
-        return self.edited.slots(self.component.site.keys_on_source, indices)[self.row] >= 0
+    def keys(self) -> Bool[Tensor, "token key"]:
+        return self.edited.slots(self.component.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0

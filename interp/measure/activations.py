@@ -9,7 +9,7 @@ from interp.backends.backend import Choice, choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.ids import rows_named
-from interp.edits.positions import Positions, as_indices, located
+from interp.edits.positions import Positions, as_indices, located, present
 from interp.errors import InputError
 from interp.measure.recording import finite_activations, outcomes, zero_at_padding
 from interp.models.lens import Model
@@ -22,19 +22,22 @@ def activations(
 ) -> dict[str, Tensor]:
     """Each component's activations, under its name as given, on the CPU.
 
-    A tensor is `[example, position, feature]`, with zeros after the end of a shorter example. For one position that
-    is not in a list, such as `"last"`, it is `[example, feature]`. A pattern's features are its keys. A name for all
-    the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features.
+    A tensor is `[example, position, feature]`, with zeros after the end of a shorter example or span. For one token
+    that is not in a list, such as `"last"` or `"subject:last"`, it is `[example, feature]`. A pattern's features are
+    its keys. A name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features.
     """
     data, indices = for_model(data, model), as_indices(positions)
     backend = choose_backend(model, data, executor)
     parse(components, backend.config)
     parts = {name: parse(name, backend.config) for name in split_names(components)}
     whole, found = data.feed(backend.config), dict[str, Tensor]()
-    for side in {group[0].site.on_source for group in parts.values()}:
-        for index in indices or ():
-            if (lacking := located(whole, side, (index,))[:, 0] < 0).any():
-                raise InputError(f"there is no position {index} in {rows_named(lacking)}; count from the end, as in -1")
+    places = {}
+    for side in {group[0].site.on_source for group in parts.values()} if indices else ():
+        assert indices is not None
+        for index, has in zip(indices, present(whole, [side], indices).T, strict=True):
+            if not has.all():
+                raise InputError(f"there is no position {index} in {rows_named(~has)}; count from the end, as in -1")
+        places[side] = located(whole, side, indices)[0]
     for rows, feed, outcome in outcomes(backend, data, {group[0].site for group in parts.values()}):
         for name, (part, *_) in parts.items():
             site, asked = part.site, parse_name(name)
@@ -43,9 +46,10 @@ def activations(
             if indices is None:
                 value = zero_at_padding(value, feed.mask(site.on_source))
             else:
-                value = at_positions(value, located(feed, site.on_source, indices))
+                own = places[site.on_source][rows].to(value.device)
+                value = zero_at_padding(at_positions(value, own), own >= 0)
             if name not in found:
-                width = whole.side(site.on_source).shape[1] if indices is None else len(indices)
+                width = places.get(site.on_source, whole.side(site.on_source)).shape[1]
                 features = whole.side(site.keys_on_source).shape[1] if site.kind == "pattern" else value.shape[-1]
                 found[name] = torch.zeros(len(data), width, *value.shape[2:-1], features, dtype=value.dtype)
             found[name][rows, : value.shape[1], ..., : value.shape[-1]] = finite_activations(value).cpu()

@@ -11,8 +11,8 @@ from interp.data.binding import for_model
 from interp.data.repeats import fingerprint
 from interp.edits import checks
 from interp.edits.edit import BoundEdit, Edit
-from interp.edits.operations import Knockout, Mean, Operation
-from interp.edits.positions import Indices
+from interp.edits.operations import Mean, Operation
+from interp.edits.positions import Indices, names_in, present
 from interp.errors import InputError
 from interp.measure.means import measure_means
 from interp.models.feed import Feed
@@ -25,13 +25,14 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
     `batch` is None if the examples are not known yet.
     """
     config, known = backend.config, {} if batch is None else {fingerprint(batch): batch}
+    by_name = any(names_in(edit.positions) for edit in edits)
     feed_of = cache(lambda examples: examples.feed(config))
 
     @cache
     def prepared(examples: Batch) -> Batch:
-        """Equal batches become one, so that they are run once."""
+        """Equal batches become one, so that they are run once; but equal tokens may have other named positions."""
         examples = for_model(examples, backend.model)
-        return known.setdefault(fingerprint(examples), examples)
+        return examples if by_name else known.setdefault(fingerprint(examples), examples)
 
     @cache
     def with_batches_prepared(operation: Any) -> Operation:
@@ -88,8 +89,8 @@ def _check_reach(edit: BoundEdit, feed: Feed) -> list[str]:
     """An edit that could do nothing to one of its components is an error."""
     sides = {part.site.on_source: part for part in edit.components}
     for side, part in sides.items():
-        if len(sides) > 1 and edit.positions and not checks.present(feed, [side], edit.positions).any():
+        if len(sides) > 1 and edit.positions and not present(feed, [side], edit.positions).any():
             raise InputError(f"{part} has no token at any of the positions {', '.join(map(str, edit.positions))}")
-    if isinstance(edit.operation, Knockout) and isinstance(keys := edit.operation.keys, tuple):
+    if keys := edit.operation.key_positions:
         return checks.check_positions(feed, {p.site.keys_on_source for p in edit.components}, keys, "key position")
     return []

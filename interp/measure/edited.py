@@ -14,8 +14,9 @@ from interp.data.binding import for_model
 from interp.edits.checks import check_operation
 from interp.edits.edit import BoundEdit, Edit, edit_list
 from interp.edits.operations import Mean
+from interp.edits.positions import prompt_ends
 from interp.edits.writes import Pass, SourceRun, apply_writes
-from interp.errors import InputError
+from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
 from interp.models.calls import followed
@@ -27,21 +28,24 @@ from interp.models.sites import Site
 
 
 @contextmanager
-def edited(model: Model, *edits: Edit | Iterable[Edit]) -> Iterator[Model]:
+def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = None) -> Iterator[Model]:
     """Inside the block, every call of the model has these edits made, in order. That includes generation.
 
     Negative positions count back from the end of each row's prompt, so `"last"` is not a token that is generated.
-    `Mean` needs its reference. With a source run, or a vector for each example, row `n` of each call is example `n`.
+    Named positions are those of `data`. With it, a source run, or a vector for each example, row `n` of each call is
+    example `n`. `Mean` needs `data` or its own reference.
     """
-    with editing(model, [edit for given in edits for edit in edit_list(given)], moving_end=False):
+    with editing(model, [edit for given in edits for edit in edit_list(given)], False, data):
         yield model
 
 
 @contextmanager
-def editing(model: Model, edits: Sequence[Edit], moving_end: bool) -> Iterator[None]:
+def editing(model: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
     """With `moving_end`, negative positions count back from the newest token, while generating too."""
-    backend = _backend(model, edits)
-    config, bound = backend.config, bind(backend, None, edits)
+    data = None if data is None else for_model(data, model)
+    backend = _backend(model, edits, data)
+    config, bound = backend.config, bind(backend, data, edits)
+    known = None if data is None else data.feed(config, backend.device)
     sources = {source: source_run(backend, source, read) for source, read in source_sites(bound).items()}
     at_site: dict[Site, list[BoundEdit]] = {}
     for edit in bound:
@@ -55,6 +59,8 @@ def editing(model: Model, edits: Sequence[Edit], moving_end: bool) -> Iterator[N
         if OWN_FEED.get() is None:
             for edit in at_site[site]:
                 check_operation(edit, config, len(value))
+            if known is not None and any(edit.names for edit in at_site[site]):
+                feed = _with_spans(feed, known)
         if site.kind == "pattern":
             feed = _with_keys(site, feed, positions, value.shape[3])
         read = {source: _for_examples(sources[source], feed) for source in source_sites(at_site[site])}
@@ -64,11 +70,22 @@ def editing(model: Model, edits: Sequence[Edit], moving_end: bool) -> Iterator[N
         yield
 
 
-def _backend(model: Model, edits: Sequence[Edit]) -> Backend:
+def _with_spans(feed: Feed, known: Feed) -> Feed:
+    """A span of other prompts would be other tokens."""
+    own, theirs = (prompt_ends(each, known.source is not None) for each in (feed, known))
+    if not torch.equal(own, theirs):
+        raise InputError(
+            f"inside edited(..., data=), the model must be run on those {len(theirs)} prompts, in order and tokenised "
+            f"alike; they have {shown(theirs.tolist())} tokens, but these have {shown(own.tolist())}"
+        )
+    return replace(feed, spans=known.spans, span_rows=known.span_rows)
+
+
+def _backend(model: Model, edits: Sequence[Edit], data: Batch | None) -> Backend:
     """For the means and source runs, if there are any."""
     operations = [edit.operation for edit in edits]
     batches: list[Batch | None] = [op.reference if isinstance(op, Mean) else op.source_batch for op in operations]
-    if given := [batch for batch in batches if batch is not None]:
+    if given := [batch for batch in (*batches, data) if batch is not None]:
         return choose_backend(model, for_model(max(given, key=lambda batch: batch.prompts.shape[1]), model))
     return Backend(describe(model), sample_weight(model).device, model)
 

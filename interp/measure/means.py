@@ -9,7 +9,7 @@ from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.edits.edit import Means
 from interp.edits.operations import fitted
-from interp.edits.positions import Indices, located
+from interp.edits.positions import Indices, located, present
 from interp.measure.recording import outcomes, zero_at_padding
 from interp.models.sites import Site
 from interp.models.tokens import at_positions, lengths
@@ -20,7 +20,8 @@ def measure_means(
 ) -> dict[Indices, Means]:
     """In one pass over the reference, the means for each choice of positions at its sites.
 
-    At given positions, each has the mean over the examples that have it. For all tokens, each position has its own
+    At given positions, each has the mean over the examples that have it; a span has one, over all its tokens.
+    For all tokens, each position has its own
     mean if all examples have one length, the analysed ones too; otherwise there is one mean over all tokens. The
     encoder's rows and the decoder's are judged apart.
     """
@@ -38,12 +39,16 @@ def measure_means(
                 if bos and not site.on_source:
                     counted[:, 0] = False
                 if indices is not None:
-                    places = located(feed, site.on_source, indices)
+                    places, slot = located(feed, site.on_source, indices)
                     value, counted = at_positions(value, places), at_positions(counted, places) & (places >= 0)
                 total, count = zero_at_padding(value, counted).sum(0, dtype=torch.float64), counted.sum(0)
                 if indices is None:
                     own = len(total) * aligned[site.on_source]
                     total, count = (torch.cat([x[:own], x.sum(0, keepdim=True)]) for x in (total, count))
+                else:
+                    total, count = (
+                        x.new_zeros(len(indices), *x.shape[1:]).index_add(0, slot, x) for x in (total, count)
+                    )
                 key, dtype = (indices, site), value.dtype
                 totals[key], counts[key] = _added(totals.get(key), total), counts.get(key, 0) + count
 
@@ -52,7 +57,10 @@ def measure_means(
         return (total / count.view(-1, *[1] * (total.ndim - 1))).to(dtype)
 
     def fewest(indices: Indices, sites: Collection[Site]) -> int:
-        found = [] if indices is None else torch.cat([counts[indices, site] for site in sites]).tolist()
+        if indices is None:
+            return len(reference)
+        whole, sides = reference.feed(backend.config), {site.on_source for site in sites}
+        found = torch.cat([present(whole, [side], indices).sum(0) for side in sides]).tolist()
         return min(filter(None, found), default=len(reference))
 
     return {

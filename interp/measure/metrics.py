@@ -61,6 +61,10 @@ def _logit_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return _picked(logits, batch.answers) - _picked(logits, batch.wrong)
 
 
+def _pair_accuracy(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    return (_logit_diff(logits, batch, clean) > 0).float()
+
+
 def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
     """The probability of the answer and of all tokens above it on the scale, less that of those below."""
     scale = torch.tensor(batch.scale, device=logits.device)
@@ -71,10 +75,13 @@ def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
 ACCURACY = Metric("accuracy", _accuracy, is_share_right=True)
 LOGPROB = Metric("logprob", _logprob)
 LOGIT_DIFF = Metric("logit_diff", _logit_diff)
+PAIR_ACCURACY = Metric("pair_accuracy", _pair_accuracy, is_share_right=True)
 LOSS = Metric("loss", _loss, -1)
 KL = Metric("kl", _kl, -1)
 PROB_DIFF = Metric("prob_diff", _prob_diff)
-METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, LOSS, KL, PROB_DIFF)}
+METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, PAIR_ACCURACY, LOSS, KL, PROB_DIFF)}
+OF_PAIRS = {metric.name: metric for metric in (LOGIT_DIFF, PAIR_ACCURACY)}
+"""Those that compare the answer with a wrong one."""
 
 
 def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
@@ -82,8 +89,8 @@ def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
         return _own_metric(spec)
     name = spec if spec is not None else batch.metric or ("logprob" if batch.wrong is None else "logit_diff")
     require_choice("metric", name, METRICS)
-    if name == "logit_diff" and batch.wrong is None:
-        raise InputError("logit_diff needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
+    if name in OF_PAIRS and batch.wrong is None:
+        raise InputError(f"{name} needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
     if name == "prob_diff" and not batch.scale:
         raise InputError("prob_diff is for the greater-than data set, whose answers lie on a scale")
     if name == "accuracy" and batch.scale:

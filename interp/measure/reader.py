@@ -10,12 +10,13 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.errors import InputError
-from interp.measure.metrics import LOGIT_DIFF, LOGPROB, Metric
+from interp.measure.metrics import LOGIT_DIFF, LOGPROB, OF_PAIRS, Metric
 
 
 def needs_two_runs(batch: Batch, metrics: Sequence[Metric]) -> bool:
     """A logit difference between answers of several tokens takes a run for each."""
-    return LOGIT_DIFF in metrics and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
+    of_pairs = any(metric in OF_PAIRS.values() for metric in metrics)
+    return of_pairs and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
 
 
 class Reader:
@@ -27,7 +28,7 @@ class Reader:
         self._batch = self.rows_of(batch)
         self.feed = replace(backend.feed(self._batch), examples=examples.repeat(1 + two_runs).to(backend.device))
         self.columns = None
-        if list(metrics) == [LOGIT_DIFF] and not two_runs and batch.wrong is not None:
+        if {*metrics} <= {*OF_PAIRS.values()} and not two_runs and batch.wrong is not None:
             self.columns = torch.cat([batch.answers, batch.wrong], 1).to(backend.device)
             self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
         self._batch = self._batch.on(backend.device)
@@ -45,11 +46,14 @@ class Reader:
             return torch.stack([self._score(metric, logits, clean) for metric in self._metrics]) + (top - top)
 
     def _score(self, metric: Metric, logits: Tensor, clean: Tensor) -> Tensor:
-        subtract = self._two_runs and metric is LOGIT_DIFF
+        subtract = self._two_runs and metric in OF_PAIRS.values()
         values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).to(logits.device).double()
         if values.shape != (len(logits),):
             raise InputError(f"{metric.name} must give one value per example, {len(logits)}, not {tuple(values.shape)}")
-        return values[: self._count] - values[self._count :] if subtract else values[: self._count]
+        if not subtract:
+            return values[: self._count]
+        difference = values[: self._count] - values[self._count :]
+        return difference if metric is LOGIT_DIFF else (difference > 0).double()
 
 
 def finite(scores: Tensor) -> Tensor:

@@ -106,11 +106,13 @@ class _Sweep:
         edits = [edit for trial in (self.persistent, *self.trials) for edit in trial]
         batches = [self.clean, *source_sites(edits)]
         means = {id(edit.means): edit.means for edit in edits if edit.means}.values()
+        names = {name for edit in edits for name in edit.names}
         return (
             [fingerprint(batch) for batch in batches],
             [(edit.components, type(edit.operation).__name__, edit.positions) for edit in edits],
             [sorted(f"{table.double().norm():.5g}" for table in each.tables.values()) for each in means],
             [metric.name for metric in self.metrics],
+            [self.clean.described.span(name).tolist() for name in sorted(names)],
         )
 
     def chunks(self, backend: Backend) -> Iterator[Tensor]:

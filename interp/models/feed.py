@@ -1,6 +1,7 @@
 """Tokens as a model reads them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,14 +22,27 @@ class Feed:
     source: Int[Tensor, "row source"] | None = None
     examples: Int[Tensor, " row"] | None = None
     """The number of each row's example, for the edits that differ between examples."""
+    spans: Callable[[str], Int[Tensor, "known 2"]] | None = None
+    """For a named position, where it starts and stops in the input of each example that is known by name."""
+    span_rows: Int[Tensor, " row"] | None = None
+    """Which of those examples each row is."""
 
     def repeated(self, copies: int) -> "Feed":
-        parts: dict[str, Any] = {name: torch.cat([x] * copies) for name, x in vars(self).items() if x is not None}
-        return Feed(**parts)
+        return self._with_rows(lambda values: torch.cat([values] * copies))
 
     def __getitem__(self, rows: Tensor | slice) -> "Feed":
-        parts: dict[str, Any] = {name: x[rows] for name, x in vars(self).items() if x is not None}
-        return Feed(**parts)
+        return self._with_rows(lambda values: values[rows])
+
+    def _with_rows(self, chosen: Callable[[Tensor], Tensor]) -> "Feed":
+        parts: dict[str, Any] = {name: chosen(x) for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, **parts)
+
+    def span(self, name: str) -> Int[Tensor, "row 2"]:
+        if self.spans is None or self.span_rows is None:
+            raise InputError(
+                f"the position {name!r} needs examples that name it, as in edited(model, edit, data=batch)"
+            )
+        return self.spans(name).to(self.span_rows.device)[self.span_rows]
 
     def numbered(self) -> Int[Tensor, " row"]:
         if self.examples is None:

@@ -125,6 +125,21 @@ class TokenizerCodec:
             "end the prompt where a word ends"
         )
 
+    def covering(self, prompt: list[int], text: str, start: int, stop: int) -> tuple[int, int] | None:
+        """Where the tokens that cover `text[start:stop]` start and stop, in the text's own `prompt`."""
+        if getattr(self.tokenizer, "is_fast", False):
+            encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            tokens, offsets = list(encoded["input_ids"]), encoded["offset_mapping"]
+            inside = [number for number, (begins, ends) in enumerate(offsets) if begins < stop and ends > start]
+        else:
+            tokens, lead = self.plain(text), self.before(text, len(text[:start].removesuffix(" ")))
+            through = self.before(text, stop)
+            inside = [] if lead is None or through is None else list(range(len(lead), len(through)))
+        for shift in range(len(prompt)) if inside else ():  # past the special tokens in front
+            if prompt[shift : shift + inside[-1] + 1] == tokens[: inside[-1] + 1]:
+                return shift + inside[0], shift + inside[-1] + 1
+        return None
+
     @cached_property
     def target_prefix(self) -> list[int]:
         """What an encoder-decoder must write before any text, such as BART's `<s>` or a language's token."""
