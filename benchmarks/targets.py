@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from benchmarks.markdown import print_heading, table_line
-from interp.errors import exit_status
-from interp.flags import Parser, require_choice
+from interp.errors import exit_status, require_choice
+from interp.flags import Parser
 from tasks.is_sorted import Positions
 from tasks.training.evaluation import evaluate
 from tasks.training.loop import train_once
