@@ -30,7 +30,8 @@ def measure(
     """The effect of each entry of `edits` by itself: the metric unedited, less the metric with that entry's edits.
 
     `edits` maps names to an `Edit`, or to a list of them that are made together, in order. Given a list in place of
-    the mapping, each item is measured by itself and named after its components.
+    the mapping, each item is measured by itself and named after its components. The column `components` has
+    those in either case, as any analysis accepts them.
     """
     evaluator, named = Evaluator.of(model, data, metric, executor, seed), _named(edits)
     every = bind(evaluator.backend, evaluator.batch, [edit for trial in named.values() for edit in trial])
@@ -42,11 +43,18 @@ def measure(
     means = "; ".join(dict.fromkeys(edit.means.kind for edit in every if edit.means))
     summary = evaluator.summary(clean, **({"mean": means} if means else {}))
     table = effects.means().assign(edited=measured.edited[0].mean(1).numpy())
+    table["components"] = [_components(trial) for trial in named.values()]
     warnings = [*dict.fromkeys(text for edit in every for text in edit.warnings), *evaluator.warnings(clean)]
     view = EditsView(
-        label=f"drop in {evaluator.metric.name}", tokens=token_table(evaluator), panels=head_panels(evaluator, table)
+        label=f"drop in {evaluator.metric.name}",
+        tokens=token_table(evaluator),
+        panels=head_panels(evaluator, table.assign(component=table.components)),
     )
     return Scores("Edits", table, effects, view, summary, warnings)
+
+
+def _components(trial: list[Edit]) -> str:
+    return "+".join(dict.fromkeys(name for edit in trial for name in edit.components))
 
 
 def _named(edits: Edits) -> dict[str, list[Edit]]:
@@ -55,7 +63,7 @@ def _named(edits: Edits) -> dict[str, list[Edit]]:
     else:
         items = list(edits) if isinstance(edits, Iterable) and not isinstance(edits, str) else [edits]
         trials = [edit_list(item) for item in items]
-        pairs = [("+".join(name for edit in trial for name in edit.components), trial) for trial in trials]
+        pairs = [(_components(trial), trial) for trial in trials]
     named = dict(pairs)
     if not named:
         raise InputError('there is nothing to measure; give edits by name, as in {"no L9H6": Edit("L9H6", Zero())}')

@@ -132,6 +132,25 @@ def test_a_gap_of_zero_is_found_before_any_edit_is_run(analysis, floats, monkeyp
         analysis(model, replace(batch, corrupt=batch.prompts))
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in other units elsewhere")
+def test_memory_does_not_grow_with_the_number_of_edits():
+    """Each position's edit multiplies another number of tokens, and oneDNN keeps a kernel for each."""
+    script = """
+import resource, torch, headwise as hw
+from models import random_model
+model = random_model(d_vocab=1000, n_ctx=128, d_model=64, d_head=16, n_heads=4, d_mlp=256)
+ids = lambda width, seed: torch.randint(1000, (16, width), generator=torch.Generator().manual_seed(seed))
+data = hw.Batch.from_tokens(ids(10, 0), ids(100, 1), wrong=ids(100, 2), corrupt=ids(10, 3))
+for positions in ([0, 1, 2], None):
+    hw.patch(model, data, components="L0H0", by_position=True, positions=positions)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
+    few, all_109 = map(int, done.stdout.split())
+    assert all_109 < 1.5 * few
+
+
 def out_of_cpu_memory():
     raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1024 bytes.")
 

@@ -71,6 +71,12 @@ def test_a_group_is_its_examples_analysed_alone(model, data, analysis):
         assert rows[columns].to_numpy() == pytest.approx(alone[columns].to_numpy(), abs=1e-3, rel=1e-3)
 
 
+def test_an_edit_with_a_name_of_its_own_is_still_found_under_its_head(model, data):
+    scores = hw.measure(model, data, {"quiet": hw.Edit("L1H1", hw.Scale(0.5))})
+    assert scores.top() == ["quiet"] and scores.to_frame().components.tolist() == ["L1H1"]
+    assert scores.profile.effects.component.tolist() == ["L1H1"] and scores.profile.panels[0].heads[0] == "L1H1"
+
+
 def test_groups_by_labels_and_mistakes(model, data):
     scores = hw.ablate_heads(model, data)
     assert scores.by(np.array(SIDES)).effect.tolist() == scores.by("side").effect.tolist()

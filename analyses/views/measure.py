@@ -1,5 +1,7 @@
 """How the effects of a user's own edits are shown."""
 
+import pandas as pd
+
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
@@ -20,3 +22,7 @@ class EditsView(Presenter):
         table = scores.to_frame()
         caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
         return [*component_maps("Effect of each edit", table, self.label), Table("Effects", by_size(table), caption)]
+
+    def profiled(self, scores: Scores) -> pd.DataFrame:
+        table = scores.to_frame()
+        return table.assign(component=table.components)

@@ -69,7 +69,7 @@ class Means:
 
 @dataclass(frozen=True, eq=False)
 class BoundEdit:
-    """An edit checked against a model and its examples, with any means measured. The backends take only these."""
+    """An edit checked against a model and its examples, with any means measured. A sweep takes only these."""
 
     components: tuple[Component, ...]
     operation: Operation

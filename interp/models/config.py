@@ -8,7 +8,7 @@ Architecture = Literal["decoder", "encoder-decoder", "classifier", "masked"]
 
 @dataclass(frozen=True)
 class Config:
-    """What a task asks to have built, and what `lens.describe` finds in a model."""
+    """What a task asks to have built, and what `describe` finds in a model."""
 
     d_vocab: int
     n_ctx: int

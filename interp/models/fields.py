@@ -19,13 +19,14 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_ON_ENGINE = _words("ernie4_5 glm gpt2 gpt_bigcode gpt_neox llama mistral olmo phi3 qwen2 seed_oss stablelm starcoder2")
-_PLAIN_HEADS = _ON_ENGINE | _words(
+_PLAIN = _words("ernie4_5 glm gpt2 gpt_bigcode gpt_neox llama mistral olmo phi3 qwen2 seed_oss stablelm starcoder2")
+"""Fit for every use. A type that the engine covers but weight analysis does not belongs under `engine` alone."""
+_PLAIN_HEADS = _PLAIN | _words(
     "arcee falcon gpt_neo gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt phi qwen2_moe smollm3 t5"
 )
 _PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom olmoe qwen3 qwen3_moe xglm")
 
-MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _ON_ENGINE, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
+MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _PLAIN, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
 """Much of a Hugging Face model is in its code and in no field, so its `model_type` must be known too."""
 
 

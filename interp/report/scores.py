@@ -50,7 +50,7 @@ class Scores(Displayed):
         return table
 
     def top(self, count: int = 5) -> list[str]:
-        """The components with the largest effects of either sign, as names that any analysis accepts."""
+        """The rows with the largest effects of either sign: names that any analysis accepts, or your own for edits."""
         return list(self._ranked or dict.fromkeys(by_size(self._table).component))[: whole_number("count", count, 0)]
 
     def __getitem__(self, component: str) -> float:

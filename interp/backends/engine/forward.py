@@ -1,4 +1,4 @@
-"""The forward pass, and the only place that says how a block is wired.
+"""The forward pass: with `attention.py`, the only place that says how a block is wired.
 
 Training, generation, the replay of edits and edge patching all run these functions, each with its own `Layout`.
 """

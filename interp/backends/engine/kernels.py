@@ -4,6 +4,7 @@ On AMD processors oneDNN is faster than torch's default. Its entry points in tor
 them, and the public kernel is used if they do not work.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
@@ -93,6 +94,10 @@ def _by_rows(weight: Tensor) -> Tensor:
 @cache
 def _onednn() -> tuple[Callable[..., Tensor], ...]:
     """oneDNN's functions to pack a weight and to multiply by one, or an empty tuple if either fails."""
+    # oneDNN and torch each keep 1,024 kernels, one for each shape. A sweep's shapes seldom recur, and so many small
+    # lasting blocks among its large passing ones fragment the heap by gigabytes. Both read these on first use.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "32")
     try:
         pack, multiply = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
         ones = torch.ones(2, 2, dtype=torch.float32, device="cpu")
