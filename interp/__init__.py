@@ -2,12 +2,12 @@
 
 from interp.data.batch import Batch
 from interp.data.datasets import load_dataset
-from interp.data.prompts import read_prompts
 from interp.edits.edit import Edit
 from interp.edits.operations import Add, Knockout, Mean, Noise, Project, Resample, Scale, Zero
 from interp.errors import InputError
 from interp.measure.activations import activations
 from interp.measure.edited import edited
+from interp.measure.selection import read_prompts
 from interp.models.config import Config
 from interp.models.pretrained import load_pretrained
 from interp.report.page import Report

@@ -9,22 +9,32 @@ from interp.errors import InputError
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 _NOT_TEXT = {
-    (".xlsx", ".xlsm", ".xlsb", ".xls"): "an Excel workbook; in Excel, save it as CSV UTF-8",
+    (".xlsb", ".xls"): "an Excel workbook of another kind than xlsx; in Excel, save it as xlsx or CSV UTF-8",
     (".ods", ".numbers"): "a spreadsheet; export it as CSV in UTF-8",
-    (".parquet", ".pq"): 'a Parquet file; convert it with pandas.read_parquet(path).to_csv("data.csv", index=False)',
     (".arrow", ".feather"): "an Arrow file; export it as CSV or JSON Lines",
     (".zip", ".tar", ".7z", ".bz2", ".xz", ".zst"): "an archive; unpack it first",
     (".pkl", ".pickle", ".pt", ".npy", ".npz"): "a file of Python objects; export it as CSV or JSON Lines",
 }
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, with or without a byte-order mark, and gzipped if named `.gz`. Every line ending becomes a newline."""
+def too_large(path: Path, when: str = "") -> InputError:
+    return InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB{when}")
+
+
+def too_many_rows(source: object, limit: int) -> InputError:
+    return InputError(f"{source} has more than the limit of {limit:,} rows")
+
+
+def check_file(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    too_large = InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
     if path.stat().st_size > MAX_BYTES:
-        raise too_large
+        raise too_large(path)
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a byte-order mark, and gzipped if named `.gz`. Every line ending becomes a newline."""
+    check_file(path)
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
             text: str = file.read(MAX_BYTES + 1)
@@ -35,7 +45,7 @@ def read_text(path: Path) -> str:
         what = next(kinds, "not UTF-8 text; save it as UTF-8 (in Excel: CSV UTF-8)")
         raise InputError(f"{path} is {what}") from error
     if len(text) > MAX_BYTES:
-        raise too_large
+        raise too_large(path)
     if text.count("\n") > MAX_ROWS + 1:
-        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+        raise too_many_rows(path, MAX_ROWS)
     return text

@@ -47,7 +47,7 @@ def test_only_a_newline_ends_a_line(tmp_path):
 
 
 def test_a_json_list_is_limited_by_its_rows_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("interp.data.promptfile.MAX_ROWS", 2)
+    monkeypatch.setattr("interp.data.textrecords.MAX_ROWS", 2)
     row = {"Clean": "a", "answer": "b", "notes": {"clean": {"by": "script"}}}
     (tmp_path / "a.json").write_text(json.dumps([row] * 2))
     assert len(read_rows(tmp_path / "a.json")) == 2
@@ -82,9 +82,9 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, message, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("prompts.xlsx", b"PK\x03\x04\x14\x00\x08\x08\xb5", "an Excel workbook; .* CSV UTF-8"),
+        ("prompts.xlsx", b"PK\x03\x04\x14\x00\x08\x08\xb5", "cannot be read as an Excel workbook.* CSV UTF-8"),
         ("prompts.XLS", b"\xd0\xcf\x11\xe0", "an Excel workbook"),
-        ("prompts.parquet", b"PAR1\x15\x04\x15\x80", "a Parquet file; convert it"),
+        ("prompts.parquet", b"PAR1\x15\x04\x15\x80", "cannot be read as a Parquet file"),
     ],
 )
 def test_a_file_that_is_not_text_is_named_for_what_it_is(name, content, message, tmp_path):

@@ -220,7 +220,7 @@ def test_text_that_becomes_unk_gets_a_warning(made, read):
 def test_a_column_that_looks_meant_gets_a_warning(family, read):
     model, row = family("gpt2").model, ("Tom to", " Mary", " John", " Sam")
     (warning,) = read(model, row, columns=("clean", "answer", "Incorrect")).warnings
-    assert "'incorrect' is not read" in warning and "`wrong`" in warning
+    assert "'Incorrect' is not read" in warning and "`wrong`" in warning
     assert not read(model, row, columns=("clean", "answer", "incorrect", "wrong")).warnings
 
 

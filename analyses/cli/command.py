@@ -12,6 +12,7 @@ from analyses.cli.parser import parser_for
 from analyses.cli.techniques import TECHNIQUES
 from analyses.cli.unused_flags import unused_flags
 from analyses.views.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names
+from interp.data.header import Naming
 from interp.data.promptfile import Row
 from interp.errors import InputError, exit_status
 from interp.files import versions
@@ -130,6 +131,8 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     main = results["scores"]
     about = {"model": job.model, "step": job.step, "data": given.data or ("test" if opened.task else None)}
     about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}
+    about |= {name: getattr(given, name) for name in ("unequal", "only_correct", "chat")}
+    about["columns"] = dict(Naming.of(given.columns).given) or None
     others = {name: result for name, result in results.items() if result is not main}
     unused = unused_flags(job.technique, given, of_task=opened.task is not None)
     results["scores"] = main = replace(main, summary={**main.summary, **about}, warnings=[*main.warnings, *unused])

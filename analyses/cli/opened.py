@@ -10,11 +10,13 @@ from analyses.cli.task_package import require_our_tasks
 from interp.data.batch import Batch
 from interp.data.columns import column_named
 from interp.data.datasets import DATASETS, check_examples, load_dataset
+from interp.data.header import Naming
 from interp.data.promptfile import Row, read_rows
-from interp.data.prompts import encode_rows, read_prompts
+from interp.data.prompts import encode_rows
 from interp.devices import checked_device
 from interp.errors import InputError
 from interp.flags import passed_to
+from interp.measure.selection import correct_examples
 from interp.models.lens import Model
 from interp.models.pretrained import load_pretrained
 
@@ -57,28 +59,39 @@ class OpenedModel:
     def data(self, name: str | None = None, *, pairs: bool = False, examples: int | None = None) -> Batch:
         """The examples of `--data`, or of another name or file. With `pairs`, a task's have corrupt partners.
 
-        `examples` is how many of a task or a built-in data set to take if the user did not say.
+        `examples` is how many of a task or a built-in data set to take if the user did not say. Another name is a
+        reference, which need not be answerable, so `--only-correct` leaves it whole.
         """
-        batch = self._read(name, pairs, examples)
+        batch = self._read(name, pairs, examples, self.given.only_correct and name is None)
         if self.given.by and name is None:  # found out before the sweep
             column_named(self.given.by, batch[:1].to_frame().columns)
         return batch
 
-    def _read(self, name: str | None, pairs: bool, examples: int | None) -> Batch:
+    def _read(self, name: str | None, pairs: bool, examples: int | None, only_correct: bool) -> Batch:
         given = self.given
         name = name or given.data or ("test" if self.task else None)
-        count = {"examples": wanted} if (wanted := given.examples or examples) else {}
         if name is None:
             raise InputError(f"a pretrained model needs --data: {', '.join(DATASETS)}, or a prompt file")
+        if name in DATASETS or name in SPLITS:
+            drawn = self._drawn(name, pairs, given.examples or examples)
+            return correct_examples(self.model, lambda _: drawn, None, given.executor) if only_correct else drawn
+        rows = self.files.get(name) or _file_rows(name, given)
+
+        def first(limit: int | None) -> Batch:
+            options = {"bos": given.bos, "literal": given.literal, "chat": given.chat}
+            return encode_rows(rows, self.model, drop_unequal=given.unequal == "drop", limit=limit, **options)
+
+        wanted = given.examples
+        batch = correct_examples(self.model, first, wanted, given.executor) if only_correct else first(wanted)
+        return batch if self.task is None else replace(batch, classes=self.task.classes())
+
+    def _drawn(self, name: str, pairs: bool, examples: int | None) -> Batch:
+        given, count = self.given, {"examples": examples} if examples else {}
         if name in DATASETS:
             return load_dataset(name, self.model, seed=given.seed, bos=given.bos, **count)
-        if name in SPLITS:
-            if self.task is None:
-                raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
-            return (self.task.pairs if pairs else self.task.data)(cast(Any, name), seed=given.seed, **count)
-        rows = self.files.get(name) or read_rows(Path(name))
-        batch = encode_rows(rows[: given.examples], self.model, **passed_to(read_prompts, given))
-        return batch if self.task is None else replace(batch, classes=self.task.classes())
+        if self.task is None:
+            raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
+        return (self.task.pairs if pairs else self.task.data)(cast(Any, name), seed=given.seed, **count)
 
     def pairs_if_any(self) -> Batch:
         """With corrupt partners and wrong answers, unless the task can supply none."""
@@ -90,7 +103,7 @@ class OpenedModel:
     def validation(self, pairs: bool, examples: int | None = None) -> Batch | None:
         """A task's validation examples, if others of its own are being analysed."""
         own = self.task and self.given.data in (None, "test", "train")
-        return self.data("validation", pairs=pairs, examples=examples) if own else None
+        return self._read("validation", pairs, examples, self.given.only_correct) if own else None
 
 
 def check_data(name: str, given: Namespace) -> Sequence[Row]:
@@ -103,8 +116,14 @@ def check_data(name: str, given: Namespace) -> Sequence[Row]:
     elif name not in SPLITS:
         if not Path(name).exists():
             raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
-        return read_rows(Path(name))
+        return _file_rows(name, given)
     return ()
+
+
+def _file_rows(name: str, given: Namespace) -> Sequence[Row]:
+    """`--columns` must fit the file of `--data`. Beside it, a reference may have either those names or ours."""
+    strict = name == given.data or given.data in (None, *DATASETS, *SPLITS)
+    return read_rows(Path(name), Naming.of(given.columns, strict=strict))
 
 
 def open_run(name: str, given: Namespace) -> "Run | None":

@@ -5,8 +5,8 @@ from pathlib import Path
 from analyses import options
 from analyses.cli.techniques import TECHNIQUES
 from interp.data.datasets import DATASETS
-from interp.data.prompts import read_prompts
 from interp.flags import Parser, add_flags, at_least
+from interp.measure.selection import read_prompts
 from interp.models.pretrained import load_pretrained
 
 

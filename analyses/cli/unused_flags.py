@@ -7,6 +7,8 @@ from analyses.cli.opened import SPLITS
 from analyses.cli.parser import parser_for
 from interp.data.datasets import DATASETS
 
+_SPELT = {"bos": "--no-bos", "unequal": "--drop-unequal"}
+
 
 def unused_flags(technique: str, given: Namespace, *, of_task: bool) -> list[str]:
     """A warning for each flag that has no effect on a model; `of_task` if it was trained on a task."""
@@ -14,7 +16,7 @@ def unused_flags(technique: str, given: Namespace, *, of_task: bool) -> list[str
     for names, reason in _unused(technique, given, of_task):
         for name in names.split():
             if getattr(given, name) != parser.get_default(name):
-                flag = "--no-bos" if name == "bos" else f"--{name.replace('_', '-')}"
+                flag = _SPELT.get(name, f"--{name.replace('_', '-')}")
                 found.setdefault(name, f"{flag} has no effect {reason}.")
     return list(found.values())
 
@@ -27,13 +29,13 @@ def _unused(technique: str, given: Namespace, of_task: bool) -> Iterator[tuple[s
     else:
         yield "task", "on a pretrained model"
     if {given.data, getattr(given, "reference", None)} <= {None, *DATASETS, *SPLITS}:
-        yield "literal", "without a prompt file"
+        yield "literal columns unequal chat", "without a prompt file"
     if technique == "attention":
-        yield ("examples metric by", "with --text") if given.text else ("max_tokens", "without --text")
+        yield ("examples metric by only_correct", "with --text") if given.text else ("max_tokens", "without --text")
     if technique == "weights":
         yield "metric executor by", "on an analysis of weights"
         if not given.data:
-            yield "examples bos", "on an analysis of weights without --data"
+            yield "examples bos only_correct", "on an analysis of weights without --data"
     if technique == "circuit" and given.test:
         yield "method faithfulness steps exact", "with --test, which searches for no circuit"
     if technique == "circuit" and given.method == "eap":

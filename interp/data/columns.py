@@ -7,13 +7,15 @@ from typing import Any
 
 import pandas as pd
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.ids import rows_named
 from interp.data.spans import Found, Locator, as_spans
 from interp.errors import InputError, shown
 from interp.models.text import Codec
+
+SOURCE_ROW = "source_row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +27,14 @@ class Described:
     given: pd.DataFrame | None = None
     spans: Mapping[str, Int[Tensor, "row 2"]] = field(default_factory=dict)
     """Named positions that need no column: where each starts and stops."""
+    numbers: Int[Tensor, " row"] | None = None
+    """If rows of the user's were left out, which of them each example is, counted from 1."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The given columns and, of a task, its `slices`."""
         own = pd.DataFrame(index=range(len(self.inputs))) if self.given is None else self.given
+        own = own if self.numbers is None else own.assign(**{SOURCE_ROW: self.numbers.numpy()})
         return own.assign(**{name: labels for name, labels in self._of_task("slices").items() if name not in own})
 
     @cached_property
@@ -67,14 +72,23 @@ class Columns:
         spans, faults = self.source.span(name)
         for fault, rows in faults.items():
             if (odd := rows[self.rows]).any():
-                raise InputError(fault.replace("ROWS", rows_named(odd), 1))
+                raise InputError(fault.replace("ROWS", self.named(odd), 1))
         return spans
+
+    @property
+    def numbers(self) -> Int[Tensor, " row"] | None:
+        return None if self.source.numbers is None else self.source.numbers[self.rows]
+
+    def named(self, flags: Bool[Tensor, " row"]) -> str:
+        """The flagged rows, as the user's table numbers them."""
+        return rows_named(flags, self.numbers)
 
     def alone(self, **changes: Any) -> "Columns":
         """These rows as examples in their own right, with other `given` columns, `inputs` or `codec`."""
         source, rows = self.source, self.rows
         spans = {name: values[rows] for name, values in source.spans.items()}
-        return Columns.of(replace(Described(source.inputs[rows], source.codec, self.to_frame(), spans), **changes))
+        own = Described(source.inputs[rows], source.codec, self.to_frame(), spans, self.numbers)
+        return Columns.of(replace(own, **changes))
 
 
 def column_named(name: object, names: Iterable[str]) -> str:

@@ -35,6 +35,7 @@ Example = tuple[Row, Reading]
 
 
 def doubts(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> Iterator[str]:
+    yield from codec.chat.doubts() if codec.chat else ()
     yield from _unknown_tokens(examples, codec)
     yield from _cut_tokens(examples)
     if not codec.literal:
@@ -43,7 +44,7 @@ def doubts(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> 
         return
     config = describe(model)
     yield from _answers_as_ids(examples, codec, model, config)
-    if not codec.literal and config.pads_freely:
+    if not codec.literal and not codec.chat and config.pads_freely:
         yield from _other_spacing(examples, codec, model, config)
 
 

@@ -41,14 +41,13 @@ def kept(tokens: Int[Tensor, "row position"], real: Bool[Tensor, "row position"]
     return tokens.masked_fill(~real, PAD).gather(1, order)[:, : int(real.sum(1).max()) if len(real) else 0]
 
 
-def rows_named(flags: Bool[Tensor, " row"]) -> str:
-    """The flagged rows, counted from 1, as a message names them."""
-    numbers = (flags.nonzero()[:, 0] + 1).tolist()
-    if len(numbers) == 1:
-        return f"row {numbers[0]}"
-    return (
-        f"{len(numbers):,} of {len(flags):,} rows ({', '.join(map(str, numbers[:10]))}{', ...' * (len(numbers) > 10)})"
-    )
+def rows_named(flags: Bool[Tensor, " row"], numbers: Int[Tensor, " row"] | None = None, listed: int = 10) -> str:
+    """The flagged rows as a message names them: by their `numbers`, or else counted from 1."""
+    found = (flags.nonzero()[:, 0] + 1 if numbers is None else numbers[flags.cpu()]).tolist()
+    if len(found) == 1:
+        return f"row {found[0]}"
+    some = ", ".join(map(str, found[:listed])) + ", ..." * (len(found) > listed)
+    return f"{len(found):,} of {len(flags):,} rows ({some})"
 
 
 def _real(tokens: Tensor, mask: Any, name: str) -> Bool[Tensor, "row position"]:

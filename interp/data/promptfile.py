@@ -1,26 +1,24 @@
-"""A prompt file's rows, as text. Every cell stays as it was typed."""
+"""The rows of a prompt file, or of a table in memory, with prompts and answers as text."""
 
-import csv
-import difflib
-import json
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import count, islice
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from interp.data.header import OPTIONAL, REQUIRED, ROLES, Naming, Record
+from interp.data.tables import excel_records, held_records, parquet_records
+from interp.data.textrecords import Number, text_records
 from interp.errors import InputError
-from interp.textfiles import MAX_ROWS, read_text
+from interp.textfiles import MAX_ROWS, too_many_rows
 
-REQUIRED, OPTIONAL = ("clean", "answer"), ("corrupt", "wrong")
-_SYNONYMS = {
-    "wrong": r"incorrect|distract|foil|(?<![a-z])(false|bad|negative|rejected)(?![a-z])",
-    "corrupt": r"counterfact|perturb|contrast|(?<![a-z])(patch|patched|noised|noisy|dirty|cf)(?![a-z])",
-}
-_SEPARATORS = ",;\t|"
-_TITLE_LINES = 50
+Source = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+_READERS = {".parquet": parquet_records, ".pq": parquet_records, ".xlsx": excel_records, ".xlsm": excel_records}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,147 +29,83 @@ class Row:
     answer: str
     corrupt: str | None = None
     wrong: str | None = None
-    ignored: tuple[tuple[str, str], ...] = ()
-    """Each column that is not read although its name suggests an optional one, with that one's name."""
+    notes: tuple[str, ...] = ()
+    """Warnings about the whole table. The first row's count."""
     others: Mapping[str, object] | None = None
     """The cells of its other columns."""
 
 
-def read_rows(path: Path) -> list[Row]:
-    text = read_text(path)
-    if fenced := re.fullmatch(r"(\s*)```\w*(\n.*)```\s*", text, re.DOTALL):  # copied from a Markdown page
-        text = fenced[1] + fenced[2]
-    if not text or text.isspace():
-        raise InputError(f"{path} is empty")
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*)?\{\s*"', text)
-    name, records = str(path), _json_records(path, text) if is_json else _table_records(path, text)
-    rows = [
-        Row(
-            f"{name}, row {number} ({where})",
-            record.get("clean", ""),
-            record.get("answer", ""),
-            record.get("corrupt") or None,
-            record.get("wrong") or None,
-            _ignored(tuple(record)),
-            {key: cell for key, cell in record.items() if key and key not in REQUIRED + OPTIONAL} or None,
-        )
-        for number, (where, record) in enumerate(records, 1)
-    ]
+def read_rows(source: Source, naming: Naming | None = None) -> list[Row]:
+    naming = naming or Naming()
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        name, records = str(path), _READERS.get(path.suffix.lower(), text_records)(path, naming)
+    else:
+        name, records = held_records(source, naming)
+    notes: dict[str, str] = {}
+    rows = list(_rows(name, records, notes))
     if not rows:
-        raise InputError(f"{path} has no prompts")
-    used = [*REQUIRED, *(column for column in OPTIONAL if any(map(attrgetter(column), rows)))]
+        raise InputError(f"{name} has no prompts")
+    used = [*REQUIRED, *(role for role in OPTIONAL if naming.given.get(role) and naming.strict)]
+    used += [role for role in OPTIONAL if any(map(attrgetter(role), rows))]
     cells_of = attrgetter(*used)
     if odd := next((row for row in rows if not all(cells_of(row))), None):
-        raise InputError(f"{odd.place}: `{next(column for column in used if not getattr(odd, column))}` is empty")
+        role = next(role for role in used if not getattr(odd, role))
+        theirs = f" (the column {naming.given[role]!r})" if naming.given.get(role) else ""
+        raise InputError(f"{odd.place}: `{role}`{theirs} is empty")
+    rows[0] = replace(rows[0], notes=(*rows[0].notes, *notes.values()))
     return rows
 
 
-@lru_cache(maxsize=64)
-def _ignored(names: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
-    absent = [column for column in OPTIONAL if column not in names]
-    return tuple((name, column) for column in absent for name in names if re.search(_SYNONYMS[column], name))
+def _rows(name: str, records: Iterable[Record], notes: dict[str, str]) -> Iterator[Row]:
+    for number, (where, header, cells) in enumerate(records, 1):
+        if number > MAX_ROWS:
+            raise too_many_rows(name, MAX_ROWS)
+        place = f"{name}, row {number} ({where})"
+        texts = ["" if at is None else cells[at] for at in header.places]
+        for index, cell in enumerate(texts):
+            if type(cell) is not str:
+                texts[index] = _text(cell, place, ROLES[index], notes)
+        others = {column: _plain(cells[at]) for column, at in header.others} if header.others else None
+        yield Row(place, texts[0], texts[1], texts[2] or None, texts[3] or None, header.notes, others)
 
 
-def _lines(text: str) -> Iterator[str]:
-    """One at a time, since a copy of a file near the limit is a great deal of memory."""
-    return map(re.Match.group, re.finditer(r".*\n|.+", text))
+def _text(cell: object, place: str, role: str, notes: dict[str, str]) -> str:
+    """A whole number has one usual spelling. A date or a truth value has many, so it is refused."""
+    if isinstance(cell, str | Decimal):
+        return str(cell)
+    if (value := _plain(cell)) is None:
+        return ""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InputError(f"{place}: `{role}` must be text, not {repr(cell)[:60]}; store that column as text")
+    if isinstance(value, Integral):
+        return str(value)
+    text = str(cell).removesuffix(".0")
+    notes.setdefault(
+        role,
+        f"`{role}` holds floating-point numbers, whose spelling is not stored: in {place} it is read as {text!r}. "
+        "If they were written otherwise, store them as text.",
+    )
+    return text
 
 
-def _names(path: Path, header: list[str]) -> list[str]:
-    """The header in lower case, checked."""
-    names = [cell.strip().lower() for cell in header]
-    for name in REQUIRED + OPTIONAL:
-        others = [other for other in names if other not in REQUIRED + OPTIONAL]
-        if names.count(name) > 1:
-            raise InputError(f"{path} has two `{name}` columns")
-        if name in names:
-            continue
-        if name in REQUIRED:
-            raise InputError(
-                f"{path} has no `{name}` column; it has {', '.join(map(repr, header[:8]))[:200]}, "
-                "and needs clean and answer, with corrupt and wrong optional"
-            )
-        if alike := difflib.get_close_matches(name, others, 1, 0.75) or [other for other in others if name in other]:
-            raise InputError(f"{path} has a column {alike[0]!r} but none named `{name}`; rename it, or remove it")
-    return names
+def _plain(cell: Any) -> Any:
+    """As a value that JSON could hold, so that every result can be saved."""
+    if isinstance(cell, Number):
+        return int(cell) if cell.removeprefix("-").isdecimal() and len(cell) < 19 else _fraction(cell)
+    if isinstance(cell, str | int):
+        return cell
+    if isinstance(cell, Mapping):
+        return {str(key): _plain(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return [_plain(value) for value in cell]
+    if pd.isna(cell) is True:
+        return None
+    if hasattr(cell, "tolist"):
+        return _plain(cell.tolist())
+    return cell if isinstance(cell, float) else str(cell)
 
 
-def _find_header(lines: list[str]) -> tuple[int, str]:
-    """The first line, and the separator, that name the most columns. Whatever stands above is a title."""
-
-    def known(candidate: tuple[int, str]) -> tuple[int, bool]:
-        cells = {cell.strip(' "').lower() for cell in lines[candidate[0]].split(candidate[1])}
-        return len(cells & {*REQUIRED, *OPTIONAL}), bool(lines[candidate[0]].strip())
-
-    return max(((line, separator) for line in range(len(lines)) for separator in _SEPARATORS), key=known)
-
-
-def _table_records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    lines = [line[: csv.field_size_limit()].removesuffix("\n") for line in islice(_lines(text), _TITLE_LINES)]
-    start, separator = _find_header(lines)
-    # A space after each separator of the header shows that such spaces are layout, not text.
-    spaced = all(cell.startswith(" ") for cell in lines[start].split(separator)[1:] if cell)
-    reader = csv.reader(islice(_lines(text), start, None), delimiter=separator, skipinitialspace=spaced, strict=True)
-    try:
-        names = _names(path, next(reader))
-        width = max(index for index, name in enumerate(names) if name) + 1
-        for cells in reader:
-            repeats_header = len(cells) == len(names) and all(map(_is_named, cells, names))
-            if repeats_header or not "".join(cells).strip():
-                continue
-            if "".join(cells[width:]).strip():
-                raise InputError(
-                    f"{path}, line {start + reader.line_num}: there are {len(cells)} cells but {width} columns; "
-                    f"put double quotes around text that holds {separator!r}"
-                )
-            yield f"line {start + reader.line_num}", dict(zip(names, cells, strict=False))
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError(
-                f"{path}, line {start + reader.line_num}: a cell is longer than the limit of "
-                f"{csv.field_size_limit():,} characters; close its quotes, or for such a prompt use JSON Lines"
-            ) from error
-        raise InputError(
-            f"{path}, line {start + reader.line_num}: {error}; a cell with quotes in it must be quoted as a whole, "
-            "its own quotes doubled"
-        ) from error
-
-
-def _is_named(cell: str, name: str) -> bool:
-    return cell.strip().lower() == name
-
-
-def _json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:
-    """The lines of JSON Lines, or the items of one list."""
-    whole, rows = re.match(r"\s*\[", text), count(1)
-
-    def counted(record: dict[str, object]) -> dict[str, object]:
-        """Stops a long list before all of it is in memory. An object inside a row is no row."""
-        if all(any(_is_named(key, name) for key in record) for name in REQUIRED) and next(rows) > MAX_ROWS:
-            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-        return record
-
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_hook=counted if whole else None)
-    for before, content in enumerate([text] if whole else _lines(text)):
-        try:
-            values = [] if content.isspace() else [decoder.decode(content.removesuffix("\n"))]
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise InputError(
-                f"{path}, line {before + getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}; "
-                "expected one JSON object on each line, or one list of them"
-            ) from error
-        for number, value in enumerate(values[0] if whole else values, 1):
-            yield f"item {number}" if whole else f"line {before + 1}", value
-
-
-def _json_records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    checked: dict[tuple[str, ...], list[str]] = {}
-    for where, record in _json_values(path, text):
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, {where}: expected a JSON object with clean and answer")
-        if (keys := tuple(record)) not in checked:
-            checked[keys] = _names(Path(f"{path}, {where},"), list(keys))
-        cells = dict(zip(checked[keys], record.values(), strict=True))
-        if odd := [name for name in REQUIRED + OPTIONAL if not isinstance(cells.get(name), str | None)]:
-            raise InputError(f"{path}, {where}: `{odd[0]}` must be text, not {json.dumps(cells[odd[0]])[:60]}")
-        yield where, cells
+def _fraction(cell: Number) -> float | str:
+    """A longer whole number is an identifier, which a float would round."""
+    return str(cell) if cell.removeprefix("-").isdecimal() else float(cell)

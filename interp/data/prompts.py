@@ -1,10 +1,8 @@
 """Prompts as text, to a `Batch` for one model."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Annotated
+from itertools import compress
 
 import pandas as pd
 import torch
@@ -13,10 +11,9 @@ from interp.data.batch import Batch
 from interp.data.columns import Columns, Described
 from interp.data.doubts import doubts
 from interp.data.ids import padded, rows_named
-from interp.data.promptfile import Row, read_rows
+from interp.data.promptfile import Row
 from interp.data.reading import Reading, read_example
-from interp.errors import InputError, shown
-from interp.flags import Flag
+from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models.codec import codec_of
 from interp.models.config import Config
 from interp.models.describe import describe
@@ -25,26 +22,22 @@ from interp.models.text import Codec, TokenizerCodec, with_options
 
 _LONGEST_TOKEN = 300
 """In characters. Longer text than this allows is refused without being tokenised."""
-
-
-def read_prompts(
-    path: str | os.PathLike[str],
-    model: Model,
-    *,
-    bos: Annotated[bool, Flag("put no BOS token before prompts")] = True,
-    literal: Annotated[bool, Flag("add, drop or move no space between a prompt and its answer")] = False,
-) -> Batch:
-    """CSV, TSV or JSON Lines with `clean` and `answer`, and optionally `corrupt` and `wrong`."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"read_prompts takes a file's path and then the model, but the path is {shown(path)}")
-    return encode_rows(read_rows(Path(path)), model, bos=bos, literal=literal)
+_LISTED = 50
 
 
 def encode_rows(
-    rows: Sequence[Row], model: Model, *, bos: bool = True, literal: bool = False, trusted: bool = False
+    rows: Sequence[Row],
+    model: Model,
+    *,
+    bos: bool = True,
+    literal: bool = False,
+    chat: bool = False,
+    drop_unequal: bool = False,
+    limit: int | None = None,
+    trusted: bool = False,
 ) -> Batch:
-    """`trusted` rows are our own, so there is no doubt about what they mean."""
-    codec, config = with_options(codec_of(model), bos=bos, literal=literal), describe(model)
+    """The first `limit` rows that are kept. `trusted` rows are our own, so there is no doubt about what they mean."""
+    codec, config = with_options(codec_of(model), bos=bos, literal=literal, chat=chat), describe(model)
 
     def encode(row: Row) -> Reading:
         try:
@@ -52,25 +45,33 @@ def encode_rows(
         except InputError as error:
             raise InputError(f"{row.place}: {error}") from error
 
-    encode(max(rows, key=lambda row: len(row.clean)))  # so that a prompt past the context is refused at once
-    readings = [encode(row) for row in rows]
-    _check_pairs(rows, readings, codec)
+    encode(max(rows[:limit], key=lambda row: len(row.clean)))  # so that a prompt past the context is refused at once
+    readings, uneven, even = [], [], 0
+    for row in rows:
+        readings.append(reading := encode(row))
+        uneven.append(reading.corrupt is not None and len(reading.corrupt) != len(reading.clean))
+        if (even := even + (not (drop_unequal and uneven[-1]))) == limit:
+            break
+    warnings, numbers = list(rows[0].notes), None
+    if any(uneven):
+        if not drop_unequal or all(uneven):
+            raise _unequal(rows, readings, uneven, codec)
+        warnings.append(_left_out(rows, uneven))
+        numbers = (~torch.tensor(uneven)).nonzero()[:, 0] + 1
+    kept = [not odd for odd in uneven]
+    rows, readings = list(compress(rows, kept)), list(compress(readings, kept))
     columns = {
         name: padded([getattr(reading, name) for reading in readings])
         for name in ("clean", "answer", "wrong", "corrupt")
         if getattr(readings[0], name) is not None
     }
     batch = Batch.unanswered(columns["clean"], codec, config)
-    warnings = [
-        f"The column {name!r} is not read. If it holds the {column} {'answers' if column == 'wrong' else 'prompts'}, "
-        f"name it `{column}`."
-        for name, column in rows[0].ignored
-    ]
     if isinstance(codec, TokenizerCodec) and not trusted:
         warnings += doubts(list(zip(rows, readings, strict=True)), codec, model)
     wrong, corrupt = columns.get("wrong"), columns.get("corrupt")
     table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
-    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(Described(columns["clean"], codec, table)))
+    described = Described(columns["clean"], codec, table, numbers=numbers)
+    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(described))
     return replace(batch, answers=columns["answer"], wrong=wrong, corrupt=corrupt)
 
 
@@ -108,17 +109,24 @@ def _encode(row: Row, codec: Codec, config: Config) -> Reading:
     return reading
 
 
-def _check_pairs(rows: Sequence[Row], readings: Sequence[Reading], codec: Codec) -> None:
-    uneven = [reading.corrupt is not None and len(reading.corrupt) != len(reading.clean) for reading in readings]
-    if not any(uneven):
-        return
+def _left_out(rows: Sequence[Row], uneven: list[bool]) -> str:
+    named = rows_named(torch.tensor(uneven), listed=_LISTED)
+    return (
+        f"Left out {named}, where the clean and corrupt prompts differ in length. "
+        f"The first is {rows[uneven.index(True)].place}."
+    )
+
+
+def _unequal(rows: Sequence[Row], readings: Sequence[Reading], uneven: list[bool], codec: Codec) -> InputError:
     row, reading = rows[uneven.index(True)], readings[uneven.index(True)]
     both = " and ".join(
         f"{name} has {len(tokens)}, {[codec.label(token) for token in tokens]}"
         for name, tokens in (("clean", reading.clean), ("corrupt", reading.corrupt or []))
     )
     others = f". They differ in {rows_named(torch.tensor(uneven))}" if sum(uneven) > 1 else ""
-    raise InputError(
+    drop = option("drop_unequal") if UNDER_COMMAND.get() else option("unequal", "drop")
+    remedy = "reword them" if all(uneven) else f"reword such rows, give {drop} to leave them out"
+    return InputError(
         f"{row.place}: the clean and corrupt prompts must have the same number of tokens, but {both}{others}; "
-        "reword or remove such rows, or leave out `corrupt` if nothing is patched"
+        f"{remedy}, or leave out `corrupt` if nothing is patched"
     )

@@ -38,12 +38,18 @@ def read_example(
 def _continuation(codec: TokenizerCodec, clean: str, answer: str, wrong: str | None, corrupt: str | None) -> Reading:
     """The joined text is tokenised whole and then cut. Both answers follow the same ids of the prompt."""
 
+    if codec.chat:
+        clean, corrupt = codec.chat.around(clean), corrupt and codec.chat.around(corrupt)
+    moves_space = bool(codec.chat) or not codec.literal
+
     def whole(text: str) -> str:
+        if codec.chat and not codec.literal:  # the template says what stands before the assistant's words
+            return clean + (text.strip(" ") or text)
         return clean + text if codec.literal else joined_text(clean, text)
 
     text, end, last_word = whole(answer), len(clean), len(clean.rstrip(" "))
     # The last trailing space goes to the answer, unless the tokenizer keeps a run of spaces in one piece.
-    places = [end] if codec.literal or end == last_word else [end - 1, end, last_word]
+    places = [end] if not moves_space or end == last_word else [end - 1, end, last_word]
     place, prompt = next(
         ((place, ids) for place in places if (ids := codec.before(text, place)) is not None), (places[0], None)
     )
@@ -53,7 +59,7 @@ def _continuation(codec: TokenizerCodec, clean: str, answer: str, wrong: str | N
     twin = None
     if corrupt is not None:
         rest = text[place:]
-        corrupt = corrupt.removesuffix(" ") if rest.startswith(" ") and not codec.literal else corrupt
+        corrupt = corrupt.removesuffix(" ") if rest.startswith(" ") and moves_space else corrupt
         twin = codec.framed(codec.before(corrupt + rest, len(corrupt)) or codec.plain(corrupt))
     return Reading(codec.framed(prompt), right, other, twin, inside or other_inside)
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from interp.errors import InputError, shown
+from interp.errors import InputError, option, shown
+from interp.models.chat import ChatTemplate
 from interp.models.config import Architecture
 
 PROBE = "a"
@@ -68,9 +69,11 @@ class TokenizerCodec:
     literal: bool = False
     opening: tuple[int, ...] | None = None
     """What a decoder's prompts begin with, where the model and not its tokenizer decides."""
+    chat: ChatTemplate | None = None
+    """If there is one, a prompt is the user's turn, and the template alone puts special tokens around it."""
 
     def encode(self, text: str) -> list[int]:
-        return self.framed(self.plain(text))
+        return self.framed(self.plain(self.chat.around(text) if self.chat else text))
 
     def encode_answer(self, prompt: str, answer: str) -> list[int]:
         if self.architecture == "decoder":
@@ -127,6 +130,10 @@ class TokenizerCodec:
 
     def covering(self, prompt: list[int], text: str, start: int, stop: int) -> tuple[int, int] | None:
         """Where the tokens that cover `text[start:stop]` start and stop, in the text's own `prompt`."""
+        if self.chat:
+            if (shift := self.chat.shift(text)) is None:
+                return None
+            text, start, stop = self.chat.around(text), start + shift, stop + shift
         if getattr(self.tokenizer, "is_fast", False):
             encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
             tokens, offsets = list(encoded["input_ids"]), encoded["offset_mapping"]
@@ -154,6 +161,10 @@ class TokenizerCodec:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def show(self, tokens: Sequence[int]) -> str:
+        if self.chat:  # or every example would be listed by the same system prompt
+            head, tail = self._template_tokens
+            tokens = tokens[_shared(tokens, head) :]
+            return self.decode(tokens[: len(tokens) - _shared(tokens[::-1], tail[::-1])]).strip()
         return self.decode(tokens[1:] if tokens and tokens[0] == self.special("bos") else tokens)
 
     def label(self, token: int) -> str:
@@ -163,12 +174,23 @@ class TokenizerCodec:
         return " " + text if piece.startswith("\u2581") and not text.startswith(" ") else text
 
     def special(self, role: str) -> int | None:
+        if role == "bos" and self.chat:
+            return next((token for token in self._template_tokens[0][:1] if token == self.tokenizer.bos_token_id), None)
         if role == "bos":
             return next(iter(self._frame[0]), None) if self.architecture == "decoder" else None
         return {"start": self.start, "end": self.tokenizer.eos_token_id, "mask": self.tokenizer.mask_token_id}[role]
 
     @cached_property
+    def _template_tokens(self) -> tuple[list[int], list[int]]:
+        """What a chat template puts before the user's turn, and after it."""
+        assert self.chat is not None
+        one, other = (self.plain(self.chat.around(text).removesuffix(" ")) for text in (PROBE, "0"))
+        return self.plain(self.chat.head), one[len(one) - _shared(one[::-1], other[::-1]) :]
+
+    @cached_property
     def _frame(self) -> tuple[list[int], list[int]]:
+        if self.chat:
+            return [], []
         first, last = around(list(self.tokenizer.encode(PROBE)), self.plain(PROBE))
         if self.architecture != "decoder":
             return first, last
@@ -189,6 +211,21 @@ def around(marked: list[int], plain: list[int]) -> tuple[list[int], list[int]]:
     return [], []
 
 
-def with_options(codec: Codec, *, bos: bool, literal: bool) -> Codec:
+def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens they begin with alike."""
+    unlike = (at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
+    return next(unlike, min(len(first), len(second)))
+
+
+def with_options(codec: Codec, *, bos: bool, literal: bool, chat: bool = False) -> Codec:
     """Tasks lay out their own tokens, so the options touch only a tokenizer."""
-    return replace(codec, bos=bos, literal=literal) if isinstance(codec, TokenizerCodec) else codec
+    if not chat:
+        return replace(codec, bos=bos, literal=literal) if isinstance(codec, TokenizerCodec) else codec
+    if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder" or not codec.tokenizer.chat_template:
+        raise InputError(
+            f"{option('chat')} needs a decoder whose tokenizer has a chat template, and this model is none; "
+            "use its instruct version, or write the turns in the prompts"
+        )
+    if not bos:
+        raise InputError(f"a chat template decides on the BOS itself; leave out {option('bos', False)}")
+    return replace(codec, literal=literal, chat=ChatTemplate(codec.tokenizer))

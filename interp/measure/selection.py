@@ -1,0 +1,97 @@
+"""Reading prompts, and keeping the examples that a model gets right, which takes a backend."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from interp.backends.backend import Choice, choose_backend
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.data.header import ColumnNames, Naming
+from interp.data.promptfile import Source, read_rows
+from interp.data.prompts import encode_rows
+from interp.errors import InputError, option, require_choice
+from interp.flags import Flag
+from interp.measure.metrics import ACCURACY, PAIR_ACCURACY, PROB_DIFF, Metric
+from interp.measure.sweep import sweep
+from interp.models.lens import Model
+
+_RIGHT = {
+    ACCURACY: "each token of the answer is its first choice",
+    PAIR_ACCURACY: "it finds the answer likelier than the wrong one",
+    PROB_DIFF: "it finds the right answers likelier than the wrong ones",
+}
+
+
+def read_prompts(
+    path: Source,
+    model: Model,
+    *,
+    columns: Annotated[
+        ColumnNames,
+        Flag(
+            "which of a file's columns are clean, answer, corrupt and wrong, as in clean=prompt,answer=target",
+            metavar="NAME=COLUMN,...",
+            action="append",
+        ),
+    ] = None,
+    unequal: Annotated[
+        Literal["error", "drop"] | None,
+        Flag(
+            "leave out rows whose clean and corrupt prompts differ in length",
+            "--drop-unequal",
+            action="store_const",
+            const="drop",
+        ),
+    ] = None,
+    only_correct: Annotated[bool, Flag("keep only the examples that the model gets right")] = False,
+    chat: Annotated[bool, Flag("put each prompt in the model's chat template, as the user's turn")] = False,
+    bos: Annotated[bool, Flag("put no BOS token before prompts")] = True,
+    literal: Annotated[bool, Flag("add, drop or move no space between a prompt and its answer")] = False,
+) -> Batch:
+    """Examples from a file (CSV, TSV, JSON, Parquet or xlsx), a DataFrame, a list of dicts or a Hugging Face dataset.
+
+    It needs the columns `clean` and `answer`, and may have `corrupt` and `wrong`; `columns={"clean": "prompt"}` says
+    what yours are called. Other columns stay with the examples. `unequal="drop"` leaves out pairs of unequal length.
+    `only_correct` keeps the rows whose answer the model finds likelier than the wrong one or, if there is none, would
+    write greedily. Where rows are left out, `warnings` says so and the column `source_row` numbers the rest.
+    """
+    if unequal is not None:
+        require_choice("unequal", unequal, ("error", "drop"))
+    rows = read_rows(path, Naming.of(columns))
+    batch = encode_rows(rows, model, bos=bos, literal=literal, chat=chat, drop_unequal=unequal == "drop")
+    return correct_examples(model, lambda _: batch) if only_correct else batch
+
+
+def correct_examples(
+    model: Model, first: Callable[[int | None], Batch], wanted: int | None = None, executor: Choice = "auto"
+) -> Batch:
+    """Those that the model gets right, or the first `wanted` of them. `first(n)` gives the first n examples, or all."""
+    asked = wanted and 4 * wanted
+    while True:  # ever more, so that a few examples of a long file cost little
+        metric, right = _judged(model, batch := for_model(first(asked), model), executor)
+        if not asked or not wanted or len(batch) < asked or len(right) >= wanted:
+            break
+        asked *= 4
+    kept = right[:wanted]
+    tried = int(kept[-1]) + 1 if len(kept) == wanted else len(batch)
+    if not len(kept):
+        cause = f"the model gets none of these {tried:,} examples right, where right means that {_RIGHT[metric]}"
+        raise InputError(". ".join([f"{cause}; leave out {option('only_correct')}", *batch.warnings]))
+    note = (
+        f"Kept {len(kept):,} of {'the first ' * (tried < len(batch))}{tried:,} examples, those that the model gets "
+        f"right: {_RIGHT[metric]}."
+    )
+    if len(kept) < tried and batch.described.numbers is None:
+        batch = replace(batch, extras=batch.described.alone(numbers=torch.arange(len(batch)) + 1))
+    return replace(batch[kept], warnings=(*batch.warnings, note))
+
+
+def _judged(model: Model, batch: Batch, executor: Choice) -> tuple[Metric, Tensor]:
+    """What counts as right, and the rows that are."""
+    metric = PROB_DIFF if batch.scale else ACCURACY if batch.wrong is None else PAIR_ACCURACY
+    values = sweep(choose_backend(model, batch, executor), batch, [], [metric]).clean[0]
+    return metric, (values > 0).nonzero()[:, 0]
