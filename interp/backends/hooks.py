@@ -52,9 +52,12 @@ class HookedRun:
         self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
     ) -> Iterator[tuple[int, Outcome]]:
         before = [*(self._held_heads if frozen else []), *self._persistent]
-        for start in range(0, len(edits), self._at_once):
-            group = [[*before, *pending] for pending in edits[start : start + self._at_once]]
-            yield from enumerate(self._run(group, record), start)
+        # An edit of positions that these rows do not have needs no pass.
+        needed = [n for n, pending in enumerate(edits) if record or frozen or any(w.where.any() for w in pending)]
+        yield from ((number, self.outcome) for number in sorted({*range(len(edits))} - {*needed}))
+        for start in range(0, len(needed), self._at_once):
+            group = needed[start : start + self._at_once]
+            yield from zip(group, self._run([[*before, *edits[number]] for number in group], record), strict=True)
 
     @cached_property
     def _held_heads(self) -> list[Write]:

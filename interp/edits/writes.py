@@ -101,6 +101,8 @@ class Pass:
     config: Config
     feed: Feed
     sources: Mapping[Batch, SourceRun] = field(default_factory=dict)
+    persistent: Sequence[Write] = ()
+    """Made already. After them, the pass differs even from a source run on its own tokens."""
     _slots: dict[tuple[bool, Indices], Tensor] = field(default_factory=dict)
 
     def writes(self, edits: Iterable[BoundEdit]) -> list[Write]:
@@ -181,7 +183,7 @@ class _Alignment:
         return recorded[row if self.run.rows is None else self.run.rows[row], position]
 
     def differs(self, site: Site) -> Bool[Tensor, "row _"]:
-        """Where the two runs can differ: nowhere in a causal prefix that they share."""
+        """Where the two runs can differ: nowhere in a causal prefix that they share, unless it was edited."""
         in_source, in_output = self._differences
         return in_source if site.on_source else in_output
 
@@ -207,13 +209,20 @@ class _Alignment:
     def _differences(self) -> tuple[Tensor, Tensor]:
         def anywhere(on_source: bool) -> Tensor:
             own, other = feed.side(on_source), self.run.feed.side(on_source)
-            return ((widened(other, own.shape[1]) != own).any(1) | (lengths(own) != lengths(other)))[:, None]
+            return (unlike(on_source).any(1) | (lengths(own) != lengths(other)))[:, None]
+
+        def unlike(on_source: bool) -> Tensor:
+            found = widened(self.run.feed.side(on_source), feed.side(on_source).shape[1]) != feed.side(on_source)
+            for write in self.edited.persistent:
+                if feed.source is None or write.site.on_source == on_source:
+                    found |= write.changes
+            return found
 
         feed = self.edited.feed
         in_input = anywhere(True)
         if not self.edited.config.causal:
             return in_input, in_input | anywhere(False)
-        so_far = (self.tokens != feed.tokens).cummax(1).values
+        so_far = unlike(False).cummax(1).values
         return in_input, so_far if feed.source is None else so_far | in_input
 
 

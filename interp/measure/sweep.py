@@ -1,7 +1,8 @@
 """Many edits in, one value per edit and example out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 from jaxtyping import Float
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
+from interp.backends.engine.replay import INPUT_SITES
 from interp.data.batch import Batch
 from interp.data.repeats import fingerprint
 from interp.edits.edit import BoundEdit
@@ -56,8 +58,8 @@ def sweep(
     to those inputs of heads or, if it is empty, to the logits. `check` is shown the first metric's clean and corrupt
     values before any trial is run, and may raise. A `title` shows progress.
     """
-    # The engine makes a persistent edit again on what it has cached.
-    assert all(edit.operation.replaces for edit in persistent)
+    # The engine makes a persistent edit again on what it has cached, unless it is of the input's embeddings.
+    assert all(edit.operation.replaces or part.site in INPUT_SITES for edit in persistent for part in edit.components)
     job = _Sweep(batch, corrupt, edit_corrupt, trials, persistent, to, metrics, needs_two_runs(batch, metrics))
     values = torch.full((len(metrics), 2 + len(trials), len(batch)), torch.nan, dtype=torch.float64)
     values[:, 1] = 0
@@ -135,9 +137,10 @@ class _Sweep:
             sources[source] = source_run(backend, target.rows_of(source[rows]), read[source])
 
         edited, receivers = Pass(backend.config, target.feed, sources), {part.site for part in self.to or ()}
+        edited = replace(edited, persistent=edited.writes(self.persistent))
         run = backend.run(
             target.feed,
-            persistent=edited.writes(self.persistent),
+            persistent=edited.persistent,
             record=receivers,
             columns=target.columns,
             will_edit=receivers | {part.site for edit in edits for part in edit.components},
@@ -149,5 +152,6 @@ class _Sweep:
 
         writes = [edited.writes(trial) for trial in trials]
         replayed = run.replay(writes, False, ()) if self.to is None else along_paths(run, target.feed, writes, self.to)
+        unchanged = cache(lambda: target.scores(run.outcome.logits, clean))
         for number, outcome in replayed:
-            yield 2 + wanted[number], target.scores(outcome.logits, clean)
+            yield 2 + wanted[number], unchanged() if outcome is run.outcome else target.scores(outcome.logits, clean)

@@ -24,6 +24,9 @@ CHUNK_FLOATS = 3_500_000
 """Edits share a matrix product until its widest activation is this large: enough to fill the kernel, and small
 enough for the allocator to reuse."""
 
+INPUT_SITES = (Site("resid_pre", 0), Site("resid_pre", 0, "enc"))
+"""The input's embeddings. A replay only ever reads them from the cached run, so no persistent edit is made again."""
+
 _CACHED: tuple[Kind, ...] = ("resid_pre", "k", "v", "z")
 
 
@@ -135,7 +138,8 @@ class EngineRun:
     ) -> list[Outcome]:
         w, feed, cached = self._w, self._feed, self.outcome.activations
         dirty, (in_encoder, in_decoder) = torch.stack([reach.output for reach in chunk]), chunk[0].first
-        plan = Plan(cached, self._persistent, edits, dirty.any(2).nonzero().T.contiguous(), frozen, record)
+        again = [write for write in self._persistent if write.site not in INPUT_SITES]
+        plan = Plan(cached, again, edits, dirty.any(2).nonzero().T.contiguous(), frozen, record)
         memory = None
         if feed.source is not None:
             changed = torch.stack([reach.source for reach in chunk])[:, :, None].expand(-1, *feed.source.shape)
