@@ -8,9 +8,11 @@ from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.task_package import require_our_tasks
+from analyses.knockout import knockout
 from analyses.measure import measure
 from analyses.patch import patch
 from analyses.report import report
+from analyses.trace import trace
 from analyses.weights import ov_circuit, qk_circuit, weights
 from interp import (
     Add,
@@ -70,6 +72,7 @@ __all__ = [
     "evaluate",
     "find_circuit",
     "generate",
+    "knockout",
     "load",
     "load_dataset",
     "load_pretrained",
@@ -80,6 +83,7 @@ __all__ = [
     "qk_circuit",
     "read_prompts",
     "report",
+    "trace",
     "train",
     "weights",
 ]

@@ -15,7 +15,8 @@ from analyses.cli.outputs import analysis_files
 from analyses.cli.parser import parser_for
 from analyses.cli.unused_flags import unused_flags
 
-TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report"]
+TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report", "knockout", "trace"]
+SUBJECTS = {"knockout": "--to", "trace": "--subject"}
 
 
 def parsed(technique, flags=""):
@@ -33,11 +34,12 @@ def run(technique, *arguments):
 @pytest.mark.parametrize("kind", ["run", "pretrained"])
 def test_every_command_writes_the_three_files(technique, kind, addition_run, family, tmp_path):
     given = [addition_run] if kind == "run" else [family("llama").folder, "--data", "ioi"]
+    given += [SUBJECTS[technique], "a" if kind == "run" else "IO"] if technique in SUBJECTS else []
     assert run(technique, *given, "--examples", 8, "--out", tmp_path) == 0
     summary, scores = json.loads((tmp_path / "summary.json").read_text()), pd.read_csv(tmp_path / "scores.csv")
     assert {"metric", "baseline", "examples", "executor", "seconds", "versions"} <= summary.keys()
     assert summary["executor"] == (None if technique == "weights" else "engine")
-    assert list(scores) == ["component", "effect", "low", "high"]
+    assert list(scores) == ["component", "effect", "low", "high", *["position"] * (technique == "trace")]
     assert scores.effect.notna().all()
     assert set(summary["files"]) <= {"report.html", *analysis_files(technique, parsed(technique))}
     assert f"python -m analyses.{technique} " in (tmp_path / "report.html").read_text()

@@ -21,6 +21,8 @@ COMMANDS = [
     "analyses.ablate RUN --examples 8 --group L0H0 --prune",
     *(f"analyses.{name} RUN --examples 8" for name in ("patch", "attribute", "attention", "circuit", "report")),
     "analyses.weights RUN",
+    "analyses.knockout RUN --examples 8 --to max",
+    "analyses.trace RUN --examples 8 --subject max --draws 2",
     "analyses.ablate RUN RUN --examples 8",
     "analyses.ablate RUN --checkpoints --examples 8",
     "analyses.studies attention-constructions --quick",

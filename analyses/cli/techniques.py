@@ -11,9 +11,11 @@ from analyses.attention import attention
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.opened import OpenedModel
+from analyses.knockout import knockout
 from analyses.patch import patch
 from analyses.pruning import prune_heads
 from analyses.report import all_results, report
+from analyses.trace import trace
 from analyses.weights import weights
 from interp.errors import InputError
 from interp.flags import Flag, passed_to
@@ -55,6 +57,15 @@ def _ablate(
 
 def _patch(opened: OpenedModel, given: Namespace) -> Results:
     return {"scores": patch(opened.model, opened.data(pairs=True), **passed_to(patch, given))}
+
+
+def _knockout(opened: OpenedModel, given: Namespace) -> Results:
+    data = opened.data(pairs=given.metric in OF_PAIRS)
+    return {"scores": knockout(opened.model, data, **passed_to(knockout, given))}
+
+
+def _trace(opened: OpenedModel, given: Namespace) -> Results:
+    return {"scores": trace(opened.model, opened.data(pairs=given.metric in OF_PAIRS), **passed_to(trace, given))}
 
 
 def _attribute(opened: OpenedModel, given: Namespace) -> Results:
@@ -112,6 +123,8 @@ def _report(opened: OpenedModel, given: Namespace) -> Results:
 TECHNIQUES = {
     "ablate": Technique("Remove heads or MLPs, and measure what the model loses.", ablate, _ablate, "classes"),
     "patch": Technique("Move activations between clean and corrupt prompts, and measure the change.", patch, _patch),
+    "knockout": Technique("Cut attention from some positions to others, layer by layer.", knockout, _knockout),
+    "trace": Technique("Put noise on the subject, and find the activations that restore the answer.", trace, _trace),
     "attribute": Technique(
         "Split the logit difference among the components that write to it directly.",
         attribute,
