@@ -1,4 +1,4 @@
-"""Ablation: remove heads or MLPs, and measure what the model loses."""
+"""Ablation: remove heads, MLPs or neurons, and measure what the model loses."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,8 @@ from analyses.ablation import Ablation, classify, damage
 from analyses.context import ablated
 from analyses.evaluator import Evaluator, mark_screened
 from analyses.evidence import head_panels, questions, token_table
+from analyses.neuron_evidence import neuron_tables
+from analyses.neurons import Ranking, layers_to_rank
 from analyses.pruning import prune_heads
 from analyses.views.ablate import AblationView
 from interp.data.batch import Batch
@@ -20,7 +22,7 @@ from interp.errors import InputError, option
 from interp.flags import Flag
 from interp.measure.sweep import Measured
 from interp.models.lens import Model
-from interp.models.sites import Component, Kind, Names, group_name, parse
+from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
 from interp.models.tokens import unpadded
 from interp.report.panels import PAGE_WEIGHTS, leading_panels
 from interp.report.presenter import by_size
@@ -64,7 +66,9 @@ def ablate(
     model: Model,
     data: Batch,
     *,
-    components: Annotated[Names, Flag("heads, mlps, all, or names such as L9H6,L3.mlp", metavar="NAMES")] = "heads",
+    components: Annotated[
+        Names, Flag("heads, mlps, all, neurons, or names such as L9H6,L3.mlp,L11N2187", metavar="NAMES")
+    ] = "heads",
     groups: Annotated[
         Sequence[Names] | str | None,
         Flag("ablate these together, such as L9H6,L9H9; may be repeated", "--group", metavar="NAMES", action="append"),
@@ -83,6 +87,9 @@ def ablate(
     replaced at every position unless `positions` names some; -1 is the prompt's last. `mean` averages over `data`, or
     over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's. With
     `screen`, all is first run in bfloat16, and only that many of the largest effects are then measured exactly.
+
+    `components="neurons"`, or `"L11.neurons"` for one layer, ranks the neurons by gradient, and measures the top 100,
+    or `screen`. Only those have an effect; `tables["estimates"]` has every neuron's estimate.
     """
     evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
     listed_groups = [] if groups is None else groups if isinstance(groups, Iterable) else [groups]
@@ -93,20 +100,30 @@ def ablate(
             f"give {option('components', 'NAMES')} to ablate each alone, or groups to ablate several together, but not "
             "both; a group's members are always measured alone too"
         )
+    layers, ranking = [], None
     if joint:
         parts = list(dict.fromkeys(part for group in joint for part in group))
     elif kinds is None:
-        parts = list(parse(components, evaluator.config))
+        names = split_names(components)
+        parts = (layers := layers_to_rank(evaluator, names, places)) or list(parse(names, evaluator.config))
     elif not (parts := evaluator.reaching(evaluator.select(None, *kinds), places)):
         raise InputError("this model is attention-only: it has no MLPs")
     ablation = Ablation.prepare(evaluator, parts, method, places, reference)
-    edited = [*joint, *([part] for part in parts)]
-    measured = ablation.measure(edited, [evaluator.metric], title="Ablating", screen=screen)
+    if layers:
+        ranking = Ranking.of(evaluator, evaluator.batch, ablation.edit, screen)
+        parts = ranking.top
+    edited, metrics = [*joint, *([part] for part in parts)], ranking.metrics if ranking else [evaluator.metric]
+    measured = ablation.measure(edited, metrics, title="Ablating", screen=None if ranking else screen)
     clean = measured.clean[0]
     rows = pd.DataFrame({"component": [group_name(group) for group in edited]})
     averaged = None if reference is None else len(reference)
     summary = evaluator.summary(clean, **ablation.summary(), reference_examples=averaged, screen=screen)
     warnings = [*mark_screened(rows, measured), *evaluator.warnings(clean), *ablation.edit.warnings]
+    estimates = {}
+    if ranking:
+        estimates = {"estimates": ranking.table((measured.edited[-1] - measured.clean[-1]).mean(1), -1)}
+        summary |= ranking.summary(estimates["estimates"])
+        warnings += ranking.warnings(summary)
 
     effects = evaluator.drops(rows, clean, measured.edited[0])
     table = effects.table.copy() if joint else effects.means()
@@ -124,6 +141,7 @@ def ablate(
         predictions=_predictions(evaluator, ablation, measured, worst, edited[worst]),
     )
     tables = {"classes": main_rows[["component", "ablated", "class"]]} | ({"members": singles} if joint else {})
+    tables |= estimates | neuron_tables(evaluator, singles, places)
     return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
 
 

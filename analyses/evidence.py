@@ -6,7 +6,7 @@ import pandas as pd
 
 from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
-from interp.models.sites import components, is_head
+from interp.models.sites import components, is_head, is_neuron
 from interp.models.tokens import unpadded
 from interp.report.panels import PAGE_WEIGHTS, leading_panels
 from interp.report.presenter import by_size
@@ -15,6 +15,8 @@ from interp.report.views import Panel
 
 def head_panels(evaluator: Evaluator, table: pd.DataFrame) -> list[Panel]:
     """The attention of as many heads as fit, those with the largest effects first."""
+    if all(map(is_neuron, table.component)):
+        return []
     named = [name for name in dict.fromkeys(by_size(table).component) if is_head(name)]
     order = {name: place for place, name in enumerate(named)}
     ranked = sorted(components(evaluator.config, "z"), key=lambda head: order.get(str(head), len(order)))

@@ -10,6 +10,8 @@ import pandas as pd
 from analyses import options
 from analyses.evaluator import Evaluator, mark_screened
 from analyses.evidence import head_panels, token_table
+from analyses.neuron_evidence import neuron_tables
+from analyses.neurons import Ranking, layers_to_rank
 from analyses.views.patch import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import Edit
@@ -40,7 +42,7 @@ def patch(
     *,
     site: Annotated[str, Flag("the kind of activation to patch", choices=SITES)] = "head",
     components: Annotated[
-        Names | None, Flag("patch only these, such as L9H6,L3.mlp, in place of --site", metavar="NAMES")
+        Names | None, Flag("neurons, or only these, such as L9H6,L3.mlp,L11N2187, in place of --site", metavar="NAMES")
     ] = None,
     by_position: Annotated[bool, Flag("patch one position at a time")] = False,
     positions: options.Positions = None,
@@ -61,13 +63,20 @@ def patch(
     `denoise` puts a clean activation into the corrupt run, and asks whether it is enough; `noise` does the reverse,
     and asks whether it is needed. `site` is `head`, `q`, `k`, `v`, `pattern`, `attn_out`, `mlp_out`, `resid_pre`,
     `resid_mid` or `resid_post`; or name `components`. With `to`, such as `"L9H9.q"` or `"logits"`, only what
-    reaches those inputs without passing through another head is patched. `screen` is as in `ablate`.
+    reaches those inputs without passing through another head is patched. `screen` and `components="neurons"` are
+    as in `ablate`.
     """
     require_choice("site", site, _KINDS)
     require_choice("direction", direction, ("denoise", "noise"))
     evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
     data, corrupt, named = evaluator.batch, evaluator.batch.corrupted(), components is not None
-    if not (parts := evaluator.select(components, *(_KINDS.values() if named else [_KINDS[site]]))):
+    names = None if components is None else split_names(components)
+    if (layers := layers_to_rank(evaluator, names, places)) and (by_position or to is not None):
+        raise InputError(
+            f"neurons are ranked by their whole effect, without {option('by_position')} or {option('to', 'NAMES')}; "
+            "rank them first, and then name the top ones"
+        )
+    if not (parts := layers or evaluator.select(names, *((*_KINDS.values(), "neurons") if named else [_KINDS[site]]))):
         raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
     if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
         raise InputError(
@@ -81,15 +90,16 @@ def patch(
     (whole,) = bind(evaluator.backend, data, [Edit(list(map(str, parts)), Resample(source), places)])
     whole = replace(whole, operation=Resample(source))  # the sweep knows the run by its very batch
     axes = {side: _axis(evaluator, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
-    edits = [whole.only([part]) for part in parts]
+    ranking = Ranking.of(evaluator, corrupt if denoise else data, whole, screen) if layers else None
+    edits = [whole.only([part]) for part in (ranking.top if ranking else parts)]
     if by_position:
         edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source]["index"]]
     measured = screened_sweep(
         evaluator.backend,
         data,
         [[edit] for edit in edits],
-        [evaluator.metric],
-        screen,
+        ranking.metrics if ranking else [evaluator.metric],
+        None if ranking else screen,
         corrupt=corrupt,
         edit_corrupt=denoise,
         to=receivers,
@@ -121,6 +131,13 @@ def patch(
         "screen": screen,
     }
     summary = evaluator.summary(clean, corrupt=float(corrupted.mean()), **chosen)
+    tables = {}
+    if ranking:
+        start, end = (measured.corrupt[-1], measured.clean[-1])[:: 1 if denoise else -1]
+        tables["estimates"] = ranking.table((measured.edited[-1] - start).mean(1), float(1 / (end - start).mean()))
+        summary |= ranking.summary(tables["estimates"])
+        doubts += ranking.warnings(summary)
+    tables |= neuron_tables(evaluator, table, places)
     view = PatchingView(
         label=f"share {'restored' if denoise else 'destroyed'}",
         tokens=token_table(evaluator),
@@ -128,7 +145,7 @@ def patch(
         axes=axes,
     )
     title = "Patching" if to is None else "Path patching"
-    return Scores(title, table, effects, view, summary, [*evaluator.warnings(clean), *doubts])
+    return Scores(title, table, effects, view, summary, [*evaluator.warnings(clean), *doubts], tables)
 
 
 def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:
@@ -137,8 +154,8 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
     def reaches(sender: Component) -> bool:
         return any(sender.site.feeds(r.site) for r in receivers) if receivers else sender.site.stack != "enc"
 
-    if any(part.site.kind not in ("z", "mlp_out") for part in parts):
-        raise InputError("a path starts at a head or an MLP: use the site head or mlp_out")
+    if any(part.site.kind not in ("z", "mlp_out", "neurons") for part in parts):
+        raise InputError("a path starts at a head, an MLP or a neuron: use the site head or mlp_out")
     senders, target = [part for part in parts if reaches(part)], listed(receivers or ["the logits"])
     if not senders or (named and len(senders) < len(parts)):
         lost = listed(part for part in parts if part not in senders) if named else "any component of this kind"

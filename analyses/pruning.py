@@ -7,12 +7,13 @@ import numpy as np
 from analyses import options
 from analyses.ablation import REDUNDANT, Ablation, damage
 from analyses.evaluator import Evaluator
+from analyses.neurons import Ranking, layers_to_rank
 from analyses.views.pruning import PruningView
 from interp.data.batch import Batch
 from interp.edits.positions import as_indices
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, Metric
 from interp.models.lens import Model
-from interp.models.sites import Component, Names, group_name
+from interp.models.sites import Component, Names, group_name, split_names
 from interp.progress import progress_bar
 from interp.report.scores import Scores
 
@@ -38,14 +39,20 @@ def prune_heads(
     `validation` chooses the order and `data` measures it; without `validation`, a random half of `data` does the
     choosing. A row's effect is that of its heads and all before them. `summary["removable"]` names the most heads
     that go together at a cost under 1% on validation data.
+
+    `heads` may name neurons too. `"neurons"` takes the 100 whose effects on `validation` are estimated to be largest.
     """
     evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
     evaluator, validation = evaluator.held_out(validation)
-    parts = evaluator.select(heads, "z")
-    parts = evaluator.reaching(parts, places) if heads is None else parts
+    if heads is None:
+        layers, parts = [], evaluator.reaching(evaluator.select(None, "z"), places)
+    else:
+        layers = layers_to_rank(evaluator, heads := split_names(heads), places)
+        parts = layers or evaluator.select(heads, "z", "neurons")
     if method == "mean" and reference is None:
         reference = validation  # the means are part of the pruned model, so they too must not see the test data
     chooser = Ablation.prepare(replace(evaluator, batch=validation), parts, method, places, reference)
+    parts = Ranking.of(evaluator, validation, chooser.edit).top if layers else parts
     tester = Ablation.prepare(evaluator, parts, method, places, reference)
     steps = _greedy_order(chooser, parts, evaluator.metric)
     removed = [[head for step in steps[: count + 1] for head in step] for count in range(len(steps))]
@@ -67,7 +74,9 @@ def prune_heads(
     cheap = np.flatnonzero(damage(evaluator.metric, start, start - table.validation) < REDUNDANT)
     removable = [str(head) for head in removed[cheap[-1]]] if len(cheap) else []
     summary = evaluator.summary(clean, **tester.summary(), validation_examples=len(validation), removable=removable)
+    kinds = {part.site.kind for part in parts}
     view = PruningView(
+        noun="component" if len(kinds) > 1 else "head" if kinds == {"z"} else "neuron",
         label=f"drop in {evaluator.metric.name}",
         extremes_title="Examples that pruning as far as {} costs most and least on",
         bounded=evaluator.metric.is_share_right,
@@ -76,6 +85,11 @@ def prune_heads(
         [*evaluator.warnings(clean), *tester.edit.warnings],
         [str(head) for head in reversed(removed[-1])],
     )
+    if layers and (others := len(layers) * evaluator.config.d_mlp - len(parts)):
+        warnings.append(
+            f"Only the {len(parts)} neurons with the largest estimated effects on validation data are pruned; the "
+            f"other {others:,} stay in place. To prune others, name them."
+        )
     return Scores("Pruning", table, effects, view, summary, warnings, {}, ranked)
 
 

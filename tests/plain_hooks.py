@@ -14,6 +14,7 @@ HOOKS = {
     **{kind: f"hook_{kind}" for kind in ("resid_pre", "resid_mid", "resid_post")},
     "attn": "hook_attn_out",
     "mlp": "hook_mlp_out",
+    "neurons": "mlp.hook_post",
 }
 
 
@@ -49,6 +50,9 @@ class Example:
 
 
 def parts_of(name):
+    """A neuron's `head` is a slice, so that it keeps an axis of features."""
+    if neuron := re.fullmatch(r"(?:(\w+)\.)?L(\d+)N(\d+)", name):
+        return neuron[1], int(neuron[2]), slice(int(neuron[3]), int(neuron[3]) + 1), "neurons"
     stack, layer, head, kind = re.fullmatch(r"(?:(\w+)\.)?L(\d+)(?:H(\d+))?(?:\.(\w+))?", name).groups()
     return stack, int(layer), None if head is None else int(head), kind or ""
 

@@ -121,8 +121,18 @@ def _report(opened: OpenedModel, given: Namespace) -> Results:
 
 
 TECHNIQUES = {
-    "ablate": Technique("Remove heads or MLPs, and measure what the model loses.", ablate, _ablate, "classes"),
-    "patch": Technique("Move activations between clean and corrupt prompts, and measure the change.", patch, _patch),
+    "ablate": Technique(
+        "Remove heads, MLPs or neurons, and measure what the model loses.",
+        ablate,
+        _ablate,
+        "classes estimates top-examples promoted",
+    ),
+    "patch": Technique(
+        "Move activations between clean and corrupt prompts, and measure the change.",
+        patch,
+        _patch,
+        "estimates top-examples promoted",
+    ),
     "knockout": Technique("Cut attention from some positions to others, layer by layer.", knockout, _knockout),
     "trace": Technique("Put noise on the subject, and find the activations that restore the answer.", trace, _trace),
     "attribute": Technique(

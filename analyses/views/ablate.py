@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analyses.ablation import CLASSES
+from analyses.views.neurons import agreement_views, neuron_views, ranking_sentence
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter, by_size
@@ -29,6 +30,9 @@ class AblationView(Presenter):
     """Before and after the most harmful ablation."""
 
     def finding(self, scores: Scores) -> str:
+        return self._effects_sentence(scores) + ranking_sentence(scores)
+
+    def _effects_sentence(self, scores: Scores) -> str:
         table, worst, metric = scores.to_frame(), self._worst(scores), scores.summary["metric"]
         change = (
             f"{scores.summary['method']} ablation takes {metric} from {number(scores.summary['baseline'])} to "
@@ -53,7 +57,8 @@ class AblationView(Presenter):
         table = self.profiled(scores)
         grouped = "members" in scores.tables
         drawn = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
-        views: list[View] = [*drawn, Table("Effects", by_size(table), _CAPTION)]
+        agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by')}")
+        views = [*drawn, *agreement, Table("Effects", by_size(table), _CAPTION), *neuron_views(scores)]
         if self.top_heads:
             caption = "The heads with the largest effects, unablated, on the first examples."
             views.append(Attention("Attention of the top heads", self.top_heads, caption))

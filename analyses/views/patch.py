@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from analyses.views.neurons import agreement_views, neuron_views, ranking_sentence
 from interp.report.maps import component_maps, position_maps
 from interp.report.presenter import Presenter, by_size, row_name
 from interp.report.scores import Scores
@@ -29,7 +30,8 @@ class PatchingView(Presenter):
             f"({number(summary['corrupt'])}), the most is "
             f"{'restored' if summary['direction'] == 'denoise' else 'destroyed'}{path} by {leaders}."
         )
-        return sentence + (f" {named(ranked.iloc[-1])} works against it." if ranked.effect.iloc[-1] < -0.05 else "")
+        sentence += f" {named(ranked.iloc[-1])} works against it." if ranked.effect.iloc[-1] < -0.05 else ""
+        return sentence + ranking_sentence(scores)
 
     def views(self, scores: Scores) -> list[View]:
         table, title = scores.to_frame(), scores.title
@@ -39,4 +41,5 @@ class PatchingView(Presenter):
             else component_maps(title, table, self.label)
         )
         caption = f"An effect of 1 is the whole gap in {scores.summary['metric']} between clean and corrupt prompts."
-        return [*maps, Table("Effects", by_size(table), caption)]
+        agreement = agreement_views(scores, f"{self.label} of the gap in {scores.summary.get('ranked_by')}")
+        return [*maps, *agreement, Table("Effects", by_size(table), caption), *neuron_views(scores)]

@@ -12,7 +12,7 @@ from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number
 
 _CAPTION = (
-    "Each row removes its heads along with all above it. The order was chosen on the validation examples; "
+    "Each row removes its {}s along with all above it. The order was chosen on the validation examples; "
     "the other columns are from examples that had no part in the choice."
 )
 
@@ -21,23 +21,25 @@ _CAPTION = (
 class PruningView(Presenter):
     bounded: bool
     """Whether the metric lies between 0 and 1."""
+    noun: str = "head"
+    """What is pruned."""
 
     def finding(self, scores: Scores) -> str:
         summary = scores.summary
-        return _finding(scores.to_frame(), summary["baseline"], summary["metric"], len(summary["removable"]))
+        return _finding(scores.to_frame(), summary["baseline"], summary["metric"], len(summary["removable"]), self.noun)
 
     def views(self, scores: Scores) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
-        curve = _curve(table, summary["baseline"], summary["metric"], self.bounded)
-        return [curve, Table("Order of removal", table, _CAPTION)]
+        curve = _curve(table, summary["baseline"], summary["metric"], self.bounded, self.noun)
+        return [curve, Table("Order of removal", table, _CAPTION.format(self.noun))]
 
     def profiled(self, scores: Scores) -> None:
         """A row's effect is not that of its own heads."""
 
 
-def _curve(table: pd.DataFrame, baseline: float, metric: str, bounded: bool) -> Figure:
+def _curve(table: pd.DataFrame, baseline: float, metric: str, bounded: bool, noun: str) -> Figure:
     def curve(name: str, values: pd.Series, **bounds: np.ndarray) -> pd.DataFrame:
-        columns = {"heads removed": np.r_[0, table.removed], metric: np.r_[baseline, values]}
+        columns = {f"{noun}s removed": np.r_[0, table.removed], metric: np.r_[baseline, values]}
         return pd.DataFrame(columns | bounds).assign(curve=name)
 
     low, high = (np.r_[baseline, baseline - bound] for bound in (table.high, table.low))
@@ -47,12 +49,16 @@ def _curve(table: pd.DataFrame, baseline: float, metric: str, bounded: bool) -> 
         curve("removed jointly", table.measured, low=low, high=high),
         curve("predicted from single ablations", table.predicted),
     ]
-    caption = "The prediction subtracts the same heads' single effects from the baseline. The band is a 95% interval."
-    return figures.lines("Pruning curve", pd.concat(curves), x="heads removed", y=metric, by="curve", caption=caption)
+    caption = (
+        f"The prediction subtracts the same {noun}s' single effects from the baseline. The band is a 95% interval."
+    )
+    return figures.lines(
+        "Pruning curve", pd.concat(curves), x=f"{noun}s removed", y=metric, by="curve", caption=caption
+    )
 
 
-def _finding(table: pd.DataFrame, baseline: float, metric: str, removable: int) -> str:
-    total = counted(int(table.removed.iloc[-1]), "head")
+def _finding(table: pd.DataFrame, baseline: float, metric: str, removable: int, noun: str) -> str:
+    total = counted(int(table.removed.iloc[-1]), noun)
     if removable:
         kept = number(table.measured[table.removed == removable].iloc[0])
         lead = (

@@ -13,6 +13,7 @@ from interp.backends.engine.kernels import bfloat16_linear, prepared_linear
 from interp.backends.engine.positions import SCHEMES
 from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.weights import Weights
+from interp.backends.gradients import Gradients, gradients
 from interp.backends.hooks import HookedRun, check_editable
 from interp.backends.protocol import Run
 from interp.data.batch import Batch
@@ -89,14 +90,25 @@ class Backend:
         """One forward pass with the `persistent` writes made, ready to be replayed with edits at `will_edit`."""
         if self.weights:
             return EngineRun(self.weights, feed, persistent, record, columns, bool(will_edit), self.memory_budget)
-        if unchecked := {*will_edit, *(write.site for write in persistent)} - self._editable:
-            check_editable(self.model, self.config, feed, unchecked)
-            self._editable.update(unchecked)
+        self._check_editable(feed, {*will_edit, *(write.site for write in persistent)})
         return HookedRun(self.model, self.config, feed, persistent, record, columns, self.memory_budget)
 
     def activations(self, feed: Feed, record: Collection[Site]) -> Activations:
         """A forward pass for these alone, with no logits."""
         return self.run(feed, record=record, columns=feed.scored[:, :0]).outcome.activations
+
+    def gradients(
+        self, feed: Feed, at: Collection[Site], columns: Tensor | None, value: Callable[[Tensor], Tensor]
+    ) -> Gradients:
+        """Of `value(logits)`, one number, with respect to the activations at these sites."""
+        if not self.weights:
+            self._check_editable(feed, at)
+        return gradients(self.weights or self.model, self.config, feed, at, columns, value)
+
+    def _check_editable(self, feed: Feed, edited: Collection[Site]) -> None:
+        if unchecked := {*edited} - self._editable:
+            check_editable(self.model, self.config, feed, unchecked)
+            self._editable.update(unchecked)
 
     def decoder(self) -> Callable[[Feed, Sequence[Write], Tensor | None], Tensor]:
         """Gives the next logits, from the rows so far, their writes, and the last call's rows that they continue."""

@@ -71,8 +71,7 @@ class HookedRun:
         written, fired = {write.site for pending in edits for write in pending}, set()
 
         def visit(site: Site, value: Tensor) -> Tensor:
-            if value.shape[:2] != feed.side(site.on_source).shape:
-                raise InputError(f"this model's {Component(site)} is not laid out by row and position")
+            check_layout(self._config, feed, site, value)
             fired.add(site)
             if site in written:
                 copies = zip(edits, value.chunk(len(edits)), strict=True)
@@ -88,6 +87,16 @@ class HookedRun:
         logits = (logits if logits.dtype == torch.float64 else logits.float()).unflatten(0, (len(edits), -1))
         logits = logits if self._columns is None else only_columns(logits, self._columns)
         return [Outcome(own, {site: copies[n] for site, copies in recorded.items()}) for n, own in enumerate(logits)]
+
+
+def check_layout(config: Config, feed: Feed, site: Site, value: Tensor) -> None:
+    if value.shape[:2] != feed.side(site.on_source).shape:
+        raise InputError(f"this model's {Component(site)} is not laid out by row and position")
+    if site.kind == "neurons" and value.shape[2:] != (config.d_mlp,):
+        raise InputError(
+            f"this model's {Component(site)} has {value.shape[-1]} neurons where its config says {config.d_mlp}, so "
+            f"they cannot be named; use {Component(site.at('mlp_out'))}"
+        )
 
 
 def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:

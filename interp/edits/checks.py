@@ -30,7 +30,11 @@ def check_operation(edit: BoundEdit, config: Config, examples: int | None) -> No
         if isinstance(operation, Knockout) and part.site.kind != "pattern":
             layer = Component(part.site.at("pattern"), part.head)
             raise InputError(f"Knockout edits attention patterns, such as {layer}, and {part} is none")
-        if width is not None and features(config, part.site) not in (None, width):
+        if width is not None and part.neuron is not None and width != 1:
+            raise InputError(
+                f"{part} has one feature, but {name} was given {width}; {Component(part.site)} is the whole layer's"
+            )
+        if width is not None and part.neuron is None and features(config, part.site) not in (None, width):
             raise InputError(f"{part} has {features(config, part.site)} features, but {name} was given {width}")
     rows = rows if operation.source_batch is None else len(operation.source_batch)
     if None not in (rows, examples) and rows != examples:

@@ -7,7 +7,7 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, Protocol, cast
 
@@ -52,6 +52,8 @@ class Operation(ABC):
 
     replaces: ClassVar[bool] = False
     """Whether the result ignores `x`, so that applying it twice is the same as once."""
+    elementwise: ClassVar[bool] = False
+    """Whether it treats each feature by itself, so that many neurons can be edited in one call."""
     selective: ClassVar[bool] = False
     """Whether it must be given the edited tokens alone. Otherwise it may get others too, which spares a GPU a stop."""
 
@@ -84,7 +86,7 @@ class Operation(ABC):
 class Zero(Operation):
     """The activation becomes zero."""
 
-    replaces = True
+    replaces = elementwise = True
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
         return x.new_zeros(())
@@ -99,7 +101,7 @@ class Mean(Operation):
     """
 
     reference: Batch | None = None
-    replaces = True
+    replaces = elementwise = True
 
     def __post_init__(self) -> None:
         if self.reference is not None:
@@ -114,7 +116,7 @@ class Resample(Operation):
     """The activation becomes its value in the run on `batch`, which has one example for each one edited."""
 
     batch: Batch
-    replaces = True
+    replaces = elementwise = True
 
     def __post_init__(self) -> None:
         _require_batch("the source of Resample", self.batch)
@@ -154,6 +156,7 @@ class Scale(Operation):
     """`factor * x`."""
 
     factor: float
+    elementwise = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "factor", _number("the factor of Scale", self.factor))
@@ -184,7 +187,7 @@ class Noise(Operation):
         return True
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        component = zlib.crc32(str(Component(tokens.component.site, tokens.component.head)).encode())
+        component = zlib.crc32(str(replace(tokens.component, embed=False)).encode())
         draws = [
             np.random.default_rng([self.seed, component, example, position]).standard_normal(x.shape[1])
             for example, position in zip(tokens.example.tolist(), tokens.position.tolist(), strict=True)

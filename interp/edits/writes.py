@@ -14,12 +14,16 @@ from interp.edits.operations import fitted
 from interp.edits.positions import Indices, Position, bounds, from_start, names_in, prompt_ends, slots
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.sites import Component, Site, by_site
+from interp.models.sites import Component, Site
 from interp.models.tokens import lengths, widened
 
 Activations = Mapping[Site, Tensor]
 Marks = tuple[Int[Tensor, "row position"], ...]
 Numbers = Int[Tensor, " token"]
+Index = int | slice | Int[Tensor, " neuron"]
+"""Into a token's activation at a site: a head, some neurons, or all of it."""
+
+_WHOLE = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +31,13 @@ class Write:
     """One edit's action at one site of one forward pass. A backend needs to know nothing else of edits."""
 
     site: Site
-    heads: Sequence[int] | None
-    """None for the whole site."""
+    indices: Sequence[Index]
+    """Each is edited by itself."""
     where: Bool[Tensor, "row position"]
     changes: Bool[Tensor, "row position"]
     """The part of `where` at which the activation may really change."""
-    compute: Callable[[Tensor, int | None, Numbers, Numbers], Tensor]
-    """From one head's activations, that head, and the tokens' rows and positions: the new activations."""
+    compute: Callable[[Tensor, Index, Numbers, Numbers], Tensor]
+    """From the activations at one index, that index, and the tokens' rows and positions: the new activations."""
     marks: Marks = ()
     """Rows that begin alike are edited alike only as far as these agree too."""
     selective: bool = False
@@ -43,22 +47,21 @@ class Write:
         cls, site: Site, heads: Sequence[int] | None, values: Tensor, where: Tensor, changes: Tensor, marks: Marks = ()
     ) -> "Write":
         """Puts in activations that were recorded on the same rows."""
-        return cls(site, heads, where, changes, lambda _, head, *place: _of_head(values, head, 2)[place], marks)
+        return cls(site, heads or [_WHOLE], where, changes, lambda _, index, *place: values[:, :, index][place], marks)
 
     def apply(self, values: Tensor, out: Tensor, row: Numbers, position: Numbers) -> None:
         """Edit flat rows of tokens into `out`, which is `values` or a copy of it. Padding has position -1."""
         chosen = self.where[row, position] & (position >= 0)
-        heads: Sequence[int | None] = self.heads if self.heads else (None,)
         if self.selective:
             (picked,) = chosen.nonzero().T
-            for head in heads if len(picked) else ():
-                new = self.compute(_of_head(values, head)[picked], head, row[picked], position[picked])
-                _of_head(out, head)[picked] = new.to(out.dtype)
+            for index in self.indices if len(picked) else ():
+                new = self.compute(values[picked, index], index, row[picked], position[picked])
+                out[picked, index] = new.to(out.dtype)
             return
-        for head in heads:
-            x = _of_head(values, head)
-            new = self.compute(x, head, row, position).to(x.dtype)
-            _of_head(out, head).copy_(torch.where(chosen.view(-1, *[1] * (x.ndim - 1)), new, x))
+        for index in self.indices:
+            x = values[:, index]
+            new = self.compute(x, index, row, position).to(x.dtype)
+            out[:, index] = torch.where(chosen.view(-1, *[1] * (x.ndim - 1)), new, x)
 
 
 def apply_writes(
@@ -76,8 +79,11 @@ def apply_writes(
     return activation
 
 
-def _of_head(values: Tensor, head: int | None, axis: int = 1) -> Tensor:
-    return values if head is None else values.select(axis, head)
+def index_of(part: Component) -> int | slice:
+    """A neuron keeps an axis of one feature, so that every operation takes it."""
+    if part.neuron is not None:
+        return slice(part.neuron, part.neuron + 1)
+    return _WHOLE if part.head is None else part.head
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +112,22 @@ class Pass:
     _slots: dict[tuple[bool, Indices], Tensor] = field(default_factory=dict)
 
     def writes(self, edits: Iterable[BoundEdit]) -> list[Write]:
-        return [self._write(edit, *place) for edit in edits for place in by_site(edit.components).items()]
+        return [self._write(edit, *place) for edit in edits for place in self._indices(edit).items()]
+
+    def _indices(self, edit: BoundEdit) -> dict[Site, Sequence[Index]]:
+        parts: dict[Site, list[Component]] = {}
+        for part in edit.components:
+            parts.setdefault(part.site, []).append(part)
+        found: dict[Site, Sequence[Index]] = {}
+        for site, own in parts.items():
+            indices = [index_of(part) for part in own]
+            if _WHOLE in indices:
+                found[site] = [_WHOLE]
+            elif site.kind == "neurons" and len(own) > 1 and edit.operation.elementwise:
+                found[site] = [torch.tensor([part.neuron for part in own], device=self.feed.tokens.device)]
+            else:
+                found[site] = indices
+        return found
 
     def slots(self, on_source: bool, indices: Indices) -> Int[Tensor, "row position"]:
         if (on_source, indices) not in self._slots:
@@ -125,7 +146,7 @@ class Pass:
     def _row_marks(self) -> Tensor:
         return torch.arange(len(self.feed.tokens), device=self.feed.tokens.device)[:, None].expand_as(self.feed.tokens)
 
-    def _write(self, edit: BoundEdit, site: Site, heads: list[int] | None) -> Write:
+    def _write(self, edit: BoundEdit, site: Site, edited: Sequence[Index]) -> Write:
         operation, where = edit.operation, self.slots(site.on_source, edit.positions) >= 0
         if edit.means and edit.means.bos and not site.on_source:
             where[:, 0] = False
@@ -140,11 +161,11 @@ class Pass:
         for side, indices in ((site.on_source, edit.positions), (site.keys_on_source, operation.key_positions)):
             marks += (self.slots(side, indices),) if names_in(indices) else ()
 
-        def compute(x: Tensor, head: int | None, row: Tensor, position: Tensor) -> Tensor:
-            new = operation.apply(x, _Tokens(self, edit, Component(site, head), row, position, x.shape[-1]))
+        def compute(x: Tensor, index: Index, row: Tensor, position: Tensor) -> Tensor:
+            new = operation.apply(x, _Tokens(self, edit, site, index, row, position, x.shape[-1]))
             return self.visible(site, new, row, position)
 
-        return Write(site, heads, where, changes, compute, marks, operation.selective)
+        return Write(site, edited, where, changes, compute, marks, operation.selective)
 
     def visible(self, site: Site, values: Tensor, row: Numbers, position: Numbers) -> Tensor:
         """No edit of a pattern may show a query padding or the future."""
@@ -171,15 +192,15 @@ class _Alignment:
             return not torch.equal(*self._both_bounds(site.on_source, indices))
         return not self._same_ends[site.on_source]
 
-    def values(self, component: Component, indices: Indices, row: Numbers, position: Numbers) -> Tensor:
+    def values(self, site: Site, index: Index, indices: Indices, row: Numbers, position: Numbers) -> Tensor:
         """Spans are matched from their ends. A source row that is too short gives its last token's activation."""
-        side = component.site.on_source
-        if indices is not None and (names_in(indices) or self.shifts(component.site, indices)):
+        side = site.on_source
+        if indices is not None and (names_in(indices) or self.shifts(site, indices)):
             slot = self.edited.slots(side, indices)[row, position]
             own, theirs = (each[row, slot] for each in self._both_bounds(side, indices))
             position = (position + theirs[:, 1] - own[:, 1]).maximum(theirs[:, 0])
         position = position.minimum(self._last[side][row]).clamp(min=0)
-        recorded = _of_head(self.run.activations[component.site], component.head, 2)
+        recorded = self.run.activations[site][:, :, index]
         return recorded[row if self.run.rows is None else self.run.rows[row], position]
 
     def differs(self, site: Site) -> Bool[Tensor, "row _"]:
@@ -232,10 +253,18 @@ class _Tokens:
 
     edited: Pass
     edit: BoundEdit
-    component: Component
+    site: Site
+    index: Index
     row: Numbers
     position: Numbers
     features: int
+
+    @property
+    def component(self) -> Component:
+        """The whole site stands for several neurons that are edited in one call."""
+        if isinstance(self.index, int):
+            return Component(self.site, self.index)
+        return Component(self.site, neuron=self.index.start if isinstance(self.index, slice) else None)
 
     @property
     def example(self) -> Numbers:
@@ -244,15 +273,17 @@ class _Tokens:
     def in_source(self) -> Tensor:
         source = self.edit.operation.source_batch
         assert source is not None
-        values = self.edited.alignments[source].values(self.component, self.edit.positions, self.row, self.position)
-        return self.edited.visible(self.component.site, fitted(values, self.features), self.row, self.position)
+        values = self.edited.alignments[source].values(
+            self.site, self.index, self.edit.positions, self.row, self.position
+        )
+        return self.edited.visible(self.site, fitted(values, self.features), self.row, self.position)
 
     def mean(self) -> Tensor:
         assert self.edit.means is not None
-        site, indices = self.component.site, self.edit.positions
-        table = _of_head(self.edit.means.tables[site], self.component.head)
+        site, indices = self.site, self.edit.positions
+        table = self.edit.means.tables[site][:, self.index]
         slot = self.position if indices is None else self.edited.slots(site.on_source, indices)[self.row, self.position]
         return fitted(table.index_select(0, slot.clamp(0, len(table) - 1)), self.features)
 
     def keys(self) -> Bool[Tensor, "token key"]:
-        return self.edited.slots(self.component.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0
+        return self.edited.slots(self.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0

@@ -10,6 +10,7 @@ from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.ids import rows_named
 from interp.edits.positions import Positions, as_indices, located, present
+from interp.edits.writes import index_of
 from interp.errors import InputError
 from interp.measure.recording import finite_activations, outcomes, zero_at_padding
 from interp.models.lens import Model
@@ -25,6 +26,7 @@ def activations(
     A tensor is `[example, position, feature]`, with zeros after the end of a shorter example or span. For one token
     that is not in a list, such as `"last"` or `"subject:last"`, it is `[example, feature]`. A pattern's features are
     its keys. A name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features.
+    A neuron has one feature, and `L11.neurons` one for each of the layer's neurons.
     """
     data, indices = for_model(data, model), as_indices(positions)
     backend = choose_backend(model, data, executor)
@@ -42,7 +44,7 @@ def activations(
         for name, (part, *_) in parts.items():
             site, asked = part.site, parse_name(name)
             value = outcome.activations[site]
-            value = value if asked is None or asked.head is None else value[:, :, part.head]
+            value = value if asked is None else value[:, :, index_of(asked)]
             if indices is None:
                 value = zero_at_padding(value, feed.mask(site.on_source))
             else:

@@ -1,5 +1,6 @@
 """The output as a sum: what each part of the residual stream adds to a logit difference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -69,6 +70,15 @@ class Readout:
     def logits(self, stream: Float[Tensor, "row position model"], feed: Feed) -> Float[Tensor, "row token"]:
         """The logit lens: any state of the stream, normalised afresh and unembedded. Before any soft-capping."""
         return forward.unembed(self.weights, self.weights.final_norm(self._scored(stream, feed)), feed)[:, 0]
+
+    def neuron_logits(self, neurons: Sequence[Component]) -> Float[Tensor, "neuron token"]:
+        """What an activation of 1 adds to each logit, less the mean logit, were the final norm's scale 1."""
+        written = torch.stack([self.state[f"{block_name(part.site)}.mlp.W_out"][part.neuron] for part in neurons])
+        if (self.config.normalization_type or "").startswith("LN"):
+            written = written - written.mean(1, keepdim=True)
+        gain = self.state.get(f"{final_norm_name(output_stack(self.config))}.w", 1)
+        logits = (written * gain) @ self.state["unembed.W_U"]
+        return logits - logits.mean(1, keepdim=True)
 
     def direction(self, final: Tensor, feed: Feed, answer: Int[Tensor, " row"], wrong: Tensor | None) -> "Direction":
         """Hold the final norm's scale at what it was, and the logit difference is linear in the stream."""

@@ -113,24 +113,24 @@ def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Te
 
 
 @contextmanager
-def evaluating(model: Model) -> Iterator[None]:
-    """No dropout and no gradients, and every module's mode put back afterwards."""
+def evaluating(model: Model, gradients: bool = False) -> Iterator[None]:
+    """No dropout, no gradients unless they are asked for, and every module's mode put back afterwards."""
     modules = [*model.modules(), *(model.original_model.modules() if is_bridge(model) else ())]
     training = [module for module in modules if module.training]
     try:
         for module in training:
             module.training = False
-        with torch.no_grad():
+        with torch.set_grad_enabled(gradients):
             yield
     finally:
         for module in training:
             module.training = True
 
 
-def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool) -> Tensor:
+def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool, gradients: bool = False) -> Tensor:
     """`[row, answer, token]`. With `narrow`, the unembedding is handed only the scored positions."""
     if config.architecture == "classifier":
-        return call(model, config, feed)[:, None]
+        return call(model, config, feed, gradients)[:, None]
     narrowed = False
 
     def keep_scored(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -141,14 +141,14 @@ def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool) -> 
     with ExitStack() as stack:
         if narrow and isinstance(unembed := getattr(model, "unembed", None), torch.nn.Module):
             stack.enter_context(unembed.register_forward_pre_hook(keep_scored))
-        logits = call(model, config, feed)
+        logits = call(model, config, feed, gradients)
     return logits if narrowed else at_positions(logits, feed.scored)
 
 
-def call(model: Model, config: Config, feed: Feed) -> Tensor:
+def call(model: Model, config: Config, feed: Feed, gradients: bool = False) -> Tensor:
     """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
     tokens = feed.tokens.clamp(min=0)
-    with _announced(feed), evaluating(model), rows_rotated_as_if_alone(model, feed.tokens):
+    with _announced(feed), evaluating(model, gradients), rows_rotated_as_if_alone(model, feed.tokens):
         if feed.source is None:
             return model(tokens)
         if is_bridge(model):

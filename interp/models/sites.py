@@ -21,6 +21,7 @@ _STEPS = (
 )  # fmt: skip
 _SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn"}
 _NAME = re.compile(r"(?:(enc|dec|cross)\.)?l(\d+)(?:h(\d+))?(?:\.([a-z_]+))?")
+_NEURON = re.compile(r"(?:(enc|dec)\.)?l(\d+)n(\d+)")
 
 Names = str | Iterable[str]
 """Components as users give them: `"L9H6"`, `"L9H6,L9H9"`, or a list of such strings."""
@@ -63,17 +64,20 @@ class Site:
 
 @dataclass(frozen=True)
 class Component:
-    """A site, or one head of it."""
+    """A site, or one head or neuron of it."""
 
     site: Site
     head: int | None = None
     embed: bool = False
     """Whether it goes by the name `embed`: the first `resid_pre`, which is the token and position embeddings."""
+    neuron: int | None = None
 
     def __str__(self) -> str:
         stack = f"{self.site.stack}." if self.site.stack else ""
         if self.embed:
             return f"{stack}embed"
+        if self.neuron is not None:
+            return f"{stack}L{self.site.layer}N{self.neuron}"
         head = "" if self.head is None else f"H{self.head}"
         return f"{stack}L{self.site.layer}{head}{_SUFFIXES.get(self.site.kind, '.' + self.site.kind)}"
 
@@ -95,13 +99,18 @@ def sites(config: Config, kind: Kind) -> list[Site]:
 
 
 def components(config: Config, kind: Kind) -> list[Component]:
-    """Every component of one kind. Keys and values belong to key/value heads, of which there may be fewer."""
+    """Every component of one kind. Keys and values belong to key/value heads, of which there may be fewer.
+
+    Neurons are many, so each layer's are one component here.
+    """
     heads = range(config.kv_heads if kind in ("k", "v") else config.n_heads) if kind in HEAD_KINDS else [None]
     return [Component(site, head) for site in sites(config, kind) for head in heads]
 
 
 def features(config: Config, site: Site) -> int | None:
-    """How wide a component's activation is. None for a pattern, which is as wide as the example is long."""
+    """How wide a site's activation is, or one head's. None for a pattern, which is as wide as the example is long."""
+    if site.kind == "neurons":
+        return config.d_mlp
     return None if site.kind == "pattern" else config.d_head if site.kind in HEAD_KINDS else config.d_model
 
 
@@ -117,12 +126,14 @@ def parse_name(name: str) -> Component | None:
     """The component that a name spells, whether or not a given model has it."""
     if embed := re.fullmatch(r"(?:(enc|dec)\.)?embed", name.lower()):
         return Component(Site("resid_pre", 0, cast(Stack, embed[1] or "")), embed=True)
+    if neuron := _NEURON.fullmatch(name.lower()):
+        return Component(Site("neurons", int(neuron[2]), cast(Stack, neuron[1] or "")), neuron=int(neuron[3]))
     match = _NAME.fullmatch(name.lower())
     if not match:
         return None
     stack, layer, head, suffix = match.groups()
     kind = {None: "z", "mlp": "mlp_out", "attn": "attn_out"}.get(suffix, suffix)
-    if kind not in _STEPS or kind == "neurons" or not (head or suffix):
+    if kind not in _STEPS or not (head or suffix):
         return None
     return Component(Site(cast(Kind, kind), int(layer), cast(Stack, stack or "")), int(head) if head else None)
 
@@ -130,6 +141,10 @@ def parse_name(name: str) -> Component | None:
 def is_head(name: object) -> bool:
     """Whether it names a head, or an input of one."""
     return isinstance(name, str) and (part := parse_name(name)) is not None and part.head is not None
+
+
+def is_neuron(name: object) -> bool:
+    return isinstance(name, str) and _NEURON.fullmatch(name.lower()) is not None
 
 
 def split_names(names: Names | Iterable[Component]) -> tuple[str, ...]:
@@ -149,6 +164,8 @@ def parse(names: Names, config: Config) -> tuple[Component, ...]:
         if asked and asked.embed:
             asked = Component(Site("resid_pre", 0, asked.site.stack or output_stack(config)), embed=True)
         at_site = _at_sites(config, asked.site.kind).get(asked.site, []) if asked else []
+        if asked and asked.neuron is not None:
+            at_site = [asked] if at_site and asked.neuron < config.d_mlp else []
         if asked is None or not (meant := [part for part in at_site if asked.head in (None, part.head)]):
             raise InputError(f"this model has no component {name!r}; it has {_inventory(config, asked)}")
         found |= dict.fromkeys([asked] if asked.embed else meant)
@@ -175,5 +192,7 @@ def _inventory(config: Config, asked: Component | None) -> str:
     for kind in dict.fromkeys(kinds):
         for stack in dict.fromkeys(site.stack for site in sites(config, kind)):
             members = [c for c in components(config, kind) if c.site.stack == stack]
+            if kind == "neurons":
+                members = [Component(members[0].site, neuron=0), Component(members[-1].site, neuron=config.d_mlp - 1)]
             spans.append(f"{members[0]} to {members[-1]}" if len(members) > 1 else str(members[0]))
     return ", ".join(spans)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from interp.measure.effects import KEYS, Effects
-from interp.models.sites import is_head
+from interp.models.sites import is_head, is_neuron
 from interp.report import figures
 from interp.report.panels import example_name
 from interp.report.presenter import Presenter, by_size, row_name
@@ -12,12 +12,14 @@ from interp.report.views import Profile, Table, Text, View
 from interp.report.words import listed, with_interval
 
 _LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
+_NEURONS = 200
 
 
 def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) -> Profile:
-    """Of each head, the row with the largest effect, and the examples that it matters most and least for."""
+    """Of each head or neuron, the row with the largest effect, and the examples that it matters most and least for."""
     rows = by_size(table).drop_duplicates("component")
-    rows = rows[rows.component.map(is_head).astype(bool)]
+    neurons = rows.component.map(is_neuron).astype(bool)
+    rows = rows[rows.component.map(is_head).astype(bool) | (neurons & (neurons.cumsum() <= _NEURONS))]
     most, least = {}, {}
     if effects is not None and len(effects.numbers) > 1:
         keys, texts = [key for key in KEYS if key in rows and key in effects.rows], effects.examples.clean.to_numpy()

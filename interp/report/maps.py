@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from interp.models.sites import parse_name
+from interp.models.sites import is_neuron, parse_name
 from interp.report import figures
 from interp.report.views import Figure
 
 STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
+_NEURONS_DRAWN = 24
 
 
 def component_maps(
@@ -41,11 +42,12 @@ def component_maps(
         )
     if not is_head.all():
         rest = table[~is_head] if value == "effect" else table.loc[~is_head, ["component", value]]
-        views.append(
-            figures.bars(
-                f"{title}: other components" if views else title, rest, x="component", y=value, y_title=value_title
-            )
-        )
+        caption = ""
+        if len(rest) > _NEURONS_DRAWN and all(map(is_neuron, rest.component)):
+            caption = f"The {_NEURONS_DRAWN} largest of {len(rest):,} effects."
+            rest = rest.sort_values(value, key=abs, ascending=False, kind="stable").head(_NEURONS_DRAWN)
+        title = f"{title}: other components" if views else title
+        views.append(figures.bars(title, rest, x="component", y=value, y_title=value_title, caption=caption))
     return views
 
 

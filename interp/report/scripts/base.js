@@ -14,8 +14,14 @@ function download(name, href) {
   element("a", { download: name, href }).click();
 }
 
-// The head that a name such as "L9H6", "L9H6.q" or "L9H6 at 3" belongs to.
-const headOf = (name) => /^(?:(?:enc|dec|cross)\.)?L\d+H\d+(?=$|\.[a-z]+(?:$| at )| at )/.exec(name)?.[0] ?? null;
+const isNeuron = (name) => /N\d+$/.test(name);
+const profiled = new Set(profiles.flatMap(({ rows }) => rows.map((row) => row.component)));
+
+// The head that a name such as "L9H6", "L9H6.q" or "L9H6 at 3" belongs to. A neuron that was measured counts as one.
+function headOf(name) {
+  const found = /^(?:(?:enc|dec|cross)\.)?L\d+[HN]\d+(?=$|\.[a-z]+(?:$| at )| at )/.exec(name)?.[0] ?? null;
+  return isNeuron(found) && !profiled.has(found) ? null : found;
+}
 
 // The selection lives in the URL's fragment, so that a link points at a head and Back undoes a click.
 const selectedHead = () => headOf(new URLSearchParams(location.hash.slice(1)).get("head"));

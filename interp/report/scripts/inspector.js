@@ -14,6 +14,24 @@ function exampleList(end, examples) {
   return [element("p", { className: "caption" }, `It matters ${end} for:`), element("ol", { ariaLabel: `Examples that it matters ${end} for` }, ...items)];
 }
 
+// A neuron's rows of the tables that describe neurons, which are those whose first column is "neuron".
+function descriptionOf(neuron) {
+  const described = [...document.querySelectorAll("main figure.table")].flatMap((figure) => {
+    const [first, ...columns] = [...figure.querySelectorAll("th")].map((header) => header.textContent);
+    const rows = first === "neuron" ? [...figure.querySelector("tbody").rows].filter((row) => row.cells[0].textContent === neuron) : [];
+    if (!rows.length) return [];
+    const content = (cell) => [...cell.cloneNode(true).childNodes];
+    const line = (row) => {
+      const [value, token, text] = [...row.cells].slice(1).map(content);
+      return element("li", {}, element("b", {}, ...value), " at ", ...token, " in ", ...text);
+    };
+    const lists = () => columns.map((name, column) => element("p", {}, element("b", {}, `${name} `), ...content(rows[0].cells[column + 1])));
+    const body = columns[0] === "activation" ? [element("ol", {}, ...rows.map(line))] : lists();
+    return [element("div", {}, element("h3", {}, figure.querySelector("h3").textContent), ...body)];
+  });
+  return [...new Map(described.map((part) => [part.textContent, part])).values()]; // results on one page may agree
+}
+
 function startInspector() {
   const inspector = document.getElementById("inspector");
   const sources = [
@@ -34,6 +52,10 @@ function startInspector() {
     menu.onchange = () => select(menu.value || null);
   }
   document.getElementById("picker").hidden = !heads.length;
+  if (heads.some(isNeuron)) {
+    const label = document.querySelector("#picker label").firstChild;
+    label.textContent = label.textContent.replace("head", heads.every(isNeuron) ? "neuron" : "head or neuron");
+  }
   inspector.querySelector("button").onclick = () => select(null);
   addEventListener("keydown", (event) => event.key === "Escape" && select(null));
 
@@ -65,7 +87,9 @@ function startInspector() {
     example.selectedIndex = Math.max(0, [...example.options].findIndex((option) => option.value === before));
     example.onchange = () => showAttention(head);
     const missing = element("p", { className: "caption" }, "This page does not hold this head's attention.");
-    inspector.querySelector(".account").replaceChildren(example.length ? figure : missing, ...effectsOf(head));
+    const own = isNeuron(head) ? descriptionOf(head) : [example.length ? figure : missing];
+    inspector.querySelector(".account").replaceChildren(...own, ...effectsOf(head));
+    inspector.querySelector("label").firstChild.textContent = isNeuron(head) ? "Neuron " : "Head ";
     if (example.length) showAttention(head);
   });
 }
