@@ -8,6 +8,7 @@ import pandas as pd
 import plain_hooks
 import pytest
 import torch
+import zoo
 from models import random_batch, random_model
 from pretend_gpu import pretend_gpu
 from test_edits import assert_all_agree
@@ -73,11 +74,10 @@ def before_output_matrix(original, kind, layer, change):
 
 
 @pytest.mark.parametrize("kind", OUTPUT_MATRIX)
-def test_edits_at_spans_and_estimates_equal_hugging_face(kind, family, tmp_path):
+def test_edits_at_spans_and_estimates_equal_hugging_face(kind, family):
     made, t5 = family(kind), kind.startswith("t5")
-    frame = pd.DataFrame({"clean": list(SUBJECTS), "answer": " the", "subject": list(SUBJECTS.values())})
-    frame.to_csv(tmp_path / "prompts.csv", index=False)
-    data = hw.read_prompts(tmp_path / "prompts.csv", made.model)
+    frame = pd.DataFrame({"clean": list(SUBJECTS), "answer": "a", "subject": list(SUBJECTS.values())})
+    data = hw.read_prompts(frame, made.model)
     layer, words, expected, estimates, seen = "enc.L0" if t5 else "L0", families.tokenizer(), [], 0, []
 
     def logprob(row, change):
@@ -100,7 +100,7 @@ def test_edits_at_spans_and_estimates_equal_hugging_face(kind, family, tmp_path)
         expected.append(float((clean - logprob(row, zeroed)).detach()))
         seen[-1] = float(seen[-1].detach()[0, span[-1], 3])
 
-    assert min(map(abs, expected)) > 1e-3 or max(map(abs, expected)) > 1e-2
+    assert max(map(abs, expected)) > 1e-2
     for executor in ("hooks", "engine")[: 1 + (kind in ("gpt2", "llama", "neox"))]:
         options = {"positions": "subject", "method": "zero", "executor": executor}
         together = hw.ablate(made.model, data, groups=f"{layer}N3,{layer}N11", **options).per_example
@@ -217,6 +217,15 @@ def test_a_neurons_top_examples_and_promoted_tokens():
 def test_mistakes(call, message):
     with pytest.raises(hw.InputError, match=message):
         call(*small())
+
+
+def test_a_mixture_of_experts_is_refused_even_if_its_experts_are_as_wide_as_the_stream(tmp_path):
+    zoo.original(zoo.config("mixtral", num_local_experts=3, intermediate_size=zoo.WIDTH)).save_pretrained(tmp_path)
+    model, batch = hw.load_pretrained(tmp_path), hw.Batch.from_tokens([[3, 4], [5, 6]], [7, 8])
+    with pytest.raises(hw.InputError, match="mixture of experts"):
+        hw.ablate(model, batch, components="neurons", method="zero")
+    with pytest.raises(hw.InputError, match="mixture of experts"):
+        hw.activations(model, batch, "L0N1")
 
 
 @pytest.mark.parametrize("analysis", [hw.ablate, hw.patch])

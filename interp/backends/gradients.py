@@ -32,7 +32,7 @@ def gradients(
     seen: dict[Site, Tensor] = {}
 
     def visit(site: Site, activation: Tensor) -> Tensor:
-        check_layout(config, feed, site, activation)
+        check_layout(feed, site, activation)
         seen[site] = activation.clone().requires_grad_()  # a copy, so that a hook hands it on
         return seen[site]
 

@@ -14,7 +14,7 @@ from interp.edits.writes import Write, apply_writes
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.hooks import attached, call, has_user_hooks, scored_logits
+from interp.models.hooks import attached, call, has_user_hooks, is_mixture, scored_logits
 from interp.models.lens import Model
 from interp.models.sites import Component, Site, sites
 
@@ -71,7 +71,7 @@ class HookedRun:
         written, fired = {write.site for pending in edits for write in pending}, set()
 
         def visit(site: Site, value: Tensor) -> Tensor:
-            check_layout(self._config, feed, site, value)
+            check_layout(feed, site, value)
             fired.add(site)
             if site in written:
                 copies = zip(edits, value.chunk(len(edits)), strict=True)
@@ -89,14 +89,28 @@ class HookedRun:
         return [Outcome(own, {site: copies[n] for site, copies in recorded.items()}) for n, own in enumerate(logits)]
 
 
-def check_layout(config: Config, feed: Feed, site: Site, value: Tensor) -> None:
+def check_layout(feed: Feed, site: Site, value: Tensor) -> None:
     if value.shape[:2] != feed.side(site.on_source).shape:
         raise InputError(f"this model's {Component(site)} is not laid out by row and position")
-    if site.kind == "neurons" and value.shape[2:] != (config.d_mlp,):
-        raise InputError(
-            f"this model's {Component(site)} has {value.shape[-1]} neurons where its config says {config.d_mlp}, so "
-            f"they cannot be named; use {Component(site.at('mlp_out'))}"
-        )
+
+
+def check_neurons(model: Model, config: Config, feed: Feed, named: Collection[Site]) -> None:
+    """That each of these sites, if it is of neurons, is one layer of as many as the config says."""
+
+    def check(site: Site, value: Tensor) -> Tensor:
+        remedy = f"{Component(site.at('mlp_out'))} is the MLP as a whole"
+        if is_mixture(model, site):
+            raise InputError(f"this model is a mixture of experts, whose neurons cannot be named; {remedy}")
+        if value.shape[-1] != config.d_mlp:
+            raise InputError(
+                f"this model's {Component(site)} are {value.shape[-1]}, where TransformerLens's config says "
+                f"{config.d_mlp}, so they cannot be named; {remedy}"
+            )
+        return value
+
+    if layers := [site for site in named if site.kind == "neurons"]:
+        with attached(model, layers, check):
+            call(model, config, feed[:1])
 
 
 def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:
@@ -104,6 +118,7 @@ def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[
     if isinstance(model.cfg, Config):  # ours drop nothing, though uniform attention has no use for its queries
         return
     feed = feed[:1]
+    check_neurons(model, config, feed, edited)
     untouched = call(model, config, feed)
     for site in {(site.kind, site.stack): site for site in edited}.values():
         with attached(model, [site], lambda _, value: torch.full_like(value, torch.nan)):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from interp.backends.backend import Choice, choose_backend
+from interp.backends.hooks import check_neurons
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.ids import rows_named
@@ -33,6 +34,8 @@ def activations(
     parse(components, backend.config)
     parts = {name: parse(name, backend.config) for name in split_names(components)}
     whole, found = data.feed(backend.config), dict[str, Tensor]()
+    if not backend.weights:
+        check_neurons(model, backend.config, backend.feed(data[0]), {group[0].site for group in parts.values()})
     places = {}
     for side in {group[0].site.on_source for group in parts.values()} if indices else ():
         assert indices is not None

@@ -62,6 +62,12 @@ def _after_norm(site: Site) -> tuple[str, ...]:
     return tuple(f"{block_name(site)}.attn.{hook}" for hook in (f"hook_{site.kind}_normed", f"hook_rot_{site.kind}"))
 
 
+def is_mixture(model: Model, site: Site) -> bool:
+    """On a bridge's mixture of experts, the hook of the neurons is only another name for that of the output."""
+    points = model.hook_dict
+    return any(points[n] is points.get(n.replace("hook_post", "hook_out")) for n in hook_names(site) if n in points)
+
+
 def has_user_hooks(model: Model) -> bool:
     """A bridge hangs torch hooks of its own on the modules that it wraps, so there only hook points count."""
     modules = model.hook_dict.values() if is_bridge(model) else model.modules()
