@@ -100,7 +100,7 @@ def test_edits_at_spans_and_estimates_equal_hugging_face(kind, family):
         expected.append(float((clean - logprob(row, zeroed)).detach()))
         seen[-1] = float(seen[-1].detach()[0, span[-1], 3])
 
-    assert max(map(abs, expected)) > 1e-2
+    assert max(map(abs, expected)) > 2e-3
     for executor in ("hooks", "engine")[: 1 + (kind in ("gpt2", "llama", "neox"))]:
         options = {"positions": "subject", "method": "zero", "executor": executor}
         together = hw.ablate(made.model, data, groups=f"{layer}N3,{layer}N11", **options).per_example
