@@ -14,11 +14,12 @@ from torch import Tensor
 from analyses import options
 from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, token_table
-from analyses.faithfulness import CircuitEvaluator, cmd
+from analyses.faithfulness import CircuitEvaluator, area_points, cmd, cpr, descending, splits_a_tie
 from analyses.views.circuit import CheckedView, FoundView
 from interp.data.batch import Batch
-from interp.edits.circuit import Circuit, to_bytes, to_mask
+from interp.edits.circuit import Circuit, on_graph, origin, to_bytes, to_mask, to_mib, with_origin
 from interp.edits.edit import BoundEdit
+from interp.edits.mib import cfg_of, grouping_warnings
 from interp.edits.operations import Resample
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
@@ -34,7 +35,10 @@ from interp.report.scores import CircuitScores
 
 __all__ = ["Circuit", "check_circuit", "find_circuit", "main"]
 
+MIB_FILE = "circuit-mib.json"
 _EXACT_NODES = 10
+
+_Mib = Annotated[bool, Flag(f"also write the circuit as {MIB_FILE}, in the MIB benchmark's format")]
 
 
 @torch.inference_mode(False)
@@ -47,19 +51,21 @@ def find_circuit(
     faithfulness: Annotated[float, Flag("that the circuit must reach", metavar="F")] = 0.9,
     steps: Annotated[int, Flag("of eap-ig's integral", metavar="N", type=at_least(1))] = 5,
     exact: Annotated[int, Flag("how many top edges are patched exactly", metavar="N", type=at_least(1))] = 30,
+    mib: _Mib = False,
     metric: options.Metric = None,
     seed: options.Seed = 0,
 ) -> CircuitScores:
     """Estimate every edge's share of the gap between clean and corrupt prompts; `.circuit` is the fewest that do.
 
     `validation` ranks the edges and `data` measures circuits; without `validation`, a random half of `data` ranks.
-    The `exact` top edges are also patched one by one. `tables` holds `nodes` and the `faithfulness` curve.
+    The `exact` top edges are also patched one by one. `tables` holds `nodes`, the `faithfulness` curve, and the
+    `areas` under it that are CMD and CPR. With `mib`, saving the result also writes the circuit in MIB's format.
     """
     require_choice("method", method, ("eap", "eap-ig"))
     if not isinstance(faithfulness, Real) or not 0 < faithfulness <= 1:
         raise InputError(f"faithfulness must be above 0 and at most 1, not {shown(faithfulness)}")
     faithfulness, steps, exact = float(faithfulness), whole_number("steps", steps, 1), whole_number("exact", exact, 1)
-    evaluator, graph = _prepare(model, data, metric, seed)
+    evaluator, graph = _prepare(model, data, metric, seed, mib)
     evaluator, validation = evaluator.held_out(validation)
     tester, ranking = CircuitEvaluator.of(evaluator, graph), replace(evaluator, batch=validation)
     if evaluator.metric.is_share_right or evaluator.metric is KL:  # no gradient, or zero on the clean prompt
@@ -71,13 +77,13 @@ def find_circuit(
         _shares(ranking, graph.names, estimates.edges, estimates),
         _shares(ranking, graph.senders, estimates.senders, estimates),
     )
-    ranked = torch.tensor(by_size(edges).index.to_numpy())
+    ranked, scores = torch.tensor(by_size(edges).index.to_numpy()), edges.effect.to_numpy()
     edges = edges.join(_exact_edges(ranking, graph, ranked[:exact], estimates)).loc[ranked.numpy()]
     nodes = by_size(nodes.join(_exact_nodes(ranking, nodes, estimates)))
-    curve, size = tester.curve(ranked, faithfulness)
+    curve, size = tester.curve(ranked, descending(scores), faithfulness)
     kept = graph.connected_top(ranked, size)
-    proof, effects = tester.with_controls(graph.mask(kept))
-    circuit = Circuit(graph.names[number] for number in kept.tolist())
+    proof, effects = tester.with_controls([graph.mask(kept)])
+    circuit = with_origin((graph.names[number] for number in kept.tolist()), config=graph.config, scores=scores)
     summary = evaluator.summary(
         tester.clean,
         corrupt=float(tester.corrupt.mean()),
@@ -87,6 +93,8 @@ def find_circuit(
         validation_examples=len(validation),
         cmd=cmd(curve, graph),
         cmd_random=cmd(curve, graph, "random"),
+        cpr=cpr(curve, graph),
+        cpr_random=cpr(curve, graph, "random"),
         target=faithfulness,
         top_edges=size,
         **_described(graph, circuit.heads, proof),
@@ -95,9 +103,12 @@ def find_circuit(
         tokens=token_table(evaluator), panels=head_panels(evaluator, nodes), graph=graph, ranked=ranked, size=size
     )
     warnings = [*evaluator.warnings(tester.clean), *dict.fromkeys([*tester.doubts, *doubts])]
+    areas, curve = area_points(curve, graph), curve[curve.kind != "signed"]
     tables = {"nodes": nodes, "exact": edges.dropna(subset="exact"), "faithfulness": curve, "controls": proof}
+    tables["areas"] = areas
     table, files = edges.reset_index(drop=True), {"circuit.json": to_bytes(circuit)}
-    return CircuitScores("Circuit", table, effects, view, summary, warnings, tables, files=files, circuit=circuit)
+    result = CircuitScores("Circuit", table, effects, view, summary, warnings, tables, files=files, circuit=circuit)
+    return _with_mib_file(result) if mib else result
 
 
 def check_circuit(
@@ -105,29 +116,66 @@ def check_circuit(
     data: Batch,
     circuit: Circuit | str | Iterable[str],
     *,
+    mib: _Mib = False,
     metric: options.Metric = None,
     seed: options.Seed = 0,
 ) -> CircuitScores:
-    """The faithfulness of a `circuit`, of a `random` one of its size, and of its `complement`, as three effects."""
+    """The faithfulness of a `circuit`, of a `random` one of its size, and of its `complement`, as three effects.
+
+    Of a MIB file that scores its edges, the summary also has the `cmd` and `cpr` of that ranking.
+    """
     circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
-    evaluator, graph = _prepare(model, data, metric, seed)
+    evaluator, graph = _prepare(model, data, metric, seed, mib)
+    circuit = on_graph(circuit, graph)
     mask, tester = to_mask(circuit, graph), CircuitEvaluator.of(evaluator, graph)
-    (proof, effects), warnings = tester.with_controls(mask), [*evaluator.warnings(tester.clean), *tester.doubts]
+    (proof, effects), warnings = tester.with_controls([mask]), [*evaluator.warnings(tester.clean), *tester.doubts]
     if not graph.connected(mask).any():
         warnings.append("No path of this circuit leads from an embedding to the logits.")
+    known, areas, tables = origin(circuit), dict[str, object](), {}
+    if known.file:
+        warnings += known.file.warnings
+    if known.file and known.scores is not None:
+        areas, tables["areas"], doubts = _ranking_of_file(tester, known.scores)
+        warnings += doubts
     summary = evaluator.summary(
-        tester.clean, corrupt=float(tester.corrupt.mean()), **_described(graph, circuit.heads, proof)
+        tester.clean, corrupt=float(tester.corrupt.mean()), **areas, **_described(graph, circuit.heads, proof)
     )
     table = proof.rename(columns={"kind": "component", "faithfulness": "effect"})
     view = CheckedView(tokens=token_table(evaluator), panels=head_panels(evaluator, table), graph=graph, mask=mask)
-    return CircuitScores("Circuit", table, effects, view, summary, warnings, circuit=circuit)
+    result = CircuitScores("Circuit", table, effects, view, summary, warnings, tables, circuit=circuit)
+    return _with_mib_file(result) if mib else result
 
 
-def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int) -> tuple[Evaluator, Graph]:
+def _ranking_of_file(tester: CircuitEvaluator, scores: np.ndarray) -> tuple[dict[str, object], pd.DataFrame, list[str]]:
+    """CMD and CPR, their points, and warnings. The format does not say which sign helps, and files differ."""
+    graph, negated = tester.graph, tester.helpful_is_negative(scores)
+    curve, warnings = tester.mib_curves(-scores if negated else scores), grouping_warnings(graph.config, saving=False)
+    if negated:
+        warnings.append(
+            "In this file the helpful edges have negative scores, so CPR ranks the lowest first. MIB's own code ranks "
+            "the highest first: negate the scores to get this CPR from it."
+        )
+    if splits_a_tie(-scores if negated else scores, graph):
+        warnings.append(
+            "Some sizes of CMD and CPR fall among edges with equal scores, of which the earliest in the model were "
+            "kept. Another order may give other areas. An edge that the file leaves out scores 0."
+        )
+    areas = {"cmd": cmd(curve, graph), "cpr": cpr(curve, graph), "scores_negated": negated}
+    return areas, area_points(curve, graph), warnings
+
+
+def _with_mib_file(result: CircuitScores) -> CircuitScores:
+    content, doubts = to_mib(result.circuit)
+    return replace(result, files={**result.files, MIB_FILE: content}, warnings=[*result.warnings, *doubts])
+
+
+def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int, mib: bool) -> tuple[Evaluator, Graph]:
     evaluator = Evaluator.of(model, data, metric, "auto", seed)
     if not evaluator.backend.weights:
         raise InputError(f"circuits need the engine, which cannot run this model: {evaluator.backend.reason}")
     data.corrupted()
+    if mib:
+        cfg_of(evaluator.config)  # refuses a model that the format cannot describe, before the work
     return evaluator, Graph(evaluator.config)
 
 

@@ -1,6 +1,6 @@
 """Faithfulness: (circuit - empty) / (full - empty), with every edge outside a circuit really ablated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,25 +41,41 @@ class CircuitEvaluator:
         """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
         evaluator = self.evaluator
         metrics = [evaluator.metric, *([] if evaluator.batch.scale else [ACCURACY])]
-        values = measure_masks(evaluator.backend, self.graph, evaluator.batch, masks, metrics, "Ablating the rest")
+        first = [next(index for index, other in enumerate(masks) if other.equal(mask)) for mask in masks]
+        distinct = sorted({*first})
+        values = measure_masks(
+            evaluator.backend, self.graph, evaluator.batch, [masks[n] for n in distinct], metrics, "Ablating the rest"
+        )[:, [distinct.index(index) for index in first]]
         effects = evaluator.effects(kinds, values[0] - self.corrupt, gaps=self.clean - self.corrupt)
         table = effects.table.rename(columns={"component": "kind", "effect": "faithfulness"})
         return table.assign(**dict(zip(("value", "accuracy"), values.mean(2).numpy(), strict=False))), effects
 
-    def with_controls(self, *masks: Mask) -> tuple[pd.DataFrame, Effects]:
-        """Each `circuit`, a `random` one with as many edges, and its `complement`."""
+    def with_controls(self, masks: Sequence[Mask], **others: Sequence[Mask]) -> tuple[pd.DataFrame, Effects]:
+        """Each `circuit`, a `random` one with as many edges, and its `complement`; and `others` of the same sizes."""
         graph, sizes = self.graph, [int(mask.sum()) for mask in masks]
         shuffled = torch.from_numpy(np.random.default_rng(self.evaluator.seed).permutation(len(graph)))
-        every = [*masks, *(graph.mask(shuffled[:size]) for size in sizes), *(graph.full & ~mask for mask in masks)]
-        table, effects = self.measure(every, [kind for kind in ("circuit", "random", "complement") for _ in masks])
-        table.insert(1, "edges", sizes * 3)
-        return table, effects
+        random, rest = [graph.mask(shuffled[:size]) for size in sizes], [graph.full & ~mask for mask in masks]
+        return self._of_sizes(sizes, {"circuit": masks, "random": random, "complement": rest, **others})
 
-    def curve(self, ranked: Tensor, target: float) -> tuple[pd.DataFrame, int]:
-        """The top edges at the standard sizes, and at more around the first that reaches the target; and that size."""
-        table, _ = self.with_controls(
-            *(self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)}))
-        )
+    def mib_curves(self, scores: np.ndarray) -> pd.DataFrame:
+        """At the standard sizes alone, the top edges by absolute score as `circuit`, and by score as `signed`."""
+        kinds = {"circuit": self._tops(descending(np.abs(scores))), "signed": self._tops(descending(scores))}
+        return self._of_sizes(sorted({*standard_sizes(self.graph)}), kinds)[0]
+
+    def helpful_is_negative(self, scores: np.ndarray) -> bool:
+        """Whether the edges with negative scores are clearly more faithful together than those with positive ones."""
+        if scores.min() >= 0 or scores.max() <= 0:  # no sign to go by, as with a mask's weights or log-probabilities
+            return False
+        halves = [self.graph.mask(torch.from_numpy(np.flatnonzero(sign * scores > 0))) for sign in (1, -1)]
+        positive, negative = self.measure(halves, ["positive", "negative"])[0].itertuples()
+        return bool(negative.faithfulness > positive.faithfulness and not negative.low <= positive.high)
+
+    def curve(self, ranked: Tensor, signed: Tensor, target: float) -> tuple[pd.DataFrame, int]:
+        """The top edges at the standard sizes, and at more around the first that reaches the target; and that size.
+
+        The top edges of `signed` are measured at the standard sizes, in the same runs.
+        """
+        table, _ = self.with_controls(self._tops(ranked), signed=self._tops(signed))
         while True:
             own = table[table.kind == "circuit"]
             high = int(own.edges[(own.faithfulness >= target - _ROUNDING) | (own.edges == len(ranked))].min())
@@ -70,6 +86,26 @@ class CircuitEvaluator:
             more, _ = self.measure([self.graph.mask(ranked[:size]) for size in sizes], ["circuit"] * len(sizes))
             table = pd.concat([table, more.assign(edges=sizes)])
 
+    def _tops(self, ranked: Tensor) -> list[Mask]:
+        return [self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)})]
+
+    def _of_sizes(self, sizes: list[int], kinds: Mapping[str, Sequence[Mask]]) -> tuple[pd.DataFrame, Effects]:
+        every = [mask for masks in kinds.values() for mask in masks]
+        table, effects = self.measure(every, [kind for kind in kinds for _ in sizes])
+        table.insert(1, "edges", sizes * len(kinds))
+        return table, effects
+
+
+def descending(scores: np.ndarray) -> Tensor:
+    """The edges' numbers from the highest score to the lowest. Ties keep the order of the graph."""
+    return torch.from_numpy(np.argsort(-scores, kind="stable"))
+
+
+def splits_a_tie(scores: np.ndarray, graph: Graph) -> bool:
+    """Whether the scores leave open which edges are the top ones at some standard size."""
+    orders = (np.sort(values)[::-1] for values in (scores, np.abs(scores)))
+    return any(order[size - 1] == order[size] for order in orders for size in standard_sizes(graph)[:-1] if size)
+
 
 def standard_sizes(graph: Graph) -> list[int]:
     return [int(fraction * len(graph)) for fraction in FRACTIONS]
@@ -77,6 +113,24 @@ def standard_sizes(graph: Graph) -> list[int]:
 
 def cmd(curve: pd.DataFrame, graph: Graph, kind: str = "circuit") -> float:
     """The area between the curve and 1, over the fraction of edges on a linear axis."""
-    values = curve[curve.kind == kind].set_index("edges").faithfulness[standard_sizes(graph)]
-    distances = np.abs(1 - values.to_numpy())
-    return float(np.diff(FRACTIONS) @ (distances[1:] + distances[:-1]) / 2)
+    return _area(np.abs(1 - _standard(curve, graph, kind).faithfulness.to_numpy()))
+
+
+def cpr(curve: pd.DataFrame, graph: Graph, kind: str = "signed") -> float:
+    """The area under the curve itself. MIB ranks edges for it by signed score, so that harmful ones come last."""
+    return _area(_standard(curve, graph, kind).faithfulness.to_numpy())
+
+
+def area_points(curve: pd.DataFrame, graph: Graph) -> pd.DataFrame:
+    """The points that CMD and CPR are areas over."""
+    rankings = {"absolute": "circuit", "signed": "signed"}
+    parts = [_standard(curve, graph, kind).assign(ranking=name, fraction=FRACTIONS) for name, kind in rankings.items()]
+    return pd.concat(parts, ignore_index=True)[["ranking", "fraction", "edges", "faithfulness", "low", "high"]]
+
+
+def _standard(curve: pd.DataFrame, graph: Graph, kind: str) -> pd.DataFrame:
+    return curve[curve.kind == kind].set_index("edges").loc[standard_sizes(graph)].reset_index()
+
+
+def _area(values: np.ndarray) -> float:
+    return float(np.diff(FRACTIONS) @ (values[1:] + values[:-1]) / 2)

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from analyses.circuit import MIB_FILE
 from analyses.cli.techniques import TECHNIQUES
 from interp.report.scores import stored_name
 
@@ -29,6 +30,7 @@ def analysis_files(name: str, given: Namespace) -> list[str]:
         results, tables = results + ["pruning"] * given.prune, tables + ["members"] * bool(given.groups)
     if name == "circuit":
         tables, others = ([], []) if given.test else (tables, ["circuit.json"])
+        tables, others = [*tables, "areas"], others + [MIB_FILE] * given.mib
     tables += [by_table(result) for result in results if given.by]
     return [*(f"{table}.csv" for table in results + tables), *map(stored_name, results), *others]
 

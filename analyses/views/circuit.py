@@ -19,6 +19,11 @@ _PROOF = (
     "Edges outside a circuit carry the corrupt run's activation. Faithfulness is 1 for the whole model and 0 for none "
     "of it. Random keeps as many edges, drawn at random; the complement keeps all but the circuit's."
 )
+_AREAS = (
+    "The MIB benchmark's two areas, each over the fraction of edges on a linear axis. CMD lies between 1 and the curve "
+    "of the top edges by absolute score; 0 is best. CPR lies under the curve by signed score, helpful edges first; "
+    "higher is better, and it passes 1 when leaving out the harmful edges beats the whole model."
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +51,7 @@ class FoundView(_CircuitView):
         effects = dict(zip(self.ranked.tolist(), edges.effect.tolist(), strict=True))
         diagram = _diagram(self.graph, kept, own, effects, list(own.edges).index(self.size), drawn.figure)
         views: list[View] = [diagram, Table("The circuit beside its controls", scores.tables["controls"], _PROOF)]
+        views += _areas(scores)
         for name, table in (("edges", edges), ("nodes", nodes)):
             shown = table.dropna(subset="exact").rename(columns={"effect": "estimate"})
             caption = (
@@ -74,7 +80,18 @@ class CheckedView(_CircuitView):
             figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
             Table("The circuit beside its controls", proof, _PROOF),
             _diagram(graph, [graph.numbers(graph.connected(self.mask))], proof[:1], {}, 0, None),
+            *_areas(scores),
         ]
+
+
+def _areas(scores: Scores) -> list[View]:
+    if "areas" not in scores.tables:
+        return []
+    points = scores.tables["areas"]
+    points = points.assign(ranking=points.ranking.map({"absolute": "absolute (CMD)", "signed": "signed (CPR)"}))
+    return [
+        figures.lines("CMD and CPR", points, x="fraction", y="faithfulness", by="ranking", log_x=True, caption=_AREAS)
+    ]
 
 
 def _controls(scores: Scores) -> pd.DataFrame:
@@ -86,7 +103,7 @@ def _finding(summary: Mapping[str, Any], proof: pd.DataFrame) -> str:
     size = f"{summary['edges']:,} of {summary['graph_edges']:,} edges, through {counted(len(summary['heads']), 'head')}"
     measured = f"a faithfulness of {with_interval(own.faithfulness, own.low, own.high)}"
     text = f"This circuit of {size}, has {measured}"
-    if "cmd" in summary:
+    if "target" in summary:
         text = (
             f"The smallest circuit found to reach {number(summary['target'])} has {size}, and {measured} on "
             f"{counted(summary['examples'], 'pair')} that did not rank its edges"
@@ -96,7 +113,10 @@ def _finding(summary: Mapping[str, Any], proof: pd.DataFrame) -> str:
         f" A random circuit of that size has {number(round(random.faithfulness, 3))}, and the model without the "
         f"circuit {number(round(rest.faithfulness, 3))}."
     )
-    return text + (f" CMD is {number(summary['cmd'], 2)}." if "cmd" in summary else "")
+    if "cmd" not in summary:
+        return text
+    whose = "" if "target" in summary else "With all edges ranked by the file's scores, "
+    return f"{text} {whose}CMD is {number(summary['cmd'], 2)} and CPR is {number(summary['cpr'], 3)}."
 
 
 def _diagram(

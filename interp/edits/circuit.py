@@ -1,21 +1,40 @@
 """A circuit as users write and keep it: names of heads, MLPs and edges."""
 
+import gzip
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
+import numpy as np
 import torch
 
+from interp.edits import mib
 from interp.errors import InputError, require_choice, shown
 from interp.files import json_bytes
 from interp.ledger import as_path, save_file
+from interp.models.config import Config
+from interp.models.describe import describe
 from interp.models.graph import ARROW, Graph, Mask
+from interp.models.lens import Model
 from interp.textfiles import read_text
 
 FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What is known of a circuit beside its names. MIB's format holds it, and ours does not."""
+
+    config: Config | None = None
+    """Of the model that it was found or checked in."""
+    scores: np.ndarray | None = None
+    """For each edge of that model."""
+    file: mib.MibGraph | None = None
 
 
 @dataclass(frozen=True, init=False)
@@ -28,6 +47,7 @@ class Circuit:
 
     nodes: tuple[str, ...]
     edges: tuple[str, ...]
+    _origin: Origin = field(default=Origin(), compare=False, repr=False)
 
     def __init__(self, names: str | Iterable[str]) -> None:
         given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -44,19 +64,36 @@ class Circuit:
         senders = [*self.nodes, *(edge.partition(ARROW)[0] for edge in self.edges)]
         return [name for name in dict.fromkeys(senders) if re.search(r"h\d+$", name, re.IGNORECASE)]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """A file that is there is replaced only if it is a circuit, as Headwise wrote it."""
-        save_file(path, to_bytes(self), _is_saved_circuit)
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: Literal["headwise", "mib"] = "headwise",
+        model: Model | None = None,
+    ) -> None:
+        """Gzipped if named `.gz`. A file that is there is replaced only if it is a circuit, as Headwise wrote it.
+
+        `format="mib"` lists all of a model's edges, so a circuit that is only a list of names needs its `model`.
+        """
+        require_choice("format", format, ("headwise", "mib"))
+        file, circuit = as_path("path", path), self if model is None else on_graph(self, Graph(describe(model)))
+        content, doubts = to_mib(circuit) if format == "mib" else (to_bytes(circuit), _naming_warnings(circuit))
+        save_file(file, gzip.compress(content, mtime=0) if file.suffix.lower() == ".gz" else content, _is_saved_circuit)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Circuit":
-        """A JSON list of names, or an object with such lists under `heads`, `nodes` or `edges`."""
+        """A JSON list of names, an object with such lists under `heads`, `nodes` or `edges`, or a graph of MIB's."""
         text = read_text(as_path("path", path))
         try:
             record = json.loads(text)
             parts = (
                 {key.lower(): value for key, value in record.items()} if isinstance(record, dict) else {"nodes": record}
             )
+            if "cfg" in parts or isinstance(parts.get("edges"), dict):
+                file = mib.read(parts, text)
+                return with_origin(file.edges(), file=file)
             if (version := parts.pop("format", FORMAT)) != FORMAT:
                 raise InputError(f"it has format {version}, but this Headwise reads format {FORMAT}")
             for key, names in parts.items():
@@ -64,8 +101,54 @@ class Circuit:
                 if not isinstance(names, list):
                     raise InputError(f"{key} must be a list of names")
             return cls(name for names in parts.values() for name in names)
+        except json.JSONDecodeError as error:
+            cause = f"it is not plain JSON, which has no comments, code fences or trailing commas ({error})"
+            raise InputError(f"{path} is not a circuit: {cause if text.strip() else 'it is empty'}") from error
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a circuit: {error}") from error
+
+
+def with_origin(names: Iterable[str], **known: Any) -> Circuit:
+    circuit = Circuit(names)
+    object.__setattr__(circuit, "_origin", Origin(**known))
+    return circuit
+
+
+def origin(circuit: Circuit) -> Origin:
+    return circuit._origin
+
+
+def on_graph(circuit: Circuit, graph: Graph) -> Circuit:
+    """The circuit in this model's own names, which those of a MIB file need not be."""
+    known, config = origin(circuit), graph.config
+    if known.config == config:
+        return circuit
+    if known.file:
+        return with_origin(known.file.edges(config), config=config, scores=known.file.scores_on(graph), file=known.file)
+    to_mask(circuit, graph)  # refuses a name that the model lacks
+    return with_origin([*circuit.nodes, *circuit.edges], config=config)
+
+
+def to_mib(circuit: Circuit) -> tuple[bytes, list[str]]:
+    """The file, and warnings of what it cannot hold exactly. One that was read is written as it was."""
+    known = origin(circuit)
+    if known.file:
+        return known.file.text.encode(), []
+    if known.config is None:
+        raise InputError("MIB's format lists every edge of a model, and this circuit has only its names; pass model=")
+    graph = Graph(known.config)
+    doubts = [] if known.scores is None else mib.grouping_warnings(known.config, saving=True)
+    return mib.to_bytes(graph, to_mask(circuit, graph), known.scores), doubts
+
+
+def _naming_warnings(circuit: Circuit) -> list[str]:
+    known = origin(circuit)
+    if known.config or not known.file or not known.file.may_be_misread():
+        return []
+    return [
+        "MIB numbers keys and values by query head, and Headwise by key/value head. If the model has grouped-query "
+        "attention, the saved names mean other edges; pass model= to have them converted."
+    ]
 
 
 def to_bytes(circuit: Circuit) -> bytes:
@@ -80,6 +163,8 @@ def _is_saved_circuit(path: Path) -> bool:
 
 
 def to_mask(circuit: Circuit, graph: Graph) -> Mask:
+    if origin(circuit).file:
+        circuit = on_graph(circuit, graph)
     senders = {name.lower(): index for index, name in enumerate(graph.senders)}
     readers = {name: graph.inputs[index].nonzero()[:, 0].tolist() for name, index in senders.items()}
     readers |= {name.lower(): [index] for index, name in enumerate(graph.readers)}
