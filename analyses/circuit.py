@@ -131,7 +131,7 @@ def check_circuit(
     (proof, effects), warnings = tester.with_controls([mask]), [*evaluator.warnings(tester.clean), *tester.doubts]
     if not graph.connected(mask).any():
         warnings.append("No path of this circuit leads from an embedding to the logits.")
-    known, areas, tables = origin(circuit), dict[str, object](), {}
+    known, areas, tables = origin(circuit), dict[str, float](), {}
     if known.file:
         warnings += known.file.warnings
     if known.file and known.scores is not None:
@@ -141,12 +141,15 @@ def check_circuit(
         tester.clean, corrupt=float(tester.corrupt.mean()), **areas, **_described(graph, circuit.heads, proof)
     )
     table = proof.rename(columns={"kind": "component", "faithfulness": "effect"})
-    view = CheckedView(tokens=token_table(evaluator), panels=head_panels(evaluator, table), graph=graph, mask=mask)
+    kept = graph.numbers(graph.connected(mask))
+    if known.scores is not None:
+        kept = kept[descending(np.abs(known.scores[kept.numpy()]))]
+    view = CheckedView(tokens=token_table(evaluator), panels=head_panels(evaluator, table), graph=graph, kept=kept)
     result = CircuitScores("Circuit", table, effects, view, summary, warnings, tables, circuit=circuit)
     return _with_mib_file(result) if mib else result
 
 
-def _ranking_of_file(tester: CircuitEvaluator, scores: np.ndarray) -> tuple[dict[str, object], pd.DataFrame, list[str]]:
+def _ranking_of_file(tester: CircuitEvaluator, scores: np.ndarray) -> tuple[dict[str, float], pd.DataFrame, list[str]]:
     """CMD and CPR, their points, and warnings. The format does not say which sign helps, and files differ."""
     graph, negated = tester.graph, tester.helpful_is_negative(scores)
     curve, warnings = tester.mib_curves(-scores if negated else scores), grouping_warnings(graph.config, saving=False)

@@ -126,6 +126,8 @@ def test_a_saved_graph_is_the_same_circuit_to_mib_and_to_us(shape, found, opened
     assert set(again.circuit.edges) == set(result.circuit.edges)
     for key in ("faithfulness", "cmd", "cpr"):
         assert again.summary[key] == pytest.approx(result.summary[key], abs=1e-4)
+    diagram = next(view for view in again.views if view.title == "The circuit")
+    assert tuple(diagram.links[edge]["name"] for edge in diagram.steps[0]["links"])[:3] == result.circuit.edges[:3]
     for each in (result, again):
         assert any("share keys and values" in text for text in each.warnings) == (shape == "grouped")
 
@@ -187,7 +189,7 @@ def test_a_result_loads_as_it_was_saved(found, opened, tmp_path):
 
 def test_shared_keys_and_values_are_never_split_or_renumbered_silently(found, opened, tmp_path):
     model, result = found["grouped"]
-    with pytest.raises(InputError, match="input->a0.h2<v>, but that edge for only 1 of the 2 heads"):
+    with pytest.raises(InputError, match=r"input->a0\.h2<v>, but that edge for only 1 of the 2 heads"):
         check_circuit(model, pairs(model), opened(graph(["input->a0.h2<v>", "a0.h2->logits"], n_heads=4)))
     whole = opened(graph(["input->a0.h0<k>", "input->a0.h1<k>", "input->a0.h1<q>"], n_heads=4))
     with pytest.warns(UserWarning, match="pass model="):

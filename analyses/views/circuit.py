@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from interp.models.graph import Graph, Mask
+from interp.models.graph import Graph
 from interp.report import figures
 from interp.report.presenter import Presenter
 from interp.report.scores import Scores
@@ -20,9 +20,9 @@ _PROOF = (
     "of it. Random keeps as many edges, drawn at random; the complement keeps all but the circuit's."
 )
 _AREAS = (
-    "The MIB benchmark's two areas, each over the fraction of edges on a linear axis. CMD lies between 1 and the curve "
-    "of the top edges by absolute score; 0 is best. CPR lies under the curve by signed score, helpful edges first; "
-    "higher is better, and it passes 1 when leaving out the harmful edges beats the whole model."
+    "The MIB benchmark's two areas, over the fraction of edges: taken on a linear axis, though drawn on a log one. CMD "
+    "lies between 1 and the curve by absolute score; 0 is best. CPR lies under the curve by signed score, helpful "
+    "edges first; higher is better, and it passes 1 when leaving out the harmful edges beats the whole model."
 )
 
 
@@ -69,7 +69,8 @@ class FoundView(_CircuitView):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CheckedView(_CircuitView):
-    mask: Mask
+    kept: Tensor
+    """The numbers of the edges on a path to the logits; the strongest first, if they have scores."""
 
     def finding(self, scores: Scores) -> str:
         return _finding(scores.summary, _controls(scores))
@@ -79,7 +80,7 @@ class CheckedView(_CircuitView):
         return [
             figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
             Table("The circuit beside its controls", proof, _PROOF),
-            _diagram(graph, [graph.numbers(graph.connected(self.mask))], proof[:1], {}, 0, None),
+            _diagram(graph, [self.kept], proof[:1], {}, 0, None),
             *_areas(scores),
         ]
 
