@@ -9,6 +9,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
+from fragile import environment
 from models import random_batch, random_model
 
 import interp

@@ -11,8 +11,8 @@ from test_families import logprobs
 
 import interp
 from analyses import report
-from analyses.ablate import ablate_heads
-from analyses.attention import attention
+from analyses.ablate import ablate, ablate_heads
+from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.circuit import check_circuit
 from analyses.patch import patch
@@ -52,6 +52,28 @@ def test_gpt2_equals_a_hook_loop_and_transformer_lenss_patching(gpt2, ioi_file):
     ablated, patched = ablate_heads(gpt2, batch, heads=names), patch(gpt2, batch, components=names)
     assert ablated.to_frame().ablated.tolist() == pytest.approx(peer.ablate_heads(places), abs=1e-4)
     assert patched.to_frame().patched.tolist() == pytest.approx(peer.patch_heads(places), abs=1e-4)
+
+
+def test_one_longer_row_does_not_change_the_mean_at_a_position(gpt2, ioi_file, tmp_path):
+    table, found = pd.read_csv(ioi_file), []
+    for start in ("", "Then, "):
+        copy = table[:1].assign(clean=start + table.clean[0], corrupt=start + table.corrupt[0])
+        pd.concat([table, copy]).to_csv(tmp_path / "nine.csv", index=False)
+        scores = ablate(gpt2, interp.read_prompts(tmp_path / "nine.csv", gpt2), components="L0.mlp", positions=[-1])
+        found.append((scores["L0.mlp"], scores.summary["mean"]))
+    assert found == [(pytest.approx(0.004, abs=0.02), "at each chosen position")] * 2
+
+
+def test_the_negative_name_mover_is_opposing(gpt2, ioi_file):
+    scores = ablate_heads(gpt2, interp.read_prompts(ioi_file, gpt2), heads="L10H7")
+    assert scores.to_frame()["class"].tolist() == ["opposing"] and "works against the answer" in scores.finding
+
+
+def test_patterns_that_overflow_in_float16_are_refused(ioi_file):
+    model = interp.load_pretrained("EleutherAI/pythia-70m")
+    data = interp.read_prompts(ioi_file, model)
+    with pytest.raises(interp.InputError, match=r"not finite.*float32"):
+        attention_patterns(model.to(torch.float16), data)
 
 
 def test_greater_than_is_the_difference_of_probabilities(gpt2):
