@@ -26,6 +26,8 @@ lint: setup
 bench: setup
 	$(BIN)/pip install --quiet nnsight==0.8.1 psutil
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.neurons
+	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.commands
 

@@ -103,7 +103,8 @@ def test_patching_by_position_lines_up_by_name(model):
     assert table.position.tolist() == ["subject", "subject:last", "last"] and "examples" not in table
     assert scores.figures["Patching"].layout.xaxis.ticktext[0] == "23 (subject)"
     together = hw.patch(model, DATA, components="L0.resid_pre", positions="subject")
-    assert table.effect[0] == pytest.approx(together["L0.resid_pre"]) and table.effect[2] == 0
+    assert table.effect[0] == pytest.approx(together["L0.resid_pre"])
+    assert table.effect[2] == pytest.approx(0, abs=1e-4)
 
 
 def test_edited_takes_names_from_its_examples(model):

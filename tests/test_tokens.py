@@ -33,6 +33,8 @@ SPACING = [
     ("The root is", "-5", "The root is -5"),
     ("Hello", ",", "Hello,"),
     ('She said "', "no", 'She said "no'),
+    ('She said "no"', "twice", 'She said "no" twice'),
+    ('She said "no" and "', "yes", 'She said "no" and "yes'),
     ("Question:\n", "What", "Question:\nWhat"),
     ("a\n\n", "The", "a\n\nThe"),
     ("if x:\n    ", "go", "if x:\n    go"),

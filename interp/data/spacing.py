@@ -9,6 +9,8 @@ _UNSPACED = re.compile(
 )
 _ENDS_CLAUSE = ",.:;!?)\u201d\u2026\u060c\u061b\u061f\u06d4\u0964\u0965"
 """With those of Arabic, Urdu and Devanagari."""
+_QUOTED = re.compile(r'(?<!\S)"[^"]*[^"\s]"$')
+"""A straight quote may open or close. This one closes."""
 _SIGNED = re.compile("[-+\u2212$\xa3\xa5\u20a0-\u20bf]\\d")
 
 
@@ -43,7 +45,7 @@ def _kind(character: str) -> str:
 def _needs_space(head: str, body: str) -> bool:
     if (kinds := open_boundary(head, body)) is None or unicodedata.category(body[0])[0] == "M":
         return False
-    before, after = kinds
+    before, after = "\u201d" if _QUOTED.search(head) else kinds[0], kinds[1]
     if before not in ("letter", "digit", *_ENDS_CLAUSE):
         return False
     if _UNSPACED.search(head.rsplit(maxsplit=1)[-1]) and (after == "unspaced" or before not in _ENDS_CLAUSE):
