@@ -156,7 +156,11 @@ def _predictions(
     def texts(tokens: torch.Tensor) -> list[str]:
         return [batch.codec.decode(unpadded(row)) for row in tokens]
 
-    frame = {"row": rows + 1, "input": questions(batch), "answer": texts(batch.answers)}
+    frame = {
+        "row": evaluator.batch.described.row_numbers[rows],
+        "input": questions(batch),
+        "answer": texts(batch.answers),
+    }
     frame |= {"before": texts(ablation.outputs([], rows)), "after": texts(ablation.outputs(parts, rows))}
     return pd.DataFrame(frame | {f"{name} before": before[rows], f"{name} after": after[rows]})
 

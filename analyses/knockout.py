@@ -14,7 +14,6 @@ from analyses.evidence import head_panels, token_table
 from analyses.views.knockout import KnockoutView
 from analyses.windows import around, layers_label
 from interp.data.batch import Batch
-from interp.data.ids import rows_named
 from interp.edits.edit import Edit
 from interp.edits.operations import Knockout
 from interp.edits.positions import Indices, Positions, as_indices, position_label, slots
@@ -119,20 +118,20 @@ def _check_reach(
                 "the token that reads to the token that is read, which in a causal model is never the later one"
             )
     touched, blinded = (torch.stack(each).any(0) for each in zip(*reached.values(), strict=True))
-    found = []
+    found, named = [], evaluator.batch.described.named
     if not touched.all():
         found.append(
-            f"In {rows_named(~touched)} no attention runs {path}, so nothing is cut, and they count as zero effect. "
+            f"In {named(~touched)} no attention runs {path}, so nothing is cut, and they count as zero effect. "
             "Leave them out to measure the rest."
         )
     if blinded.any():
         found.append(
-            f"In {rows_named(blinded)} a token loses every key that it can see, so its heads write nothing. Leave it "
+            f"In {named(blinded)} a token loses every key that it can see, so its heads write nothing. Leave it "
             "one, such as a BOS."
         )
     if queries == (-1,) and (longer := lengths(evaluator.batch.answers) > 1).any():
         found.append(
-            f"In {rows_named(longer)} the answer has several tokens. The cut is at the prompt's last token, so those "
+            f"In {named(longer)} the answer has several tokens. The cut is at the prompt's last token, so those "
             "after the first are predicted from positions that can still attend."
         )
     return found

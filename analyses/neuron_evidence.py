@@ -46,7 +46,7 @@ def _top_examples(evaluator: Evaluator, neurons: Sequence[Component], positions:
             at = values.abs().argmax(1)
             peaks[numbers[:, None], rows], places[numbers[:, None], rows] = values.gather(1, at[:, None])[:, 0].T, at.T
 
-    whole, found = batch.feed(config), []
+    whole, row_numbers, found = batch.feed(config), batch.described.row_numbers.tolist(), []
     for part, values, at in zip(neurons, peaks, places, strict=True):
         seen, sees_all = set[tuple[int, ...]](), not config.pads_freely
         for row in values.abs().argsort(descending=True, stable=True).tolist():
@@ -59,7 +59,7 @@ def _top_examples(evaluator: Evaluator, neurons: Sequence[Component], positions:
                 seen.add(key)
                 read = tokens[max(0, place - _CONTEXT) : place + 1 + _CONTEXT * sees_all]
                 text = "\u2026" * (place > _CONTEXT) + codec.show(read)
-                found.append((str(part), float(values[row]), codec.label(tokens[place]), text, row + 1, place))
+                found.append((str(part), float(values[row]), codec.label(tokens[place]), text, row_numbers[row], place))
     return pd.DataFrame(found, columns=["component", "activation", "token", "text", "row", "position"])
 
 

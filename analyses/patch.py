@@ -179,8 +179,9 @@ def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFram
     row, codec = int(has.sum(1).argmax()), evaluator.batch.codec
     own = [places[row, slot == number].tolist() for number in range(len(indices))]
     labels = ["".join(codec.label(int(tokens[row, at])) for at in each if at >= 0) for each in own]
+    number = int(evaluator.batch.described.row_numbers[row])
     axis = pd.DataFrame(
-        {"token": labels, "examples": has.sum(0), "row": row + 1, "index": pd.Series(indices, dtype=object)}
+        {"token": labels, "examples": has.sum(0), "row": number, "index": pd.Series(indices, dtype=object)}
     )
     axis.index = pd.Index([position_label(index, indices) for index in indices])
     return axis[axis.examples > 0]

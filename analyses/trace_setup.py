@@ -10,7 +10,6 @@ from torch import Tensor
 
 from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
-from interp.data.ids import rows_named
 from interp.edits.positions import as_indices, names_in, prompt_ends, slots
 from interp.errors import InputError, option, shown
 from interp.measure import intervals
@@ -39,7 +38,9 @@ class Places:
         feed = data.feed(config)
         (start, stop), ends = feed.span(subject).T, prompt_ends(feed, config.has_encoder)
         if (outside := (start < 0) | (stop > ends) | (start >= stop)).any():
-            raise InputError(f"in {rows_named(outside)}, {subject} is no token of the prompt; remove such rows")
+            raise InputError(
+                f"in {data.described.named(outside)}, {subject} is no token of the prompt; remove such rows"
+            )
         at = ends - 1 - torch.arange(int(ends.max()))[:, None]
         mask = at == (feed.scored[:, 0] if config.architecture == "masked" else -len(at))
         sees_ahead = config.has_encoder or not config.causal  # otherwise noise cannot reach an earlier token
@@ -56,8 +57,8 @@ class Places:
         warnings = []
         if (ending := stop == ends).any():
             warnings.append(
-                f"In {rows_named(ending)} the prompt ends with the {subject}, so {subject}:last and last are one "
-                "token. To tell them apart, leave those out."
+                f"In {data.described.named(ending)} the prompt ends with the {subject}, so {subject}:last and last "
+                "are one token. To tell them apart, leave those out."
             )
         return cls(subject, {name: marks for name, marks in tokens.items() if marks.any()}, warnings)
 
@@ -81,7 +82,8 @@ class Places:
             for name, marks in self.tokens.items()
         }
         counts = [int(marks.any(0).sum()) for marks in self.tokens.values()]
-        return pd.DataFrame({"position": list(own), f"tokens in row {row + 1}": list(own.values()), "examples": counts})
+        heading = f"tokens in row {int(data.described.row_numbers[row])}"
+        return pd.DataFrame({"position": list(own), heading: list(own.values()), "examples": counts})
 
 
 def _in_decoder(site: Site) -> bool:

@@ -189,3 +189,15 @@ def test_a_command_takes_a_file_as_it_is(family, tmp_path, capsys):
     summary, said = json.loads((tmp_path / "out" / "summary.json").read_text()), capsys.readouterr().out
     assert (summary["examples"], summary["baseline"]) == (2, 1)  # of each pair and its swap, one is right
     assert "Left out 2 of 6 rows (2, 5)" in said and "Kept 2 of 4" in said
+
+
+def test_a_report_numbers_rows_as_the_table_does_and_lists_a_copy_once(family):
+    model = family("gpt2").model
+    data = hw.read_prompts([PAIRS[1], PAIRS[0], PAIRS[0], PAIRS[1], PAIRS[2]], model, unequal="drop")
+    scores = hw.ablate(model, data, components="L0H0,L1N3", method="zero")
+    listed = [view.frame for view in scores.views if "row" in getattr(getattr(view, "frame", None), "columns", ())]
+    assert len(listed) == 3 and all({*table.row} <= {2, 3, 5} and 5 in {*table.row} for table in listed)
+    (ends,) = (table for table in listed if "among" in table)
+    assert sorted(ends.input) == ["Tom and John", "Tom and Mary"]
+    with pytest.raises(hw.InputError, match="no position 9 in 3 of 3 rows \\(2, 3, 5\\)"):
+        hw.activations(model, data, "embed", positions=9)

@@ -79,6 +79,11 @@ class Columns:
     def numbers(self) -> Int[Tensor, " row"] | None:
         return None if self.source.numbers is None else self.source.numbers[self.rows]
 
+    @property
+    def row_numbers(self) -> Int[Tensor, " row"]:
+        """What a report calls each example: its row in the user's table, counted from 1."""
+        return torch.arange(1, len(self) + 1) if self.numbers is None else self.numbers
+
     def named(self, flags: Bool[Tensor, " row"]) -> str:
         """The flagged rows, as the user's table numbers them."""
         return rows_named(flags, self.numbers)

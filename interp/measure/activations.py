@@ -9,7 +9,6 @@ from interp.backends.backend import Choice, choose_backend
 from interp.backends.hooks import check_neurons
 from interp.data.batch import Batch
 from interp.data.binding import for_model
-from interp.data.ids import rows_named
 from interp.edits.positions import Positions, as_indices, located, present
 from interp.edits.writes import index_of
 from interp.errors import InputError
@@ -41,7 +40,8 @@ def activations(
         assert indices is not None
         for index, has in zip(indices, present(whole, [side], indices).T, strict=True):
             if not has.all():
-                raise InputError(f"there is no position {index} in {rows_named(~has)}; count from the end, as in -1")
+                lacking = data.described.named(~has)
+                raise InputError(f"there is no position {index} in {lacking}; count from the end, as in -1")
         places[side] = located(whole, side, indices)[0]
     for rows, feed, outcome in outcomes(backend, data, {group[0].site for group in parts.values()}):
         for name, (part, *_) in parts.items():

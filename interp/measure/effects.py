@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from interp.data.columns import column_named, one_for_each
+from interp.data.columns import SOURCE_ROW, column_named, one_for_each
 from interp.errors import InputError, shown
 from interp.measure import intervals
 
@@ -47,6 +47,12 @@ class Effects:
     @cached_property
     def examples(self) -> pd.DataFrame:
         return self.described if isinstance(self.described, pd.DataFrame) else self.described()
+
+    @cached_property
+    def row_numbers(self) -> Int[Array, " example"]:
+        """Each example's row in the user's table, counted from 1."""
+        given = self.examples.get(SOURCE_ROW)
+        return given.to_numpy() if pd.api.types.is_integer_dtype(given) else np.arange(len(self.numbers)) + 1
 
     @cached_property
     def values(self) -> Float[Array, "row example"]:

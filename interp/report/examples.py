@@ -27,7 +27,8 @@ def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) 
         for key in rows[keys].itertuples(index=False):
             if key in places and (values := effects.values[places[key]]).any():
                 most[key.component], least[key.component] = (
-                    [(example_name(row, texts[row]), float(values[row])) for row in end] for end in _ends(values)
+                    [(example_name(effects.row_numbers[row], texts[row]), float(values[row])) for row in end]
+                    for end in _ends(values, effects.numbers)
                 )
     return Profile(presenter.head_label or presenter.label, rows, most, presenter.panels, least)
 
@@ -38,18 +39,19 @@ def extremes(effects: Effects, presenter: Presenter) -> list[View]:
         return []
     top = by_size(effects.means().reset_index(drop=True)).iloc[0]
     values = effects.values[top.name]
-    most, least = _ends(values)
+    most, least = _ends(values, effects.numbers)
     rows = np.r_[most, least[::-1]]
     frame = effects.examples.iloc[rows][["clean", "answer"]].rename(columns={"clean": "input"})
-    frame.insert(0, "row", rows + 1)
+    frame.insert(0, "row", effects.row_numbers[rows])
     frame = frame.assign(effect=values[rows], among=["most"] * len(most) + ["least"] * len(least))
     title = presenter.extremes_title.replace("{}", row_name(top))
     return [Table(title, frame.reset_index(drop=True), f"The effect is the {presenter.label}, on one example.")]
 
 
-def _ends(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ends(values: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The examples that go furthest in the direction of the mean, and those that go least far or against it."""
     order = np.argsort(values * (1 if np.nanmean(values) < 0 else -1), kind="stable")[: (~np.isnan(values)).sum()]
+    order = order[~pd.Index(numbers[order]).duplicated()]  # copies of an example are listed once
     count = min(_LISTED, -(-len(order) // 2))
     return order[:count], order[count:][::-1][:count]
 

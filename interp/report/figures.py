@@ -112,7 +112,9 @@ def bars(
         bar = go.Bar(x=across, y=heights, error_y=errors, name=_escaped(name), marker_color=colour, showlegend=bool(by))
         traces.append(bar.update(customdata=list(map(_escaped, rows[x])), hovertemplate="%{customdata}: %{y:.4g}"))
     figure = _figure(traces, x, y_title or y)
-    figure.update_xaxes(_ticks(list(places)), showgrid=False, zeroline=False)
+    # Plotly leaves out a label that is too long to fit, such as a large group's. Hovering gives it whole.
+    ticks = [text if len(text := str(label)) <= 32 else f"{text[:31]}\u2026" for label in places]
+    figure.update_xaxes(_ticks(ticks), showgrid=False, zeroline=False)
     return Figure(title, figure, caption)
 
 

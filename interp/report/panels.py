@@ -27,7 +27,7 @@ def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence
     for rows, _, found in patterns(backend, batch, [head for heads in groups.values() for head in heads]):
         for place, row in enumerate(rows.tolist()):
             own = {site: pattern[place] for site, pattern in found.items()}
-            name = example_name(row, batch.codec.show(unpadded(batch.inputs[row])))
+            name = example_name(int(batch.described.row_numbers[row]), batch.codec.show(unpadded(batch.inputs[row])))
             for group, heads in groups.items():
                 queries, keys = (batch.labels(side[0]) for side in axis_tokens(backend, batch[row], heads[0].site))
                 panels[row].append(panel(backend, name, group, heads, queries, keys, own))
@@ -50,9 +50,9 @@ def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], outp
     )
 
 
-def example_name(row: int, text: str) -> str:
+def example_name(number: int, text: str) -> str:
     text = " ".join(map(visible, text.split(" ")))
-    return f"{row + 1}: {text if len(text) <= 90 else f'{text[:40]} … {text[-45:]}'}"
+    return f"{number}: {text if len(text) <= 90 else f'{text[:40]} … {text[-45:]}'}"
 
 
 def panel(
