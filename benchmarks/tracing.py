@@ -28,8 +28,8 @@ RELATIONS = [
 """A subject, its prompt and an answer. The names are made up: the work does not depend on what the model knows."""
 SYLLABLES = ["Bel", "Car", "Dun", "Mar", "Sol"], ["a", "en", "i", "or", "u"], ["by", "ford", "lin", "son", "ton"] * 2
 
-FACTS, DRAWS = 4, 10
-SMALL_MODEL, SIZES = "EleutherAI/pythia-70m", (100, 1000)
+FACTS, DRAWS, TARGET = 4, 10, 12
+SMALL_MODEL, SIZES = "EleutherAI/pythia-70m", (100, 300, 1000)
 
 
 def facts(model: Any, count: int) -> hw.Batch:
@@ -97,7 +97,9 @@ def race(rounds: int, clock: Callable[[], float]) -> str:
     if not gap <= TOLERANCE:
         raise SystemExit(f"the answers differ from TransformerLens's by {gap:.2g}")
     name = f"GPT-2: tracing the stream, {FACTS} facts, {DRAWS} draws"
-    return table_line(name, _spread(ours), _spread(theirs), f"{median(theirs) / median(ours):.1f}", f"{gap:.0e}")
+    ratio = median(theirs) / median(ours)
+    verdict = f"at least {TARGET}", "yes" if ratio >= TARGET else "**no**"
+    return table_line(name, _spread(ours), _spread(theirs), f"{ratio:.1f}", f"{gap:.0e}", *verdict)
 
 
 def _spread(times: Sequence[float]) -> str:
@@ -119,7 +121,7 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="compare processor time, on a machine that is busy")
     options = parser.parse_args()
     if options.only != "memory":
-        print_heading("Workload", "Headwise, s", "TransformerLens, s", "Ratio", "Gap")
+        print_heading("Workload", "Headwise, s", "TransformerLens, s", "Ratio", "Gap", "Target", "Met")
         print(race(options.rounds, time.process_time if options.cpu_time else time.perf_counter), end="\n\n")
     if options.only != "speed":
         print_heading("Model", "Facts traced", "Seconds", "Peak GB")

@@ -196,8 +196,8 @@ def test_a_report_numbers_rows_as_the_table_does_and_lists_a_copy_once(family):
     data = hw.read_prompts([PAIRS[1], PAIRS[0], PAIRS[0], PAIRS[1], PAIRS[2]], model, unequal="drop")
     scores = hw.ablate(model, data, components="L0H0,L1N3", method="zero")
     listed = [view.frame for view in scores.views if "row" in getattr(getattr(view, "frame", None), "columns", ())]
-    assert len(listed) == 3 and all({*table.row} <= {2, 3, 5} and 5 in {*table.row} for table in listed)
+    assert len(listed) == 3 and all({*table.row} <= {2, 3, 5} for table in listed)
     (ends,) = (table for table in listed if "among" in table)
-    assert sorted(ends.input) == ["Tom and John", "Tom and Mary"]
+    assert sorted(zip(ends.row, ends.input, strict=True)) == [(2, "Tom and Mary"), (5, "Tom and John")]
     with pytest.raises(hw.InputError, match="no position 9 in 3 of 3 rows \\(2, 3, 5\\)"):
         hw.activations(model, data, "embed", positions=9)

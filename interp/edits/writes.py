@@ -205,6 +205,8 @@ class _Alignment:
 
     def differs(self, site: Site) -> Bool[Tensor, "row _"]:
         """Where the two runs can differ: nowhere in a causal prefix that they share, unless it was edited."""
+        if site == Site("resid_pre", 0):  # no token has read another yet
+            return self._unlike(False)
         in_source, in_output = self._differences
         return in_source if site.on_source else in_output
 
@@ -226,24 +228,26 @@ class _Alignment:
         feeds = self.edited.feed, self.run.feed
         return [torch.equal(*(prompt_ends(feed, side) for feed in feeds)) for side in (False, True)]
 
+    def _unlike(self, on_source: bool) -> Bool[Tensor, "row position"]:
+        """The tokens that are other ones in the source run, or were edited."""
+        feed = self.edited.feed
+        found = widened(self.run.feed.side(on_source), feed.side(on_source).shape[1]) != feed.side(on_source)
+        for write in self.edited.persistent:
+            if feed.source is None or write.site.on_source == on_source:
+                found |= write.changes
+        return found
+
     @cached_property
     def _differences(self) -> tuple[Tensor, Tensor]:
         def anywhere(on_source: bool) -> Tensor:
             own, other = feed.side(on_source), self.run.feed.side(on_source)
-            return (unlike(on_source).any(1) | (lengths(own) != lengths(other)))[:, None]
-
-        def unlike(on_source: bool) -> Tensor:
-            found = widened(self.run.feed.side(on_source), feed.side(on_source).shape[1]) != feed.side(on_source)
-            for write in self.edited.persistent:
-                if feed.source is None or write.site.on_source == on_source:
-                    found |= write.changes
-            return found
+            return (self._unlike(on_source).any(1) | (lengths(own) != lengths(other)))[:, None]
 
         feed = self.edited.feed
         in_input = anywhere(True)
         if not self.edited.config.causal:
             return in_input, in_input | anywhere(False)
-        so_far = unlike(False).cummax(1).values
+        so_far = self._unlike(False).cummax(1).values
         return in_input, so_far if feed.source is None else so_far | in_input
 
 
