@@ -1,6 +1,7 @@
 """Knockout and causal tracing equal plain Hugging Face hooks, on prompts whose subjects differ in place and length."""
 
 import copy
+import gc
 import json
 import zlib
 from contextlib import contextmanager, nullcontext
@@ -15,6 +16,7 @@ from pretend_gpu import pretend_gpu
 
 import headwise as hw
 from headwise.__main__ import main
+from interp.edits.writes import SourceRun
 from interp.measure import journal
 from interp.measure.reader import Reader
 from interp.models.describe import describe
@@ -289,3 +291,17 @@ def test_a_killed_command_goes_on(command, addition_run, tmp_path, monkeypatch):
     whole = len(calls)
     assert run("cut", whole - 3) == 130 and run("cut") == 0 and len(calls) < whole / 2
     pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / out / "scores.csv") for out in ("cut", "whole")), atol=1e-5)
+
+
+@pytest.mark.parametrize("analysis", [hw.trace, hw.patch], ids=["trace", "patch"])
+def test_a_source_run_is_freed_without_the_garbage_collector(analysis):
+    model = random_model()
+    data = random_batch(describe(model)).with_columns(subject=[1] * 6)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is SourceRun for each in gc.get_objects())
+        analysis(model, data)
+        assert sum(type(each) is SourceRun for each in gc.get_objects()) == before
+    finally:
+        gc.enable()

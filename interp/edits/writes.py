@@ -1,5 +1,6 @@
 """An edit laid out on one forward pass: which tokens it touches, and what its operation may ask about them."""
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -136,7 +137,8 @@ class Pass:
 
     @cached_property
     def alignments(self) -> dict[Batch, "_Alignment"]:
-        return {batch: _Alignment(self, run) for batch, run in self.sources.items()}
+        # A cycle would keep each chunk's source runs in memory until Python next collects garbage.
+        return {batch: _Alignment(weakref.proxy(self), run) for batch, run in self.sources.items()}
 
     @cached_property
     def _example_marks(self) -> Tensor:
