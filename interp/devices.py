@@ -1,5 +1,7 @@
 """The device that a user named, checked before any work starts, and how much work fits on it."""
 
+import ctypes
+import platform
 from typing import Annotated
 
 import torch
@@ -38,3 +40,9 @@ def keep_freed_memory() -> None:
     mallopt(3)). So one such block is freed, untouched. Other allocators take no notice.
     """
     torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+def release_freed_memory() -> None:
+    """Hand back the gaps in glibc's heap, which blocks as large as a chunk's logits leave and cannot use again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,5 +1,6 @@
 """Work on examples a chunk at a time, in smaller chunks whenever memory runs out."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -8,11 +9,14 @@ from typing import TypeVar
 from torch import Tensor
 
 from interp.backends.backend import Backend
+from interp.devices import release_freed_memory
 from interp.errors import InputError, is_out_of_memory
 
 T = TypeVar("T")
 
 _LEAST_ROOM = 2**-10
+_LONG_CHUNK = 3.0
+"""Seconds. Beside so long a chunk, faulting its pages in afresh costs little."""
 
 
 def in_chunks(
@@ -21,7 +25,7 @@ def in_chunks(
     """Each chunk's row numbers, and the result of `work` on them. It must be safe to begin `work` again."""
     waiting = deque(chunks)
     while waiting:
-        rows = waiting.popleft()
+        rows, began = waiting.popleft(), time.monotonic()
         try:
             result = work(backend, rows)
         except (RuntimeError, MemoryError) as error:
@@ -37,3 +41,5 @@ def in_chunks(
         else:
             yield rows, result
             del result  # or it would stay in memory beside the next
+            if waiting and time.monotonic() - began > _LONG_CHUNK:
+                release_freed_memory()

@@ -34,6 +34,8 @@ def describe(model: Model) -> Config:
     causal = causal and not _sees_ahead(model)
     scale = float(cfg.attn_scale) if cfg.attn_scale > 0 and not math.isclose(cfg.attn_scale**2, cfg.d_head) else None
     norms: dict[str, Any] = {name.upper(): name for name in ("LN", "LNPre", "RMS", "RMSPre")}
+    # TransformerLens 4 takes a T5's MLPs to be four times as wide as the stream, which only the first T5s' are.
+    t5_width = model.original_model.config.d_ff if is_t5(model) and is_bridge(model) else None
     return Config(
         d_vocab=cfg.d_vocab,
         n_ctx=cfg.n_ctx,
@@ -41,7 +43,7 @@ def describe(model: Model) -> Config:
         n_layers=decoder_layers or cfg.n_layers,
         n_heads=cfg.n_heads,
         d_head=cfg.d_head,
-        d_mlp=0 if cfg.attn_only else cfg.d_mlp or 4 * cfg.d_model,
+        d_mlp=0 if cfg.attn_only else t5_width or cfg.d_mlp or 4 * cfg.d_model,
         d_vocab_out=cfg.d_vocab_out if cfg.d_vocab_out > 0 else None,
         act_fn=cfg.act_fn or "relu",
         normalization_type="RMS" if is_t5(model) else norms.get(str(cfg.normalization_type).upper()),

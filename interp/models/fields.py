@@ -56,6 +56,7 @@ SWITCHES: dict[str, Switch] = {
     "per_layer_head_dim": Switch(EVERY_USE),
     "per_layer_num_key_value_heads": Switch(EVERY_USE),
     "is_audio_model": Switch(EVERY_USE),
+    "is_audio_seq2seq": Switch(EVERY_USE),
     "is_visual_model": Switch(EVERY_USE),
     "is_multimodal": Switch(EVERY_USE),
     "is_stateful": Switch(EVERY_USE),
@@ -161,7 +162,7 @@ _INERT = _words(
     n_special predict_special_tokens use_mrope mlp_type interleaved original_max_seq_len initial_context_length
     bias_dropout_fusion masked_softmax_fusion skip_bias_add skip_bias_add_qkv offset_alibi seq_length
     rotary gpt_j_residual inference_runner max_batch_size max_sequence_length pad_key_length pre_allocate_kv_cache
-    validate_runner_input
+    validate_runner_input split_attention_weights
     """
 )
 """Labels, training and generation settings, precision, and leftovers in published configs that no code reads."""
