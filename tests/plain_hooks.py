@@ -151,7 +151,8 @@ def changer(example, data, name, edit):
 def with_edits(example, data, edits):
     changes = [(name, changer(example, data, name, edit)) for edit in edits for name in edit.components]
     with ExitStack() as stack:
-        for name, change in changes:
+        # On a bridge, `resid_mid` shares its hook with attention's output, which comes first.
+        for name, change in sorted(changes, key=lambda pair: pair[0].endswith("resid_mid")):
             stack.enter_context(hooked(example.model, name, change))
         yield
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from numbers import Integral, Real
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ from interp.data.textrecords import Number, text_records
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, too_many_rows
 
-Source = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 _READERS = {".parquet": parquet_records, ".pq": parquet_records, ".xlsx": excel_records, ".xlsm": excel_records}
 
 

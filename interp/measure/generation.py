@@ -99,7 +99,8 @@ def _for_rows(sources: Mapping[Batch, SourceRun], rows: Tensor) -> dict[Batch, S
 
 def _extended(totals: Tensor, owner: Tensor, width: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
     """From `totals[hypothesis, token]`, each row's `width` best: their parents, tokens and totals."""
-    values, tokens = totals.topk(min(beam, totals.shape[1]))
+    # Of tied tokens, `max` takes the first, as `accuracy` does; `topk` takes any.
+    values, tokens = totals.max(1, keepdim=True) if beam == 1 else totals.topk(min(beam, totals.shape[1]))
     first = torch.searchsorted(owner, torch.arange(len(width), device=owner.device))
     table = values.new_full((len(width), beam, values.shape[1]), -torch.inf)
     table[owner, torch.arange(len(owner), device=owner.device) - first[owner]] = values

@@ -1,5 +1,6 @@
 """Many edits in, one value per edit and example out."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,13 +11,13 @@ from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
-from interp.backends.engine.replay import INPUT_SITES
+from interp.backends.engine.replay import CHUNK_FLOATS, INPUT_SITES
 from interp.data.batch import Batch
 from interp.data.repeats import fingerprint
 from interp.edits.edit import BoundEdit
 from interp.edits.writes import Pass, SourceRun
 from interp.measure.journal import Page, open_page
-from interp.measure.metrics import Metric
+from interp.measure.metrics import OF_PAIRS, Metric
 from interp.measure.paths import along_paths
 from interp.measure.reader import Reader, finite, needs_two_runs
 from interp.measure.recording import source_run, source_sites
@@ -119,8 +120,12 @@ class _Sweep:
 
     def chunks(self, backend: Backend) -> Iterator[Tensor]:
         patterns = any(part.site.kind == "pattern" for t in self.trials for edit in t for part in edit.components)
+        # Each trial allocates its logits anew, and blocks much over this size fragment the heap by gigabytes.
+        logits = backend.config.outputs * self.clean.answers.shape[1] * (1 + self.two_runs)
+        few_logits = not self.trials or ({*self.metrics} <= {*OF_PAIRS.values()} and not self.two_runs)
+        most = len(self.clean) if few_logits else max(32, int(backend.memory_budget * CHUNK_FLOATS // logits))
         for rows in backend.chunks(self.clean, patterns=patterns):
-            yield from rows.chunk(2 if self.two_runs and len(rows) > 16 else 1)
+            yield from rows.chunk(max(2 if self.two_runs and len(rows) > 16 else 1, math.ceil(len(rows) / most)))
 
     def scores(self, backend: Backend, rows: Tensor, wanted: list[int]) -> Iterator[tuple[int, Tensor]]:
         """Of one chunk: number 0 is the clean run, 1 the corrupt, and the wanted trials follow."""
