@@ -16,6 +16,10 @@ TOLERANCE = 1e-4
 PEERS = ("TransformerLens", "nnsight")
 
 
+def spread(times: list[float]) -> str:
+    return f"{median(times):.3g} ({min(times):.3g} to {max(times):.3g})"
+
+
 def race(workload: Workload, rounds: int) -> str:
     readings: dict[str, list[Reading]] = defaultdict(list)
     peers = {name: peer for name, peer in workload.peers.items() if name != "nnsight" or find_spec("nnsight")}
@@ -40,7 +44,7 @@ def race(workload: Workload, rounds: int) -> str:
             reading.seconds *= workload.scale * len(workload.edits) / len(theirs)
             readings[name].append(reading)
     times = {name: [reading.seconds for reading in each] for name, each in readings.items()}
-    spreads = {name: f"{median(each):.3g} ({min(each):.3g} to {max(each):.3g})" for name, each in times.items()}
+    spreads = {name: spread(each) for name, each in times.items()}
     ratios = " / ".join(f"{median(times[name]) / median(times['ours']):.1f}" for name in peers)
     memory = " / ".join(
         f"{max(reading.peak_bytes for reading in readings[name]) / 1e9:.1f}" for name in ("ours", PEERS[0])

@@ -5,7 +5,7 @@ import itertools
 import multiprocessing
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from statistics import median
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor
 import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import metered
-from benchmarks.speed import TOLERANCE
+from benchmarks.speed import TOLERANCE, spread
 from interp.models.tokens import unpadded
 
 RELATIONS = [
@@ -99,11 +99,7 @@ def race(rounds: int, clock: Callable[[], float]) -> str:
     name = f"GPT-2: tracing the stream, {FACTS} facts, {DRAWS} draws"
     ratio = median(theirs) / median(ours)
     verdict = f"at least {TARGET}", "yes" if ratio >= TARGET else "**no**"
-    return table_line(name, _spread(ours), _spread(theirs), f"{ratio:.1f}", f"{gap:.0e}", *verdict)
-
-
-def _spread(times: Sequence[float]) -> str:
-    return f"{median(times):.3g} ({min(times):.3g} to {max(times):.3g})"
+    return table_line(name, spread(ours), spread(theirs), f"{ratio:.1f}", f"{gap:.0e}", *verdict)
 
 
 def grown(count: int) -> str:

@@ -19,6 +19,11 @@ def needs_two_runs(batch: Batch, metrics: Sequence[Metric]) -> bool:
     return of_pairs and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
 
 
+def needs_two_columns(metrics: Sequence[Metric], two_runs: bool) -> bool:
+    """Whether the logits of the right and the wrong answer are all that the metrics read."""
+    return {*metrics} <= {*OF_PAIRS.values()} and not two_runs
+
+
 class Reader:
     def __init__(
         self, backend: Backend, batch: Batch, metrics: Sequence[Metric], two_runs: bool, examples: Tensor
@@ -28,7 +33,7 @@ class Reader:
         self._batch = self.rows_of(batch)
         self.feed = replace(backend.feed(self._batch), examples=examples.repeat(1 + two_runs).to(backend.device))
         self.columns = None
-        if {*metrics} <= {*OF_PAIRS.values()} and not two_runs and batch.wrong is not None:
+        if needs_two_columns(metrics, two_runs) and batch.wrong is not None:
             self.columns = torch.cat([batch.answers, batch.wrong], 1).to(backend.device)
             self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
         self._batch = self._batch.on(backend.device)

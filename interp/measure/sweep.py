@@ -17,9 +17,9 @@ from interp.data.repeats import fingerprint
 from interp.edits.edit import BoundEdit
 from interp.edits.writes import Pass, SourceRun
 from interp.measure.journal import Page, open_page
-from interp.measure.metrics import OF_PAIRS, Metric
+from interp.measure.metrics import Metric
 from interp.measure.paths import along_paths
-from interp.measure.reader import Reader, finite, needs_two_runs
+from interp.measure.reader import Reader, finite, needs_two_columns, needs_two_runs
 from interp.measure.recording import source_run, source_sites
 from interp.models.sites import Component
 from interp.progress import progress_bar
@@ -122,7 +122,7 @@ class _Sweep:
         patterns = any(part.site.kind == "pattern" for t in self.trials for edit in t for part in edit.components)
         # Each trial allocates its logits anew, and blocks much over this size fragment the heap by gigabytes.
         logits = backend.config.outputs * self.clean.answers.shape[1] * (1 + self.two_runs)
-        few_logits = not self.trials or ({*self.metrics} <= {*OF_PAIRS.values()} and not self.two_runs)
+        few_logits = not self.trials or needs_two_columns(self.metrics, self.two_runs)
         most = len(self.clean) if few_logits else max(32, int(backend.memory_budget * CHUNK_FLOATS // logits))
         for rows in backend.chunks(self.clean, patterns=patterns):
             yield from rows.chunk(max(2 if self.two_runs and len(rows) > 16 else 1, math.ceil(len(rows) / most)))
