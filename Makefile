@@ -24,7 +24,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	$(BIN)/pip install --quiet nnsight==0.8.1 psutil
+	$(BIN)/pip install --quiet nnsight==0.8.1
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.tracing

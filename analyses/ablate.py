@@ -10,7 +10,8 @@ import torch
 from analyses import options
 from analyses.ablation import Ablation, classify, damage
 from analyses.context import ablated
-from analyses.evaluator import Evaluator, mark_screened
+from analyses.estimates import Screening
+from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, questions, token_table
 from analyses.neuron_evidence import neuron_tables
 from analyses.neurons import Ranking, layers_to_rank
@@ -25,7 +26,7 @@ from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
 from interp.models.tokens import unpadded
 from interp.report.panels import PAGE_WEIGHTS, leading_panels
-from interp.report.presenter import by_size
+from interp.report.presenter import by_size, measured_rows
 from interp.report.scores import Scores
 
 __all__ = ["ablate", "ablate_heads", "ablated", "main", "prune_heads"]
@@ -86,7 +87,7 @@ def ablate(
     `components` is `heads`, `mlps`, `all`, or names. A group is names, such as `"L9H6,L9H9"`. The activation is
     replaced at every position unless `positions` names some; -1 is the prompt's last. `mean` averages over `data`, or
     over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's. With
-    `screen`, all is first run in bfloat16, and only that many of the largest effects are then measured exactly.
+    `screen`, every effect is estimated from the gradient, and only that many of the largest are measured exactly.
 
     `components="neurons"`, or `"L11.neurons"` for one layer, ranks the neurons by gradient, and measures the top 100,
     or `screen`. Only those have an effect; `tables["estimates"]` has every neuron's estimate.
@@ -117,20 +118,21 @@ def ablate(
     clean = measured.clean[0]
     rows = pd.DataFrame({"component": [group_name(group) for group in edited]})
     averaged = None if reference is None else len(reference)
-    summary = evaluator.summary(clean, **ablation.summary(), reference_examples=averaged, screen=screen)
-    warnings = [*mark_screened(rows, measured), *evaluator.warnings(clean), *ablation.edit.warnings]
-    estimates = {}
+    screening = Screening.of(rows, measured, clean, -1)
+    settings = ablation.summary() | {"reference_examples": averaged, "screen": screen}
+    summary, estimates = evaluator.summary(clean, **settings, **screening.summary), screening.tables
+    warnings = [*screening.warnings, *evaluator.warnings(clean), *ablation.edit.warnings]
     if ranking:
         estimates = {"estimates": ranking.table((measured.edited[-1] - measured.clean[-1]).mean(1), -1)}
         summary |= ranking.summary(estimates["estimates"])
-        warnings += ranking.warnings(summary)
+        warnings += ranking.warnings(estimates["estimates"])
 
     effects = evaluator.drops(rows, clean, measured.edited[0])
     table = effects.table.copy() if joint else effects.means()
     table["ablated"] = summary["baseline"] - table.effect
     table["class"] = classify(damage(evaluator.metric, summary["baseline"], table.effect))
     main_rows, singles = (table[: len(joint)], table[len(joint) :]) if joint else (table, table)
-    worst = int((evaluator.metric.sign * main_rows.effect).argmax())
+    worst = int((evaluator.metric.sign * measured_rows(main_rows).effect).idxmax())
     heads = [part for row in by_size(singles).index if (part := edited[row][0]).site.kind == "z"][:6]
     view = AblationView(
         label=f"drop in {evaluator.metric.name}",

@@ -21,8 +21,7 @@ from interp.errors import InputError, option, require_choice
 from interp.measure.bind import bind
 from interp.measure.generation import generate
 from interp.measure.metrics import KL, LOGPROB, LOSS, Metric
-from interp.measure.screening import screened_sweep
-from interp.measure.sweep import Measured
+from interp.measure.screening import Screened, screened_sweep
 from interp.models.sites import Component
 from interp.models.tokens import lengths
 
@@ -62,7 +61,7 @@ class Ablation:
         removed: Sequence[Component] = (),
         title: str | None = None,
         screen: int | None = None,
-    ) -> Measured:
+    ) -> Screened:
         """Each group ablated in turn, on top of what is `removed` already."""
         trials = [self.of(group) for group in groups]
         return screened_sweep(

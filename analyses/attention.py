@@ -27,9 +27,11 @@ from interp.measure.effects import Effects
 from interp.measure.generation import generate
 from interp.measure.patterns import axis_tokens, patterns
 from interp.measure.sweep import sweep
+from interp.models.adoption import as_model
 from interp.models.codec import codec_of
 from interp.models.describe import describe
 from interp.models.lens import Model
+from interp.models.pretrained import loading_warnings
 from interp.models.sites import Component, Names, Site
 from interp.models.text import TokenizerCodec, with_options
 from interp.models.tokens import PAD, joined, lengths, unpadded
@@ -78,6 +80,7 @@ def attention(
         max_tokens = whole_number("max_tokens", max_tokens, 1)
     if not isinstance(tokens, Mapping | None):
         raise InputError(f'tokens must name classes, as in {{"names": ["Mary", "John"]}}, not {errors.shown(tokens)}')
+    model = as_model(model)
     data = for_model(data, model) if isinstance(data, Batch) else data
     batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
     evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
@@ -115,7 +118,7 @@ def attention(
         alignments=[] if batch is data else alignment_panels(evaluator, chosen),
         patterns=pattern_panels(replace(evaluator, batch=shown), ranked, common, averages),
     )
-    warnings = evaluator.warnings(clean) if batch is data else batch.warnings
+    warnings = evaluator.warnings(clean) if batch is data else [*batch.warnings, *loading_warnings(model)]
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 

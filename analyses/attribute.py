@@ -17,6 +17,7 @@ from analyses.evidence import head_panels, token_table
 from analyses.views.attribute import AttributionView
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
+from interp.backends.engine.activations import soft_capped
 from interp.data.batch import Batch, first_difference
 from interp.data.repeats import copies
 from interp.edits.checks import TooFewExamples
@@ -55,7 +56,7 @@ def attribute(
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
     data = evaluator.batch
-    evaluator, readout = replace(evaluator, batch=_one_token(data)), Readout.of(model)
+    evaluator, readout = replace(evaluator, batch=_one_token(data)), Readout.of(evaluator.backend.model)
     writers, ablation, doubts = readout.writers, None, list[str]()
     try:
         ablation = Ablation.prepare(evaluator, writers, method) if total else None
@@ -128,7 +129,7 @@ def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None
         wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(backend.device)
         outcome = backend.run(feed, record={*stream, *readout.neuron_sites, *(part.site for part in writers)}).outcome
         seen = outcome.activations
-        direction = readout.direction(seen[stream[-1]], feed, answer[:, 0], wrong)
+        direction = readout.direction(seen, feed, answer[:, 0], wrong)
         direct = direction.of_writers(seen)
         shares = torch.cat([direction.of_stream(seen[stream[0]])[None], direct, direction.of_biases()[None]]).cpu()
         found["shares"][:, rows] = shares
@@ -145,7 +146,7 @@ def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None
         _check(
             shares,
             found["lens"][-1, rows],
-            logits if not readout.cap else readout.cap * (logits / readout.cap).tanh(),
+            soft_capped(logits, readout.cap),
             outcome.logits[:, 0],
         )
         each = {site.layer: direction.of_neurons(site, seen[site]).double().cpu() for site in readout.neuron_sites}

@@ -24,7 +24,7 @@ from interp.edits.operations import Resample
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
 from interp.measure import intervals
-from interp.measure.edges import Estimates, estimate_edges, measure_masks
+from interp.measure.edges import EdgePatcher, Estimates, estimate_edges
 from interp.measure.metrics import KL, LOGIT_DIFF, LOGPROB, MetricSpec
 from interp.measure.sweep import sweep
 from interp.models.graph import Graph
@@ -71,8 +71,8 @@ def find_circuit(
     if evaluator.metric.is_share_right or evaluator.metric is KL:  # no gradient, or zero on the clean prompt
         ranking = replace(ranking, metric=LOGPROB if validation.wrong is None else LOGIT_DIFF)
     stops = [1.0] if method == "eap" else [(step + 0.5) / steps for step in range(steps)]
-    doubts = CircuitEvaluator.of(ranking, graph).doubts
     estimates = estimate_edges(ranking.backend, graph, validation, ranking.metric, stops)
+    doubts = ranking.check_gap(estimates.clean, estimates.corrupt)
     edges, nodes = (
         _shares(ranking, graph.names, estimates.edges, estimates),
         _shares(ranking, graph.senders, estimates.senders, estimates),
@@ -203,9 +203,8 @@ def _exact(evaluator: Evaluator, patched: Tensor, estimates: Estimates, rows: np
 
 def _exact_edges(evaluator: Evaluator, graph: Graph, top: Tensor, estimates: Estimates) -> pd.DataFrame:
     masks = [graph.full & ~graph.mask(number[None]) for number in top]
-    patched = measure_masks(
-        evaluator.backend, graph, evaluator.batch, masks, [evaluator.metric], "Patching the top edges"
-    )
+    patcher = EdgePatcher(evaluator.backend, graph, evaluator.batch, [evaluator.metric])
+    patched = patcher.measure(masks, "Patching the top edges")
     return _exact(evaluator, patched[0], estimates, top.numpy())
 
 

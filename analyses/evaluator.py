@@ -20,9 +20,12 @@ from interp.errors import InputError, whole_number
 from interp.measure import intervals
 from interp.measure.effects import Effects, Term, is_no_gap
 from interp.measure.metrics import Metric, MetricSpec, choose_metric
-from interp.measure.sweep import Measured, sweep
+from interp.measure.sweep import sweep
+from interp.models.adoption import as_model
 from interp.models.config import Config
+from interp.models.describe import sample_weight
 from interp.models.lens import Model
+from interp.models.pretrained import loading_warnings
 from interp.models.sites import Component, Kind, Names, components, parse
 from interp.report.words import counted, number
 
@@ -37,7 +40,8 @@ class Evaluator:
 
     @classmethod
     def of(cls, model: Model, data: Batch, metric: MetricSpec, executor: Choice, seed: int) -> "Evaluator":
-        started, data, seed = time.perf_counter(), for_model(data, model), whole_number("seed", seed, 0)
+        started, model = time.perf_counter(), as_model(model)
+        data, seed = for_model(data, model), whole_number("seed", seed, 0)
         chosen = choose_metric(metric, data)
         return cls(choose_backend(model, data, executor), data, chosen, seed, started)
 
@@ -116,6 +120,7 @@ class Evaluator:
             **settings,
             "seed": self.seed,
             "device": str(self.backend.device),
+            "dtype": str(sample_weight(self.backend.model).dtype).removeprefix("torch."),
         }
 
     def warnings(self, clean: Tensor) -> list[str]:
@@ -129,15 +134,4 @@ class Evaluator:
                 f"These {len(self.batch):,} rows repeat {counted(distinct, 'distinct example')}. The intervals count "
                 "each once; for narrower ones, add examples that differ."
             )
-        return [*found, *self.batch.warnings]
-
-
-def mark_screened(rows: pd.DataFrame, measured: Measured) -> list[str]:
-    """Rows that were only screened get no interval, so that none passes for a measurement. Returns the warning."""
-    if not measured.screened:
-        return []
-    rows["exact"] = ~rows.index.isin(measured.screened)
-    return [
-        f"Only the {rows.exact.sum()} largest effects are exact. The other {len(measured.screened)} were screened in "
-        "bfloat16: they are approximate, and have no interval."
-    ]
+        return [*found, *self.batch.warnings, *loading_warnings(self.backend.model)]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from analyses.evaluator import Evaluator
-from interp.measure.edges import measure_masks
+from interp.measure.edges import EdgePatcher
 from interp.measure.effects import Effects
 from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
@@ -29,23 +29,19 @@ class CircuitEvaluator:
     clean: Tensor
     corrupt: Tensor
     doubts: list[str]
+    patcher: EdgePatcher
 
     @classmethod
     def of(cls, evaluator: Evaluator, graph: Graph) -> "CircuitEvaluator":
         plain = sweep(evaluator.backend, evaluator.batch, [], [evaluator.metric], corrupt=evaluator.batch.corrupted())
-        return cls(
-            evaluator, graph, plain.clean[0], plain.corrupt[0], evaluator.check_gap(plain.clean[0], plain.corrupt[0])
-        )
+        metrics = [evaluator.metric, *([] if evaluator.batch.scale else [ACCURACY])]
+        (clean,), (corrupt,) = plain.clean, plain.corrupt
+        patcher = EdgePatcher(evaluator.backend, graph, evaluator.batch, metrics)
+        return cls(evaluator, graph, clean, corrupt, evaluator.check_gap(clean, corrupt), patcher)
 
     def measure(self, masks: Sequence[Mask], kinds: Sequence[str]) -> tuple[pd.DataFrame, Effects]:
         """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
-        evaluator = self.evaluator
-        metrics = [evaluator.metric, *([] if evaluator.batch.scale else [ACCURACY])]
-        first = [next(index for index, other in enumerate(masks) if other.equal(mask)) for mask in masks]
-        distinct = sorted({*first})
-        values = measure_masks(
-            evaluator.backend, self.graph, evaluator.batch, [masks[n] for n in distinct], metrics, "Ablating the rest"
-        )[:, [distinct.index(index) for index in first]]
+        evaluator, values = self.evaluator, self.patcher.measure(masks, "Ablating the rest")
         effects = evaluator.effects(kinds, values[0] - self.corrupt, gaps=self.clean - self.corrupt)
         table = effects.table.rename(columns={"component": "kind", "effect": "faithfulness"})
         return table.assign(**dict(zip(("value", "accuracy"), values.mean(2).numpy(), strict=False))), effects

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from analyses.estimates import agreement, ranking_warnings
 from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
@@ -18,11 +17,8 @@ from interp.errors import InputError, option, whole_number
 from interp.measure.estimates import estimate_neurons
 from interp.measure.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, PAIR_ACCURACY, Metric
 from interp.models.sites import Component, Names, parse, split_names
-from interp.report.words import number
 
 MEASURED = 100
-_TRUSTED = 0.8
-"""Estimates that correlate less than this with the measurements get a warning."""
 
 
 def layers_to_rank(evaluator: Evaluator, names: Names | None, positions: Indices) -> list[Component]:
@@ -80,31 +76,17 @@ class Ranking:
         return table
 
     def summary(self, table: pd.DataFrame) -> dict[str, Any]:
-        both = table.dropna()
-        estimate, measured = torch.tensor(both[["estimate", "measured"]].to_numpy().T)
-        correlation = float(torch.corrcoef(torch.stack([estimate, measured]))[0, 1]) if len(both) > 2 else np.nan
-        size = float(measured.abs().sum())
-        return {
-            "neurons_ranked": len(table),
-            "neurons_measured": len(both),
-            "ranked_by": self.metrics[-1].name,
-            "estimate_correlation": None if np.isnan(correlation) else correlation,
-            "estimate_error": float((estimate - measured).abs().sum()) / size if size else None,
-        }
+        measured = int(table.measured.notna().sum())
+        ranked = {"neurons_ranked": len(table), "neurons_measured": measured, "ranked_by": self.metrics[-1].name}
+        return ranked | agreement(table)
 
-    def warnings(self, summary: dict[str, Any]) -> list[str]:
-        found, correlation = [], summary["estimate_correlation"]
-        if not self.changes.any():
-            found.append(
-                "Every neuron's estimate is zero, so those measured are merely the first. The edit changes nothing "
-                "that the metric reads, or the metric is flat."
-            )
-        elif correlation is not None and correlation < _TRUSTED and self.count < len(self.order):
-            found.append(
-                f"The estimates agree poorly with the measurements (correlation {number(correlation, 2)}), so a neuron "
-                f"that was not measured may matter more than these. Measure more of them, with {option('screen', 'N')}."
-            )
-        return found
+    def warnings(self, table: pd.DataFrame) -> list[str]:
+        if self.changes.any():
+            return ranking_warnings(table, "a neuron")
+        return [
+            "Every neuron's estimate is zero, so those measured are merely the first. The edit changes nothing that "
+            "the metric reads, or the metric is flat."
+        ]
 
     def _neurons(self, numbers: Tensor) -> list[Component]:
         places = (divmod(each, self.changes.shape[1]) for each in numbers.tolist())

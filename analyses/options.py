@@ -39,5 +39,5 @@ Positions = Annotated[
 ]
 Reference = Annotated[Batch | None, Flag("take means from these examples, not the analysed ones", metavar="NAME|FILE")]
 Screen = Annotated[
-    int | None, Flag("run all edits in bfloat16, and only the N largest exactly", metavar="N", type=at_least(1))
+    int | None, Flag("estimate all edits by gradient; measure the N largest", metavar="N", type=at_least(1))
 ]

@@ -8,7 +8,8 @@ from typing import Annotated, Literal, cast
 import pandas as pd
 
 from analyses import options
-from analyses.evaluator import Evaluator, mark_screened
+from analyses.estimates import Screening
+from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, token_table
 from analyses.neuron_evidence import neuron_tables
 from analyses.neurons import Ranking, layers_to_rank
@@ -114,7 +115,9 @@ def patch(
         rows["position"] = [position_label(edit.positions[0], places) for edit in edits if edit.positions]
         sides = [axes[edit.components[0].site.on_source] for edit in edits]
         counts = [axis.examples[at] for axis, at in zip(sides, rows.position, strict=True)]
-    doubts += mark_screened(rows, measured)
+    start, end = (measured.corrupt, measured.clean)[:: 1 if denoise else -1]
+    screening = Screening.of(rows, measured, start[0], float(1 / (end - start)[0].mean()))
+    doubts += screening.warnings
     effects = evaluator.effects(rows, moved, gaps=clean - corrupted)
     table = effects.means()
     if min(counts) < len(data):
@@ -130,13 +133,13 @@ def patch(
         "to": target,
         "screen": screen,
     }
-    summary = evaluator.summary(clean, corrupt=float(corrupted.mean()), **chosen)
-    tables = {}
+    summary = evaluator.summary(clean, corrupt=float(corrupted.mean()), **chosen, **screening.summary)
+    tables = screening.tables
     if ranking:
-        start, end = (measured.corrupt[-1], measured.clean[-1])[:: 1 if denoise else -1]
-        tables["estimates"] = ranking.table((measured.edited[-1] - start).mean(1), float(1 / (end - start).mean()))
+        changes = (measured.edited[-1] - start[-1]).mean(1)
+        tables["estimates"] = ranking.table(changes, float(1 / (end - start)[-1].mean()))
         summary |= ranking.summary(tables["estimates"])
-        doubts += ranking.warnings(summary)
+        doubts += ranking.warnings(tables["estimates"])
     tables |= neuron_tables(evaluator, table, places)
     view = PatchingView(
         label=f"share {'restored' if denoise else 'destroyed'}",

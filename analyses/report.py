@@ -12,6 +12,7 @@ from analyses.attribute import attribute
 from analyses.patch import patch
 from interp.data.batch import Batch
 from interp.errors import InputError
+from interp.models.adoption import as_model
 from interp.models.lens import Model
 from interp.models.sites import parse_name
 from interp.report.page import Report
@@ -31,7 +32,7 @@ def report(
     executor: options.Executor = "auto",
 ) -> Report:
     """All the analyses that apply; one that does not is named at the top. Patching and attribution prefer `pairs`."""
-    results = all_results(model, data, pairs, method, metric=metric, seed=seed, executor=executor)
+    results = all_results(as_model(model), data, pairs, method, metric=metric, seed=seed, executor=executor)
     return Report("Report", *results.values())
 
 

@@ -15,10 +15,12 @@ from interp.data.batch import Batch
 from interp.errors import InputError, shown
 from interp.flags import Flag
 from interp.measure.weight_circuits import Circuits
+from interp.models.adoption import as_model
 from interp.models.codec import codec_of
 from interp.models.config import Config
 from interp.models.describe import describe
 from interp.models.lens import Model
+from interp.models.pretrained import loading_warnings
 from interp.models.sites import Component, Names, by_site, components, parse, sites
 from interp.models.text import Codec
 from interp.models.tokens import PAD
@@ -37,7 +39,7 @@ def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
     """The attention score `[query token, key token]`, factored; `.AB` multiplies it out."""
     from transformer_lens import FactoredMatrix
 
-    (chosen,) = _heads(describe(model), head, only_one=True)
+    (chosen,) = _heads(describe(model := as_model(model)), head, only_one=True)
     return FactoredMatrix(*Circuits.of(model).qk(chosen))
 
 
@@ -45,7 +47,7 @@ def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
     """The effect `[token attended to, logit]`, factored; `.AB` multiplies it out."""
     from transformer_lens import FactoredMatrix
 
-    (chosen,) = _heads(describe(model), head, only_one=True)
+    (chosen,) = _heads(describe(model := as_model(model)), head, only_one=True)
     return FactoredMatrix(*Circuits.of(model).ov(chosen))
 
 
@@ -62,7 +64,7 @@ def weights(
     A classifier cannot copy, so its effect is the size of the OV circuit. `tables["composition"]` has every pair of
     heads. Of a large vocabulary, the commonest tokens of `data` are drawn, or else an even sample.
     """
-    started, config = time.perf_counter(), describe(model)
+    started, config = time.perf_counter(), describe(model := as_model(model))
     named, drawn = None if heads is None else _heads(config, heads), _tokens_shown(config, data)
     circuits, codec = Circuits.of(model), codec_of(model)
     writers = [head for head in components(config, "z") if head.site.stack != "enc"]
@@ -84,7 +86,7 @@ def weights(
         circuits=[_token_circuits(circuits, head, drawn, codec) for head in leaders],
         positions=circuits.position_similarity(),
     )
-    return Scores("Weights", table, None, view, summary, (), {"composition": pairs})
+    return Scores("Weights", table, None, view, summary, loading_warnings(model), {"composition": pairs})
 
 
 def _heads(config: Config, names: Names, *, only_one: bool = False) -> list[Component]:

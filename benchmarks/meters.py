@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from analyses.evaluator import Evaluator
-from interp.backends.engine.kernels import prepared_linear
+from interp.backends.engine import kernels
 from interp.backends.engine.weights import Weights
 
 
@@ -70,11 +70,12 @@ def _counting(reading: Reading) -> Iterator[None]:
         yield
 
 
+@torch.no_grad()
 def matrix_rate() -> float:
     """Floating-point operations a second in float32: the median of the better of torch's kernel and the engine's."""
     x, weight = torch.randn(1024, 3072), torch.randn(768, 3072)
     medians = []
-    for kernel in (prepared_linear(weight, None), lambda x: x @ weight.T):
+    for kernel in (lambda x: kernels.linear(x, weight, None), lambda x: x @ weight.T):
         times = []
         for _ in range(7):
             began = time.perf_counter()

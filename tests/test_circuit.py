@@ -20,7 +20,7 @@ from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
 from interp.measure import edges as measure
 from interp.measure import intervals
-from interp.measure.edges import estimate_edges, measure_masks
+from interp.measure.edges import EdgePatcher, estimate_edges
 from interp.measure.metrics import LOGIT_DIFF
 from interp.measure.sweep import sweep
 from interp.models.describe import describe
@@ -66,7 +66,7 @@ def test_cut_edges_equal_edits_through_hooks(config, seed, answer):
     masks = [graph.full, graph.full & False, *(graph.full & (torch.arange(len(graph.senders)) != s) for s in senders)]
     edits = [[BoundEdit(parse(graph.senders[sender], config), Resample(batch.corrupted()))] for sender in senders]
     plain = sweep(choose_backend(model, batch, "hooks"), batch, edits, [LOGIT_DIFF], corrupt=batch.corrupted())
-    found = measure_masks(executor, graph, batch, masks, [LOGIT_DIFF], "")[0]
+    found = EdgePatcher(executor, graph, batch, [LOGIT_DIFF]).measure(masks, "")[0]
     torch.testing.assert_close(found, torch.cat([plain.clean, plain.corrupt, plain.edited[0]]), atol=1e-4, rtol=1e-4)
 
 
@@ -110,8 +110,15 @@ def with_edges(model, batch, graph, scale, along=1.0):
 def test_any_circuit_equals_transformer_lenss_input_hooks(split, density):
     executor, graph, batch = prepared(split, random_batch(describe(split), ragged=False))
     kept = torch.rand(len(graph), generator=torch.Generator().manual_seed(1)) < density
-    found = measure_masks(executor, graph, batch, [graph.mask(kept.nonzero()[:, 0])], [LOGIT_DIFF], "")[0, 0]
-    torch.testing.assert_close(found.float(), with_edges(split, batch, graph, kept.float()), atol=1e-5, rtol=0)
+    # Sets that begin alike share their first stages, whatever order they are given in.
+    sets = [kept ^ (torch.arange(len(graph)) == flipped) for flipped in (-1, 3, len(graph) - 2, 40, 70, -1)]
+    patcher, expected = (
+        EdgePatcher(executor, graph, batch, [LOGIT_DIFF]),
+        [with_edges(split, batch, graph, each.float()) for each in sets],
+    )
+    for _ in range(2):  # the second call finds the corrupt run kept
+        found = patcher.measure([graph.mask(each.nonzero()[:, 0]) for each in sets], "")[0]
+        torch.testing.assert_close(found.float(), torch.stack(expected), atol=1e-5, rtol=0)
 
 
 def test_eap_is_the_derivative_of_the_metric_in_each_edges_strength(split, monkeypatch):

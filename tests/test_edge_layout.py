@@ -3,12 +3,12 @@
 import pytest
 import torch
 from models import SMALL, random_batch, random_state
-from torch.nn import functional
 
-from interp import Config
 from interp.backends.engine import attention, forward
+from interp.backends.engine.edge_routes import Routes
 from interp.backends.engine.edges import EdgeRun
 from interp.backends.engine.weights import Weights
+from interp.models.config import ExtendedConfig, Extras
 from interp.models.graph import Graph
 from interp.models.sites import parse
 
@@ -18,26 +18,27 @@ MODELS = {
     "grouped-query": {"n_heads": 4, "n_key_value_heads": 2},
     "encoder-decoder": {"architecture": "encoder-decoder", "n_encoder_layers": 2},
     "summary": {"architecture": "encoder-decoder", "n_encoder_layers": 2, "summary": True},
+    "post-norms": {"added": Extras(post_norms=True, qk_norm="head", score_cap=2, logit_cap=3, windows=(2, None))},
+    "only-post-norms": {"added": Extras(post_norms=True, pre_norms=False, qk_norm="all")},
     "classifier": {"architecture": "classifier", "d_vocab_out": 2, "attention_dir": "bidirectional"},
 }
 
 
-def norm_queries_and_keys(monkeypatch):
-    """Across all heads, so that one head's input affects the others."""
+def square_queries_and_keys(monkeypatch):
     original = attention.mixed_values
 
     def mixed_values(w, site, q, k, *rest):
-        return original(w, site, *(functional.rms_norm(x, x.shape[-2:]) for x in (q, k)), *rest)
+        return original(w, site, *(x * x for x in (q, k)), *rest)
 
     monkeypatch.setattr(attention, "mixed_values", mixed_values)
 
 
-def norm_after_the_mlp(monkeypatch):
+def squash_the_mlp(monkeypatch):
     original = Weights.linear
 
     def linear(w, name, *args, **kwargs):
         x = original(w, name, *args, **kwargs)
-        return functional.rms_norm(x, x.shape[-1:]) if name.endswith("mlp.out") else x
+        return x.tanh() if name.endswith("mlp.out") else x
 
     monkeypatch.setattr(Weights, "linear", linear)
 
@@ -52,11 +53,11 @@ def shift_the_stream_between_blocks(monkeypatch):
     monkeypatch.setattr(forward, "block", block)
 
 
-@pytest.mark.parametrize("change", [norm_queries_and_keys, norm_after_the_mlp, shift_the_stream_between_blocks])
+@pytest.mark.parametrize("change", [square_queries_and_keys, squash_the_mlp, shift_the_stream_between_blocks])
 @pytest.mark.parametrize("model", MODELS)
 def test_edges_follow_a_change_to_the_forward_pass(model, change, monkeypatch):
     """Cutting all of a sender's edges is a patch of that sender, and their attributions add up to its own."""
-    config = Config(**SMALL | MODELS[model])
+    config = ExtendedConfig(**SMALL | MODELS[model])
     w = Weights.from_state(config, {name: x.double() for name, x in random_state(config).items()})
     batch, graph = random_batch(config, ragged=False), Graph(config)
     clean, corrupt = batch.feed(config), batch.corrupted().feed(config)
@@ -78,14 +79,19 @@ def test_edges_follow_a_change_to_the_forward_pass(model, change, monkeypatch):
     assert not torch.allclose(logits(clean), original, atol=1e-2)
 
     run = EdgeRun(w, graph, clean, corrupt, None)
-    torch.testing.assert_close(run.clean_logits, logits(clean))
-    torch.testing.assert_close(run.logits(graph.full & False), logits(corrupt, cache.setdefault))
-    scores = run.attribution(lambda x: x[..., 0].sum(), 1.0)
+
+    def with_edges(mask):
+        return run.logits(*run.hidden([Routes(graph, mask)]))
+
+    scores, clean_logits = run.attribution(lambda x, _: x[..., 0].sum(), [1.0])
+    torch.testing.assert_close(clean_logits, logits(clean))
+    torch.testing.assert_close(run.corrupt_logits, logits(corrupt))
+    torch.testing.assert_close(with_edges(graph.full & False), logits(corrupt, cache.setdefault))
     for index, name in enumerate(graph.senders):
         if not name.endswith("embed"):
             (sender,) = parse(name, config)
             others = graph.full & (torch.arange(len(graph.senders)) != index)
-            torch.testing.assert_close(run.logits(others), patched(sender, 1))
+            torch.testing.assert_close(with_edges(others), patched(sender, 1))
             amount = torch.zeros((), dtype=torch.float64, requires_grad=True)
             patched(sender, amount)[..., 0].sum().backward()
             torch.testing.assert_close(scores[:, index].sum(), -amount.grad)

@@ -92,11 +92,13 @@ def test_trainings_gradients_are_those_of_the_plain_pass(config, seed, ragged, c
 
 @pytest.mark.parametrize("shape", [(128, 70), (70, 128)])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("tokens", [0, 3, 50])
-def test_a_packed_product_is_the_plain_one(shape, transposed, tokens):
+@pytest.mark.parametrize("tokens", [0, 3, 150])
+def test_a_product_by_onednn_is_the_plain_one(rerouted, shape, transposed, tokens):
     generator = torch.Generator().manual_seed(0)
     weight, bias, x = (torch.randn(size, generator=generator) for size in (shape, shape[:1], (2, tokens, shape[1])))
-    found = kernels.prepared_linear(weight.T.contiguous().T if transposed else weight, bias)(x)
+    with torch.no_grad():
+        found = kernels.linear(x, weight.T.contiguous().T if transposed else weight, bias)
+    assert len(rerouted) == bool(tokens)
     torch.testing.assert_close(found, (x.double() @ weight.double().T + bias).float(), atol=1e-4, rtol=0)
 
 
@@ -105,8 +107,8 @@ def rerouted(monkeypatch):
     """Whatever the processor and however small the model. Gives the list of the weights that oneDNN has met."""
     if not kernels._onednn():
         pytest.skip("this build of torch has no oneDNN")
-    (pack, multiply), met = kernels._onednn(), []
-    monkeypatch.setattr(kernels, "_onednn", lambda: (pack, lambda x, w, *rest: met.append(w) or multiply(x, w, *rest)))
+    multiply, met = kernels._onednn(), []
+    monkeypatch.setattr(kernels, "_onednn", lambda: lambda x, w, *rest: met.append(w) or multiply(x, w, *rest))
     monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
     monkeypatch.setattr(kernels, "_WORTH_REROUTING", 0)
     return met
@@ -161,7 +163,9 @@ def test_hooks_give_the_models_own_logits_when_rerouted(rerouted, family, name):
 def test_without_onednn_the_public_kernel_runs(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", None)
     monkeypatch.setattr(kernels, "_onednn", kernels._onednn.__wrapped__)
-    assert (kernels.prepared_linear(torch.ones(3, 4), torch.ones(3))(torch.ones(20, 4)) == 5).all()
+    monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
+    with torch.no_grad():
+        assert (kernels.linear(torch.ones(20, 4), torch.ones(3, 4), torch.ones(3)) == 5).all()
 
 
 def test_gelu_by_the_sigmoid_is_gelu_by_tanh():

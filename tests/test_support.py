@@ -1,9 +1,13 @@
 """A config decides what may take a model, and a numerical check stands behind it."""
 
+from functools import partial
+
+import pandas as pd
 import pytest
 import torch
 import transformer_lens
 import zoo
+from test_zoo import LONGROPE_FAR
 
 from analyses.ablate import ablate_heads
 from analyses.attribute import attribute
@@ -33,20 +37,13 @@ def loaded(folder, model_type, **switches):
     [
         ({}, None, ()),
         ({"use_attn_scale": False, "positional_embedding_type": "rotary", "rotary_dim": 2}, None, ()),
-        ({"use_local_attn": True, "window_size": 8, "attn_types": ["global", "local"]}, "window_size=8", ()),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx", ()),
         ({"positional_embedding_type": "shortformer"}, "shortformer", ()),
         ({"positional_embedding_type": "alibi"}, "alibi", ()),
         ({"positional_embedding_type": "rotary", "use_yarn_rope": True, "yarn_attention_factor": 1.3}, "yarn", ()),
         ({"clip_qkv": 100.0}, "clip_qkv", [weights]),
-        ({"attn_scores_soft_cap": 1000.0}, "attn_scores_soft_cap", [weights]),
         ({"post_embedding_ln": True}, "post_embedding_ln", [weights]),
         ({"final_rms": True}, "final_rms", [weights, attribute]),
-        (
-            {"use_normalization_before_and_after": True, "normalization_type": "RMS"},
-            "before_and_after",
-            [weights, attribute],
-        ),
     ],
 )
 def test_a_hooked_transformer_is_judged_by_its_config(fields, cause, refused):
@@ -60,6 +57,35 @@ def test_a_hooked_transformer_is_judged_by_its_config(fields, cause, refused):
                 analysis(model, SHORT)
         else:
             assert analysis(model, SHORT)["L1H1"] != 0
+
+
+GEMMA_3 = {
+    "use_local_attn": True,
+    "window_size": 3,
+    "attn_types": ["local", "global"],
+    "normalization_type": "RMS",
+    "use_normalization_before_and_after": True,
+    "use_qk_norm": True,
+    "attn_scores_soft_cap": 1.0,
+    "output_logits_soft_cap": 2.0,
+    "positional_embedding_type": "rotary",
+    "rotary_dim": 4,
+    "rotary_base_local": 10,
+    "gated_mlp": True,
+    "n_key_value_heads": 2,
+}
+
+
+def test_the_engine_follows_all_that_gemma_adds_to_a_hooked_transformer():
+    model, rows = hooked(**GEMMA_3), [[*row, *row, 4] for row in ROWS]
+    with torch.no_grad():
+        for name, gain in model.named_parameters():
+            gain += torch.linspace(-0.4, 0.4, gain.shape[-1]) * name.endswith(".w")
+    data = Batch.from_tokens(rows, [1] * 4, wrong=[2] * 4, corrupt=[row[::-1] for row in rows])
+    for analysis in (partial(patch, components="L0H1.q,L0H1.k,L1H2,L0.attn,L0.mlp"), attribute):
+        found, expected = (analysis(model, data, executor=each).to_frame() for each in ("engine", "hooks"))
+        pd.testing.assert_frame_equal(found, expected, atol=1e-4, rtol=1e-3)
+    assert weights(model)["L1H1"] != 0
 
 
 def test_an_unknown_field_of_a_hooked_transformer_is_named():
@@ -100,13 +126,22 @@ def test_weight_analysis_notices_what_no_field_says(hook, cause):
 
 
 @pytest.mark.lens
-def test_the_engine_takes_a_window_only_while_it_is_out_of_reach(tmp_path):
-    model = loaded(tmp_path, "mistral", sliding_window=300, max_position_embeddings=400)
+def test_the_engine_takes_longrope_only_while_its_switch_is_out_of_reach(tmp_path):
+    model = loaded(tmp_path, "phi3", **LONGROPE_FAR)
     long = Batch.from_tokens([[token, *[5] * 310] for token in range(4)], [1] * 4)
+    assert "longrope" in ablate_heads(model, long, heads="L0H0", method="zero").summary["executor_reason"]
     assert ablate_heads(model, SHORT, heads="L0H0", method="zero").summary["executor"] == "engine"
-    assert "sliding_window=300" in ablate_heads(model, long, heads="L0H0", method="zero").summary["executor_reason"]
-    with pytest.raises(InputError, match=r'window of 300.*executor="hooks"'):
+    with pytest.raises(InputError, match=r'the 300 after which LongRoPE.*executor="hooks"'):
         ablate_heads(model, SHORT, heads="L0H0", reference=long)
+
+
+@pytest.mark.lens
+@pytest.mark.parametrize(
+    ("model_type", "field"), [("llama", "sliding_window"), ("gemma3_text", "attn_logit_softcapping")]
+)
+def test_a_field_that_this_familys_code_ignores_is_not_guessed_at(tmp_path, model_type, field):
+    model = loaded(tmp_path, model_type, **{field: 1000 if field == "sliding_window" else 1000.0})
+    assert field in ablate_heads(model, SHORT, heads="L0H0", method="zero").summary["executor_reason"]
 
 
 @pytest.mark.lens

@@ -16,6 +16,8 @@ from analyses.circuit import check_circuit
 from analyses.patch import patch
 from analyses.weights import ov_circuit, qk_circuit, weights
 from interp import Batch, InputError
+from interp.models.describe import describe
+from interp.models.graph import Graph
 
 pytestmark = pytest.mark.lens
 
@@ -29,13 +31,27 @@ LONGROPE = rope("longrope", short_factor=[1.0] * 4, long_factor=[2.0, 3.0, 4.0, 
 LLAMA3 = rope("llama3", factor=4.0, low_freq_factor=1.0, high_freq_factor=4.0, **SHORT)
 WINDOW = {"sliding_window": 8}
 CAPS = {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 3}
+FAR = {"original_max_position_embeddings": 300}
+LONGROPE_FAR = (
+    rope("longrope", short_factor=[1.0, 1.5, 2.0, 2.5], long_factor=[3.0] * 4, **FAR)
+    | FAR
+    | {"max_position_embeddings": 1200}
+)
+GEMMA_3 = WINDOW | {
+    "query_pre_attn_scalar": 3,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10.0},
+        "full_attention": {"rope_type": "linear", "rope_theta": 1000.0, "factor": 2.0},
+    },
+}
 GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2}
 OPT_350M = {"word_embed_proj_dim": 16, "do_layer_norm_before": False}
 
 
 def hooks(cause, *refused):
     """The model runs on hooks for this cause, so circuits are refused, and so are these analyses."""
-    return dict.fromkeys(["circuit", *refused], cause)
+    return dict.fromkeys(["circuit", "edge", *refused], cause)
 
 
 BOTH, PARALLEL = ("attribute", "weights"), {"resid_mid": "no component"}
@@ -45,7 +61,7 @@ TABLE = {
     "gpt2-untied": ("gpt2", {"tie_word_embeddings": False, "reorder_and_upcast_attn": True}, {}),
     "gpt2-scaled-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, hooks("inverse_layer_idx")),
     "gpt2-unknown-field": ("gpt2", {"attention_gate": 2}, hooks("attention_gate", *BOTH)),
-    "gpt-neo": ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 8}, hooks("gpt_neo")),
+    "gpt-neo": ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 8}, {}),
     "gptj": ("gptj", {"rotary_dim": 4}, hooks("gptj") | PARALLEL),
     "bigcode": ("gpt_bigcode", {"multi_query": True}, {}),
     "neox-parallel": ("gpt_neox", rope("default", partial_rotary_factor=0.5), PARALLEL),
@@ -53,26 +69,29 @@ TABLE = {
     "llama-tied-llama3": ("llama", LLAMA3 | {"tie_word_embeddings": True, "attention_bias": True}, {}),
     "llama-linear": ("llama", rope("linear", factor=3.0), {}),
     "llama-dynamic": ("llama", rope("dynamic", factor=3.0), {}),
-    "llama-yarn": ("llama", rope("yarn", factor=4.0, **SHORT), hooks("yarn")),
+    "llama-yarn": ("llama", rope("yarn", factor=4.0, **SHORT), {}),
     "llama-mlp-bias": ("llama", {"mlp_bias": True}, hooks("mlp_bias")),
     "mistral": ("mistral", {"sliding_window": None}, {}),
-    "mistral-window": ("mistral", WINDOW, hooks("sliding_window=8")),
+    "mistral-window": ("mistral", WINDOW, {}),
     "mixtral": ("mixtral", {"num_local_experts": 3}, hooks("mixtral")),
     "qwen2": ("qwen2", {}, {}),
-    "qwen2-window": ("qwen2", WINDOW | {"use_sliding_window": True, "max_window_layers": 1}, hooks("sliding_window")),
-    "qwen3": ("qwen3", {}, hooks("qwen3", "weights")),
+    "qwen2-window": ("qwen2", WINDOW | {"use_sliding_window": True, "max_window_layers": 1}, {}),
+    "qwen3-window": ("qwen3", WINDOW | {"use_sliding_window": True, "max_window_layers": 1, "head_dim": 8}, {}),
+    "qwen3": ("qwen3", {}, {}),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2}, hooks("smollm3")),
-    "phi": ("phi", {}, hooks("'phi'") | PARALLEL),
+    "phi": ("phi", {}, PARALLEL),
     "phi3": ("phi3", {}, {}),
+    "phi3-window": ("phi3", WINDOW, {}),
+    "phi3-longrope-unreached": ("phi3", LONGROPE_FAR, {}),
     "phi3-longrope": ("phi3", LONGROPE, hooks("longrope")),
     "olmo": ("olmo", {}, {}),
     "olmo-clipped": ("olmo", {"clip_qkv": 1.5}, hooks("clip_qkv", "weights")),
-    "olmo2": ("olmo2", {}, hooks("olmo2", *BOTH)),
+    "olmo2": ("olmo2", {}, {}),
     "olmoe": ("olmoe", {"num_experts": 3, "num_experts_per_tok": 2}, hooks("olmoe", "weights")),
-    "gemma": ("gemma", {}, hooks("gemma", *BOTH)),
-    "gemma2-capped": ("gemma2", CAPS | WINDOW, hooks("gemma2", *BOTH)),
-    "gemma3": ("gemma3_text", WINDOW, hooks("gemma3", *BOTH)),
-    "gemma3-multimodal": ("gemma3", zoo.multimodal(**WINDOW), hooks("gemma3", *BOTH)),
+    "gemma": ("gemma", {}, {}),
+    "gemma2-capped": ("gemma2", CAPS | WINDOW, {}),
+    "gemma3": ("gemma3_text", GEMMA_3 | {"final_logit_softcapping": 3.0}, {}),
+    "gemma3-multimodal": ("gemma3", zoo.multimodal(**GEMMA_3), {}),
     "opt": ("opt", {"word_embed_proj_dim": zoo.WIDTH}, hooks("'opt'")),
     "opt-350m": ("opt", OPT_350M, hooks("'opt'") | dict.fromkeys(BOTH, "do_layer_norm_before")),
     "bloom": ("bloom", {}, hooks("bloom", "weights")),
@@ -80,7 +99,7 @@ TABLE = {
     "mpt": ("mpt", {}, hooks("mpt")),
     "stablelm": ("stablelm", {"use_qkv_bias": True}, {}),
     "stablelm-parallel": ("stablelm", {"use_parallel_residual": True}, hooks("differ from the model's own") | PARALLEL),
-    "starcoder2": ("starcoder2", {}, {}),
+    "starcoder2": ("starcoder2", WINDOW, {}),
     "granite-scaled-scores": ("granite", {"attention_multiplier": 0.2}, hooks("granite")),
     "granite-scaled-stream": ("granite", GRANITE, hooks("granite") | dict.fromkeys(BOTH, "_multiplier")),
 }
@@ -93,7 +112,7 @@ PAIRS = Batch.from_tokens(CLEAN, RIGHT, corrupt=CORRUPT)
 
 
 def close(expected):
-    return pytest.approx(expected, abs=2e-4)
+    return pytest.approx(expected, abs=1e-4)
 
 
 def patched(model, name):
@@ -112,6 +131,7 @@ def check_ablate(model, reference):
     scores = ablate(model, Batch.from_tokens(CLEAN, RIGHT, wrong=WRONG), components="L0H1,L1.mlp", method="zero")
     before, others = difference(), torch.arange(zoo.WIDTH) // 8 != 1
     assert scores.baseline == close(before)
+    assert scores.summary["executor"] == ("hooks" if "circuit" in reference.refused else "engine")
     assert scores["L0H1"] == close(before - difference(inputs=[(reference.heads(0), lambda z: z * others)]))
     assert scores["L1.mlp"] == close(before - difference(outputs=[(reference.mlp(1), torch.zeros_like)]))
 
@@ -135,7 +155,7 @@ def check_attribute(model, reference):
 
     scores = attribute(model, Batch.from_tokens(CLEAN, [7] * 4, wrong=[9] * 4), total=False)
     assert scores["L1H1"] == difference(reference.direct_logits(row, reference.heads(1), HEAD_1) for row in CLEAN)
-    assert scores.to_frame().effect.sum() == difference(reference.run(row).logits[0, -1] for row in CLEAN)
+    assert scores.to_frame().effect.sum() == difference(reference.uncapped_logits(row) for row in CLEAN)
     if hasattr(reference.mlp(1), "weight"):  # a mixture of experts has no one layer of neurons
         neuron = scores.tables["neurons"].set_index("component").effect["L1N3"]
         assert neuron == difference(reference.direct_logits(row, reference.mlp(1), 3) for row in CLEAN)
@@ -151,6 +171,8 @@ def check_attention(model, reference):
 def check_weights(model, reference):
     assert len(weights(model, heads="L1H1").to_frame()) == 2 * zoo.HEADS
     scores, effects = qk_circuit(model, "L1H1").AB, ov_circuit(model, "L1H1").AB
+    if cap := getattr(reference.model.config, "attn_logit_softcapping", None):
+        scores = cap * (scores / cap).tanh()
     assert float(scores[5, 5] - scores[5, 9]) == close(reference.score_gap(9, 5, 1))
     torch.testing.assert_close(effects[5] - effects[9], reference.copied_logits(5, 9, 1), atol=2e-4, rtol=0)
 
@@ -165,6 +187,15 @@ def check_circuit_(model, reference):
     assert found["circuit"] * (clean - corrupt) == close(kept - corrupt)
 
 
+def check_edge(model, reference):
+    """Without the one edge from L0H1 to L1H1's query, only that query sees the corrupt run's head."""
+    names = Graph(describe(model)).names
+    found = check_circuit(model, PAIRS, [name for name in names if name != "L0H1->L1H1.q"], metric="logprob")
+    clean, corrupt = (fmean(map(reference.logprob, side, RIGHT)) for side in (CLEAN, CORRUPT))
+    kept = fmean(reference.without_edge_to_query(*row) for row in zip(CLEAN, CORRUPT, RIGHT, strict=True))
+    assert found["circuit"] * (clean - corrupt) == close(kept - corrupt)
+
+
 CHECKS = {
     "ablate": check_ablate,
     "patch": check_patch,
@@ -174,6 +205,7 @@ CHECKS = {
     "attention": check_attention,
     "weights": check_weights,
     "circuit": check_circuit_,
+    "edge": check_edge,
 }
 
 
@@ -184,7 +216,7 @@ def opened(tmp_path_factory):
         model_type, switches, _ = TABLE[name]
         original, folder = zoo.original(zoo.config(model_type, **switches)), tmp_path_factory.mktemp(name)
         original.save_pretrained(folder)
-        return interp.load_pretrained(folder), zoo.Reference(original)
+        return interp.load_pretrained(folder), zoo.Reference(original, TABLE[name][2])
 
     return open_
 

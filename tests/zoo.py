@@ -56,10 +56,12 @@ def original(settings, head="CausalLM"):
 class Reference:
     """Runs one row at a time, with no padding, and knows nothing of Headwise or TransformerLens."""
 
-    def __init__(self, model):
-        self.model = model
+    def __init__(self, model, refused=()):
+        self.model, self.refused = model, refused
         self.blocks = self._find(model, r"(transformer\.(h|blocks)|(gpt_neox|model|decoder|language_model)\.layers)")
-        self.final_norm = self._find(model, r"(ln_f|norm_f|(model|gpt_neox|decoder)\.(norm|final_layer_?norm))")
+        self.final_norm = self._find(
+            model, r"(ln_f|norm_f|(model|gpt_neox|decoder|language_model)\.(norm|final_layer_?norm))"
+        )
 
     @staticmethod
     def _find(root, pattern):
@@ -114,11 +116,42 @@ class Reference:
 
         return self.logprob(corrupt, answer, **{side: [(module, edit)]})
 
+    def uncapped_logits(self, tokens):
+        return self.read(tokens, self.model.get_output_embeddings(), "outputs")[0, -1]
+
+    def _norm_after(self, module):
+        """The norm between a layer's output matrix and the stream, if there is one."""
+        for layer, block in enumerate(self.blocks):
+            if hasattr(block, "post_feedforward_layernorm") and module in (self.heads(layer), self.mlp(layer)):
+                return block.post_feedforward_layernorm if module is self.mlp(layer) else block.post_attention_layernorm
+        return None
+
     @torch.no_grad()
-    def _written(self, module, x, features):
+    def without_edge_to_query(self, clean, corrupt, answer):
+        """Layer 1 is run on the stream as it would be with L0H1's corrupt output, for its head 1's query alone."""
+        tokens, heads, norm = clean + answer[:-1], self.heads(0), self._norm_after(self.heads(0)) or (lambda x: x)
+        z = self.read(tokens, heads)
+        mixed = z.clone()
+        mixed[..., HEAD_1] = self.read(corrupt + answer[:-1], heads)[..., HEAD_1]
+        change, (module, features), seen = norm(heads(mixed)) - norm(heads(z)), self.query_of_head_1(1), []
+        self.run(tokens, [(self.blocks[1], lambda x: x + change)], [(module, lambda x: seen.append(x.clone()) or x)])
+
+        def edit(x):
+            x = x.clone()
+            x[..., features] = seen[0][..., features]
+            return x
+
+        return self.logprob(clean, answer, outputs=[(module, edit)])
+
+    @torch.no_grad()
+    def _written(self, module, x, features, scaled=True):
+        """Through any norm that follows, at the scale that the whole output gives it, or at a scale of 1."""
         own = torch.zeros_like(x)
         own[..., features] = x[..., features]
-        return module(own) - module(own * 0)
+        written = module(own) - module(own * 0)
+        if (norm := self._norm_after(module)) is None:
+            return written
+        return written * (norm(module(x)) / module(x) if scaled else norm(torch.full_like(written, 1e3)))
 
     @torch.no_grad()
     def _logits_at_fixed_scale(self, written, stream=None):
@@ -161,5 +194,7 @@ class Reference:
             options = self._bare([each], layer)
             options["inputs"].append((self.heads(layer), lambda z: seen.append(z) or z))
             self.run([each], **options)
-        logits = self._logits_at_fixed_scale(self._written(self.heads(layer), seen[0] - seen[1], HEAD_1)).flatten()
+        logits = self._logits_at_fixed_scale(
+            self._written(self.heads(layer), seen[0] - seen[1], HEAD_1, False)
+        ).flatten()
         return logits - logits.mean()

@@ -11,7 +11,7 @@ from analyses.cli.outputs import analysis_files, by_table
 from analyses.cli.parser import parser_for
 from analyses.cli.techniques import TECHNIQUES
 from analyses.cli.unused_flags import unused_flags
-from analyses.views.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names
+from analyses.views.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names, steps_of
 from interp.data.header import Naming
 from interp.data.promptfile import Row
 from interp.errors import InputError, exit_status
@@ -34,6 +34,7 @@ class _Job:
     model: str
     out: Path
     step: int | None = None
+    revision: str | None = None
 
     @property
     def inputs(self) -> list[Path]:
@@ -59,7 +60,11 @@ def run(technique: str, argv: Sequence[str] | None, prog: str | None = None) -> 
 
 def _run(first: _Job) -> None:
     given = first.given
-    if given.checkpoints or len(given.models) > 1:
+    revisions = list(dict.fromkeys(given.revision or ()))
+    if len(revisions) > 1 and (given.checkpoints or len(given.models) > 1):
+        raise InputError("several revisions take one model on the hub")
+    first = replace(first, revision=revisions[0]) if revisions else first
+    if given.checkpoints or len(given.models) > 1 or len(revisions) > 1:
         check_folder(given.out, COMPARISON_FILES, first.inputs)
     else:
         first.check_folder()
@@ -69,6 +74,12 @@ def _run(first: _Job) -> None:
         if len(given.models) > 1 or (trained := open_run(first.model, given)) is None:
             raise InputError("--checkpoints takes one run folder or task")
         jobs = [replace(first, step=step, out=given.out / f"step-{step}") for step in trained.steps]
+    elif len(revisions) > 1:
+        places = zip(
+            revisions, steps_of(revisions), folder_names([r.replace("/", "-") for r in revisions]), strict=True
+        )
+        jobs = [replace(first, revision=each, step=step, out=given.out / name) for each, step, name in places]
+        jobs.sort(key=lambda job: job.step or 0)
     elif len(given.models) > 1:
         folders = folder_names(given.models)
         jobs = [
@@ -96,7 +107,7 @@ def _run_many(jobs: list[_Job]) -> None:
     workers = None if given.scheduler else given.workers or 0
     for job in jobs:
         job.check_folder()
-    progress = ProgressLines("Checkpoints" if given.checkpoints else "Models", len(jobs))
+    progress = ProgressLines("Checkpoints" if jobs[0].step is not None else "Models", len(jobs))
     for outcome in run_jobs(_analyse, jobs, workers=workers, scheduler=given.scheduler):
         name = outcome.job.out.name
         if outcome.result is None:
@@ -108,7 +119,7 @@ def _run_many(jobs: list[_Job]) -> None:
         progress.advance(1)
     if briefs:
         ordered = [briefs[index] for index in sorted(briefs)]
-        section = (across_steps if given.checkpoints else across_models)(ordered, failures)
+        section = (across_models if jobs[0].step is None else across_steps)(ordered, failures)
         report = Report(section.title, section, command=jobs[0].command)
         keep = [*jobs[0].inputs, *(job.out for job in jobs)]
         path = write_output(given.out, report, section.summary, section.tables, keep)
@@ -120,7 +131,7 @@ def _run_many(jobs: list[_Job]) -> None:
 def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Brief:
     given = job.given
     hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
-    opened = replace(OpenedModel.open(job.model, given, job.step, hooked=hooked), files=files or {})
+    opened = replace(OpenedModel.open(job.model, given, job.step, job.revision, hooked=hooked), files=files or {})
     with journalled(job.journal, lambda: weights_digest(opened.model)) as journal:
         command = TECHNIQUES[job.technique].command
         results = command(opened, given, **passed_to(command, given))
@@ -129,7 +140,8 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     if given.by and job.technique != "weights" and not getattr(given, "text", None):
         results = {name: result.split(given.by) for name, result in results.items()}
     main = results["scores"]
-    about = {"model": job.model, "step": job.step, "data": given.data or ("test" if opened.task else None)}
+    about: dict[str, object] = {"model": job.model, "revision": job.revision, "step": job.step}
+    about |= {"data": given.data or ("test" if opened.task else None)}
     about |= {"bos": given.bos, "literal": given.literal, "set": given.set or None}
     about |= {name: getattr(given, name) for name in ("unequal", "only_correct", "chat")}
     about["columns"] = dict(Naming.of(given.columns).given) or None
@@ -141,7 +153,7 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     for owner, result in results.items():
         tables |= {by_table(owner) if name == "by" else name: table for name, table in result.tables.items()}
     named = Path(job.model).resolve().name if Path(job.model).is_dir() else job.model
-    subtitle = named + ("" if job.step is None else f" at step {job.step}")
+    subtitle = named + (f" at {job.revision}" if job.revision else "" if job.step is None else f" at step {job.step}")
     title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
     report = Report(title, *results.values(), command=job.command)
     stored = {stored_name(name): to_bytes(result) for name, result in results.items()}

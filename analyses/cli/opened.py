@@ -41,11 +41,15 @@ class OpenedModel:
     """Prompt files that have been read already, by name."""
 
     @classmethod
-    def open(cls, name: str, given: Namespace, step: int | None = None, *, hooked: bool = True) -> "OpenedModel":
+    def open(
+        cls, name: str, given: Namespace, step: int | None = None, revision: str | None = None, *, hooked: bool = True
+    ) -> "OpenedModel":
         """Unless it must be `hooked`, a run's model is its tensors alone, and TransformerLens is never imported."""
         device, run = checked_device(given.device), open_run(name, given)
         if run is None:
-            return cls(_pretrained(name, given), None, given)
+            return cls(_pretrained(name, given, revision), None, given)
+        if revision:
+            raise InputError(f"{name} has no revisions, since it is not on the hub; a run has --checkpoints")
         from tasks.registry import parse_settings
         from tasks.training.runs import model_state
 
@@ -148,7 +152,7 @@ def open_run(name: str, given: Namespace) -> "Run | None":
     return train_once(name, seed=given.seed, device=given.device, **settings)
 
 
-def _pretrained(name: str, given: Namespace) -> Model:
+def _pretrained(name: str, given: Namespace, revision: str | None) -> Model:
     from transformers.utils import logging
 
     path = Path(name)
@@ -161,9 +165,9 @@ def _pretrained(name: str, given: Namespace) -> Model:
     logging.disable_progress_bar()  # this is the program, not a library, so the console is ours to keep quiet
     logging.set_verbosity_error()
     try:
-        return load_pretrained(name, **passed_to(load_pretrained, given))
+        return load_pretrained(name, revision=revision, **passed_to(load_pretrained, given))
     except InputError as error:
-        if path.exists():
+        if path.exists() or "cannot load" not in str(error):
             raise
         raise InputError(
             f"{str(error).rstrip('.')}. It is no run folder either, nor a task ({', '.join(TASK_NAMES)})"

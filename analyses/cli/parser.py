@@ -23,6 +23,8 @@ def parser_for(name: str, prog: str | None = None) -> Parser:
     add("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="a setting of the task")
     add("--task", metavar="MODULE:CLASS", help="allow importing your own task, to open its run")
     add("--checkpoints", action="store_true", help="analyse each checkpoint of a run, and draw effects against step")
+    about = "a branch, tag or commit on the hub; several, as in step1000,step8000, are compared as checkpoints are"
+    add("--revision", type=lambda text: text.replace(",", " ").split(), action="extend", metavar="REV", help=about)
     where = parser.add_mutually_exclusive_group().add_argument
     where("--workers", type=at_least(1), metavar="N", help="analyse several models or checkpoints in N processes")
     where("--scheduler", metavar="ADDRESS", help="or on a Dask cluster")

@@ -22,10 +22,11 @@ def unused_flags(technique: str, given: Namespace, *, of_task: bool) -> list[str
 
 
 def _unused(technique: str, given: Namespace, of_task: bool) -> Iterator[tuple[str, str]]:
-    if len(given.models) == 1 and not given.checkpoints:
+    if len(given.models) == 1 and not given.checkpoints and len(given.revision or ()) < 2:
         yield "workers scheduler", "on one model without --checkpoints"
     if of_task:
         yield "bos literal", "on a task's model, which has no tokenizer"
+        yield "dtype", "on a task's model, which is always in float32"
     else:
         yield "task", "on a pretrained model"
     if {given.data, getattr(given, "reference", None)} <= {None, *DATASETS, *SPLITS}:

@@ -15,7 +15,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from interp.backends.engine import forward
-from interp.backends.engine.kernels import prepared_linear
 from interp.backends.engine.weights import Weights
 from interp.errors import InputError
 from interp.models.sites import Site
@@ -121,7 +120,7 @@ def key_frequencies(cycle: Cycle, weights: Weights) -> list[int]:
 def filtered_weights(cycle: Cycle, weights: Weights, keys: Sequence[int], part: Part) -> Weights:
     """The same model, but for the embeddings of numbers."""
     embedding = cycle.filtered_rows(weights.tensors["embed.W_E"], keys, part)
-    return Weights(weights.config, weights.tensors | {"embed.W_E": embedding}, prepared_linear)
+    return Weights(weights.config, weights.tensors | {"embed.W_E": embedding}, weights.unfused)
 
 
 def logit_table(task: Modular, weights: Weights) -> Logits:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analyses.ablation import CLASSES
-from analyses.views.neurons import agreement_views, neuron_views, ranking_sentence
+from analyses.views.estimates import agreement_views, ranking_sentence
+from analyses.views.neurons import neuron_views
 from interp.report import figures
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter, by_size, measured_rows
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, listed, number, with_interval
@@ -40,24 +41,29 @@ class AblationView(Presenter):
         )
         if "members" in scores.tables:
             alone = number(_sum_of_members(scores, worst.component), 3)
+            alone += ", in part by estimate" if not scores.tables["members"].get("exact", pd.Series(True)).all() else ""
+            if not worst.get("exact", True):
+                change = f"the effect is estimated at {number(worst.effect, 3)}, and was not measured"
             return f"For {worst.component} together, {change}; their single effects add up to {alone}."
         if len(table) == 1:
             verdict = "works against the answer" if worst["class"] == "opposing" else f"is {worst['class']}"
             return f"{worst.component} {verdict}: {change}."
+        table = measured_rows(table)
         tally, harms = table["class"].value_counts(), self.sign * worst.effect > 0
         classes = listed(f"{tally.get(name, 0)} {name}" for name in CLASSES if name in tally or name != "opposing")
+        measured = "measured " if "exact" in table else ""
         lead = f"{worst.component} matters most: {change}" if harms else "No single ablation does harm"
         opposing = "".join(
             f" {row.component} works against the answer most: without it, {metric} is {number(row.ablated)}."
             for row in by_size(table[table["class"] == "opposing"]).head(1).itertuples()
         )
-        return f"{lead}. Each judged alone, the {counted(len(table), 'component')} are {classes}.{opposing}"
+        return f"{lead}. Each judged alone, the {counted(len(table), measured + 'component')} are {classes}.{opposing}"
 
     def views(self, scores: Scores) -> list[View]:
         table = self.profiled(scores)
         grouped = "members" in scores.tables
         drawn = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
-        agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by')}")
+        agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
         views = [*drawn, *agreement, Table("Effects", by_size(table), _CAPTION), *neuron_views(scores)]
         if self.top_heads:
             caption = "The heads with the largest effects, unablated, on the first examples."
@@ -70,7 +76,7 @@ class AblationView(Presenter):
         return pd.concat([scores.to_frame(), scores.tables.get("members")])
 
     def _worst(self, scores: Scores) -> pd.Series:
-        table = scores.to_frame()
+        table = measured_rows(scores.to_frame())
         return table.iloc[int((self.sign * table.effect).argmax())]
 
     def _groups(self, scores: Scores) -> Figure:

@@ -11,6 +11,10 @@ from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
 from interp.report.words import listed, number
 
+_CAPPED = (
+    "This model soft-caps its logits at {cap}, and only the logits before the cap are a sum of parts. Direct effects "
+    "and the logit lens are of those. Total effects are of the model's output, after the cap."
+)
 _REPAIR = (
     "Across: how much of its own direct effect a component loses when ablated. Up: how much the model loses. "
     "Nearer zero than the line, later components make up for it (self-repair); further, it also works through them."
@@ -23,7 +27,11 @@ class AttributionView(Presenter):
     """Whether the answers have more tokens than the one explained."""
 
     def finding(self, scores: Scores) -> str:
-        return _finding(scores.to_frame(), scores.summary["metric"], scores.summary["baseline"])
+        return _finding(scores.to_frame(), scores.summary["metric"], scores.summary["baseline"]) + (
+            " That cost is after soft-capping."
+            if scores.summary["logit_soft_cap"] and "total" in scores.to_frame()
+            else ""
+        )
 
     def views(self, scores: Scores) -> list[View]:
         table, name = scores.to_frame(), scores.summary["metric"]
@@ -32,6 +40,8 @@ class AttributionView(Presenter):
             views.insert(
                 0, Text("Answers have several tokens; this explains the first in which right and wrong differ.")
             )
+        if cap := scores.summary["logit_soft_cap"]:
+            views.insert(0, Text(_CAPPED.format(cap=number(cap))))
         curve = scores.tables["lens"].rename(columns={"effect": name, "layers": "layers applied"})
         caption = "The stream after each layer, put through the final norm afresh and unembedded."
         views.append(figures.lines("Logit lens", curve, x="layers applied", y=name, caption=caption))

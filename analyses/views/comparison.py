@@ -1,4 +1,4 @@
-"""One page for the same analysis of several models, or of one run's checkpoints."""
+"""One page for the same analysis of several models, or of one model's checkpoints or revisions."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -40,6 +40,14 @@ def folder_names(models: Sequence[str]) -> list[str]:
             name = f"{base}-{len(names) + 1}" if name == base else name + "-"
         names.append(name)
     return names
+
+
+def steps_of(revisions: Sequence[str]) -> Sequence[int | None]:
+    """The training step in each name, as in `step1000` or `stage1-step500-tokens2B`, if all can be ordered so."""
+    found = [re.fullmatch(r"(.*?)step[-_]?(\d+)(?![\w.])(.*)", name, re.IGNORECASE) for name in revisions]
+    steps = [int(match[2]) for match in found if match]
+    one_run = len({match[1] for match in found if match}) == 1 and len({*steps}) == len(revisions)
+    return steps if one_run else [None] * len(revisions)
 
 
 def across_models(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Section:

@@ -2,10 +2,8 @@
 
 import pandas as pd
 
-from interp.report import figures
 from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
-from interp.report.words import counted, number, percent
 
 _ESTIMATES_SHOWN = 20
 _PROMOTED = (
@@ -16,31 +14,6 @@ _NOT_PROMOTED = (
     "No promoted tokens are given for a neuron that does not write straight to the logits: one in an encoder, or in a "
     "model that direct logit attribution does not apply to."
 )
-
-
-def ranking_sentence(scores: Scores) -> str:
-    """To follow a finding. Empty unless the neurons were ranked."""
-    if "estimates" not in scores.tables:
-        return ""
-    summary = scores.summary
-    correlation, error = summary["estimate_correlation"], summary["estimate_error"]
-    agreement = [] if correlation is None else [f"correlate with the measurements at {number(correlation, 3)}"]
-    agreement += [] if error is None else [f"are off by {percent(error)} of their size"]
-    return (
-        f" Of {counted(summary['neurons_ranked'], 'neuron')} ranked by the gradient of {summary['ranked_by']}, the top "
-        f"{summary['neurons_measured']:,} were measured exactly"
-        + (f"; their estimates {' and '.join(agreement)}." if agreement else ".")
-    )
-
-
-def agreement_views(scores: Scores, label: str) -> list[View]:
-    """`label` is what the estimates are of."""
-    if "estimates" not in scores.tables:
-        return []
-    table = scores.tables["estimates"]
-    caption = f"The {label}, estimated from the gradient and measured by the edit itself. On the line they agree."
-    title = "Estimates against measurements"
-    return [figures.scatter(title, table.dropna(), x="estimate", y="measured", label="component", caption=caption)]
 
 
 def neuron_views(scores: Scores) -> list[View]:
@@ -55,7 +28,7 @@ def neuron_views(scores: Scores) -> list[View]:
             views.append(Table("Promoted tokens", _token_lists(promoted), _PROMOTED))
         if not table.neuron.isin(promoted.component).all():
             views.append(Text(_NOT_PROMOTED))
-    if "estimates" in scores.tables and len(rest := scores.tables["estimates"].query("measured.isna()")):
+    if "neurons_ranked" in scores.summary and len(rest := scores.tables["estimates"].query("measured.isna()")):
         caption = f"The largest estimates among the other {len(rest):,} neurons. None of these is a measurement."
         views.append(Table("Not measured", rest[["component", "estimate"]].head(_ESTIMATES_SHOWN), caption))
     return views

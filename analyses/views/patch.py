@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from analyses.views.neurons import agreement_views, neuron_views, ranking_sentence
+from analyses.views.estimates import agreement_views, ranking_sentence
+from analyses.views.neurons import neuron_views
 from interp.report.maps import component_maps, position_maps
-from interp.report.presenter import Presenter, by_size, row_name
+from interp.report.presenter import Presenter, by_size, measured_rows, row_name
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import listed, number, percent
@@ -22,7 +23,8 @@ class PatchingView(Presenter):
         def named(row: pd.Series) -> str:
             return f"{row_name(row)} ({percent(row.effect)})"
 
-        ranked, summary = scores.to_frame().sort_values("effect", ascending=False, kind="stable"), scores.summary
+        ranked, summary = measured_rows(scores.to_frame()), scores.summary
+        ranked = ranked.sort_values("effect", ascending=False, kind="stable")
         path = f" along the direct path to {listed(summary['to'])}" if summary["to"] else ""
         leaders = listed(named(row) for _, row in ranked.head(4).iterrows())
         sentence = (
@@ -41,5 +43,6 @@ class PatchingView(Presenter):
             else component_maps(title, table, self.label)
         )
         caption = f"An effect of 1 is the whole gap in {scores.summary['metric']} between clean and corrupt prompts."
-        agreement = agreement_views(scores, f"{self.label} of the gap in {scores.summary.get('ranked_by')}")
+        ranked_by = scores.summary.get("ranked_by", scores.summary["metric"])
+        agreement = agreement_views(scores, f"{self.label} of the gap in {ranked_by}")
         return [*maps, *agreement, Table("Effects", by_size(table), caption), *neuron_views(scores)]

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from interp.backends.engine.activations import ACTIVATIONS
 from interp.backends.engine.decoding import CachedDecoder
-from interp.backends.engine.kernels import bfloat16_linear, prepared_linear
 from interp.backends.engine.positions import SCHEMES
 from interp.backends.engine.replay import EngineRun
+from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
-from interp.backends.gradients import Gradients, gradients
+from interp.backends.gradients import Gradients, Held, Value, on_engine, on_hooks
 from interp.backends.hooks import HookedRun, check_editable
-from interp.backends.protocol import Run
+from interp.backends.protocol import Outcome, Run
 from interp.data.batch import Batch
 from interp.devices import keep_freed_memory, memory_budget
 from interp.edits.writes import Activations, Write
@@ -23,12 +24,15 @@ from interp.errors import InputError, is_out_of_memory, option, require_choice
 from interp.models.config import Config
 from interp.models.describe import describe, is_ours, sample_weight
 from interp.models.feed import Feed
+from interp.models.fingerprint import fingerprint
 from interp.models.hooks import has_user_hooks, scored_logits
-from interp.models.lens import Model
+from interp.models.lens import Model, inner
 from interp.models.model_state import ModelState
+from interp.models.precision import HALF, computes_in_float32
+from interp.models.settings import settings_of
 from interp.models.sites import Site
 from interp.models.state import read_state
-from interp.models.support import obstacle, window
+from interp.models.support import obstacle, rotary_switch
 from interp.models.tokens import lengths
 
 Choice = Literal["auto", "engine", "hooks"]
@@ -36,7 +40,9 @@ Choice = Literal["auto", "engine", "hooks"]
 CACHE_FLOATS = 48_000_000
 """Examples are taken in chunks whose activations are about this large, so memory does not grow with their number."""
 _HEADROOM = 256
-"""Tokens. The engine has no attention window, so it takes such a model only if the examples fall this far short."""
+"""Tokens. The engine takes a model with LongRoPE only if the examples fall this far short of its switch."""
+_AGREED: WeakKeyDictionary[Model, tuple[object, int]] = WeakKeyDictionary()
+"""For each model that has passed the self-check: what it was like then, and the example's length."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +57,7 @@ class Backend:
     memory_budget: float = 1.0
     """Scales every chunk of work."""
     reach: int | None = None
-    """The model's attention window, past which the engine would be wrong."""
+    """The length past which the model rotates in another way, and the engine would be wrong."""
     _editable: set[Site] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -61,20 +67,14 @@ class Backend:
     def name(self) -> str:
         return "engine" if self.weights else "hooks"
 
-    def in_bfloat16(self) -> "Backend":
-        """With matrix products in bfloat16: quicker on hardware that has it, and right to two digits or so."""
-        if not self.weights:
-            raise InputError(f"screening needs the engine, but hooks are running: {self.reason or 'they were chosen'}")
-        return replace(self, weights=Weights(self.config, self.weights.tensors, bfloat16_linear))
-
     def feed(self, batch: Batch) -> Feed:
         return self._within_reach(batch.feed(self.config, self.device))
 
     def _within_reach(self, feed: Feed) -> Feed:
         if self.weights and self.reach and feed.tokens.shape[1] > self.reach:
             raise InputError(
-                f"{feed.tokens.shape[1]} tokens are more than the model's attention window of {self.reach}, which "
-                f"the engine does not cover; use {option('executor', 'hooks')}, or shorter examples"
+                f"{feed.tokens.shape[1]} tokens are more than the {self.reach} after which LongRoPE changes its "
+                f"frequencies, which the engine does not cover; use {option('executor', 'hooks')}, or shorter examples"
             )
         return feed
 
@@ -97,13 +97,37 @@ class Backend:
         """A forward pass for these alone, with no logits."""
         return self.run(feed, record=record, columns=feed.scored[:, :0]).outcome.activations
 
+    def run_beside(self, feed: Feed, other: Feed, read: Collection[Site], **options: Any) -> tuple[Run, Outcome]:
+        """`run`, and the outcome of as many other rows with `read` recorded. Shared prefixes are run once."""
+        columns, persistent = options.get("columns"), options.get("persistent")
+        if not self.weights or persistent or not self.config.pads_freely or feed.tokens.shape != other.tokens.shape:
+            outcome = self.run(other, record=read, columns=columns).outcome
+            return self.run(feed, **options), outcome
+        replayable, record = bool(options.get("will_edit")), options.get("record", ())
+        run = EngineRun(self.weights, feed, (), record, columns, replayable, self.memory_budget, (other, read))
+        return run, run.beside
+
     def gradients(
-        self, feed: Feed, at: Collection[Site], columns: Tensor | None, value: Callable[[Tensor], Tensor]
+        self,
+        feed: Feed,
+        at: Collection[Site],
+        columns: Tensor | None,
+        value: Value,
+        *,
+        held: Held | None = None,
+        after: tuple[Run, Tensor] | None = None,
     ) -> Gradients:
-        """Of `value(logits)`, one number, with respect to the activations at these sites."""
+        """Of `value`, one number, with respect to the activations at these sites. None flows back through `held`.
+
+        `after` is a replayable run on the same rows, and the tokens that matter. The engine then skips those before.
+        """
         if not self.weights:
             self._check_editable(feed, at)
-        return gradients(self.weights or self.model, self.config, feed, at, columns, value)
+            return on_hooks(self.model, self.config, feed, at, columns, value, held or {})
+        skipping = None
+        if after and self.config.pads_freely:
+            skipping = Suffixes(Suffixes.of(self.config, feed, after[1]).mask, after[0].outcome.activations)
+        return on_engine(self.weights, feed, at, columns, value, held or {}, skipping)
 
     def _check_editable(self, feed: Feed, edited: Collection[Site]) -> None:
         if unchecked := {*edited} - self._editable:
@@ -164,8 +188,9 @@ def choose_backend(model: Model, batch: Batch, choice: Choice = "auto") -> Backe
 
 
 def _on_engine(hooks: Backend) -> Backend:
-    weights, limit = Weights.from_state(hooks.config, read_state(hooks.model), prepared_linear), window(hooks.model)
-    return replace(hooks, weights=weights, reach=limit[1] if limit else None)
+    """The engine reads the model's tensors as they now are, so it can never answer from stale weights."""
+    weights = Weights.from_state(hooks.config, read_state(hooks.model))
+    return replace(hooks, weights=weights, reach=rotary_switch(hooks.model))
 
 
 def _beyond_engine(model: Model, config: Config, batch: Batch) -> str | None:
@@ -173,11 +198,11 @@ def _beyond_engine(model: Model, config: Config, batch: Batch) -> str | None:
         return field_in_the_way
     if has_user_hooks(model):
         return "the model has hooks attached"
-    if (dtype := sample_weight(model).dtype) not in (torch.float32, torch.float64):
-        return f"the model's weights are {dtype}"
+    if (dtype := sample_weight(model).dtype) in HALF and not computes_in_float32(inner(model)):
+        return f"the model computes in {dtype}; load_pretrained(dtype=) stores weights so, and computes in float32"
     answer = max(side.shape[1] for side in (batch.answers, batch.wrong) if side is not None)
-    if (limit := window(model)) and batch.prompts.shape[1] + answer + _HEADROOM > limit[1]:
-        return f"its config has {limit[0]}={limit[1]}"
+    if (limit := rotary_switch(model)) and batch.prompts.shape[1] + answer + _HEADROOM > limit:
+        return f"its config has rope_type='longrope', which changes its frequencies after {limit} tokens"
     if config.positional_embedding_type not in (SCHEMES if is_ours(model) else ("standard", "rotary")):
         return f"the engine does not cover {config.positional_embedding_type} positions"
     if config.d_mlp and config.act_fn not in ACTIVATIONS:
@@ -186,9 +211,17 @@ def _beyond_engine(model: Model, config: Config, batch: Batch) -> str | None:
 
 
 def _disagreement(engine: Backend, batch: Batch) -> str | None:
-    feed = engine.feed(batch[int((lengths(batch.inputs) + lengths(batch.answers)).argmax())])
-    ours, theirs = engine.run(feed).outcome.logits, scored_logits(engine.model, engine.config, feed, narrow=True)
-    gap = float((ours - theirs).abs().max())
-    if gap <= 2e-5 * max(float(theirs.abs().max()), 0.5):
+    """Two passes over the longest example, unless they have agreed on one as long and the model has not changed."""
+    sizes, model = lengths(batch.inputs) + lengths(batch.answers), engine.model
+    modules = fingerprint(inner(model))
+    now = modules, engine.config, None if is_ours(model) else repr(settings_of(model))
+    if modules and model in _AGREED and _AGREED[model][0] == now and _AGREED[model][1] >= sizes.max():
         return None
-    return f"the engine's logits differ from the model's own by {gap:.2g}"
+    feed = engine.feed(batch[int(sizes.argmax())])
+    with torch.no_grad():
+        ours, theirs = engine.run(feed).outcome.logits, scored_logits(model, engine.config, feed, narrow=True)
+    gap = float((ours - theirs).abs().max())
+    if not gap <= 2e-5 * max(float(theirs.abs().max()), 0.5):
+        return f"the engine's logits differ from the model's own by {gap:.2g}"
+    _AGREED[model] = now, int(sizes.max())
+    return None

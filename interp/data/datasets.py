@@ -12,6 +12,7 @@ from interp.data.promptfile import Row
 from interp.data.prompts import encode_rows
 from interp.data.spans import as_spans
 from interp.errors import InputError, require_choice, whole_number
+from interp.models.adoption import as_model
 from interp.models.codec import codec_of
 from interp.models.describe import describe
 from interp.models.lens import Model
@@ -39,7 +40,7 @@ _EVENTS = (
 def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
     """`ioi`, `induction` or `greater-than`, with corrupt prompts and wrong answers, for the model's tokenizer."""
     require_choice("data set", name, DATASETS)
-    codec = codec_of(model)
+    codec = codec_of(model := as_model(model))
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
         raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
     check_examples(examples)

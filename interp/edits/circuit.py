@@ -17,6 +17,7 @@ from interp.edits import mib
 from interp.errors import InputError, require_choice, shown
 from interp.files import json_bytes
 from interp.ledger import as_path, save_file
+from interp.models.adoption import as_model
 from interp.models.config import Config
 from interp.models.describe import describe
 from interp.models.graph import ARROW, Graph, Mask
@@ -76,7 +77,10 @@ class Circuit:
         `format="mib"` lists all of a model's edges, so a circuit that is only a list of names needs its `model`.
         """
         require_choice("format", format, ("headwise", "mib"))
-        file, circuit = as_path("path", path), self if model is None else on_graph(self, Graph(describe(model)))
+        file, circuit = (
+            as_path("path", path),
+            self if model is None else on_graph(self, Graph(describe(as_model(model)))),
+        )
         content, doubts = to_mib(circuit) if format == "mib" else (to_bytes(circuit), _naming_warnings(circuit))
         save_file(file, gzip.compress(content, mtime=0) if file.suffix.lower() == ".gz" else content, _is_saved_circuit)
         for doubt in doubts:

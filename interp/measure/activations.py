@@ -13,6 +13,7 @@ from interp.edits.positions import Positions, as_indices, located, present
 from interp.edits.writes import index_of
 from interp.errors import InputError
 from interp.measure.recording import finite_activations, outcomes, zero_at_padding
+from interp.models.adoption import as_model
 from interp.models.lens import Model
 from interp.models.sites import Names, parse, parse_name, split_names
 from interp.models.tokens import at_positions
@@ -28,6 +29,7 @@ def activations(
     its keys. A name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features.
     A neuron has one feature, and `L11.neurons` one for each of the layer's neurons.
     """
+    model = as_model(model)
     data, indices = for_model(data, model), as_indices(positions)
     backend = choose_backend(model, data, executor)
     parse(components, backend.config)

@@ -1,25 +1,27 @@
 """The output as a sum: what each part of the residual stream adds to a logit difference."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.backends.engine import forward
+from interp.backends.engine import forward, kernels
 from interp.backends.engine.weights import Weights
 from interp.edits.writes import Activations
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import describe, soft_caps
+from interp.models.describe import describe
 from interp.models.feed import Feed
 from interp.models.lens import Model
+from interp.models.precision import strips, widened
 from interp.models.sites import Component, Site, components, output_stack, sites
 from interp.models.state import read_state
 from interp.models.support import obstacle
 from interp.models.tokens import at_positions
-from interp.models.weight_names import State, attention_name, block_name, final_norm_name
+from interp.models.weight_names import State, attention_name, block_name, final_norm_name, post_norm_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,23 +31,23 @@ class Readout:
     config: Config
     state: State
     weights: Weights
-    cap: float | None
 
     @classmethod
     def of(cls, model: Model) -> "Readout":
         config = describe(model)
         if reason := obstacle(model, "attribution"):
             raise InputError(f"attribution does not apply to this model: {reason}; use ablation or patching")
-        state = {
-            name: tensor if tensor.dtype == torch.float64 else tensor.float()
-            for name, tensor in read_state(model).items()
-        }
+        state = {name: tensor if ".W_" in name else widened(tensor) for name, tensor in read_state(model).items()}
         needed = ["unembed.W_U", *(f"{attention_name(site)}.W_O" for site in sites(config, "z") if site.stack != "enc")]
         if missing := [name for name in needed if name not in state]:
             raise InputError(f"attribution cannot read this model: it has no weight {missing[0]}")
         tensors = state | {"unembed.weight": state["unembed.W_U"].T}
         tensors |= {"unembed.bias": state["unembed.b_U"]} if "unembed.b_U" in state else {}
-        return cls(config, state, Weights(config, tensors), soft_caps(model).get("output_logits"))
+        return cls(config, state, Weights(config, tensors))
+
+    @property
+    def cap(self) -> float | None:
+        return self.config.extras.logit_cap
 
     @property
     def writers(self) -> list[Component]:
@@ -65,30 +67,37 @@ class Readout:
     def neuron_sites(self) -> list[Site]:
         """Where an MLP is one layer of neurons and one matrix after it."""
         found = [site for site in sites(self.config, "neurons") if site.stack != "enc"]
-        return [site for site in found if f"{block_name(site)}.mlp.W_out" in self.state]
+        return [site for site in found if _matrix(site) in self.state]
 
     def logits(self, stream: Float[Tensor, "row position model"], feed: Feed) -> Float[Tensor, "row token"]:
         """The logit lens: any state of the stream, normalised afresh and unembedded. Before any soft-capping."""
-        return forward.unembed(self.weights, self.weights.final_norm(self._scored(stream, feed)), feed)[:, 0]
+        return forward.uncapped_logits(self.weights, self.weights.final_norm(self._scored(stream, feed)), feed)[:, 0]
 
     def neuron_logits(self, neurons: Sequence[Component]) -> Float[Tensor, "neuron token"]:
-        """What an activation of 1 adds to each logit, less the mean logit, were the final norm's scale 1."""
-        written = torch.stack([self.state[f"{block_name(part.site)}.mlp.W_out"][part.neuron] for part in neurons])
+        """What an activation of 1 adds to each logit, less the mean logit, were the scale of every later norm 1."""
+        written = [
+            widened(self.state[_matrix(part.site)][part.neuron]) * self._post_gain(part.site) for part in neurons
+        ]
+        return self.promoted(torch.stack(written))
+
+    def promoted(self, written: Float[Tensor, "vector model"]) -> Float[Tensor, "vector token"]:
+        """What vectors in the stream add to each logit, less the mean logit, were the final norm's scale 1."""
         if (self.config.normalization_type or "").startswith("LN"):
             written = written - written.mean(1, keepdim=True)
         gain = self.state.get(f"{final_norm_name(output_stack(self.config))}.w", 1)
-        logits = (written * gain) @ self.state["unembed.W_U"]
+        logits = kernels.linear(written * gain, self.state["unembed.W_U"].T, None)
         return logits - logits.mean(1, keepdim=True)
 
-    def direction(self, final: Tensor, feed: Feed, answer: Int[Tensor, " row"], wrong: Tensor | None) -> "Direction":
-        """Hold the final norm's scale at what it was, and the logit difference is linear in the stream."""
-        c, x, norm = self.config, self._scored(final, feed), final_norm_name(output_stack(self.config))
-
-        def difference(table: Tensor) -> Tensor:
-            return (table[answer] - (table.mean(0) if wrong is None else table[wrong])).double()
-
-        along = difference(self.state["unembed.W_U"].T)
-        offset = difference(self.state["unembed.b_U"]) if "unembed.b_U" in self.state else along.new_zeros(len(along))
+    def direction(
+        self, seen: Activations, feed: Feed, answer: Int[Tensor, " row"], wrong: Tensor | None
+    ) -> "Direction":
+        """Hold every norm's scale at what it was in the run `seen`, and the logit difference is a sum of parts."""
+        c, x, norm = self.config, self._scored(seen[self.stream[-1]], feed), final_norm_name(output_stack(self.config))
+        table, bias = self.state["unembed.W_U"].T, self.state.get("unembed.b_U")
+        along = table[answer].double() - (self._mean_unembedding if wrong is None else table[wrong].double())
+        offset = along.new_zeros(len(along))
+        if bias is not None:
+            offset = (bias[answer] - (bias.mean() if wrong is None else bias[wrong])).double()
         if f"{norm}.b" in self.state:
             offset = offset + along @ self.state[f"{norm}.b"].double()
         vector, wide = (along * self.state.get(f"{norm}.w", 1))[:, None].expand_as(x), x.double()
@@ -101,10 +110,31 @@ class Readout:
                 vector
                 * forward.pooling(c, self.weights.linear("unembed", self.weights.final_norm(x)), feed.tokens)[..., None]
             )
-        return Direction(self, feed, vector, offset)
+        normed = [site for kind in ("z", "neurons") for site in sites(c, kind)] if c.extras.post_norms else []
+        return Direction(self, feed, vector, offset, {site: vector * self._slope(site, seen, feed) for site in normed})
+
+    @cached_property
+    def _mean_unembedding(self) -> Tensor:
+        table = self.state["unembed.W_U"].T
+        return torch.stack([strip.sum(0, dtype=torch.float64) for _, strip in strips(table)]).sum(0) / len(table)
+
+    def _post_gain(self, site: Site) -> Tensor | float:
+        return self.state.get(f"{post_norm_name(site)}.w", 1.0)
+
+    def _slope(self, site: Site, seen: Activations, feed: Feed) -> Float[Tensor, "row scored model"]:
+        """What the norm after this attention or MLP multiplied its output by."""
+        x, matrix = self._scored(seen[site], feed).flatten(2), self.state[_matrix(site)].flatten(0, -2)
+        bias = self.state.get(_matrix(site).replace(".W_", ".b_"))
+        output = kernels.linear(x, matrix.T, bias).double()
+        return self._post_gain(site) / (output.square().mean(2, keepdim=True) + self.config.eps).sqrt()
 
     def _scored(self, stream: Tensor, feed: Feed) -> Tensor:
-        return at_positions(stream, feed.scored).to(self.state["unembed.W_U"].dtype)
+        return at_positions(stream, feed.scored).to(self.weights.like.dtype)
+
+
+def _matrix(site: Site) -> str:
+    """The weight that takes heads' outputs, or neurons, to the stream."""
+    return f"{attention_name(site)}.W_O" if site.kind == "z" else f"{block_name(site)}.mlp.W_out"
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +143,8 @@ class Direction:
     feed: Feed
     vector: Float[Tensor, "row scored model"]
     offset: Float[Tensor, " row"]
+    before_norms: Mapping[Site, Tensor]
+    """At `z` and `neurons`, the vector as it reads an output that is yet to be normalised."""
 
     def of_stream(self, activation: Tensor) -> Float[Tensor, " row"]:
         return (at_positions(activation, self.feed.scored) * self.vector).sum((1, 2))
@@ -122,21 +154,23 @@ class Direction:
         shares = []
         for site in dict.fromkeys(part.site for part in self.readout.writers):
             if site.kind == "z":
-                shares.append(self._through(activations[site], f"{attention_name(site)}.W_O").sum(2).T)
+                shares.append(self._through(site, activations[site]).sum(2).T)
             else:
                 shares.append(self.of_stream(activations[site])[None])
         return torch.cat(shares)
 
     def of_neurons(self, site: Site, activation: Tensor) -> Float[Tensor, "row neuron"]:
-        return self._through(activation, f"{block_name(site)}.mlp.W_out")
+        return self._through(site, activation)
 
     def of_biases(self) -> Float[Tensor, " row"]:
         """Of attention's output, the final norm and the unembedding. An MLP's bias counts with the MLP."""
-        names = {f"{attention_name(part.site)}.b_O" for part in self.readout.writers if part.head is not None}
-        biases = [self.readout.state[name].double() for name in sorted(names) if name in self.readout.state]
-        return self.offset + (self.vector.sum(1) @ torch.stack(biases).sum(0) if biases else 0)
+        total = self.offset
+        for site in dict.fromkeys(part.site for part in self.readout.writers if part.head is not None):
+            if (bias := self.readout.state.get(f"{attention_name(site)}.b_O")) is not None:
+                total = total + self.before_norms.get(site, self.vector).sum(1) @ bias.double()
+        return total
 
-    def _through(self, activation: Tensor, matrix: str) -> Tensor:
-        weight = self.readout.state[matrix]
-        pulled_back = torch.einsum("rsm,...m->rs...", self.vector.to(weight.dtype), weight)
+    def _through(self, site: Site, activation: Tensor) -> Tensor:
+        weight, vector = widened(self.readout.state[_matrix(site)]), self.before_norms.get(site, self.vector)
+        pulled_back = torch.einsum("rsm,...m->rs...", vector.to(weight.dtype), weight)
         return (at_positions(activation, self.feed.scored).double() * pulled_back).sum(1)

@@ -19,6 +19,7 @@ from interp.edits.writes import Pass, SourceRun, apply_writes
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
+from interp.models.adoption import as_model, redirected
 from interp.models.calls import followed
 from interp.models.describe import describe, sample_weight
 from interp.models.feed import Feed
@@ -40,8 +41,9 @@ def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = Non
 
 
 @contextmanager
-def editing(model: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
+def editing(given: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
     """With `moving_end`, negative positions count back from the newest token, while generating too."""
+    model = as_model(given)
     data = None if data is None else for_model(data, model)
     backend = _backend(model, edits, data)
     config, bound = backend.config, bind(backend, data, edits)
@@ -66,7 +68,7 @@ def editing(model: Model, edits: Sequence[Edit], moving_end: bool, data: Batch |
         read = {source: _for_examples(sources[source], feed) for source in source_sites(at_site[site])}
         return apply_writes(Pass(config, feed, read).writes(at_site[site]), site, value, positions)
 
-    with followed(model, config, moving_end) as calls, attached(model, at_site, visit):
+    with followed(model, config, moving_end) as calls, attached(model, at_site, visit), redirected(given, model):
         yield
 
 

@@ -43,7 +43,7 @@ def estimate_neurons(backend: Backend, batch: Batch, edit: BoundEdit, metric: Me
     def work(backend: Backend, rows: Tensor) -> Tensor:
         reader = Reader(backend, batch[rows], [metric], two_runs, rows)
 
-        def total(logits: Tensor) -> Tensor:
+        def total(logits: Tensor, _: object) -> Tensor:
             scores = reader.scores(logits, logits.detach())
             finite(scores.detach())
             if not scores.requires_grad:

@@ -38,6 +38,11 @@ class Reader:
             self._batch = replace(batch, answers=torch.zeros_like(batch.answers), wrong=torch.ones_like(batch.answers))
         self._batch = self._batch.on(backend.device)
 
+    @property
+    def answers(self) -> Tensor:
+        """As columns of the logits."""
+        return self._batch.answers
+
     def rows_of(self, batch: Batch) -> Batch:
         """As many examples, laid out as these are fed: twice over if the wrong answers take a run of their own."""
         if not self._two_runs:

@@ -17,6 +17,7 @@ from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.metrics import ACCURACY, PAIR_ACCURACY, PROB_DIFF, Metric
 from interp.measure.sweep import sweep
+from interp.models.adoption import as_model
 from interp.models.lens import Model
 
 _RIGHT = {
@@ -61,7 +62,7 @@ def read_prompts(
     """
     if unequal is not None:
         require_choice("unequal", unequal, ("error", "drop"))
-    rows = read_rows(path, Naming.of(columns))
+    rows, model = read_rows(path, Naming.of(columns)), as_model(model)
     batch = encode_rows(rows, model, bos=bos, literal=literal, chat=chat, drop_unequal=unequal == "drop")
     return correct_examples(model, lambda _: batch) if only_correct else batch
 

@@ -110,17 +110,18 @@ def followed(model: Model, config: Config, moving_end: bool) -> Iterator[Calls]:
             return original(*arguments, **keywords)
 
     with ExitStack() as stack:
-        stack.enter_context(_wrapped(inner, "forward", forward))
+        stack.enter_context(replaced(inner, "forward", forward))
         for owner in {id(model): model, id(inner): inner}.values():
             if hasattr(type(owner), "generate"):
-                stack.enter_context(_wrapped(owner, "generate", generate))
+                stack.enter_context(replaced(owner, "generate", generate))
         for layer in caching_layers(model):
-            stack.enter_context(_wrapped(layer, CACHE_UPDATE, with_cache_found))
+            stack.enter_context(replaced(layer, CACHE_UPDATE, with_cache_found))
         yield calls
 
 
 @contextmanager
-def _wrapped(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def replaced(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """For a while, a method is `wrapper(method, ...)`."""
     original, own = getattr(owner, name), name in vars(owner)
     vars(owner)[name] = wraps(original)(lambda *arguments, **keywords: wrapper(original, *arguments, **keywords))
     try:

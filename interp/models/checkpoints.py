@@ -5,40 +5,43 @@ from typing import Any
 
 import torch
 
-from interp.errors import InputError
+from interp.errors import InputError, option
 from interp.models.describe import require_language_model
+from interp.models.room import require_room
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_PRECISIONS = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 _TASK_HEADS = ("score", "classifier", "pre_classifier", "classification_head", "qa_outputs")
 
 
-def read_checkpoint(name: str) -> tuple[Any, Any]:
-    """The model, in float32, and its tokenizer or None."""
+def read_checkpoint(
+    name: str, dtype: torch.dtype, revision: str | None, device: torch.device
+) -> tuple[Any, Any, list[str]]:
+    """The model, its tokenizer or None, and warnings. It is to be moved to `device`, where it must fit too."""
     import transformers
     from safetensors import SafetensorError
 
     folder, settings = Path(name), None
+    where: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     try:
-        _require_model(name)
-        settings = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        _require_model(name, revision)
+        settings = transformers.AutoConfig.from_pretrained(name, **where)
         for kind in settings.architectures or ():
             require_language_model(kind)
-        _require_safetensors(name, settings)
-        original, loading = getattr(transformers, f"AutoModelFor{_head(settings)}").from_pretrained(
-            name,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
+        maker = getattr(transformers, f"AutoModelFor{_head(settings)}")
+        require_room(name, maker, settings, dtype, device)
+        weights = _require_safetensors(name, revision, settings)
+        original, loading = maker.from_pretrained(
+            name, dtype=dtype, attn_implementation="eager", use_safetensors=True, output_loading_info=True, **where
         )
         tokenizer = None
-        if not folder.is_dir() or any(folder.glob("tokenizer*")) or any(folder.glob("vocab*")):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if not folder.is_dir() or has_tokenizer(folder):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        raise InputError(f"cannot load the model {name!r}: {_cause(name, settings, error)}") from error
+        at = f" at the revision {revision!r}" if revision else ""
+        raise InputError(f"cannot load the model {name!r}{at}: {_cause(name, settings, error)}") from error
     if missing := sorted(loading["missing_keys"]):  # Transformers would fill them with random numbers
         raise InputError(f"{name!r} is not a whole language model: it has no weights for {', '.join(missing[:3])}")
     if dropped := sorted(key for key in loading["unexpected_keys"] if key.partition(".")[0] in _TASK_HEADS):
@@ -46,14 +49,34 @@ def read_checkpoint(name: str) -> tuple[Any, Any]:
             f"{name!r} has a task's head ({dropped[0]}), which would be dropped; use the language model that it "
             "was trained from"
         )
-    return original.eval(), tokenizer
+    return original.eval(), tokenizer, _rounding(weights.parent, dtype)
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(folder.glob("tokenizer*")) or any(folder.glob("vocab*"))
+
+
+def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
+    """A warning if the checkpoint's matrices are in a precision that `dtype` cannot hold."""
+    from safetensors import safe_open
+
+    stored, wanted = set[str](), str(dtype).removeprefix("torch.")
+    for path in folder.glob("model*.safetensors") if dtype != torch.float32 else ():
+        with safe_open(path, "pt") as file:
+            slices = [file.get_slice(key) for key in list(file.keys())]
+            stored |= {_PRECISIONS.get(each.get_dtype(), wanted) for each in slices if len(each.get_shape()) == 2}
+    return [
+        f"The checkpoint is in {own}, and its weights were rounded to {wanted}, so these results are of a slightly "
+        f"different model. For the model itself, use {option('dtype', own)}."
+        for own in sorted(stored - {wanted})[-1:]
+    ]
 
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _require_model(name: str) -> None:
+def _require_model(name: str, revision: str | None) -> None:
     from transformers.utils import find_adapter_config_file
 
     path = Path(name)
@@ -61,7 +84,11 @@ def _require_model(name: str) -> None:
         raise InputError(f"{name} is a file; give the folder that holds a model's config.json, or its name")
     if path.is_absolute() and not path.exists():
         raise InputError(f"there is no folder {name}")
-    if find_adapter_config_file(name):  # beside a whole model, Transformers may leave it out without a word
+    if revision and path.is_dir():
+        raise InputError(f"{name} is a folder, which has no revisions; they belong to a model on the hub")
+    if find_adapter_config_file(
+        name, revision=revision
+    ):  # beside a whole model, Transformers may leave it out without a word
         raise InputError(
             f"{name!r} holds an adapter, such as a LoRA; merge it into its base model with peft's "
             "merge_and_unload(), save that with save_pretrained() to a new folder, and load the folder"
@@ -72,18 +99,20 @@ def _require_model(name: str) -> None:
         raise InputError(f"the folder {name} holds no model: it has neither run.json nor config.json")
 
 
-def _require_safetensors(name: str, settings: Any) -> None:
+def _require_safetensors(name: str, revision: str | None, settings: Any) -> Path:
     """Left to find none on the hub, Transformers asks an outside service to convert the model."""
     from transformers.utils import cached_file
 
     files = [settings.transformers_weights] if getattr(settings, "transformers_weights", None) else _WEIGHTS
     safe = [file for file in files if ".safetensors" in file]
-    if not any(cached_file(name, file, _raise_exceptions_for_missing_entries=False) for file in safe):
+    found = (cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False) for file in safe)
+    if not (path := next(filter(None, found), None)):
         raise InputError(
             f"{name!r} has no weights in safetensors, the only format that is read, since a .bin file can run code. "
             "If you trust it, load it with Transformers, save it and its tokenizer with save_pretrained() to a new "
             "folder, and load the folder"
         )
+    return Path(path)
 
 
 def _head(settings: Any) -> str:
@@ -98,13 +127,15 @@ def _head(settings: Any) -> str:
 
 
 def _cause(name: str, settings: Any, error: Exception) -> str:
-    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
     login = "log in with `hf auth login` or set HF_TOKEN"
     if isinstance(error.__cause__, GatedRepoError):
         return f"it is gated. Ask for access at https://huggingface.co/{name}, then {login}"
     if isinstance(error.__cause__, RepositoryNotFoundError):
         return f"there is no such folder, and no public model of that name; for a private one, {login}"
+    if isinstance(error.__cause__, RevisionNotFoundError):
+        return f"it has no such revision; its branches are listed at https://huggingface.co/{name}/tree/main"
     if quantization := getattr(settings, "quantization_config", None):
         method = quantization.get("quant_method", "") if isinstance(quantization, dict) else ""
         return f"it is quantized ({method or 'see its quantization_config'}), so use the model that it was made from"

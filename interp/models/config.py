@@ -7,6 +7,29 @@ Architecture = Literal["decoder", "encoder-decoder", "classifier", "masked"]
 
 
 @dataclass(frozen=True)
+class Extras:
+    """What pretrained families add to a plain block. No task builds a model with these, so no run stores them."""
+
+    windows: tuple[int | None, ...] = ()
+    """For each layer, how many tokens a query sees, its own included; None for all."""
+    qk_norm: Literal["head", "all"] | None = None
+    """Whether queries and keys are normalised, and if so each head's alone or all heads' together."""
+    pre_norms: bool = True
+    """Whether attention and the MLP read a normalised stream."""
+    post_norms: bool = False
+    """Whether an RMS norm stands between each one's output and the stream."""
+    embed_scale: float = 1.0
+    rotary_scale: float = 1.0
+    """YaRN and LongRoPE lengthen the part of a query or key that they rotate."""
+    score_cap: float | None = None
+    logit_cap: float | None = None
+    """A soft cap `c` turns `x` into `c * tanh(x / c)`."""
+
+
+PLAIN = Extras()
+
+
+@dataclass(frozen=True)
 class Config:
     """What a task asks to have built, and what `describe` finds in a model."""
 
@@ -44,6 +67,10 @@ class Config:
     """A classifier's verdict: the mean over positions, or that of the position least sure of the last class."""
 
     @property
+    def extras(self) -> Extras:
+        return PLAIN
+
+    @property
     def kv_heads(self) -> int:
         return self.n_key_value_heads or self.n_heads
 
@@ -69,3 +96,12 @@ class Config:
     def pads_freely(self) -> bool:
         """Whether padding on the right is invisible without a mask, which TransformerLens does not always honour."""
         return self.causal and self.architecture == "decoder"
+
+
+@dataclass(frozen=True)
+class ExtendedConfig(Config):
+    added: Extras = PLAIN
+
+    @property
+    def extras(self) -> Extras:
+        return self.added

@@ -4,14 +4,18 @@ import hashlib
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from interp.errors import InputError
-from interp.models.config import Architecture, Config
-from interp.models.lens import Model, is_bridge
+from interp.models.config import PLAIN, Architecture, Config, ExtendedConfig, Extras
+from interp.models.families import FAMILIES, Family, of_family, of_hooked_transformer, positive
+from interp.models.lens import Model, inner, is_bridge, is_hugging_face, is_native
 from interp.models.model_state import ModelState
+from interp.models.rotary import rotary_scale
+from interp.models.settings import settings_of
 
 
 def describe(model: Model) -> Config:
@@ -19,7 +23,7 @@ def describe(model: Model) -> Config:
         return model.config
     if not hasattr(model, "hook_dict") or not hasattr(model, "cfg"):
         raise InputError(
-            f"expected a TransformerLens model, not a {type(model).__name__}; "
+            f"expected a TransformerLens model or a Hugging Face one, not a {type(model).__name__}; "
             "use run.model, or interp.load_pretrained(name)"
         )
     cfg = model.cfg
@@ -36,7 +40,7 @@ def describe(model: Model) -> Config:
     norms: dict[str, Any] = {name.upper(): name for name in ("LN", "LNPre", "RMS", "RMSPre")}
     # TransformerLens 4 takes a T5's MLPs to be four times as wide as the stream, which only the first T5s' are.
     t5_width = model.original_model.config.d_ff if is_t5(model) and is_bridge(model) else None
-    return Config(
+    config = Config(
         d_vocab=cfg.d_vocab,
         n_ctx=cfg.n_ctx,
         d_model=cfg.d_model,
@@ -58,6 +62,7 @@ def describe(model: Model) -> Config:
         architecture=architecture,
         n_encoder_layers=encoder_layers,
     )
+    return _extended(model, config)
 
 
 def require_language_model(kind: str) -> None:
@@ -74,22 +79,28 @@ def is_ours(model: Model) -> bool:
     return isinstance(model, ModelState) or isinstance(model.cfg, Config)
 
 
-def is_native(model: Model) -> bool:
-    """Made by `boot_native`, which ignores some of its config."""
-    return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
-
-
 def is_t5(model: Model) -> bool:
     """Whatever its config says, T5 has RMS norms and unscaled attention."""
     return model.cfg.positional_embedding_type == "relative_positional_bias"
 
 
-def soft_caps(model: Model) -> dict[str, float]:
-    """The caps on `attn_scores` and `output_logits` that the model has."""
-    if is_ours(model):
-        return {}
-    caps = {what: getattr(model.cfg, f"{what}_soft_cap", None) for what in ("attn_scores", "output_logits")}
-    return {what: cap for what, cap in caps.items() if cap and cap > 0}
+def family_of(model: Model) -> Family | None:
+    return FAMILIES.get(model.original_model.config.model_type) if is_hugging_face(model) else None
+
+
+def _extended(model: Model, config: Config) -> Config:
+    """With what the model's family adds. Of an unknown family, only a cap on the logits is noted."""
+    if family := family_of(model):
+        fields = settings_of(model)
+        extras = of_family(family, fields, config.n_layers, config.d_model)
+        extras = replace(extras, rotary_scale=rotary_scale(model))
+        if "query_pre_attn_scalar" in fields or not family.scales_scores:
+            config = replace(config, attn_scale=fields.get("query_pre_attn_scalar", 1) ** 0.5)
+    elif is_bridge(model):
+        extras = Extras(logit_cap=positive(getattr(model.cfg, "output_logits_soft_cap", None)))
+    else:
+        extras = of_hooked_transformer(vars(model.cfg))
+    return config if extras == PLAIN else ExtendedConfig(**vars(config), added=extras)
 
 
 def sample_weight(model: Model) -> torch.Tensor:
@@ -108,11 +119,11 @@ def weights_digest(model: Model) -> str:
 def _tensors(model: Model) -> Iterator[torch.Tensor]:
     if isinstance(model, ModelState):
         return (model.tensors[name] for name in sorted(model.tensors))
-    return (model.original_model if is_bridge(model) else model).parameters()
+    return inner(model).parameters()
 
 
 def _depth(model: Model, stack: str) -> int:
-    layers = [re.match(rf"{stack}(?:_blocks)?\.(\d+)\.", name) for name in model.hook_dict]
+    layers = [re.match(rf"{stack}(?:_blocks)?\.(\d+)\.", name) for name in model.hook_dict if name.startswith(stack)]
     return max((int(match[1]) + 1 for match in layers if match), default=0)
 
 
@@ -124,5 +135,5 @@ def _sees_ahead(model: Model) -> bool:
 
 
 def _is_masked(model: Model) -> bool:
-    name = type(model.original_model if is_bridge(model) else model).__name__
+    name = type(inner(model)).__name__
     return name == "HookedEncoder" or name.endswith("ForMaskedLM")

@@ -8,6 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from interp.models.families import FAMILIES
+
 Use = Literal["engine", "attribution", "weights"]
 
 EVERY_USE: tuple[Use, ...] = ("engine", "attribution", "weights")
@@ -19,14 +21,13 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_PLAIN = _words("ernie4_5 glm gpt2 gpt_bigcode gpt_neox llama mistral olmo phi3 qwen2 seed_oss stablelm starcoder2")
-"""Fit for every use. A type that the engine covers but weight analysis does not belongs under `engine` alone."""
-_PLAIN_HEADS = _PLAIN | _words(
-    "arcee falcon gpt_neo gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt phi qwen2_moe smollm3 t5"
+_ON_ENGINE = frozenset(FAMILIES)
+_PLAIN_HEADS = _ON_ENGINE | _words(
+    "arcee falcon gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt qwen2_moe smollm3 t5"
 )
-_PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom olmoe qwen3 qwen3_moe xglm")
+_PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom olmoe qwen3_moe xglm")
 
-MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _PLAIN, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
+MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _ON_ENGINE, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
 """Much of a Hugging Face model is in its code and in no field, so its `model_type` must be known too."""
 
 
@@ -43,7 +44,6 @@ SWITCHES: dict[str, Switch] = {
     "apply_residual_connection_post_layernorm": Switch(EVERY_USE),
     "do_layer_norm_before": Switch(EVERY_USE, (True,)),
     "_remove_final_layer_norm": Switch(EVERY_USE),
-    "use_normalization_before_and_after": Switch(EVERY_USE),
     "residual_multiplier": Switch(EVERY_USE, (1,)),
     "logits_scaling": Switch(EVERY_USE, (1,)),
     "logit_scale": Switch(EVERY_USE, (1,)),
@@ -67,13 +67,10 @@ SWITCHES: dict[str, Switch] = {
     "clip_qkv": Switch(_ENGINE_AND_WEIGHTS, ()),
     "qk_layernorm": Switch(_ENGINE_AND_WEIGHTS),
     "qk_ln": Switch(_ENGINE_AND_WEIGHTS),
-    "use_qk_norm": Switch(_ENGINE_AND_WEIGHTS),
     "qk_norm_after_rope": Switch(_ENGINE_AND_WEIGHTS),
     "scale_attn_weights": Switch(_ENGINE_AND_WEIGHTS, (True,)),
     "softmax_scale": Switch(_ENGINE_AND_WEIGHTS),
-    "attn_scores_soft_cap": Switch(_ENGINE_AND_WEIGHTS, (-1, 0)),
     # What only the engine lacks
-    "output_logits_soft_cap": Switch(_ENGINE, (-1, 0)),
     "scale_attn_by_inverse_layer_idx": Switch(_ENGINE),
     "attention_multiplier": Switch(_ENGINE),
     "use_attention_sinks": Switch(_ENGINE),
@@ -82,10 +79,11 @@ SWITCHES: dict[str, Switch] = {
     "mlp_bias": Switch(_ENGINE),
     "num_experts": Switch(_ENGINE),
     "num_local_experts": Switch(_ENGINE),
-    "rope_type": Switch(_ENGINE, ("default", "linear", "llama3", "dynamic")),  # dynamic starts only past the context
+    "use_bidirectional_attention": Switch(_ENGINE),
+    # dynamic starts only past the context
+    "rope_type": Switch(_ENGINE, ("default", "linear", "llama3", "dynamic", "yarn", "longrope")),
     "rope_interleaved": Switch(_ENGINE),
     "rotary_interleaved_cos_sin": Switch(_ENGINE),
-    "rotary_base_local": Switch(_ENGINE),
     "no_rope_layers": Switch(_ENGINE),
     "llama_4_scaling_beta": Switch(_ENGINE),
     "use_yarn_rope": Switch(_ENGINE),
@@ -93,10 +91,24 @@ SWITCHES: dict[str, Switch] = {
     "use_logn_attn": Switch(_ENGINE),
 }
 
-WINDOWS = ("sliding_window", "window_size")
+BRIDGE_SWITCHES: dict[str, Switch] = {
+    "use_normalization_before_and_after": Switch(EVERY_USE),
+    "use_qk_norm": Switch(_ENGINE_AND_WEIGHTS),
+    "attn_scores_soft_cap": Switch(_ENGINE_AND_WEIGHTS, (-1, 0)),
+    "output_logits_soft_cap": Switch(_ENGINE, (-1, 0)),
+    "rotary_base_local": Switch(_ENGINE),
+}
+"""The engine follows these in a `HookedTransformer`. A bridge may ignore them."""
+
+OF_FAMILIES = {
+    "sliding_window": "windowed",
+    "window_size": "windowed",
+    "attn_logit_softcapping": "caps_scores",
+    "final_logit_softcapping": "caps_logits",
+}
+"""Fields that only some families' code reads, each with the member of `Family` that says so."""
+
 LAYER_TYPES = _words("full_attention sliding_attention")
-NESTED = ("rope_parameters", "attn_config")
-"""Fields that hold fields of their own."""
 
 LENS_ARCHITECTURES: dict[str, tuple[Use, ...]] = {
     "Olmo2ForCausalLM": EVERY_USE,
@@ -123,6 +135,7 @@ _READ = _words(
     type factor low_freq_factor high_freq_factor original_max_position_embeddings rotary_scaling_factor
     use_NTK_by_parts_rope NTK_by_parts_low_freq_factor NTK_by_parts_high_freq_factor NTK_by_parts_factor
     NTK_original_ctx_len model_type original_architecture architecture layer_types
+    hidden_activation query_pre_attn_scalar
     """
 )
 """Their whole effect is in what `describe` and `read_state` give: sizes, names, weights and rotary frequencies."""
@@ -130,7 +143,7 @@ _READ = _words(
 _DETAILS = _words(
     """
     use_sliding_window max_window_layers use_local_attn attn_types attention_types attention_layers
-    no_rope_layer_interval alibi_bias_max train_seq_length
+    _sliding_window_pattern sliding_window_pattern no_rope_layer_interval alibi_bias_max train_seq_length
     attention_factor beta_fast beta_slow mscale mscale_all_dim truncate short_factor long_factor
     yarn_factor yarn_attention_factor yarn_beta_fast yarn_beta_slow yarn_original_max_position_embeddings
     yarn_truncate yarn_global_attn_only
@@ -162,9 +175,9 @@ _INERT = _words(
     n_special predict_special_tokens use_mrope mlp_type interleaved original_max_seq_len initial_context_length
     bias_dropout_fusion masked_softmax_fusion skip_bias_add skip_bias_add_qkv offset_alibi seq_length
     rotary gpt_j_residual inference_runner max_batch_size max_sequence_length pad_key_length pre_allocate_kv_cache
-    validate_runner_input split_attention_weights
+    validate_runner_input split_attention_weights cache_implementation
     """
 )
 """Labels, training and generation settings, precision, and leftovers in published configs that no code reads."""
 
-KNOWN = _READ | _DETAILS | _INERT | {*SWITCHES, *WINDOWS}
+KNOWN = _READ | _DETAILS | _INERT | {*SWITCHES, *BRIDGE_SWITCHES, *OF_FAMILIES}

@@ -17,6 +17,21 @@ def is_bridge(model: Model) -> bool:
     return hasattr(model, "original_model")
 
 
+def inner(model: Model) -> Any:
+    """The module that holds the weights and does the work."""
+    return model.original_model if is_bridge(model) else model
+
+
+def is_native(model: Model) -> bool:
+    """Made by `boot_native`, which ignores some of its config."""
+    return getattr(model.cfg, "architecture", None) == "TransformerLensNative"
+
+
+def is_hugging_face(model: Model) -> bool:
+    """Whether it is a bridge around a Hugging Face model."""
+    return is_bridge(model) and not is_native(model) and hasattr(model.original_model, "config")
+
+
 CACHE_UPDATE = "_update_kv_cache"
 """The method with which a bridge's attention layers use the KV cache."""
 

@@ -2,40 +2,76 @@
 
 import copy
 import os
-import re
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 
 from interp.devices import Device, checked_device
-from interp.errors import InputError, shown
+from interp.errors import InputError, require_choice, shown
+from interp.flags import Flag
 from interp.models.checkpoints import first_line, read_checkpoint
 from interp.models.codec import CODEC, pretrained_codec
 from interp.models.describe import describe
 from interp.models.feed import Feed
 from interp.models.hooks import call
 from interp.models.lens import CACHE_UPDATE, Model, caching_layers, major_version, with_cache_found
+from interp.models.precision import HALF, compute_in_float32
 from interp.models.tokens import lengths
 
+Storage = Literal["float32", "bfloat16", "float16"]
+_WARNINGS = "headwise_warnings"
 
-def load_pretrained(name: str | os.PathLike[str], *, device: Device = "cpu") -> Model:
-    """A TransformerLens model in float32 whose weights, and so whose activations, are the original's.
+
+def load_pretrained(
+    name: str | os.PathLike[str],
+    *,
+    device: Device = "cpu",
+    dtype: Annotated[
+        Storage | torch.dtype, Flag("how weights are stored; arithmetic is in float32", choices=get_args(Storage))
+    ] = "float32",
+    revision: str | None = None,
+) -> Model:
+    """A TransformerLens model whose weights, and so whose activations, are the original's.
+
+    `dtype` is how the weights are stored. Arithmetic is in float32 whatever it is, so a checkpoint's own precision
+    halves the memory and changes no result. `revision` is a branch, tag or commit on the hub, such as `"step1000"`.
 
     Nothing is folded or centred: folding the value bias would change what zero ablation means. Only safetensors
     are read and no code from the model's repository runs. A model that TransformerLens does not reproduce is refused.
     """
     if not isinstance(name, str | os.PathLike) or not str(name).strip():
-        raise InputError(f"expected the Hugging Face name of a model, or its folder, not {shown(name)}")
+        ready = "; a model that is loaded already goes straight into any analysis" * isinstance(name, torch.nn.Module)
+        raise InputError(f"expected the Hugging Face name of a model, or its folder, not {shown(name)}{ready}")
+    require_choice("dtype", storage := str(dtype).removeprefix("torch."), get_args(Storage))
+    if not (revision is None or (isinstance(revision, str) and revision.strip())):
+        raise InputError(f'a revision is a name, such as "step1000", not {shown(revision)}')
     name, target = os.fspath(name), checked_device(device)
-    original, tokenizer = read_checkpoint(name)
+    original, tokenizer, warnings = read_checkpoint(name, getattr(torch, storage), revision, target)
+    model = wrapped(name, original, tokenizer)
+    setattr(model, _WARNINGS, warnings)
+    return model if target.type == "cpu" else model.to(target)
+
+
+def loading_warnings(model: Model) -> list[str]:
+    """What any result on this model must say."""
+    return list(vars(model).get(_WARNINGS, ()))
+
+
+def wrapped(name: str, original: Any, tokenizer: Any) -> Model:
+    """A Hugging Face model, which this changes, as a TransformerLens one that is checked to give the same output."""
+    half = any(weight.dtype in HALF for weight in original.parameters())
+    if half:
+        _unround_embedding_scale(original)
+        compute_in_float32(original)
     # Two rows that differ in their last token alone.
-    tokens = torch.tensor([[3, 4, 5, 6, 7, 8], [3, 4, 5, 6, 7, 9]]) % original.config.get_text_config().vocab_size
+    tokens = torch.tensor([[3, 4, 5, 6, 7, 8], [3, 4, 5, 6, 7, 9]], device=original.device)
+    tokens = tokens % original.config.get_text_config().vocab_size
     source = tokens[[0, 0]].flip(1) if original.config.is_encoder_decoder else None
     with torch.no_grad():
         expected = (original(tokens) if source is None else original(source, decoder_input_ids=tokens)).logits
     try:
-        model = _wrap(name, original, copy.deepcopy(tokenizer))  # TransformerLens invents a BOS for its copy
+        model = _in_lens(name, original, copy.deepcopy(tokenizer))  # TransformerLens invents a BOS for its copy
         config = describe(model)
         found = call(model, config, Feed(tokens, tokens, lengths(tokens), source))
     except (ValueError, RuntimeError, AttributeError, TypeError, AssertionError, LookupError) as error:
@@ -48,21 +84,33 @@ def load_pretrained(name: str | os.PathLike[str], *, device: Device = "cpu") -> 
     for layer in caching_layers(model):
         vars(layer)[CACHE_UPDATE] = partial(with_cache_found, getattr(layer, CACHE_UPDATE))
     setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
-    return model if target.type == "cpu" else model.to(target)
+    return model
 
 
-def _wrap(name: str, original: Any, tokenizer: Any) -> Model:
-    from transformer_lens.model_bridge import TransformerBridge
+def _unround_embedding_scale(original: Any) -> None:
+    """Gemma works its scale out on loading, in the precision of its weights."""
+    for module in original.modules():
+        if "scalar_embed_scale" in vars(module):
+            module.embed_scale = torch.tensor(module.scalar_embed_scale, device=original.device)
+
+
+def _in_lens(name: str, original: Any, tokenizer: Any) -> Model:
+    from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
 
     if original.config.model_type == "t5" and major_version() == 3:
-        return _hooked_t5(original)
-    # For a multimodal model, boot_transformers loads an image processor, and runs `pip install torchvision` for it.
-    if tokenizer is None or re.search(r'"(text|vision|audio)_config"', original.config.to_json_string(use_diff=False)):
-        from transformer_lens.model_bridge.sources._bridge_builder import build_bridge_from_module
-
-        kind = type(original).__name__
-        return build_bridge_from_module(original, architecture=kind, hf_config=original.config, tokenizer=tokenizer)
-    return TransformerBridge.boot_transformers(name, hf_model=original, tokenizer=tokenizer, device="cpu")
+        model = _hooked_t5(original)
+        if original.dtype in HALF:
+            compute_in_float32(torch.nn.Module.to(model, original.dtype))
+        return model
+    # Not boot_transformers, which asks the hub again and, for a multimodal model, runs `pip install torchvision`.
+    return build_bridge_from_module(
+        original,
+        architecture=type(original).__name__,
+        hf_config=original.config,
+        tokenizer=tokenizer,
+        dtype=torch.float32 if original.dtype in HALF else original.dtype,
+        model_name=name,
+    )
 
 
 def _hooked_t5(original: Any) -> Model:
@@ -89,7 +137,7 @@ def _hooked_t5(original: Any) -> Model:
         attention_dir="bidirectional",
         use_attn_scale=False,
         tie_word_embeddings=getattr(t5, "scale_decoder_outputs", t5.tie_word_embeddings),
-        device="cpu",
+        device=str(original.device),
     )
     model, state = HookedEncoderDecoder(cfg), {"unembed.W_U": original.lm_head.weight.T}
     for stack in ("encoder", "decoder") if t5.is_gated_act else ():  # the converter knows only ungated MLPs

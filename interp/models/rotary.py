@@ -13,11 +13,11 @@ from interp.models.lens import Model, is_bridge
 from interp.models.tokens import lengths
 
 
-def score_factor(model: Model) -> float:
+def rotary_scale(model: Model) -> float:
     """YaRN and LongRoPE lengthen both the query and the key."""
-    if getattr(model.cfg, "use_yarn_rope", False):
-        return model.cfg.yarn_attention_factor**2
-    return next((float(vars(module).get("attention_scaling", 1)) ** 2 for module in _embeddings(model)), 1.0)
+    if getattr(model.cfg, "use_yarn_rope", False) and not is_bridge(model):
+        return model.cfg.yarn_attention_factor
+    return next((float(vars(module).get("attention_scaling", 1)) for module in _embeddings(model)), 1.0)
 
 
 @contextmanager

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import describe, is_native, is_ours, is_t5
-from interp.models.lens import Model, is_bridge
+from interp.models.describe import describe, family_of, is_ours, is_t5
+from interp.models.families import Family
+from interp.models.lens import Model, inner, is_bridge, is_native
 from interp.models.model_state import ModelState
+from interp.models.precision import widened
 from interp.models.sites import output_stack, sites
 from interp.models.weight_names import ROTARY, State, attention_name, block_name, final_norm_name, norm_name, shapes
 
@@ -25,8 +27,8 @@ def read_state(model: Model) -> State:
         state = {name.replace("._", "."): tensor for name, tensor in model.named_parameters()}
     if config.has_encoder and not is_ours(model) and _scales_output(model):
         state["unembed.W_U"] = state["unembed.W_U"] * config.d_model**-0.5
-    if config.positional_embedding_type == "rotary" and (frequencies := _rotary_frequencies(model, config)) is not None:
-        state[ROTARY] = frequencies
+    if config.positional_embedding_type == "rotary":
+        state |= _rotary_frequencies(model, config)
     return {name: tensor.detach() for name, tensor in state.items()}
 
 
@@ -80,7 +82,21 @@ def _bridge_state(model: Model, config: Config) -> State:
         state["pos_embed.W_pos"] = state["pos_embed.W_pos"][_find(model, "pos_embed.original_component.offset") or 0 :]
     if isinstance(unembedding := _find(model, "unembed.weight"), Tensor):
         state["unembed.W_U"] = unembedding.T
-    return state
+    return _with_family_norms(state, model, config, family) if (family := family_of(model)) else state
+
+
+def _with_family_norms(state: State, model: Model, config: Config, family: Family) -> State:
+    found: dict[str, Any] = dict(state)
+    for layer in range(config.n_layers):
+        block = model.blocks[layer].original_component
+        for ours, theirs in family.norms.items():
+            for part, stored in (("w", "weight"), ("b", "bias")):
+                found[f"blocks.{layer}.{ours}.{part}"] = theirs and _find(block, f"{theirs}.{stored}")
+    return {
+        name: widened(tensor) + family.gain_offset if family.gain_offset and name.endswith(".w") else tensor
+        for name, tensor in found.items()
+        if isinstance(tensor, Tensor)
+    }
 
 
 def _native_state(model: Model, config: Config) -> State:
@@ -115,15 +131,26 @@ def _scales_output(model: Model) -> bool:
     return is_t5(model) and getattr(settings, "scale_decoder_outputs", settings.tie_word_embeddings)
 
 
-def _rotary_frequencies(model: Model, config: Config) -> Tensor | None:
+def _rotary_frequencies(model: Model, config: Config) -> State:
     """Read from the model's own tables, so that every way of scaling them is covered."""
-    buffers = {
-        name.rpartition(".")[2]: b for name, b in (model.original_model if is_bridge(model) else model).named_buffers()
-    }
-    if "inv_freq" in buffers:
-        return buffers["inv_freq"]
+    every = dict(inner(model).named_buffers())
+    buffers = {name.rpartition(".")[2]: buffer for name, buffer in every.items()}
+    layers = [attention_name(site) for site in sites(config, "z")]
+
+    def of_tables(sin: Tensor, cos: Tensor) -> Tensor:
+        angles = torch.atan2(sin[1], cos[1])
+        return angles[::2] if config.rotary_adjacent_pairs else angles[: len(angles) // 2]
+
+    for name in ("original_inv_freq", "inv_freq"):  # under LongRoPE, the second depends on the last input
+        if name in buffers:
+            return {ROTARY: buffers[name]}
+    if any(name.endswith("attention_inv_freq") for name in buffers):
+        kinds = model.original_model.config.get_text_config().layer_types
+        return {f"{name}.{ROTARY}": buffers[f"{kind}_inv_freq"] for name, kind in zip(layers, kinds, strict=True)}
+    if getattr(model.cfg, "rotary_base_local", None) and not is_bridge(model):
+        tables = {name: (every[f"{name}.rotary_sin"], every[f"{name}.rotary_cos"]) for name in layers}
+        return {f"{name}.{ROTARY}": of_tables(*own) for name, own in tables.items()}
     for sin, cos in (("rotary_sin", "rotary_cos"), ("sin_cached", "cos_cached")):
         if sin in buffers and len(buffers[sin]) > 1:
-            angles = torch.atan2(buffers[sin][1], buffers[cos][1])
-            return angles[::2] if config.rotary_adjacent_pairs else angles[: len(angles) // 2]
-    return None
+            return {ROTARY: of_tables(buffers[sin], buffers[cos])}
+    return {}

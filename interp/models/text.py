@@ -40,7 +40,10 @@ class IdCodec:
     def encode(self, text: str) -> list[int]:
         words = text.replace(",", " ").split()
         if not all(word.isdecimal() for word in words):
-            raise InputError(f"this model has no tokenizer, so text must be token ids such as '4 0 17', not {text!r}")
+            raise InputError(
+                f"this model has no tokenizer, so text must be token ids such as '4 0 17', not {text!r}. A Hugging "
+                "Face model can be given one: model.tokenizer = tokenizer"
+            )
         return [int(word) for word in words]
 
     def encode_answer(self, prompt: str, answer: str) -> list[int]:

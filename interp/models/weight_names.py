@@ -9,7 +9,10 @@ State = dict[str, Tensor]
 
 
 ROTARY = "rotary.frequencies"
-"""The key of a pretrained model's rotary frequencies in a `State`. They are not trained, and never saved."""
+"""The key of a pretrained model's rotary frequencies in a `State`. They are not trained, and never saved.
+
+Where layers differ, each has its own, under this name after that of its attention.
+"""
 
 
 def block_name(site: Site) -> str:
@@ -25,6 +28,11 @@ def norm_name(site: Site) -> str:
     if site.kind in ("neurons", "mlp_out"):
         return block_name(site) + (".ln3" if site.stack == "dec" else ".ln2")
     return block_name(site) + (".ln2" if site.stack == "cross" else ".ln1")
+
+
+def post_norm_name(site: Site) -> str:
+    """The norm after it, in the models that have one."""
+    return norm_name(site) + "_post"
 
 
 def final_norm_name(stack: Stack) -> str:

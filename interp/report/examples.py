@@ -7,7 +7,7 @@ from interp.measure.effects import KEYS, Effects
 from interp.models.sites import is_head, is_neuron
 from interp.report import figures
 from interp.report.panels import example_name
-from interp.report.presenter import Presenter, by_size, row_name
+from interp.report.presenter import Presenter, by_size, measured_rows, row_name
 from interp.report.views import Profile, Table, Text, View
 from interp.report.words import listed, with_interval
 
@@ -17,7 +17,7 @@ _NEURONS = 200
 
 def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) -> Profile:
     """Of each head or neuron, the row with the largest effect, and the examples that it matters most and least for."""
-    rows = by_size(table).drop_duplicates("component")
+    rows = by_size(measured_rows(table)).drop_duplicates("component")
     neurons = rows.component.map(is_neuron).astype(bool)
     rows = rows[rows.component.map(is_head).astype(bool) | (neurons & (neurons.cumsum() <= _NEURONS))]
     most, least = {}, {}
@@ -37,7 +37,7 @@ def extremes(effects: Effects, presenter: Presenter) -> list[View]:
     """The examples that the largest effect is largest and smallest on."""
     if len(effects.numbers) < 2:
         return []
-    top = by_size(effects.means().reset_index(drop=True)).iloc[0]
+    top = by_size(measured_rows(effects.means().reset_index(drop=True))).iloc[0]
     values = effects.values[top.name]
     most, least = _ends(values, effects.numbers)
     rows = np.r_[most, least[::-1]]
@@ -61,7 +61,9 @@ def groups(table: pd.DataFrame, label: str) -> list[View]:
     column = table.columns[0]
     named = table.assign(name=table.apply(row_name, axis=1), label=table[column].map(str))
     sizes = named.groupby("label", sort=False).examples.max()
-    shown = named[named.label.isin(sizes.nlargest(_GROUPS_DRAWN).index)].dropna(subset="effect")
+    shown = measured_rows(named)[lambda rows: rows.label.isin(sizes.nlargest(_GROUPS_DRAWN).index)].dropna(
+        subset="effect"
+    )
     leaders = by_size(shown).drop_duplicates("label").sort_index()
     sentence = listed(
         f"{row['name']} for {row.label}, {with_interval(row.effect, row.low, row.high)}"

@@ -32,10 +32,12 @@ def heatmap(
     signed: bool = True,
     caption: str = "",
     names: Sequence[Sequence[str]] | None = None,
+    estimated: ArrayLike = False,
 ) -> Figure:
     """`values[y, x]`, the first row on top. Signed values get a scale centred on zero: blue above, red below.
 
-    `names` says which component each cell is, so that a click can select it.
+    `names` says which component each cell is, so that a click can select it. If some are `estimated`, the others are
+    outlined.
     """
     z = np.asarray(values, dtype=np.float32)
     limit = limit or float(np.nanmax(np.abs(z), initial=0)) or 1.0
@@ -53,6 +55,13 @@ def heatmap(
         hoverongaps=False,
     )
     figure = _figure([trace], x_title, y_title, height=int(np.clip(130 + 24 * len(y), 210, 560)))
+    if (rough := np.broadcast_to(estimated, z.shape)).any():
+        notes, hover = np.where(rough, " (estimate)", "").tolist(), trace.hovertemplate.replace("<", "%{hovertext}<", 1)
+        figure.update_traces(hovertext=notes, hovertemplate=hover)
+        box = {"type": "rect", "line": {"color": "#222", "width": 1}}
+        cells = np.argwhere(~rough & ~np.isnan(z)).tolist()
+        figure.layout.shapes = [box | {"x0": c - 0.5, "x1": c + 0.5, "y0": r - 0.5, "y1": r + 0.5} for r, c in cells]
+        caption = f"{caption} Outlined cells were measured. The others are estimates from the gradient.".strip()
     figure.update_xaxes(_ticks(x), showgrid=False, zeroline=False)
     figure.update_yaxes(_ticks(y), showgrid=False, zeroline=False, autorange="reversed")
     return Figure(title, figure, caption)

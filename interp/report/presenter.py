@@ -30,7 +30,7 @@ class Presenter:
 
     def finding(self, scores: "Scores") -> str:
         table = scores.to_frame()
-        top = by_size(table).iloc[0]
+        top = by_size(measured_rows(table)).iloc[0]
         largest = f", the largest of {counted(len(table), 'row')}" if len(table) > 1 else ""
         return f"For {row_name(top)}, the {self.label} is {with_interval(top.effect, top.low, top.high)}{largest}."
 
@@ -69,6 +69,12 @@ class Drawn(Presenter):
 
 def by_size(table: pd.DataFrame, column: str = "effect") -> pd.DataFrame:
     return table.sort_values(column, key=abs, ascending=False, kind="stable")
+
+
+def measured_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows of a screened result that are only estimates, unless there are no others."""
+    exact = table.get("exact")
+    return table[exact] if pd.api.types.is_bool_dtype(exact) and exact.any() else table
 
 
 def row_name(row: pd.Series) -> str:

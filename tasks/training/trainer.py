@@ -55,7 +55,7 @@ class Trainer:
     def __init__(self, spec: Spec, device: torch.device) -> None:
         self.spec, self.device, self.step = spec, device, 0
         keep_freed_memory()
-        fused = Weights.from_state(spec.config, initial_state(spec)).tensors
+        fused = Weights.from_state(spec.config, initial_state(spec), fused=True).tensors
         tensors = {name: tensor.to(device).contiguous().clone().requires_grad_() for name, tensor in fused.items()}
         if spec.recipe.tied:
             del tensors["unembed.weight"]

@@ -1,4 +1,4 @@
-"""An MLP's activation functions. Each may overwrite its input."""
+"""An MLP's activation functions, each of which may overwrite its input; and the soft cap."""
 
 import math
 from collections.abc import Callable
@@ -34,3 +34,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_pytorch_tanh": _gelu_tanh,
     "silu": _silu,
 }
+
+
+def soft_capped(x: Tensor, cap: float | None) -> Tensor:
+    return cap * (x / cap).tanh() if cap else x

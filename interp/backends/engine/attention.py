@@ -1,14 +1,18 @@
 """Attention, from the residual stream to each head's `z`. Where there are several paths, they differ only in speed."""
 
+from collections.abc import Iterator
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from interp.backends.engine import positions
+from interp.backends.engine import kernels, positions
+from interp.backends.engine.activations import soft_capped
 from interp.backends.engine.layout import HeadInputs, Heads, Layout, Memory
 from interp.backends.engine.weights import Weights
-from interp.models.config import Config
+from interp.models.config import PLAIN, Config
+from interp.models.precision import contracted, widened
 from interp.models.sites import Site
 from interp.models.weight_names import attention_name, final_norm_name, norm_name
 
@@ -45,50 +49,74 @@ def _project(
 ) -> tuple[Heads, Heads, Heads]:
     """Queries, keys and values when all heads read the same input."""
     c, name = w.config, attention_name(site) + ".qkv"
-    x, width = w.norm(norm_name(site), x), c.n_heads * c.d_head
+    x, width = w.pre_norm(site, x), c.n_heads * c.d_head
     if memory is None and x.numel() <= query_x.numel():
         q, kv = w.linear(name, x).split([width, 2 * c.kv_heads * c.d_head], -1)
         q = layout.narrow(q, out)
     else:
         q = w.linear(name, layout.narrow(x, out), stop=width)
         kv = w.linear(name, x if memory is None else memory[0], start=width)
-    k, v = kv.unflatten(-1, (2, c.kv_heads, c.d_head)).unbind(-3)
-    return q.unflatten(-1, (c.n_heads, c.d_head)), k, v
+    k, v = kv.unflatten(-1, (2, c.kv_heads * c.d_head)).unbind(-2)
+    q, k = _across_heads(w, site.at("q"), q), _across_heads(w, site.at("k"), k)
+    shared = (c.kv_heads, c.d_head)
+    return q.unflatten(-1, (c.n_heads, c.d_head)), k.unflatten(-1, shared), v.unflatten(-1, shared)
 
 
-def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> tuple[Heads, ...]:
-    """The same when heads have separate inputs. Returns one tensor for each entry of `inputs.cached`."""
-    c, name, from_encoder = w.config, attention_name(site) + ".qkv", "q" not in inputs.cached
-    norm, first = (final_norm_name("enc"), c.n_heads) if from_encoder else (norm_name(site), 0)
-    heads = torch.cat(list(inputs.cached.values()), 2)
-    count, weight, bias = heads.shape[2], w.tensors[f"{name}.weight"], w.tensors.get(f"{name}.bias")
-    bias = weight.new_zeros(len(weight)) if bias is None else bias
-    weight, bias = (t.unflatten(0, (-1, c.d_head))[first : first + count] for t in (weight, bias))
-    for group, stream in inputs.groups:
-        x = w.norm(norm, stream)
-        if x.ndim == 4:
-            heads = torch.einsum("hrpm,hdm->rphd", x, weight) + bias
-        elif len(group) > count // 2:  # projecting every head is cheaper than gathering most of the weights
-            every = w.linear(name, x, first * c.d_head, (first + count) * c.d_head)
-            heads[:, :, group] = every.view_as(heads)[:, :, group]
-        else:
-            some = functional.linear(x, weight[group].flatten(0, 1), bias[group].flatten())
-            heads[:, :, group] = some.unflatten(2, (-1, c.d_head))
-    return heads.split([part.shape[2] for part in inputs.cached.values()], 2)
+def _across_heads(w: Weights, site: Site, x: Tensor) -> Tensor:
+    """A norm that spans all heads comes before the sites `q` and `k`, so that an edit of one head moves no other."""
+    spans = w.config.extras.qk_norm == "all" and site.kind != "v"
+    return w.rms_norm(f"{attention_name(site)}.{site.kind}_norm", x) if spans else x
+
+
+def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> Iterator[Tensor]:
+    """The same when heads have separate inputs. Gives one tensor for each entry of `inputs.cached`."""
+    c, from_encoder = w.config, "q" not in inputs.cached
+    name, first, offset = attention_name(site) + ".qkv", 0, c.n_heads * from_encoder
+    groups = [
+        (group, w.norm(final_norm_name("enc"), x) if from_encoder else w.pre_norm(site, x))
+        for group, x in inputs.groups
+    ]
+    for kind, cached in inputs.cached.items():
+        count, heads = cached.shape[1], cached
+        rows = (offset + first) * c.d_head, (offset + first + count) * c.d_head
+        ((weight, bias),), spans = w.rows(name, *rows), c.extras.qk_norm == "all" and kind != "v"
+        weight, bias = (
+            weight.unflatten(0, (count, -1)),
+            w.like.new_zeros(count, 1) if bias is None else bias.view(count, -1),
+        )
+        for group, x in groups:
+            own = [head - first for head in group if 0 <= head - first < count]
+            if x.ndim == 3 and spans:  # each head's input goes through the whole projection, for the norm's scale
+                every = _across_heads(w, site.at(kind), w.linear(name, x[first : first + count], *rows))
+                heads = every.unflatten(2, (count, -1)).diagonal(dim1=0, dim2=2).mT
+            elif x.ndim == 3:
+                heads = contracted("htm,hdm->thd", x[first : first + count], weight) + bias
+            elif own:
+                heads = heads.clone() if heads is cached else heads
+                if spans or len(own) > count // 2:
+                    every = _across_heads(w, site.at(kind), w.linear(name, x, *rows))
+                    heads[:, own] = every.view_as(heads)[:, own]
+                else:
+                    for head in own:
+                        heads[:, head] = kernels.linear(x, weight[head], None) + bias[head]
+        first += count
+        yield heads
 
 
 def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layout, padding: Tensor | None) -> Tensor:
     """`z` from queries, keys and values.
 
-    The sites `q`, `k` and `v` are the bare projections, and layouts cache them as such. Whatever a model does to them
-    next, such as a rotation or a norm, belongs here.
+    The sites `q`, `k` and `v` are the bare projections, and layouts cache them as such. Whatever a model does next to
+    each head's alone, such as a rotation or a norm, belongs here.
     """
     c, cross = w.config, site.stack == "cross"
+    if c.extras.qk_norm == "head":
+        q, k = w.rms_norm(f"{attention_name(site)}.q_norm", q), w.rms_norm(f"{attention_name(site)}.k_norm", k)
     if c.positional_embedding_type == "rotary" and not cross:
-        q, k = positions.rotated(w, q, out.start), positions.rotated(w, k, 0)
+        q, k = positions.rotated(w, site, q, out.start), positions.rotated(w, site, k, 0)
     bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
     kind, scale = c.cross_attention if cross else "dot", _scale(c)
-    fused = kind == "dot" and not out.watches(site.at("pattern"))
+    fused = kind == "dot" and not c.extras.score_cap and not out.watches(site.at("pattern"))
     few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
     if fused and few and q.device.type == "cpu" and (bias is None or bias.ndim == 2):
         return out.from_queries(_folded(q, k, v, bias, scale))
@@ -100,6 +128,7 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
         z = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
     else:
         scores = q @ k.mT * scale if kind == "dot" else q.new_zeros(*q.shape[:-1], k.shape[2])
+        scores = soft_capped(scores, c.extras.score_cap)
         pattern = torch.zeros_like(scores) if kind == "dummy" else (scores + (0 if bias is None else bias)).softmax(-1)
         pattern = out.at(site.at("pattern"), out.from_queries(pattern.transpose(1, 2)))
         z = out.as_queries(pattern).transpose(1, 2) @ v
@@ -136,7 +165,7 @@ def _weighted(q: Tensor, k: Tensor, v: Tensor, bias: Float[Tensor, "query key"] 
 def _needs_no_keys(c: Config, site: Site, layout: Layout) -> bool:
     """Whether `_without_keys` applies. With several heads it is slower, since each needs a `d_model`-wide query."""
     plain = c.pads_freely and c.n_heads == 1 and c.positional_embedding_type not in ("rotary", "alibi")
-    return plain and not any(layout.watches(site.at(kind)) for kind in ("k", "v", "pattern"))
+    return plain and c.extras == PLAIN and not any(layout.watches(site.at(kind)) for kind in ("k", "v", "pattern"))
 
 
 def _without_keys(w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout) -> Tensor:
@@ -146,7 +175,7 @@ def _without_keys(w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: La
     equally, so the softmax ignores it. The value bias can be added last because each row of the pattern sums to one.
     """
     name, norm = attention_name(site) + ".qkv", norm_name(site)
-    to_queries, to_keys, to_values = w.tensors[f"{name}.weight"].chunk(3)
+    to_queries, to_keys, to_values = widened(torch.cat([weight for weight, _ in w.rows(name)])).chunk(3)
     of_queries, _, of_values = w.tensors[f"{name}.bias"].chunk(3) if f"{name}.bias" in w.tensors else [None] * 3
     q = out.at(site.at("q"), functional.linear(w.norm(norm, query_x), to_queries, of_queries).unsqueeze(-2))
     q, stream = out.as_queries(q.squeeze(-2) @ to_keys), w.norm(norm, layout.as_keys(site.at("resid_pre"), x))

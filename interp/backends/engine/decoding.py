@@ -47,11 +47,11 @@ class CachedDecoder:
             encoded, _ = forward.encode(w, forward.embed(w, "enc", feed.source), _layout(writes, 0, {}))
             memory = encoded, _layout(writes, 0, self._cache)
         elif feed.source is not None:  # the source's keys and values are all in the cache
-            nothing = w.tensors["embed.W_E"].new_empty(len(feed.tokens), 0, w.config.d_model)
+            nothing = w.like.new_empty(len(feed.tokens), 0, w.config.d_model)
             memory = nothing, _layout((), 0, self._cache)
         x = forward.decoder_input(w, feed.tokens[:, start:], memory, start)
         self._cached = feed.tokens.shape[1]
-        return w.linear("unembed", forward.decode(w, x, _layout(writes, start, self._cache), memory)[:, -1])
+        return forward.unembed(w, forward.decode(w, x, _layout(writes, start, self._cache), memory)[:, -1], feed)
 
 
 def _layout(writes: Sequence[Write], start: int, cache: dict[Site, Tensor]) -> _Newest:

@@ -37,7 +37,7 @@ class Distinct(SharedStream):
     """A layout whose activations are `[distinct, ...]`, with one entry for each set of equivalent tokens.
 
     Before the first attention layer, tokens are equivalent if they have the same id and position. After it, their
-    whole prefixes must be equal. The last block's output is a plain `Grid`.
+    whole prefixes must be equal. If the last block skips early positions, its output is a plain `Grid`.
     """
 
     places: Int[Tensor, " distinct"]
@@ -92,7 +92,7 @@ class Distinct(SharedStream):
         return picked(rows.flatten(0, 1), self.places)
 
     def onward(self, last: bool) -> "Distinct | Grid":
-        return self.grid.onward(last) if last else self.later or self
+        return self.grid.onward(last) if last and self.grid.first_scored else self.later or self
 
     def narrow(self, value: Tensor, to: "Distinct | Grid") -> Tensor:
         if isinstance(to, Grid):

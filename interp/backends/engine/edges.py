@@ -5,22 +5,23 @@ its output minus its output in the corrupt run. Each reader's input is the corru
 it along the graph's edges.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.engine import forward
-from interp.backends.engine.edge_wiring import Differentiated, Masked, Store, Wiring
+from interp.backends.engine.edge_routes import Routes
+from interp.backends.engine.edge_wiring import Differentiated, Masked, PostNorm, Wiring
 from interp.backends.engine.layout import Grid, HeadInputs
+from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
 from interp.models.feed import Feed
-from interp.models.graph import Graph, Mask
+from interp.models.graph import Graph, Port, Stage
 from interp.models.sites import Kind, Site, sites
-from interp.models.tokens import at_positions
 
 _CACHED: tuple[Kind, ...] = ("q", "k", "v", "z", "attn_out", "mlp_out")
 
@@ -30,79 +31,111 @@ class EdgeRun:
 
     def __init__(self, weights: Weights, graph: Graph, clean: Feed, corrupt: Feed, columns: Tensor | None) -> None:
         c, self._w, self._graph, self._clean, self._columns = weights.config, weights, graph, clean, columns
+        self._output = Suffixes.of(c, clean, clean.tokens != corrupt.tokens)
+        self._source = self._output if clean.source is None else Suffixes(clean.mask(True))
         self._corrupt: dict[Site, Tensor] = {}
-        watched = {_encoder_output(graph), *graph.stage_at, *(site for kind in _CACHED for site in sites(c, kind))}
-        forward.hidden(weights, corrupt, self._corrupt.setdefault, watched, read_only=True)
-        self._start = 0
-        if c.pads_freely:  # in a causal model nothing changes before the prompts differ, so that prefix is skipped
-            differs = (clean.tokens != corrupt.tokens).any(0)
-            self._start = min([int(clean.scored.min()), *differs.nonzero()[:1, 0].tolist()])
+        self._keys: dict[Site, Tensor] = {}
+        self._norms: dict[Site, PostNorm] = {}
 
-    def logits(self, mask: Mask) -> Tensor:
-        """The logits on the clean prompts, with every edge outside `mask` patched from the corrupt run."""
-        return self._run(self._w, Masked(self._graph, mask, lambda: self._clean_run[1]))
+        def keep(site: Site, value: Tensor) -> Tensor:
+            self._corrupt[site] = (self._source if site.on_source else self._output).taken(value)
+            if site.kind in ("k", "v"):
+                self._keys[site] = value.contiguous()
+            return value
+
+        watched = {_encoder_output(graph), *graph.stage_at, *(site for kind in _CACHED for site in sites(c, kind))}
+        hidden = forward.hidden(weights, corrupt, keep, watched, read_only=True)
+        self._corrupt_hidden = hidden.contiguous()
 
     @property
-    def clean_logits(self) -> Tensor:
-        return self._clean_run[0]
+    def floats(self) -> int:
+        """How many it holds."""
+        return sum(value.numel() for held in (self._corrupt, self._keys) for value in held.values())
 
-    def attribution(self, value: Callable[[Tensor], Tensor], along: float) -> Float[Tensor, "reader sender row"]:
-        """Each sender's change from corrupt to clean, times the gradient of `value(logits)` at each reader's input.
+    @property
+    def corrupt_logits(self) -> Tensor:
+        return self.logits(self._corrupt_hidden)
 
-        The gradient is taken with the embeddings interpolated between corrupt (`along` = 0) and clean (`along` = 1).
+    def hidden(self, every: Iterable[Routes]) -> Iterator[Tensor]:
+        """What the unembedding reads on the clean prompts, for each set of edges, with all others patched."""
+        wiring = Masked(self._graph, self._post_norm)
+        for routes in every:
+            wiring.use(routes)
+            yield self._run(wiring)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return forward.unembed(self._w, hidden, self._clean, self._columns)
+
+    def attribution(
+        self, value: Callable[[Tensor, Tensor], Tensor], stops: Sequence[float]
+    ) -> tuple[Float[Tensor, "reader sender row"], Tensor]:
+        """Each sender's change from corrupt to clean, times the gradient at each reader's input; and the clean logits.
+
+        The gradient is of `value(logits, clean logits)`. It is averaged over `stops` on the way from the corrupt
+        embeddings (0) to the clean ones (1).
         """
-        wiring = Differentiated(self._graph, self._clean_run[1])
-        with torch.enable_grad():
-            leaf = torch.full((), along, device=self._clean.tokens.device, requires_grad=True)
-            plain = Weights(self._w.config, self._w.tensors)  # the prepacked kernel has no gradient
-            torch.autograd.grad(value(self._run(plain, wiring, leaf)), leaf, allow_unused=True)
-        return wiring.scores
+        full = Masked(self._graph, self._post_norm)
+        full.use(Routes(self._graph, self._graph.full))
+        clean, scores = self.logits(self._run(full)), []
+        for along in stops:
+            wiring = Differentiated(self._graph, full.store, self._post_norm, self._rows, len(self._clean.tokens))
+            with torch.enable_grad():
+                leaf = torch.full((), along, device=self._clean.tokens.device, requires_grad=True)
+                torch.autograd.grad(value(self.logits(self._run(wiring, leaf)), clean), leaf, allow_unused=True)
+            scores.append(wiring.scores)
+        return torch.stack(scores).mean(0), clean
 
-    @cached_property
-    def _clean_run(self) -> tuple[Tensor, Store]:
-        wiring = Masked(self._graph, self._graph.full, None)
-        return self._run(self._w, wiring), wiring.store
+    def _rows(self, port: Port) -> Tensor:
+        on_source = port.senders.start == 0  # the encoder's senders come first
+        return (self._source if on_source else self._output).row
 
-    def _run(self, w: Weights, wiring: Wiring, along: Tensor | float = 1.0) -> Tensor:
-        feed, start = self._clean, self._start
-        layout = _Edges(start=start, w=w, graph=self._graph, wiring=wiring, corrupt=self._corrupt, along=along)
-        memory = None if feed.source is None else forward.encode(w, forward.embed(w, "enc", feed.source), layout)
-        x = forward.decode(w, forward.decoder_input(w, feed.tokens[:, start:], memory, start), layout, memory)
-        return forward.unembed(w, at_positions(x, feed.scored - start), feed, self._columns)
+    def _post_norm(self, stage: Stage) -> PostNorm | None:
+        w, site = self._w, stage.site
+        if site.kind == "z" and w.config.extras.post_norms and site not in self._norms:
+            summed = forward.summed_heads(w, site, self._corrupt[site])
+            self._norms[site] = PostNorm(partial(w.post_norm, site), summed, self._corrupt[site.at("attn_out")])
+        return self._norms.get(site)
+
+    def _run(self, wiring: Wiring, along: Tensor | float = 1.0) -> Tensor:
+        w, feed, memory, by_row = self._w, self._clean, None, None
+        layout = partial(_Edges, w=w, graph=self._graph, wiring=wiring, corrupt=self._corrupt, along=along)
+        if feed.source is not None:
+            encoder = layout(self._source.mask, self._keys)
+            memory = forward.encode(w, encoder.taken(forward.embed(w, "enc", feed.source)), encoder)
+            by_row = memory[0].unflatten(0, feed.source.shape), Grid()
+        output = layout(self._output.mask, self._keys)
+        x = forward.decode(w, output.taken(forward.decoder_input(w, feed.tokens, by_row)), output, memory)
+        return output.scored(x, feed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Edges(Grid):
-    """The layout of one pass, over the positions from `start` on. `wiring` decides what reaches each reader."""
+class _Edges(Suffixes):
+    """The layout of one pass. `wiring` decides what reaches each reader."""
 
     w: Weights
     graph: Graph
     wiring: Wiring
     corrupt: dict[Site, Tensor]
-    """The corrupt run's activations, at all positions."""
+    """The corrupt run's activations, in this layout."""
     along: Tensor | float
     """The fraction of the token embeddings' change that is applied."""
-    skipped: set[Site] = field(default_factory=set)
+    computed: dict[Site, list[int]] = field(default_factory=dict)
 
     def known(self, site: Site) -> Tensor | None:
-        if site.kind == "attn_out":  # the heads' changes were recorded at `z`
-            return self._cached(site)
-        if self.wiring.skips(self.graph.stage_at[site]):
-            self.skipped.add(site)
-            return self._cached(site)
-        return None
+        recorded_at_z = site.kind == "attn_out"
+        return self.corrupt[site] if recorded_at_z or not self._senders(site) else None
 
     def at(self, site: Site, value: Tensor) -> Tensor:
         """At a sender, record its change and continue with its corrupt output."""
         stage = self.graph.stage_at.get(site)
-        if stage is None or site.kind == "resid_post" or site in self.skipped:
+        if stage is None or site.kind == "resid_post":
             return value
-        corrupt = self._cached(site)
-        change = value - corrupt
-        if not stage.ports:  # it has no inputs, so it is a plain embedding
-            change = self.along * change
-        self.wiring.write(stage, forward.head_outputs(self.w, site, change) if site.kind == "z" else change[None])
-        return corrupt
+        if senders := self._senders(site):
+            change = value - self.corrupt[site]
+            change = change if stage.ports else self.along * change  # with no inputs, it is a plain embedding
+            by_sender = forward.head_outputs(self.w, site, change, senders) if site.kind == "z" else change[None]
+            self.wiring.write(stage, by_sender)
+        return self.corrupt[site]
 
     def read(self, site: Site, stream: Tensor) -> Tensor:
         # Cross-attention goes through `head_inputs`. That leaves one reader of the encoder's final norm: the summary
@@ -112,17 +145,16 @@ class _Edges(Grid):
         return inputs[0][1].view_as(stream) if inputs else stream
 
     def head_inputs(self, site: Site, stream: Tensor) -> list[HeadInputs]:
-        streams = [stream, self._cached(_encoder_output(self.graph))] if site.stack == "cross" else [stream]
+        streams = [stream, self.corrupt[_encoder_output(self.graph)]] if site.stack == "cross" else [stream]
         return [
-            HeadInputs({kind: self._cached(site.at(kind)) for kind in port.kinds}, self.wiring.read(port, x))
+            HeadInputs({kind: self.corrupt[site.at(kind)] for kind in port.kinds}, self.wiring.read(port, x))
             for port, x in zip(self.graph.stage_at[site].ports, streams, strict=True)
         ]
 
-    def as_keys(self, site: Site, value: Tensor) -> Tensor:
-        return torch.cat([self.corrupt[site][:, : self.start], value], 1)
-
-    def _cached(self, site: Site) -> Tensor:
-        return self.corrupt[site][:, self.start :] if self.start else self.corrupt[site]
+    def _senders(self, site: Site) -> list[int]:
+        if site not in self.computed:
+            self.computed[site] = self.wiring.senders(self.graph.stage_at[site])
+        return self.computed[site]
 
 
 def _encoder_output(graph: Graph) -> Site:

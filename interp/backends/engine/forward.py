@@ -10,17 +10,18 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from interp.backends.engine import positions
-from interp.backends.engine.activations import ACTIVATIONS
+from interp.backends.engine import kernels, positions
+from interp.backends.engine.activations import ACTIVATIONS, soft_capped
 from interp.backends.engine.attention import attend
 from interp.backends.engine.distinct import Distinct
-from interp.backends.engine.layout import Callback, Grid, Heads, Layout, Memory
+from interp.backends.engine.layout import Callback, Grid, Layout, Memory, picked
 from interp.backends.engine.weights import Weights
 from interp.models.config import Config
 from interp.models.feed import Feed
+from interp.models.precision import contracted, widened
 from interp.models.sites import Site, Stack, output_stack
 from interp.models.tokens import PAD, at_positions
-from interp.models.weight_names import attention_name, block_name, final_norm_name, norm_name
+from interp.models.weight_names import attention_name, block_name, final_norm_name
 
 
 def attention(
@@ -30,17 +31,27 @@ def attention(
     z = out.known(site)
     z = out.at(site, attend(w, site, x, query_x, layout, out, memory) if z is None else z)
     output_site = site.at("attn_out")
-    output = out.known(output_site)
-    return out.at(output_site, w.linear(attention_name(site) + ".out", z.flatten(-2)) if output is None else output)
+    if (output := out.known(output_site)) is None:
+        output = w.post_norm(site, summed_heads(w, site, z))
+    return out.at(output_site, output)
 
 
-def head_outputs(w: Weights, site: Site, z: Heads) -> Float[Tensor, "head row position model"]:
-    """The last step of `attention`, split by head and without its bias.
+def summed_heads(w: Weights, site: Site, z: Tensor) -> Tensor:
+    """Attention's output before any norm that follows it."""
+    return w.linear(attention_name(site) + ".out", z.flatten(-2))
 
-    Edge patching relies on these adding up to `attn_out`, so any step added after W_O must be split here too.
+
+def head_outputs(
+    w: Weights, site: Site, z: Float[Tensor, "token head d"], heads: list[int]
+) -> Float[Tensor, "chosen token model"]:
+    """`summed_heads`, split into these heads and without its bias.
+
+    Edge patching takes `attn_out` to be the `post_norm` of their sum, so it must learn of any other step after W_O.
     """
-    weight = w.tensors[f"{attention_name(site)}.out.weight"]
-    return torch.einsum("rphd,mhd->hrpm", z, weight.unflatten(1, z.shape[2:]))
+    weight = w.tensors[f"{attention_name(site)}.out.weight"].unflatten(1, z.shape[1:])
+    if len(heads) == z.shape[1]:
+        return contracted("thd,mhd->htm", z, weight)
+    return torch.stack([kernels.linear(z[:, head], weight[:, head], None) for head in heads])
 
 
 def mlp(w: Weights, site: Site, x: Tensor, layout: Layout) -> Tensor:
@@ -48,10 +59,10 @@ def mlp(w: Weights, site: Site, x: Tensor, layout: Layout) -> Tensor:
     if (output := layout.known(site)) is not None:
         return layout.at(site, output)
     name, activation = block_name(site) + ".mlp", ACTIVATIONS[w.config.act_fn]
-    x = w.norm(norm_name(site), layout.read(site, x))
+    x = w.pre_norm(site, layout.read(site, x))
     neurons = w.linear(f"{name}.in", x)
     neurons = activation(w.linear(f"{name}.gate", x)) * neurons if w.config.gated_mlp else activation(neurons)
-    return layout.at(site, w.linear(f"{name}.out", layout.at(site.at("neurons"), neurons)))
+    return layout.at(site, w.post_norm(site, w.linear(f"{name}.out", layout.at(site.at("neurons"), neurons))))
 
 
 def block(w: Weights, site: Site, x: Tensor, layout: Layout, out: Layout, memory: Memory | None) -> Tensor:
@@ -69,9 +80,14 @@ def block(w: Weights, site: Site, x: Tensor, layout: Layout, out: Layout, memory
     return out.at(site.at("resid_post"), x)
 
 
+def token_embeddings(w: Weights, tokens: Tensor) -> Tensor:
+    x, scale = widened(functional.embedding(tokens.clamp(min=0), w.tensors["embed.W_E"])), w.config.extras.embed_scale
+    return x if scale == 1 else x * scale
+
+
 def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"], start: int = 0) -> Tensor:
     """Token and position embeddings, for tokens whose first position is `start`."""
-    x = functional.embedding(tokens.clamp(min=0), w.tensors["embed.W_E"])
+    x = token_embeddings(w, tokens)
     table = positions.added(w, stack, start + tokens.shape[1])
     return x if table is None else x + (table[start:] if start else table)
 
@@ -130,6 +146,8 @@ def hidden(
     grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first)
     if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens, grid)):
         x = decode(w, _embed_at(w, feed.tokens, distinct.places), distinct, None)
+        if not first:
+            return picked(x, (distinct.later or distinct).slots.gather(1, feed.scored))
     else:
         x = decode(w, decoder_input(w, feed.tokens, memory), grid, memory)
     return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - first)
@@ -137,7 +155,7 @@ def hidden(
 
 def _embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, " token"]) -> Tensor:
     """`embed` for only some tokens, given as indices into the flattened `[row, position]`."""
-    x = functional.embedding(tokens.flatten()[places].clamp(min=0), w.tensors["embed.W_E"])
+    x = token_embeddings(w, tokens.flatten()[places])
     table = positions.added(w, "", tokens.shape[1])
     return x if table is None else x + functional.embedding(places % tokens.shape[1], table)
 
@@ -155,8 +173,12 @@ def unembed(
     w: Weights, x: Float[Tensor, "*edit row answer model"], feed: Feed, columns: Int[Tensor, "row column"] | None = None
 ) -> Tensor:
     """Logits `[..., row, answer, token]`, for the whole vocabulary or only the token ids in each row's `columns`."""
+    return soft_capped(uncapped_logits(w, x, feed, columns), w.config.extras.logit_cap)
+
+
+def uncapped_logits(w: Weights, x: Tensor, feed: Feed, columns: Tensor | None = None) -> Tensor:
     if columns is not None and w.config.architecture != "classifier":
-        logits, bias = x @ w.tensors["unembed.weight"][columns].mT, w.tensors.get("unembed.bias")
+        logits, bias = x @ widened(w.tensors["unembed.weight"][columns]).mT, w.tensors.get("unembed.bias")
         return logits if bias is None else logits + bias[columns][:, None]
     logits = w.linear("unembed", x)
     if w.config.architecture == "classifier":

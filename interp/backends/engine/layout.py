@@ -13,15 +13,15 @@ Callback = Callable[[Site, Tensor], Tensor]
 Heads = Float[Tensor, "row position head feature"]
 
 Inputs = list[tuple[list[int], Tensor]]
-"""Groups of readers, each with its residual stream: `[row, position, model]` if the group shares one input, or
-`[reader, row, position, model]` if it holds every reader and each has its own."""
+"""Groups of readers, each with its residual stream: `[token, model]` if the group shares one input, or
+`[reader, token, model]` if it holds every reader and each has its own."""
 
 
 @dataclass(frozen=True, eq=False)
 class HeadInputs:
     """One residual stream as each head sees it, like TransformerLens's `use_split_qkv_input`."""
 
-    cached: dict[Kind, Heads]
+    cached: dict[Kind, Float[Tensor, "token head feature"]]
     """Those of q, k and v that are projected from this stream, in that order. A head in no group keeps these values."""
     groups: Inputs
     """Heads are numbered through `cached`: first the query heads, then the key heads, then the value heads."""

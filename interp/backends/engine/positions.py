@@ -6,7 +6,7 @@ from torch import Tensor
 
 from interp.backends.engine.weights import Weights
 from interp.models.sites import Site, Stack
-from interp.models.weight_names import ROTARY, position_name
+from interp.models.weight_names import ROTARY, attention_name, position_name
 
 SCHEMES = ("standard", "rotary", "sinusoidal", "alibi", "none")
 
@@ -17,7 +17,7 @@ def _frequencies(width: int, like: Tensor) -> Tensor:
 
 def added(w: Weights, stack: Stack, length: int) -> Float[Tensor, "position model"] | None:
     """What is added to the token embeddings, if anything."""
-    scheme, like = w.config.positional_embedding_type, w.tensors["embed.W_E"]
+    scheme, like = w.config.positional_embedding_type, w.like
     if scheme == "standard":
         table = w.tensors[position_name(stack)]
         return table if length == len(table) else table[:length]
@@ -27,11 +27,14 @@ def added(w: Weights, stack: Stack, length: int) -> Float[Tensor, "position mode
     return None
 
 
-def rotated(w: Weights, x: Float[Tensor, "row position head d"], start: int) -> Tensor:
+def rotated(w: Weights, site: Site, x: Float[Tensor, "row position head d"], start: int) -> Tensor:
     """Queries or keys that stand at `start`, `start + 1`, ..., turned by the rotary embedding."""
-    frequencies = w.tensors[ROTARY] if ROTARY in w.tensors else _frequencies(w.config.d_head, x)
+    frequencies = w.tensors.get(f"{attention_name(site)}.{ROTARY}", w.tensors.get(ROTARY))
+    frequencies = _frequencies(w.config.d_head, x) if frequencies is None else frequencies
     angles = torch.arange(start, start + x.shape[1], device=x.device)[:, None, None] * frequencies
     cos, sin, half = angles.cos(), angles.sin(), len(frequencies)
+    if (scale := w.config.extras.rotary_scale) != 1:
+        cos, sin = scale * cos, scale * sin
     turned, kept = x[..., : 2 * half], x[..., 2 * half :]
     if w.config.rotary_adjacent_pairs:
         a, b = turned[..., 0::2], turned[..., 1::2]
@@ -49,9 +52,11 @@ def score_bias(
     w: Weights, site: Site, queries: range, keys: int, padding: Bool[Tensor, "row key"] | None
 ) -> Float[Tensor, "*broadcast query key"] | None:
     """What is added to attention scores: minus infinity where a key is hidden, and ALiBi's slopes."""
-    c, like = w.config, w.tensors["embed.W_E"]
+    c, like = w.config, w.like
     causal = c.causal and site.stack in ("", "dec") and queries.start < keys - 1
     window = None if site.stack == "cross" else c.window_size
+    if c.extras.windows and keys > (c.extras.windows[site.layer] or keys):
+        window = c.extras.windows[site.layer]
     alibi = c.positional_embedding_type == "alibi" and site.stack != "cross"
     if not (causal or window or alibi or padding is not None):
         return None

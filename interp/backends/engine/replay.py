@@ -50,24 +50,34 @@ class EngineRun:
         columns: Tensor | None,
         replayable: bool,
         memory_budget: float,
+        beside: tuple[Feed, Collection[Site]] | None = None,
     ) -> None:
+        """`beside` is as many other rows of a causal decoder to run in the same pass, and what to record of them."""
         self._w, self._feed, self._persistent, self._columns = weights, feed, persistent, columns
         self._chunk_floats = memory_budget * CHUNK_FLOATS
         self._encoded = Site("resid_post", weights.config.n_encoder_layers - 1, "enc")
         kept = set(record)
         if replayable:
             kept |= {self._encoded, *(site for kind in _CACHED for site in sites(weights.config, kind))}
-        activations: dict[Site, Tensor] = {}
+        activations, others, count = dict[Site, Tensor](), dict[Site, Tensor](), len(feed.tokens)
+        whole, read = (_both(feed, beside[0]), beside[1]) if beside else (feed, ())
 
         def visit(site: Site, value: Tensor) -> Tensor:
             value = apply_writes(persistent, site, value)
             if site in kept:
-                activations[site] = value.contiguous()
+                activations[site] = value[:count].clone() if beside else value.contiguous()
+            if site in read:
+                others[site] = value[count:].clone()
             return value
 
-        watched = kept | {write.site for write in persistent}
-        self._hidden = forward.hidden(weights, feed, visit if watched else None, watched, read_only=not persistent)
-        self.outcome = Outcome(forward.unembed(weights, self._hidden, feed, columns), activations)
+        watched = kept | {*read, *(write.site for write in persistent)}
+        hidden = forward.hidden(weights, whole, visit if watched else None, watched, read_only=not persistent)
+        if beside:
+            logits, theirs = forward.unembed(weights, hidden.unflatten(0, (2, -1)), feed, columns)
+            self.beside = Outcome(theirs, others)
+        else:
+            logits = forward.unembed(weights, hidden, feed, columns)
+        self._hidden, self.outcome = hidden[:count], Outcome(logits, activations)
 
     def replay(
         self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
@@ -164,3 +174,8 @@ class EngineRun:
             )
             for i in range(len(chunk))
         ]
+
+
+def _both(first: Feed, second: Feed) -> Feed:
+    tokens, scored, lengths = zip(*((x.tokens, x.scored, x.prompt_lengths) for x in (first, second)), strict=True)
+    return Feed(torch.cat(tokens), torch.cat(scored), torch.cat(lengths))

@@ -55,7 +55,8 @@ async function drawFigure(figure, view) {
   if (!view.data.some((trace) => trace.customdata?.flat().some(headOf))) return;
   canvas.on("plotly_click", ({ points: [point] }) => headOf(point.customdata) && select(headOf(point.customdata)));
   await followSelection((head) => {
-    const shapes = marks(canvas._fullData, head); // there, arrays that travelled as base64 are decoded
+    // In _fullData, arrays that travelled as base64 are decoded.
+    const shapes = [...view.layout.shapes ?? [], ...marks(canvas._fullData, head)];
     return (shapes.length || canvas.layout.shapes?.length) && Plotly.relayout(canvas, { shapes });
   });
 }

@@ -1,0 +1,37 @@
+"""Whether a model will fit in memory, from its config alone and so before any weight is downloaded."""
+
+import copy
+from typing import Any
+
+import psutil
+import torch
+
+from interp.errors import InputError, option
+
+_WORKING_BYTES = 10**9
+"""For the activations of a small chunk of examples."""
+
+
+def require_room(name: str, maker: Any, settings: Any, dtype: torch.dtype, device: torch.device) -> None:
+    """`maker` is the Transformers class that will load it."""
+    with torch.device("meta"):
+        count = sum(weight.numel() for weight in maker.from_config(copy.deepcopy(settings)).parameters())
+
+    def needed(size: int) -> float:
+        return count * size + min(_WORKING_BYTES, 10 * count * size)
+
+    free = {"cpu": psutil.virtual_memory().available + psutil.swap_memory().free}
+    if device.type == "cuda":
+        free[str(device)] = torch.cuda.mem_get_info(device)[0]
+    for place, room in free.items():
+        if needed(dtype.itemsize) > room:
+            half = "float16" if getattr(settings, "dtype", None) == torch.float16 else "bfloat16"
+            remedy = (
+                f"With {option('dtype', half)} it needs {needed(2) / 1e9:.1f} GB"
+                if needed(2) <= room
+                else "Free some memory, or use a smaller model or a larger machine"
+            )
+            raise InputError(
+                f"{name!r} has {count / 1e9:.2g} billion parameters, and in {str(dtype).removeprefix('torch.')} needs "
+                f"about {needed(dtype.itemsize) / 1e9:.1f} GB, but {room / 1e9:.1f} GB are free on {place}. {remedy}"
+            )

@@ -1,0 +1,34 @@
+"""A model's config as one flat mapping, whichever library it belongs to."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from interp.models.lens import Model, is_hugging_face
+
+_NESTED = ("rope_parameters", "attn_config")
+"""Fields that hold fields of their own."""
+_BY_LAYER = ("full_attention", "sliding_attention")
+_FIXED_ROPE = ("default", "linear", "llama3")
+
+
+def settings_of(model: Model) -> dict[str, Any]:
+    """The fields that are set. A bridge's own config is only a summary of its Hugging Face model's."""
+    config = model.original_model.config if is_hugging_face(model) else model.cfg
+    top = config.to_dict() if hasattr(config, "to_diff_dict") else vars(config)
+    if top.get("model_type") == "gemma3":  # the rest is about images, which are never given
+        top = top["text_config"] | {name: top.get(name) for name in ("model_type", "quantization_config")}
+    fields = {name: value for name, value in top.items() if name not in _NESTED and value is not None}
+    for name in _NESTED:
+        if isinstance(top.get(name), Mapping):
+            fields = _merged(top[name]) | fields
+    unnamed = {"model_type": None} if is_hugging_face(model) else {}
+    return unnamed | {name: value for name, value in fields.items() if value is not None}
+
+
+def _merged(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Rotary settings may differ by kind of layer. The frequencies are read for each; nothing else may differ."""
+    if not (kinds := [nested[kind] for kind in _BY_LAYER if nested.get(kind)]):
+        return dict(nested)
+    odd = [kind["rope_type"] for kind in kinds if kind["rope_type"] not in _FIXED_ROPE]
+    merged = {name: value for kind in kinds for name, value in kind.items()}
+    return merged | ({"rope_type": f"{odd[0]} in some layers"} if odd else {})
