@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench browser
+.PHONY: setup demo test lint bench gpu browser
 
 setup: .venv/.ready
 
@@ -25,11 +25,22 @@ lint: setup
 
 bench: setup
 	$(BIN)/pip install --quiet nnsight==0.8.1
+	$(BIN)/pytest --quiet tests/test_zoo.py
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.small_calls
+	$(BIN)/python -m benchmarks.large
+	$(BIN)/python -m benchmarks.circuit
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.commands
+
+gpu: setup
+	@$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no CUDA device')"
+	@$(BIN)/python -c "import torch; print(torch.cuda.get_device_name(), 'with torch', torch.__version__)"
+	$(BIN)/pytest --quiet -m "" tests/test_devices.py
+	$(BIN)/python -m benchmarks.speed gpt2 llama --device cuda
+	$(BIN)/python -m benchmarks.small_calls --device cuda
 
 # Where this cannot install Chromium the browser tests are skipped, except in CI, where they fail.
 browser:

@@ -163,7 +163,7 @@ def _predictions(
         "input": questions(batch),
         "answer": texts(batch.answers),
     }
-    frame |= {"before": texts(ablation.outputs([], rows)), "after": texts(ablation.outputs(parts, rows))}
+    frame |= dict(zip(("before", "after"), map(texts, ablation.predictions(parts, rows)), strict=True))
     return pd.DataFrame(frame | {f"{name} before": before[rows], f"{name} after": after[rows]})
 
 

@@ -1,7 +1,7 @@
 """What replaces an ablated activation, and how large the damage counts as."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -22,11 +22,13 @@ from interp.measure.bind import bind
 from interp.measure.generation import generate
 from interp.measure.metrics import KL, LOGPROB, LOSS, Metric
 from interp.measure.screening import Screened, screened_sweep
+from interp.measure.sweep import sweep
 from interp.models.sites import Component
 from interp.models.tokens import lengths
 
 CRITICAL, REDUNDANT = 0.30, 0.01
 CLASSES = ("critical", "moderate", "redundant", "opposing")
+_FIRST_CHOICE = Metric("first choice", lambda logits, batch, clean: logits[:, 0].argmax(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +72,18 @@ class Ablation:
 
     def outputs(self, parts: Sequence[Component], rows: Tensor | slice = slice(None)) -> Tensor:
         """What the model generates, running free, with these ablated."""
-        batch, edits, source = self.batch[rows], self.of(parts), self.edit.operation.source_batch
-        if source is not None:
-            edits = [BoundEdit(edit.components, Resample(source[rows]), edit.positions) for edit in edits]
-        return generate(self.backend, batch, lengths(batch.answers), edits)
+        return generate(self.backend, self.batch[rows], lengths(self.batch[rows].answers), self._on_rows(parts, rows))
+
+    def predictions(self, parts: Sequence[Component], rows: Tensor) -> tuple[Tensor, Tensor]:
+        """What the model generates, unedited and with these ablated. One token takes only a run and its replay."""
+        if self.batch[rows].answers.shape[1] > 1:
+            return self.outputs([], rows), self.outputs(parts, rows)
+        found = sweep(self.backend, self.batch[rows], [self._on_rows(parts, rows)], [_FIRST_CHOICE])
+        return found.clean.T.long(), found.edited[0].T.long()
+
+    def _on_rows(self, parts: Sequence[Component], rows: Tensor | slice) -> list[BoundEdit]:
+        edits, source = self.of(parts), self.edit.operation.source_batch
+        return edits if source is None else [replace(edit, operation=Resample(source[rows])) for edit in edits]
 
     def summary(self) -> dict[str, Any]:
         means = self.edit.means

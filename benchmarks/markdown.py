@@ -1,8 +1,8 @@
 """The tables that the benchmarks print."""
 
 
-def table_line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+def table_line(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def print_heading(*names: str) -> None:

@@ -71,15 +71,15 @@ def _counting(reading: Reading) -> Iterator[None]:
 
 
 @torch.no_grad()
-def matrix_rate() -> float:
+def matrix_rate(device: str = "cpu") -> float:
     """Floating-point operations a second in float32: the median of the better of torch's kernel and the engine's."""
-    x, weight = torch.randn(1024, 3072), torch.randn(768, 3072)
+    x, weight = torch.randn(1024 if device == "cpu" else 32_768, 3072).to(device), torch.randn(768, 3072).to(device)
     medians = []
     for kernel in (lambda x: kernels.linear(x, weight, None), lambda x: x @ weight.T):
         times = []
         for _ in range(7):
             began = time.perf_counter()
-            kernel(x)
+            kernel(x)[0, 0].item()  # which waits for a GPU
             times.append(time.perf_counter() - began)
         medians.append(sorted(times)[3])
     return 2 * x.numel() * len(weight) / min(medians)

@@ -103,7 +103,9 @@ class Peer:
         from nnsight import NNsight
         from transformers import AutoModelForCausalLM
 
-        return NNsight(AutoModelForCausalLM.from_pretrained(self.name, dtype=torch.float32).eval())
+        return NNsight(
+            AutoModelForCausalLM.from_pretrained(self.name, dtype=torch.float32).to(self.clean.device).eval()
+        )
 
     @property
     def _is_gpt2(self) -> bool:

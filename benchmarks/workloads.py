@@ -20,7 +20,7 @@ from tasks.training.loop import make_spec, train_once
 from tasks.training.trainer import Trainer
 
 PROMPTS = Path(__file__).parent.parent / "examples" / "ioi-8.csv"
-_STEPS, _SCREENED = 40, 10
+_STEPS, _SCREENED = 40, 20
 
 Values = Sequence[float]
 
@@ -42,10 +42,10 @@ class Workload:
     """Rounds for each one asked for, where a round is short and so noisy."""
 
 
-def pretrained(name: str, label: str, stride: int) -> Iterator[Workload]:
-    model = interp.load_pretrained(name)
+def pretrained(name: str, label: str, stride: int, device: str = "cpu") -> Iterator[Workload]:
+    model = interp.load_pretrained(name, device=device)
     batch, cfg = interp.read_prompts(PROMPTS, model), model.cfg
-    peer, receiver = Peer(name, model, batch), (cfg.n_layers * 3 // 4, cfg.n_heads * 3 // 4)
+    peer, receiver = Peer(name, model, batch.on(torch.device(device))), (cfg.n_layers * 3 // 4, cfg.n_heads * 3 // 4)
     heads = list(itertools.product(range(cfg.n_layers), range(cfg.n_heads)))
     cells = list(itertools.product(range(cfg.n_layers), range(batch.prompts.shape[1])))
 
@@ -70,13 +70,15 @@ def pretrained(name: str, label: str, stride: int) -> Iterator[Workload]:
         on_hooks = ours(patch, components=[f"L{layer}H{head}" for layer, head in some], executor="hooks")
         yield Workload(f"{label}: {len(some)} heads patched on hooks", on_hooks, some, peers, 2 * stride, rated=False)
         top = patch(model, batch, screen=_SCREENED).to_frame().query("exact").index
+        if missed := {*patch(model, batch).top(10)} - {"L{}H{}".format(*heads[index]) for index in top}:
+            raise SystemExit(f"the screen missed {', '.join(missed)}, of the true top ten")
 
         def screened() -> tuple[Values, float]:
             values, seconds = ours(patch, screen=_SCREENED)()
             return [values[index] for index in top], seconds
 
         title, exact = f"{label}: head patching, screened to {_SCREENED}", [heads[index] for index in top]
-        yield Workload(title, screened, exact, peers, scale=len(heads) / len(top), rated=False)
+        yield Workload(title, screened, exact, peers, 2, scale=len(heads) / len(top), rated=False)
 
 
 def addition() -> Iterator[Workload]:
@@ -138,7 +140,7 @@ def _measured(scores: interp.Scores, column: str) -> tuple[Values, float]:
     return scores.to_frame()[column].tolist(), scores.summary["seconds"]
 
 
-GROUPS: dict[str, Callable[[], Iterator[Workload]]] = {
+GROUPS: dict[str, Callable[..., Iterator[Workload]]] = {
     "gpt2": partial(pretrained, "gpt2", "GPT-2", 3),
     "llama": partial(pretrained, "HuggingFaceTB/SmolLM2-135M-Instruct", "SmolLM2-135M", 23),
     "addition": addition,

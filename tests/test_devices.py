@@ -5,8 +5,10 @@ from contextlib import nullcontext
 import pandas as pd
 import pytest
 import torch
+import zoo
 from models import random_batch, random_model, trials
 from pretend_gpu import pretend_gpu
+from test_zoo import CLEAN, CORRUPT, TABLE
 
 import interp
 import tasks
@@ -47,6 +49,7 @@ ANALYSES = {
     "stream": lambda model, batch: patch(model, batch, site="resid_pre", by_position=True),
     "pattern": lambda model, batch: patch(model, batch, site="pattern"),
     "path": lambda model, batch: patch(model, batch, to="dec.L1H0.v" if batch.source is not None else "L1H0.v"),
+    "screen": lambda model, batch: patch(model, batch, screen=2),
     "attribute": attribute,
     "attention": attention,
     "circuit": find_circuit,
@@ -81,6 +84,31 @@ def test_an_analysis(kind, analysis):
         assert analysis == "weights" or found.summary["device"].startswith("cuda")
         assert found.summary.get("executor") == expected.summary.get("executor")
     pd.testing.assert_frame_equal(by_name(found), by_name(expected), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("gemma3", "bfloat16"), ("gemma2-capped", "float32"), ("olmo2", "float16")]
+)
+def test_a_family_in_its_own_precision(name, dtype, tmp_path):
+    model_type, switches, _ = TABLE[name]
+    zoo.original(zoo.config(model_type, **switches)).to(getattr(torch, dtype)).save_pretrained(tmp_path)
+    batch, chosen = (
+        interp.Batch.from_tokens(CLEAN, [7] * 4, wrong=[9] * 4, corrupt=CORRUPT),
+        ("mean", "screen", "attribute", "circuit"),
+    )
+
+    def results(device):
+        model = interp.load_pretrained(tmp_path, dtype=dtype, device=device)
+        found = [ANALYSES[analysis](model, batch) for analysis in chosen]
+        assert {(each.summary["executor"], each.summary["device"][:3]) for each in found} == {("engine", device[:3])}
+        return found
+
+    expected = results("cpu")
+    with gpu():
+        found = results("cuda")
+    for ours, theirs in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(by_name(ours), by_name(theirs), atol=1e-4, rtol=1e-3)
 
 
 def test_a_pretrained_model_ablated_for_a_while(family):

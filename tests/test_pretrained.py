@@ -90,7 +90,13 @@ def test_greater_than_is_the_difference_of_probabilities(gpt2):
 
 @pytest.mark.parametrize(
     "name",
-    ["distilbert/distilgpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"],
+    [
+        "distilbert/distilgpt2",
+        "EleutherAI/pythia-70m",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "EleutherAI/gpt-neo-125m",
+        "google-t5/t5-small",
+    ],
 )
 def test_a_real_model_of_each_family(name, ioi_file):
     """The reference is in float64: in float32, Hugging Face's own value for Pythia is off by up to 1e-3."""

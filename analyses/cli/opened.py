@@ -1,7 +1,10 @@
 """What a command line's MODEL and --data stand for."""
 
+import atexit
+import gc
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -152,6 +155,19 @@ def open_run(name: str, given: Namespace) -> "Run | None":
     return train_once(name, seed=given.seed, device=given.device, **settings)
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Importing Transformers makes millions of lasting objects. Searching them, then and at exit, takes seconds."""
+    enabled = gc.isenabled()
+    gc.disable()
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _pretrained(name: str, given: Namespace, revision: str | None) -> Model:
     from transformers.utils import logging
 
@@ -165,7 +181,8 @@ def _pretrained(name: str, given: Namespace, revision: str | None) -> Model:
     logging.disable_progress_bar()  # this is the program, not a library, so the console is ours to keep quiet
     logging.set_verbosity_error()
     try:
-        return load_pretrained(name, revision=revision, **passed_to(load_pretrained, given))
+        with _no_garbage_collection():
+            return load_pretrained(name, revision=revision, **passed_to(load_pretrained, given))
     except InputError as error:
         if path.exists() or "cannot load" not in str(error):
             raise

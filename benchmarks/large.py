@@ -1,0 +1,91 @@
+"""Peak memory on random bfloat16 checkpoints of real models' shapes: `python -m benchmarks.large [SHAPE...]`.
+
+Each command runs in a fresh process, with the weights stored in bfloat16 and then in float32. The larger shape needs
+7 GB of disk and, for its run in float32, 20 GB of memory.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+import transformers
+from safetensors.torch import save_file
+
+from benchmarks.markdown import print_heading, table_line
+
+_QWEN_3 = {"vocab_size": 151_936, "head_dim": 128, "num_key_value_heads": 8, "tie_word_embeddings": True}
+SHAPES: dict[str, dict[str, Any]] = {
+    "0.6B": _QWEN_3
+    | {"hidden_size": 1024, "intermediate_size": 3072, "num_attention_heads": 16, "num_hidden_layers": 28},
+    "3B": _QWEN_3
+    | {"hidden_size": 2560, "intermediate_size": 9728, "num_attention_heads": 32, "num_hidden_layers": 26},
+}
+"""Qwen3-0.6B, and Qwen3-4B with 26 of its 36 layers."""
+COMMANDS = {
+    "0.6B": ["ablate --components L0H0,L0H1,L14H3,L14H4,L27H5,L3.mlp", "patch --screen 4"],
+    "3B": ["ablate --components L0H0,L13H1,L25H2"],
+}
+_TOLERANCE = 1e-3
+
+
+def save_random(folder: Path, shape: dict[str, Any]) -> int:
+    """Gives the checkpoint's size in bytes."""
+    settings, generator = transformers.Qwen3Config(**shape), torch.Generator().manual_seed(0)
+    with torch.device("meta"):
+        sizes = {name: x.shape for name, x in transformers.Qwen3ForCausalLM(settings).named_parameters()}
+    pool = (torch.randn(2**24, generator=generator) * 0.02).bfloat16()
+
+    def drawn(size: torch.Size) -> torch.Tensor:
+        """Runs of a pool, which is far quicker than drawing billions of numbers."""
+        starts = torch.randint(len(pool) - size[-1], (size.numel() // size[-1],), generator=generator)
+        return pool.unfold(0, size[-1], 1)[starts].view(size) + (len(size) == 1)
+
+    settings.save_pretrained(folder)
+    save_file({name: drawn(size) for name, size in sizes.items()}, folder / "model.safetensors")
+    clean = torch.randint(1000, 100_000, (8, 15), generator=generator)
+    corrupt = torch.cat([clean[:, :10], clean[:, 10:] + 1], 1)
+    columns = {"clean": clean, "corrupt": corrupt, "answer": clean[:, -1:], "wrong": corrupt[:, -1:]}
+    table = pd.DataFrame({name: [" ".join(map(str, row)) for row in ids.tolist()] for name, ids in columns.items()})
+    table.to_csv(folder / "prompts.csv", index=False)
+    return (folder / "model.safetensors").stat().st_size
+
+
+def run(command: str, folder: Path, dtype: str) -> tuple[pd.Series, float, float]:
+    """The effects, the peak of resident memory in bytes, and the seconds."""
+    technique, *flags = command.split()
+    line = [sys.executable, "-m", f"analyses.{technique}", folder, "--data", folder / "prompts.csv", *flags]
+    began, out = time.perf_counter(), folder / f"{technique}-{dtype}"
+    process = subprocess.Popen(list(map(str, [*line, "--dtype", dtype, "--out", out])), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status or json.loads((out / "summary.json").read_text())["executor"] != "engine":
+        raise SystemExit(f"{command} failed in {dtype}, or did not run on the engine")
+    effects = pd.read_csv(out / "scores.csv").set_index("component").effect
+    return effects, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), time.perf_counter() - began
+
+
+def main() -> None:
+    names = "Shape", "Checkpoint, GB", "Command", "Peak GB", "Bound", "Seconds", "In float32: peak GB", "Seconds"
+    print_heading(*names, "Largest effect", "Gap")
+    for shape in sys.argv[1:] or SHAPES:
+        with tempfile.TemporaryDirectory() as name, get_context("spawn").Pool(1) as maker:
+            size = maker.apply(save_random, (Path(name), SHAPES[shape]))  # a child's peak starts from its parent's
+            maker.terminate()
+            for command in COMMANDS[shape]:
+                (half, *stored), (whole, *widened) = (run(command, Path(name), x) for x in ("bfloat16", "float32"))
+                if not (gap := (half - whole).abs().max()) <= _TOLERANCE:
+                    raise SystemExit(f"{command}: the effects differ from float32's by {gap:.2g}")
+                cells = f"{stored[0] / 1e9:.2f}", f"{1.3 * size / 1e9 + 1:.2f}", f"{stored[1]:.0f}"
+                cells_32 = f"{widened[0] / 1e9:.2f}", f"{widened[1]:.0f}", f"{whole.abs().max():.2g}", f"{gap:.0e}"
+                print(table_line(shape, f"{size / 1e9:.2f}", f"`{command.split()[0]}`", *cells, *cells_32), flush=True)
+
+
+if __name__ == "__main__":
+    main()
