@@ -64,7 +64,7 @@ def test_zero_ablation_equals_a_torch_hook_on_the_original(family, name):
     made = family(name)
     batch, head = encode_rows(ROWS, made.model), "cross.L0H1" if name == "t5" else "L0H1"
     scores = ablate_heads(made.model, batch, method="zero", metric="logprob")
-    assert scores.summary["executor"] == ("engine" if name in ON_ENGINE else "hooks")
+    assert scores.summary["executor"] == ("hooks" if name == "t5" else "engine")
     before = logprobs(made.original, batch).mean()
     kept = torch.arange(16) // 4 != 1
     with output_projection(made.original, name).register_forward_pre_hook(lambda _, inputs: (inputs[0] * kept,)):
@@ -132,13 +132,13 @@ def test_generation_is_the_originals_alone_or_in_a_batch(family, name):
 
 
 def test_what_cannot_be_done_is_refused_by_name(family):
-    gemma = family("gemma2").model
+    bert, t5 = family("bert").model, family("t5").model
     with pytest.raises(InputError, match="attribution does not apply"):
-        attribute(gemma, encode_rows(ROWS, gemma), total=False)
+        attribute(bert, encode_rows([Row("1", "Mary gave a [MASK] to John", "pen")], bert), total=False)
     with pytest.raises(InputError, match="weight analysis does not apply"):
-        weights(gemma)
+        weights(family("gemma2").model)
     with pytest.raises(InputError, match="engine cannot run"):
-        ablate(gemma, encode_rows(ROWS, gemma), executor="engine")
+        ablate(t5, encode_rows(ROWS, t5), executor="engine")
 
 
 def test_t5_patches_or_says_that_it_cannot(family):

@@ -27,7 +27,9 @@ def saved(folder, model_type="gpt2", head="CausalLM", **fields):
 @pytest.fixture
 def hub(monkeypatch):
     """Stands in for a hub whose one model has a config and no other file that is asked for."""
-    monkeypatch.setattr("transformers.utils.find_adapter_config_file", lambda name: None)
+    zoo.original(zoo.config("gpt2"))  # a module of Transformers that is first imported below would keep the stand-ins
+    assert transformers.AutoTokenizer
+    monkeypatch.setattr("transformers.utils.find_adapter_config_file", lambda name, revision: None)
     monkeypatch.setattr("transformers.utils.cached_file", lambda *args, **options: None)
     monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", lambda *args, **options: zoo.config("gpt2"))
     monkeypatch.setattr(

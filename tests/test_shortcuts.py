@@ -54,13 +54,9 @@ def test_a_shared_run_records_what_hooks_see(config, seed, recording):
 def test_a_prefix_is_computed_once_and_padding_never():
     config = Config(**SMALL | {"d_model": 256})
     batch = Batch.from_tokens([[1, 2, 3, 4], [1, 2, 3, 5], [1, 2], [6, 2, 3, 4]], [0, 0, 0, 0])
-    seen = {}
-
-    def counting(weight, bias):
-        return lambda x: seen.setdefault(len(seen), x).new_zeros(*x.shape[:-1], len(weight))
-
-    forward.hidden(Weights.from_state(config, random_state(config), counting), batch.feed(config))
-    queries_keys_and_values, output, *mlp = (len(seen[number]) for number in range(4))
+    with mock.patch.object(kernels, "linear", wraps=kernels.linear) as linear:
+        forward.hidden(Weights.from_state(config, random_state(config)), batch.feed(config))
+    queries_keys_and_values, output, *mlp = (len(call.args[0]) for call in linear.call_args_list[:4])
     assert queries_keys_and_values == 8  # tokens by position, two of them standing for padding
     assert [output, *mlp] == [9, 9, 9]
 

@@ -123,10 +123,13 @@ analysis("check-edges", "check_circuit", "decoder", pairs=True, executors=(), ci
 
 @case
 def screening(inputs):
-    """Only the largest effects are exact; the others depend on the processor's bfloat16."""
+    """The largest effect is found and is exact. Which of the small ones are measured too depends on the estimates."""
     model, pairs = inputs.subject("decoder", pairs=True)
     results = [public(name)(model, pairs, screen=2) for name in ("ablate_heads", "patch")]
-    return [table(result.to_frame().dropna(subset="low"), result.summary) for result in results]
+    frames = [result.to_frame().dropna(subset="low").sort_values("effect", key=abs) for result in results]
+    return [len(frame) for frame in frames] + [
+        table(frame.tail(1), result.summary) for frame, result in zip(frames, results, strict=True)
+    ]
 
 
 @case

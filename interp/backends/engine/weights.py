@@ -86,7 +86,7 @@ class Weights:
     @cached_property
     def like(self) -> Tensor:
         """A tensor with the device and dtype of activations."""
-        return widened(self.tensors["unembed.weight"].detach()[:0])
+        return widened(next(iter(self.tensors.values())).detach()[:0])
 
     def rows(self, name: str, start: int = 0, stop: int | None = None) -> list[tuple[Tensor, Tensor | None]]:
         """The weights and biases that give a slice of a linear layer's output features, in order."""
