@@ -14,7 +14,7 @@ from analyses.estimates import Screening
 from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, questions, token_table
 from analyses.neuron_evidence import neuron_tables
-from analyses.neurons import Ranking, layers_to_rank
+from analyses.neurons import layers_to_rank, rank_neurons
 from analyses.pruning import prune_heads
 from analyses.views.ablate import AblationView
 from interp.data.batch import Batch
@@ -111,8 +111,7 @@ def ablate(
         raise InputError("this model is attention-only: it has no MLPs")
     ablation = Ablation.prepare(evaluator, parts, method, places, reference)
     if layers:
-        ranking = Ranking.of(evaluator, evaluator.batch, ablation.edit, screen)
-        parts = ranking.top
+        ranking, parts = rank_neurons(evaluator, evaluator.batch, ablation.edit, screen)
     edited, metrics = [*joint, *([part] for part in parts)], ranking.metrics if ranking else [evaluator.metric]
     measured = ablation.measure(edited, metrics, title="Ablating", screen=None if ranking else screen)
     clean = measured.clean[0]

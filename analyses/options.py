@@ -9,6 +9,7 @@ from interp.edits import positions
 from interp.errors import InputError
 from interp.flags import Flag, at_least
 from interp.measure.metrics import METRICS, MetricSpec
+from interp.models.sites import Names
 
 
 def _positions(text: str) -> str:
@@ -36,6 +37,23 @@ Positions = Annotated[
         nargs="+",
         type=_positions,
     ),
+]
+EachPosition = Annotated[
+    positions.Positions,
+    Flag(
+        "try each of these: token indices from 0, last, or a column's name, as in subject:last",
+        metavar="POSITION",
+        nargs="+",
+        type=_positions,
+    ),
+]
+Places = Annotated[
+    Names | None,
+    Flag("try each of these: heads, mlps, or names; default: the residual stream by layer", metavar="NAMES"),
+]
+Group = Annotated[
+    str | None,
+    Flag("rows with one value of this column are held out together; default: template or pair", metavar="COLUMN"),
 ]
 Reference = Annotated[Batch | None, Flag("take means from these examples, not the analysed ones", metavar="NAME|FILE")]
 Screen = Annotated[

@@ -12,7 +12,7 @@ from analyses.estimates import Screening
 from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, token_table
 from analyses.neuron_evidence import neuron_tables
-from analyses.neurons import Ranking, layers_to_rank
+from analyses.neurons import layers_to_rank, rank_neurons
 from analyses.views.patch import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import Edit
@@ -91,8 +91,8 @@ def patch(
     (whole,) = bind(evaluator.backend, data, [Edit(list(map(str, parts)), Resample(source), places)])
     whole = replace(whole, operation=Resample(source))  # the sweep knows the run by its very batch
     axes = {side: _axis(evaluator, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
-    ranking = Ranking.of(evaluator, corrupt if denoise else data, whole, screen) if layers else None
-    edits = [whole.only([part]) for part in (ranking.top if ranking else parts)]
+    ranking, edited = rank_neurons(evaluator, corrupt if denoise else data, whole, screen) if layers else (None, parts)
+    edits = [whole.only([part]) for part in edited]
     if by_position:
         edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source]["index"]]
     measured = screened_sweep(

@@ -7,7 +7,7 @@ import numpy as np
 from analyses import options
 from analyses.ablation import REDUNDANT, Ablation, damage
 from analyses.evaluator import Evaluator
-from analyses.neurons import Ranking, layers_to_rank
+from analyses.neurons import layers_to_rank, rank_neurons
 from analyses.views.pruning import PruningView
 from interp.data.batch import Batch
 from interp.edits.positions import as_indices
@@ -52,7 +52,7 @@ def prune_heads(
     if method == "mean" and reference is None:
         reference = validation  # the means are part of the pruned model, so they too must not see the test data
     chooser = Ablation.prepare(replace(evaluator, batch=validation), parts, method, places, reference)
-    parts = Ranking.of(evaluator, validation, chooser.edit).top if layers else parts
+    parts = rank_neurons(evaluator, validation, chooser.edit)[1] if layers else parts
     tester = Ablation.prepare(evaluator, parts, method, places, reference)
     steps = _greedy_order(chooser, parts, evaluator.metric)
     removed = [[head for step in steps[: count + 1] for head in step] for count in range(len(steps))]

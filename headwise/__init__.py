@@ -8,10 +8,13 @@ from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.task_package import require_our_tasks
+from analyses.features import features
 from analyses.knockout import knockout
 from analyses.measure import measure
 from analyses.patch import patch
+from analyses.probe import probe
 from analyses.report import report
+from analyses.steer import steer
 from analyses.trace import trace
 from analyses.weights import ov_circuit, qk_circuit, weights
 from interp import (
@@ -33,6 +36,7 @@ from interp import (
     edited,
     load_dataset,
     load_pretrained,
+    load_sae,
     read_prompts,
 )
 
@@ -70,19 +74,23 @@ __all__ = [
     "check_circuit",
     "edited",
     "evaluate",
+    "features",
     "find_circuit",
     "generate",
     "knockout",
     "load",
     "load_dataset",
     "load_pretrained",
+    "load_sae",
     "measure",
     "ov_circuit",
     "patch",
+    "probe",
     "prune_heads",
     "qk_circuit",
     "read_prompts",
     "report",
+    "steer",
     "trace",
     "train",
     "weights",

@@ -36,7 +36,9 @@ def add_flags(parser: ArgumentParser, *functions: Callable[..., object]) -> None
         seen.add(name)
         spelt, about = name.replace("_", "-"), flag.about
         settings: dict[str, Any] = {"dest": name, "default": default}
-        if isinstance(default, bool):
+        if default is inspect.Parameter.empty:
+            settings = {"dest": name, "required": True}
+        elif isinstance(default, bool):
             spelt, settings["action"] = (f"no-{spelt}", "store_false") if default else (spelt, "store_true")
         elif default is not None:
             about += " (default %(default)s)"

@@ -14,6 +14,7 @@ from tasks.task import START, Place, Rows, Task, blocks, digits, number
 from tasks.training.recipe import Recipe
 
 PLUS = 10
+COLUMNS = ("hundreds", "tens", "units")
 CARRY_CLASSES = ("none", "simple", "cascade 1", "cascade 2")
 
 
@@ -80,6 +81,9 @@ class Addition(Task):
         carried = carries(inputs)
         passed_on = (carried & (column_sums(inputs) == 9)).sum(1)
         return {"carry": np.array(CARRY_CLASSES)[np.where(carried.any(1), 1 + passed_on, 0)]}
+
+    def probe_labels(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
+        return {f"{column}_carry": carried for column, carried in zip(COLUMNS, carries(inputs).T, strict=True)}
 
     def classes(self) -> Mapping[str, Sequence[int]]:
         return {"operator": [PLUS]}

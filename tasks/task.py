@@ -77,6 +77,10 @@ class Task(ABC):
         """Ways to split results, such as by carry class: a label for each input."""
         return {}
 
+    def probe_labels(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
+        """More columns, for probes to read, such as each carry. Unlike `slices`, they do not split an evaluation."""
+        return {}
+
     def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
         """Names for places in the inputs: an index or a slice, or for each input an index, or a start and a stop."""
         return {}

@@ -18,6 +18,7 @@ from analyses.ablate import main
 from interp.backends import backend
 from interp.models.describe import describe
 from interp.models.tokens import unpadded
+from interp.report.words import visible
 
 pytestmark = pytest.mark.lens
 
@@ -101,14 +102,14 @@ def test_edits_at_spans_and_estimates_equal_hugging_face(kind, family):
         seen[-1] = float(seen[-1].detach()[0, span[-1], 3])
 
     assert max(map(abs, expected)) > 2e-3
-    for executor in ("hooks", "engine")[: 1 + (kind in ("gpt2", "llama", "neox"))]:
+    for executor in ("hooks", "engine")[: 1 + (kind != "t5-gated")]:
         options = {"positions": "subject", "method": "zero", "executor": executor}
         together = hw.ablate(made.model, data, groups=f"{layer}N3,{layer}N11", **options).per_example
         assert together.effect[:4].tolist() == pytest.approx(expected, abs=1e-4)
         ranked = hw.ablate(made.model, data, components=f"{layer}.neurons", screen=3, **options)
         found = ranked.tables["estimates"].set_index("component").estimate
         assert [found[f"{layer}N{n}"] for n in range(len(found))] == pytest.approx(estimates.tolist(), abs=1e-4)
-        assert ("promoted" in ranked.tables) == (kind not in ("gemma2", "t5-gated"))
+        assert ("promoted" in ranked.tables) == (kind != "t5-gated")
         values = hw.activations(made.model, data, f"{layer}N3", positions="subject:last", executor=executor)
         assert values[f"{layer}N3"][:, 0].tolist() == pytest.approx(seen, abs=1e-4)
     assert all(weight.grad is None for weight in made.model.parameters())
@@ -252,5 +253,5 @@ def test_the_command_and_a_neuron_in_its_report(family, browser, tmp_path):
         page.get_by_role("button", name=name, exact=True).first.click()
         page.locator("#inspector h3", has_text="Promoted tokens").wait_for()
         text = page.locator("#inspector").inner_text()
-        assert scores.tables["top-examples"].text[0] in text and "It matters most for" in text
+        assert visible(scores.tables["top-examples"].token[0]) in text and "It matters most for" in text
         browsing.click_through(page)

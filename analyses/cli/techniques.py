@@ -1,6 +1,6 @@
 """For each technique, how its command gets its examples and calls its function."""
 
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,16 @@ from analyses.attention import attention
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.opened import OpenedModel
+from analyses.features import features
 from analyses.knockout import knockout
 from analyses.patch import patch
+from analyses.probe import probe
 from analyses.pruning import prune_heads
 from analyses.report import all_results, report
+from analyses.steer import steer
 from analyses.trace import trace
 from analyses.weights import weights
+from interp.edits.sae_files import load_sae
 from interp.errors import InputError
 from interp.flags import Flag, passed_to
 from interp.measure.metrics import OF_PAIRS
@@ -25,7 +29,7 @@ from interp.report.scores import Scores
 Results = dict[str, Scores]
 """By the name of their files. The main one is `scores`."""
 
-_CIRCUIT_PAIRS = 100
+_CIRCUIT_PAIRS, _PROBED = 100, 200
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,29 @@ def _circuit(
     return {"scores": find_circuit(opened.model, data, validation=validation, **passed_to(find_circuit, given))}
 
 
+def _probe(opened: OpenedModel, given: Namespace) -> Results:
+    data = opened.data(pairs=given.metric in OF_PAIRS, examples=None if opened.task else _PROBED)
+    return {"scores": probe(opened.model, data, **passed_to(probe, given))}
+
+
+def _steer(opened: OpenedModel, given: Namespace) -> Results:
+    data, validation = opened.data(pairs=True, examples=_PROBED), None if given.group else opened.validation(True, 1000)
+    reference = opened.data(given.reference) if given.reference else opened.task and opened.task.data("train", 100)
+    return {"scores": steer(opened.model, data, validation=validation, **passed_to(steer, given, reference=reference))}
+
+
+def _features(
+    opened: OpenedModel,
+    given: Namespace,
+    centre: Annotated[
+        bool | None,
+        Flag("whether the SAE was trained on a centred stream; default: its config says", action=BooleanOptionalAction),
+    ] = None,
+) -> Results:
+    sae, data = load_sae(given.sae, opened.model, centre=centre), opened.data(pairs=given.metric in OF_PAIRS)
+    return {"scores": features(opened.model, data, **passed_to(features, given, sae=sae))}
+
+
 def _report(opened: OpenedModel, given: Namespace) -> Results:
     data = opened.data(pairs=given.metric in OF_PAIRS)
     pairs = opened.pairs_if_any() if opened.task and data.metric == "accuracy" else None
@@ -152,6 +179,21 @@ TECHNIQUES = {
         find_circuit,
         _circuit,
         "nodes exact faithfulness controls",
+    ),
+    "probe": Technique(
+        "Find where a label can be read by a linear probe, and whether the model uses it.", probe, _probe, "probes"
+    ),
+    "steer": Technique(
+        "Find a direction whose swap changes the answer, and steer the model with it.",
+        steer,
+        _steer,
+        "interchange strengths generations cost",
+    ),
+    "features": Technique(
+        "Rank a sparse autoencoder's features, and measure the top ones by removing them.",
+        features,
+        _features,
+        "estimates top-examples promoted",
     ),
     "report": Technique(
         "Ablation, patching, attribution and attention of a model on one page.",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from analyses.ablation import CLASSES
 from analyses.views.estimates import agreement_views, ranking_sentence
-from analyses.views.neurons import neuron_views
+from analyses.views.units import unit_views
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter, by_size, measured_rows
@@ -64,7 +64,7 @@ class AblationView(Presenter):
         grouped = "members" in scores.tables
         drawn = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
         agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
-        views = [*drawn, *agreement, Table("Effects", by_size(table), _CAPTION), *neuron_views(scores)]
+        views = [*drawn, *agreement, Table("Effects", by_size(table), _CAPTION), *unit_views(scores)]
         if self.top_heads:
             caption = "The heads with the largest effects, unablated, on the first examples."
             views.append(Attention("Attention of the top heads", self.top_heads, caption))

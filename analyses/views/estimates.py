@@ -15,8 +15,9 @@ def ranking_sentence(scores: Scores, noun: str = "edit") -> str:
     correlation, error = summary["estimate_correlation"], summary["estimate_error"]
     agreement = [] if correlation is None else [f"correlate with the measurements at {number(correlation, 3)}"]
     agreement += [] if error is None else [f"are off by {percent(error)} of their size"]
+    noun = next((unit for unit in ("neuron", "feature") if f"{unit}s_ranked" in summary), noun)
     return (
-        f" Of {counted(len(table), 'neuron' if 'neurons_ranked' in summary else noun)} ranked by the gradient of "
+        f" Of {counted(len(table), noun)} ranked by the gradient of "
         f"{summary.get('ranked_by', summary['metric'])}, the top {table.measured.notna().sum():,} were measured exactly"
         + (f"; their estimates {' and '.join(agreement)}." if agreement else ".")
     )

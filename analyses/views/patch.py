@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analyses.views.estimates import agreement_views, ranking_sentence
-from analyses.views.neurons import neuron_views
+from analyses.views.units import unit_views
 from interp.report.maps import component_maps, position_maps
 from interp.report.presenter import Presenter, by_size, measured_rows, row_name
 from interp.report.scores import Scores
@@ -45,4 +45,4 @@ class PatchingView(Presenter):
         caption = f"An effect of 1 is the whole gap in {scores.summary['metric']} between clean and corrupt prompts."
         ranked_by = scores.summary.get("ranked_by", scores.summary["metric"])
         agreement = agreement_views(scores, f"{self.label} of the gap in {ranked_by}")
-        return [*maps, *agreement, Table("Effects", by_size(table), caption), *neuron_views(scores)]
+        return [*maps, *agreement, Table("Effects", by_size(table), caption), *unit_views(scores)]

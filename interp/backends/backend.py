@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from interp.backends import resuming
 from interp.backends.engine.activations import ACTIVATIONS
 from interp.backends.engine.decoding import CachedDecoder
 from interp.backends.engine.positions import SCHEMES
@@ -128,6 +130,14 @@ class Backend:
         if after and self.config.pads_freely:
             skipping = Suffixes(Suffixes.of(self.config, feed, after[1]).mask, after[0].outcome.activations)
         return on_engine(self.weights, feed, at, columns, value, held or {}, skipping)
+
+    def resumable(self, feed: Feed, at: Collection[Site]) -> resuming.Resume:
+        """For many differentiable passes, each with a write at one of these sites."""
+        if self.weights:
+            kept = self.activations(feed, resuming.kept_sites(self.config, at))
+            return partial(resuming.on_engine, self.weights, feed, kept)
+        self._check_editable(feed, at)
+        return partial(resuming.on_hooks, self.model, self.config, feed)
 
     def _check_editable(self, feed: Feed, edited: Collection[Site]) -> None:
         if unchecked := {*edited} - self._editable:

@@ -120,7 +120,7 @@ class Batch:
 
     @property
     def columns(self) -> pd.DataFrame:
-        """The columns that came with the examples, such as a prompt file's. A task's are its `slices`."""
+        """The columns that came with the examples, such as a prompt file's. A task has its own."""
         return self.described.to_frame()
 
     @property
@@ -153,6 +153,11 @@ class Batch:
     def inputs(self) -> Int[Tensor, "row position"]:
         """The question: the source if there is one, else the prompt."""
         return self.prompts if self.source is None else self.source
+
+    @property
+    def begins_with_bos(self) -> bool:
+        """Whether every prompt does."""
+        return (bos := self.codec.special("bos")) is not None and bool((self.prompts[:, 0] == bos).all())
 
     def corrupted(self) -> "Batch":
         """The corrupt prompts, with the clean ones' answers, columns and named positions."""

@@ -32,10 +32,11 @@ class Described:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The given columns and, of a task, its `slices`."""
+        """The given columns and, of a task, its `slices` and `probe_labels`."""
         own = pd.DataFrame(index=range(len(self.inputs))) if self.given is None else self.given
         own = own if self.numbers is None else own.assign(**{SOURCE_ROW: self.numbers.numpy()})
-        return own.assign(**{name: labels for name, labels in self._of_task("slices").items() if name not in own})
+        offered = {**self._of_task("slices"), **self._of_task("probe_labels")}
+        return own.assign(**{name: labels for name, labels in offered.items() if name not in own})
 
     @cached_property
     def span(self) -> Callable[[str], Found]:

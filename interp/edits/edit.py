@@ -76,6 +76,8 @@ class BoundEdit:
     positions: Indices = None
     means: Means | None = None
     warnings: tuple[str, ...] = ()
+    spares_bos: bool = False
+    """Whether position 0 is a BOS that the operation leaves as it is."""
 
     @property
     def names(self) -> list[str]:

@@ -56,6 +56,8 @@ class Operation(ABC):
     """Whether it treats each feature by itself, so that many neurons can be edited in one call."""
     selective: ClassVar[bool] = False
     """Whether it must be given the edited tokens alone. Otherwise it may get others too, which spares a GPU a stop."""
+    spares_bos: ClassVar[bool] = False
+    """Whether an edit of all tokens leaves out a BOS at the start."""
 
     @abstractmethod
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
@@ -80,6 +82,16 @@ class Operation(ABC):
     def shape(self) -> tuple[int | None, int | None]:
         """The number of examples and of features that it was made for; None for any."""
         return None, None
+
+    @property
+    def joins_heads(self) -> bool:
+        """Whether it takes all a layer's heads at once, as `[token, head, feature]`."""
+        return False
+
+    @property
+    def fingerprint(self) -> object:
+        """What must be the same for an interrupted analysis to go on from its saved results."""
+        return type(self).__name__
 
 
 @dataclass(frozen=True)
@@ -159,7 +171,7 @@ class Scale(Operation):
     elementwise = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "factor", _number("the factor of Scale", self.factor))
+        object.__setattr__(self, "factor", finite_number("the factor of Scale", self.factor))
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
         return self.factor * x
@@ -177,7 +189,7 @@ class Noise(Operation):
     selective = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "std", _number("the std of Noise", self.std))
+        object.__setattr__(self, "std", finite_number("the std of Noise", self.std))
         object.__setattr__(self, "seed", whole_number("the seed of Noise", self.seed, 0))
         if self.std < 0:
             raise InputError(f"the std of Noise cannot be negative, and is {self.std}")
@@ -296,7 +308,7 @@ def _vectors(rule: str, given: Any) -> Tensor:
     return values if values.is_floating_point() else values.float()
 
 
-def _number(what: str, given: Any) -> float:
+def finite_number(what: str, given: Any) -> float:
     value = given.item() if isinstance(given, Tensor | np.ndarray) and math.prod(given.shape) == 1 else given
     if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{what} must be one finite number, not {shown(given)}")

@@ -122,7 +122,7 @@ class Pass:
         found: dict[Site, Sequence[Index]] = {}
         for site, own in parts.items():
             indices = [index_of(part) for part in own]
-            if _WHOLE in indices:
+            if _WHOLE in indices or edit.operation.joins_heads:
                 found[site] = [_WHOLE]
             elif site.kind == "neurons" and len(own) > 1 and edit.operation.elementwise:
                 found[site] = [torch.tensor([part.neuron for part in own], device=self.feed.tokens.device)]
@@ -150,7 +150,7 @@ class Pass:
 
     def _write(self, edit: BoundEdit, site: Site, edited: Sequence[Index]) -> Write:
         operation, where = edit.operation, self.slots(site.on_source, edit.positions) >= 0
-        if edit.means and edit.means.bos and not site.on_source:
+        if (edit.spares_bos or (edit.means and edit.means.bos)) and not site.on_source:
             where[:, 0] = False
         marks: Marks = (self._example_marks,) if operation.per_example else ()
         changes = where

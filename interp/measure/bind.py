@@ -15,6 +15,7 @@ from interp.edits.operations import Mean, Operation
 from interp.edits.positions import Indices, names_in, present
 from interp.errors import InputError
 from interp.measure.means import measure_means
+from interp.models.codec import codec_of
 from interp.models.feed import Feed
 from interp.models.sites import Site, parse
 
@@ -59,7 +60,8 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
         doubts = warnings(references[-1], operation.source_batch, sides, edit.positions)
         if batch is not None:
             doubts = [*doubts, *_check_reach(made, feed_of(batch))]
-        bound.append(replace(made, warnings=tuple(doubts)))
+        spares = operation.spares_bos and edit.positions is None and _begins_with_bos(backend, batch)
+        bound.append(replace(made, warnings=tuple(doubts), spares_bos=spares))
 
     wanted: dict[Batch, dict[Indices, set[Site]]] = {}
     for made, reference in zip(bound, references, strict=True):
@@ -71,6 +73,11 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
         made if reference is None else replace(made, means=means[reference][made.positions])
         for made, reference in zip(bound, references, strict=True)
     ]
+
+
+def _begins_with_bos(backend: Backend, batch: Batch | None) -> bool:
+    """Of examples that are not known yet, whether the model's prompts do."""
+    return codec_of(backend.model).special("bos") is not None if batch is None else batch.begins_with_bos
 
 
 def _holds_batch(operation: Operation) -> bool:

@@ -1,6 +1,6 @@
 """The output as a sum: what each part of the residual stream adds to a logit difference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,12 +73,16 @@ class Readout:
         """The logit lens: any state of the stream, normalised afresh and unembedded. Before any soft-capping."""
         return forward.uncapped_logits(self.weights, self.weights.final_norm(self._scored(stream, feed)), feed)[:, 0]
 
-    def neuron_logits(self, neurons: Sequence[Component]) -> Float[Tensor, "neuron token"]:
-        """What an activation of 1 adds to each logit, less the mean logit, were the scale of every later norm 1."""
-        written = [
-            widened(self.state[_matrix(part.site)][part.neuron]) * self._post_gain(part.site) for part in neurons
-        ]
-        return self.promoted(torch.stack(written))
+    def reads(self, site: Site) -> bool:
+        """Whether what is written at this site reaches the logits by a direct path."""
+        return site in self.neuron_sites if site.kind == "neurons" else site.stack != "enc"
+
+    def written(self, site: Site, inputs: list[int] | slice) -> Float[Tensor, "input model"]:
+        """What some neurons, or some features of the heads side by side, add to the stream for an activation of 1.
+
+        The scale of a norm that follows them is taken to be 1.
+        """
+        return widened(self.state[_matrix(site)].flatten(0, -2)[inputs]) * self._post_gain(site)
 
     def promoted(self, written: Float[Tensor, "vector model"]) -> Float[Tensor, "vector token"]:
         """What vectors in the stream add to each logit, less the mean logit, were the final norm's scale 1."""

@@ -43,6 +43,8 @@ class Effects:
     """The metric with nothing edited."""
     of_accuracy: bool = False
     """Whether each value is an answer lost (1), gained (-1) or neither."""
+    of_share: bool = False
+    """Whether each value is 1 or 0, so that the effect is a share of the examples."""
 
     @cached_property
     def examples(self) -> pd.DataFrame:
@@ -151,6 +153,8 @@ class Effects:
             if self.of_accuracy:
                 drops = self.values[rows][:, examples]
                 found[1:, rows] = intervals.accuracy_drop_interval(drops, self.numbers[examples])
+            elif self.of_share:
+                found[1:, rows] = intervals.share_interval(self.values[rows][:, examples], self.numbers[examples])
             else:
                 found[1:, rows] = intervals.ratios_interval(ratios, self.seed, self.numbers[examples])
         if "exact" in self.rows:

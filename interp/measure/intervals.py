@@ -85,12 +85,25 @@ def ratio_interval_from_sums(
 
 def accuracy_drop_interval(drops: Float[Array, "series example"], numbers: Numbers = None) -> Bounds:
     """Tango's score interval for a difference of paired proportions. A drop is 1 (lost), -1 (gained) or 0."""
-    sizes = _summed(np.ones((1, drops.shape[1])), numbers)[0]
-    if len(sizes) < 2:
+    if (count := _effective_count(drops, numbers)) is None:
         return _none(len(drops))
-    count = sizes.sum() ** 2 / (sizes @ sizes)  # Kish's effective number of examples
     lost, gained = (drops > 0).mean(1), (drops < 0).mean(1)
     return _tango_low(lost, gained, count), -_tango_low(gained, lost, count)
+
+
+def share_interval(hits: Float[Array, "series example"], numbers: Numbers = None) -> Bounds:
+    """Wilson's score interval. SciPy's takes whole numbers of examples alone, and copies count as fractions here."""
+    if (count := _effective_count(hits, numbers)) is None:
+        return _none(len(hits))
+    share, weight = hits.mean(1), _Z**2 / count
+    middle, spread = share + weight / 2, np.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return ((middle - spread) / (1 + weight)).clip(0, share), ((middle + spread) / (1 + weight)).clip(share, 1)
+
+
+def _effective_count(values: Float[Array, "series example"], numbers: Numbers) -> float | None:
+    """Kish's effective number of examples; None if there is only one."""
+    sizes = _summed(np.ones((1, values.shape[1])), numbers)[0]
+    return None if len(sizes) < 2 else float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def _tango_low(lost: Array, gained: Array, count: float) -> Array:

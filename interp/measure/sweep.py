@@ -161,7 +161,7 @@ class Sweep:
         names = {name for edit in edits for name in edit.names}
         return (
             [fingerprint(batch) for batch in batches],
-            [(edit.components, type(edit.operation).__name__, edit.positions) for edit in edits],
+            [(edit.components, edit.operation.fingerprint, edit.positions) for edit in edits],
             [sorted(f"{table.double().norm():.5g}" for table in each.tables.values()) for each in means],
             [metric.name for metric in self.metrics],
             [self.clean.described.span(name).tolist() for name in sorted(names)],

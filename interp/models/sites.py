@@ -147,6 +147,11 @@ def is_neuron(name: object) -> bool:
     return isinstance(name, str) and _NEURON.fullmatch(name.lower()) is not None
 
 
+def is_feature(name: object) -> bool:
+    """Whether it names a feature of a sparse autoencoder."""
+    return isinstance(name, str) and re.fullmatch(r"F[0-9]+", name) is not None
+
+
 def split_names(names: Names | Iterable[Component]) -> tuple[str, ...]:
     """Single names, from a list or from text with commas."""
     given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -167,7 +172,9 @@ def parse(names: Names, config: Config) -> tuple[Component, ...]:
         if asked and asked.neuron is not None:
             at_site = [asked] if at_site and asked.neuron < config.d_mlp else []
         if asked is None or not (meant := [part for part in at_site if asked.head in (None, part.head)]):
-            raise InputError(f"this model has no component {name!r}; it has {_inventory(config, asked)}")
+            hint = ". An SAE's feature is measured by features(), and edited by the SAE's remove() and add()"
+            hint *= is_feature(name.upper())
+            raise InputError(f"this model has no component {name!r}; it has {_inventory(config, asked)}{hint}")
         found |= dict.fromkeys([asked] if asked.embed else meant)
     if not found:
         raise InputError(f"no component was named; this model has {_inventory(config, None)}")

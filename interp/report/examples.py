@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from interp.measure.effects import KEYS, Effects
-from interp.models.sites import is_head, is_neuron
+from interp.models.sites import is_feature, is_head, is_neuron
 from interp.report import figures
 from interp.report.panels import example_name
 from interp.report.presenter import Presenter, by_size, measured_rows, row_name
@@ -18,7 +18,7 @@ _NEURONS = 200
 def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) -> Profile:
     """Of each head or neuron, the row with the largest effect, and the examples that it matters most and least for."""
     rows = by_size(measured_rows(table)).drop_duplicates("component")
-    neurons = rows.component.map(is_neuron).astype(bool)
+    neurons = rows.component.map(lambda name: is_neuron(name) or is_feature(name)).astype(bool)
     rows = rows[rows.component.map(is_head).astype(bool) | (neurons & (neurons.cumsum() <= _NEURONS))]
     most, least = {}, {}
     if effects is not None and len(effects.numbers) > 1:

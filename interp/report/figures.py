@@ -1,7 +1,7 @@
 """The few kinds of figure. Labels may be users' text; plotly reads them as HTML, so all are escaped here."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -78,10 +78,14 @@ def lines(
     log_y: bool = False,
     caption: str = "",
 ) -> Figure:
-    """A line for each value of `by`, in a band from `low` to `high` if the table has them. Columns name the axes."""
+    """A line for each value of `by`, in a band from `low` to `high` if the table has them. Columns name the axes.
+
+    If `x` holds text, its labels stand in the order of the table.
+    """
+    places = None if pd.api.types.is_numeric_dtype(table[x]) else {v: n for n, v in enumerate(dict.fromkeys(table[x]))}
     traces = []
     for index, (name, rows) in enumerate(table.groupby(by, sort=False) if by else [("", table)]):
-        colour, across = COLOURS[index % len(COLOURS)], rows[x].to_numpy(float)
+        colour, across = COLOURS[index % len(COLOURS)], (rows[x].map(places) if places else rows[x]).to_numpy(float)
         shared = {"legendgroup": str(index), "name": _escaped(name)}
         if "low" in rows and rows.low.notna().all():
             outline = {"x": np.r_[across, across[::-1]], "y": np.r_[rows.low, rows.high[::-1]], "mode": "none"}
@@ -93,7 +97,7 @@ def lines(
             go.Scatter(x=across, y=rows[y].to_numpy(float), mode=mode, line=line, showlegend=bool(by), **shared)
         )
     figure = _figure(traces, x, y)
-    figure.update_xaxes(type="log" if log_x else "linear")
+    figure.update_xaxes(_ticks(list(places)) | {"zeroline": False} if places else {}, type="log" if log_x else "linear")
     figure.update_yaxes(type="log" if log_y else "linear", exponentformat="e")
     return Figure(title, figure, caption)
 
@@ -163,7 +167,7 @@ def _figure(traces: Sequence[Any], x_title: str, y_title: str, height: int = 360
     return go.Figure(list(traces), layout)
 
 
-def _ticks(labels: Sequence[object]) -> Mapping[str, Any]:
+def _ticks(labels: Sequence[object]) -> dict[str, Any]:
     """Whole-number coordinates with text on them: plotly would merge repeated labels into one column."""
     places = list(range(0, len(labels), -(-len(labels) // _MAX_TICKS) or 1))
     return {"tickmode": "array", "tickvals": places, "ticktext": [_escaped(labels[place]) for place in places]}

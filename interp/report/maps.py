@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from interp.models.sites import is_neuron, parse_name
+from interp.models.sites import is_feature, is_neuron, parse_name
 from interp.report import figures
 from interp.report.views import Figure
 
@@ -47,7 +47,7 @@ def component_maps(
     if not is_head.all():
         rest = table[~is_head] if value == "effect" else table.loc[~is_head, ["component", value]]
         caption = ""
-        if len(rest) > _NEURONS_DRAWN and all(map(is_neuron, rest.component)):
+        if len(rest) > _NEURONS_DRAWN and all(is_neuron(name) or is_feature(name) for name in rest.component):
             caption = f"The {_NEURONS_DRAWN} largest of {len(rest):,} effects."
             rest = rest.sort_values(value, key=abs, ascending=False, kind="stable").head(_NEURONS_DRAWN)
         if _estimated(rest).any():

@@ -1,6 +1,6 @@
 """The templates, and tables as they need them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -20,21 +20,42 @@ TEMPLATES = Environment(
 
 
 @dataclass(frozen=True)
+class Token:
+    text: str
+    value: str = ""
+    colour: str = ""
+
+
+@dataclass(frozen=True)
 class Cell:
     text: str = ""
     value: float | None = None
     """What a numeric column sorts by."""
-    tokens: tuple[str, ...] = ()
+    tokens: tuple[Token, ...] = ()
 
 
 def cell(value: Any) -> Cell:
     if isinstance(value, list | tuple):
-        return Cell(tokens=tuple(visible(str(token)) for token in value))
+        return Cell(tokens=_tokens(value))
     if value is None or pd.isna(value):
         return Cell()
     if isinstance(value, bool) or not isinstance(value, Real):
         return Cell(str(value))
     return Cell(f"{int(value):,}" if isinstance(value, Integral) else number(float(value)), float(value))
+
+
+def _tokens(given: Sequence[Any]) -> tuple[Token, ...]:
+    if not any(isinstance(token, tuple) for token in given):
+        return tuple(Token(visible(str(token))) for token in given)
+    largest = max(abs(value) for _, value in given) or 1
+    return tuple(
+        Token(
+            visible(text),
+            number(value),
+            f"#{'e69f00' if value > 0 else '56b4e9'}{round(190 * abs(value) / largest):02x}",
+        )
+        for text, value in given
+    )
 
 
 def table_context(frame: pd.DataFrame, limit: int) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from plotly.offline import get_plotlyjs
 from interp.errors import InputError
 from interp.files import csv_bytes, versions
 from interp.ledger import save_file
-from interp.report.markup import TEMPLATES, settings_rows, table_context
+from interp.report.markup import TEMPLATES, cell, settings_rows, table_context
 from interp.report.views import Attention, Diagram, Displayed, Figure, Panel, Table, Text, View
 from interp.report.words import number, visible, with_interval
 
@@ -119,7 +119,10 @@ def _profiles(results: Sequence[Displayed]) -> list[dict[str, Any]]:
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.map(lambda value: " ".join(map(visible, value)) if isinstance(value, list | tuple) else value)
+    def text(value: Any) -> Any:
+        return " ".join(token.text for token in cell(value).tokens) if isinstance(value, list | tuple) else value
+
+    return frame.map(text)
 
 
 def _width(view: Figure) -> str:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+import safetensors.torch
+from torch import Tensor
 
 from interp.edits.circuit import Circuit
 from interp.errors import InputError, shown, whole_number
@@ -19,6 +21,8 @@ from interp.report.output import SUMMARY, write_output
 from interp.report.page import Report
 from interp.report.presenter import Drawn, Presenter, by_size
 from interp.report.views import Displayed, Profile, Section, Table, View
+
+DIRECTIONS_FILE = "directions.safetensors"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +45,16 @@ class Scores(Displayed):
     def baseline(self) -> float | None:
         """The metric with nothing edited, on the clean prompts."""
         return self.summary.get("baseline")
+
+    @property
+    def directions(self) -> dict[str, Tensor]:
+        """What `probe` or `steer` found, by component: each `[feature]` or `[rank, feature]`, for `Add` and `Project`.
+
+        With several positions, a name is like `L8.resid_post@last`.
+        """
+        if DIRECTIONS_FILE not in self.files:
+            raise InputError("this result has no directions; probe and steer find them")
+        return safetensors.torch.load(self.files[DIRECTIONS_FILE])
 
     def to_frame(self) -> pd.DataFrame:
         """`component`, `effect`, `low`, `high`, `position` where it applies, and what else the analysis measured."""

@@ -21,7 +21,7 @@ class Text(View):
 
 @dataclass(frozen=True, eq=False)
 class Table(View):
-    """A cell that holds a list is drawn as a row of tokens."""
+    """A cell that holds a list is drawn as a row of tokens. Pairs of a token and a number are shaded by the number."""
 
     title: str
     frame: pd.DataFrame

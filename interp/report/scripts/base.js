@@ -14,12 +14,12 @@ function download(name, href) {
   element("a", { download: name, href }).click();
 }
 
-const isNeuron = (name) => /N\d+$/.test(name);
+const isNeuron = (name) => /[NF]\d+$/.test(name);
 const profiled = new Set(profiles.flatMap(({ rows }) => rows.map((row) => row.component)));
 
 // The head that a name such as "L9H6", "L9H6.q" or "L9H6 at 3" belongs to. A neuron that was measured counts as one.
 function headOf(name) {
-  const found = /^(?:(?:enc|dec|cross)\.)?L\d+[HN]\d+(?=$|\.[a-z]+(?:$| at )| at )/.exec(name)?.[0] ?? null;
+  const found = /^(?:(?:(?:enc|dec|cross)\.)?L\d+[HN]|F)\d+(?=$|\.[a-z]+(?:$| at )| at )/.exec(name)?.[0] ?? null;
   return isNeuron(found) && !profiled.has(found) ? null : found;
 }
 

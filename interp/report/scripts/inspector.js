@@ -18,7 +18,7 @@ function exampleList(end, examples) {
 function descriptionOf(neuron) {
   const described = [...document.querySelectorAll("main figure.table")].flatMap((figure) => {
     const [first, ...columns] = [...figure.querySelectorAll("th")].map((header) => header.textContent);
-    const rows = first === "neuron" ? [...figure.querySelector("tbody").rows].filter((row) => row.cells[0].textContent === neuron) : [];
+    const rows = ["neuron", "feature"].includes(first) ? [...figure.querySelector("tbody").rows].filter((row) => row.cells[0].textContent === neuron) : [];
     if (!rows.length) return [];
     const content = (cell) => [...cell.cloneNode(true).childNodes];
     const line = (row) => {

@@ -1,0 +1,140 @@
+"""A sparse autoencoder's features: which of them the answer depends on, what they respond to, and what they promote."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses import options
+from analyses.evaluator import Evaluator
+from analyses.evidence import token_table
+from analyses.ranking import Ranking
+from analyses.sae_fit import Fit
+from analyses.unit_evidence import SHOWN, Units, unit_tables
+from analyses.views.features import FeaturesView
+from interp.data.batch import Batch
+from interp.edits.edit import BoundEdit
+from interp.edits.sae import SAE, Features, RemoveFeatures, tokens_at_once
+from interp.edits.sae_files import check_fits, load_sae
+from interp.errors import InputError, option
+from interp.flags import Flag, at_least
+from interp.measure.bind import bind
+from interp.measure.decomposition import Readout
+from interp.measure.estimates import estimate_features
+from interp.measure.sweep import sweep
+from interp.models.lens import Model
+from interp.report.presenter import by_size
+from interp.report.scores import Scores
+
+__all__ = ["features", "main"]
+
+
+def features(
+    model: Model,
+    data: Batch,
+    sae: Annotated[
+        SAE | str | os.PathLike[str],
+        Flag("as SAELens saves it, or owner/repository/folder on the hub", metavar="FOLDER"),
+    ],
+    *,
+    components: Annotated[
+        Features | None, Flag("measure these features, such as F123,F45, and rank none", metavar="NAMES")
+    ] = None,
+    screen: Annotated[
+        int | None, Flag("how many of the top features to measure (default 100)", metavar="N", type=at_least(1))
+    ] = None,
+    positions: options.Positions = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+) -> Scores:
+    """The effect, baseline less edited, of removing each of a sparse autoencoder's top features alone.
+
+    `sae` is from `load_sae`, or its folder. All features are ranked by attribution, and the top 100, or `screen`, are
+    removed exactly; or name them in `components`. The reconstruction error is kept, so the unedited model is the model
+    itself. Every token but a BOS is edited, unless `positions` names some. The result's tables are `estimates`,
+    `top-examples` and `promoted`. Its summary says how well the SAE fits: `l0`, `variance_explained`, and the metric
+    with the reconstruction `spliced` in.
+    """
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    backend, batch = evaluator.backend, evaluator.batch
+    sae = sae if isinstance(sae, SAE) else load_sae(sae, backend.model)
+    check_fits(sae, evaluator.config)
+    if components is not None and screen is not None:
+        raise InputError(f"named features are all measured, so {option('screen', screen)} has nothing to choose")
+    chosen = list(sae.numbers(0 if components is None else components))
+    (edit,) = bind(backend, batch, [sae.remove(chosen, positions)])
+    fit, ranking = Fit.of(evaluator, sae, edit), None
+    if components is None:
+        ranking = _ranked(evaluator, sae, edit, fit.fired, screen)
+        chosen = ranking.top
+    trials = [[replace(edit, operation=RemoveFeatures(sae, (number,)))] for number in chosen]
+    measured = sweep(backend, batch, trials, ranking.metrics if ranking else [evaluator.metric], title="Ablating")
+    clean = measured.clean[0]
+    effects = evaluator.drops(list(map(_name, chosen)), clean, measured.edited[0])
+    table = effects.means().assign(ablated=measured.edited[0].mean(1).numpy(), active_tokens=fit.fired[chosen].numpy())
+    about = {"sae": sae.name, "kind": sae.kind, "site": sae.component, "features": len(sae), "centre": sae.centre}
+    summary = evaluator.summary(clean, positions=edit.positions, **about, **fit.summary)
+    summary["features_active"] = int((fit.fired > 0).sum())
+    warnings, tables = [*fit.warnings, *evaluator.warnings(clean), *edit.warnings], dict[str, pd.DataFrame]()
+    if ranking:
+        tables["estimates"] = estimates = ranking.table((measured.edited[-1] - measured.clean[-1]).mean(1), -1)
+        summary |= ranking.summary(estimates)
+        warnings += ranking.warnings(estimates[: summary["features_active"]])
+    names = by_size(table).component[:SHOWN].tolist()
+    tables |= unit_tables(evaluator, [_units(sae, names)], names, edit.positions)
+    view = FeaturesView(
+        label=f"drop in {evaluator.metric.name}", tokens=token_table(evaluator), sign=evaluator.metric.sign
+    )
+    return Scores("SAE features", table, effects, view, summary, warnings, tables)
+
+
+def _name(number: int) -> str:
+    return f"F{number}"
+
+
+def _ranked(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, count: int | None) -> Ranking:
+    """Removing a feature that is never active changes nothing, so those come last and are not measured."""
+    if not fired.any():
+        raise InputError(
+            f"no feature of {sae.name} is active at these tokens; check that the SAE is for this model, or choose "
+            "other positions"
+        )
+    estimate = partial(estimate_features, evaluator.backend, evaluator.batch, sae, edit)
+    ranking = Ranking.of("feature", evaluator.metric, estimate, _name, count)
+    order = ranking.order[(fired[ranking.order] == 0).argsort(stable=True)]
+    return replace(ranking, order=order, count=min(ranking.count, int((fired > 0).sum())))
+
+
+def _units(sae: SAE, names: list[str]) -> Units:
+    numbers = list(sae.numbers(names))
+
+    def read(x: Tensor) -> Tensor:
+        rows = (x if sae.head is None else x[:, :, sae.head]).flatten(0, 1).flatten(1)
+        found = torch.cat([sae.parts(part, numbers)[0] for part in rows.split(tokens_at_once(sae))])
+        return found.unflatten(0, x.shape[:2])
+
+    def written(readout: Readout) -> Tensor:
+        vectors = sae.W_dec[numbers].to(readout.weights.like)
+        if sae.site.kind not in ("z", "neurons"):
+            return vectors
+        first = (sae.head or 0) * vectors.shape[1]
+        return vectors @ readout.written(sae.site, slice(first, first + vectors.shape[1]))
+
+    return Units(sae.site, names, read, written)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("features", argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

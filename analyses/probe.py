@@ -1,0 +1,178 @@
+"""Linear probes: where a label can be read from the activations, and whether the model uses that direction."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses import options
+from analyses.ablation import damage
+from analyses.evaluator import Evaluator
+from analyses.evidence import token_table
+from analyses.places import choose_places, directions_file, rows_of
+from analyses.views.probe import USED, ProbeView
+from interp.data.batch import Batch
+from interp.data.labels import Labels, Numbers, related
+from interp.edits.operations import Add, Project
+from interp.errors import InputError, option, shown
+from interp.flags import Flag
+from interp.measure.places import Place, values_at
+from interp.measure.probes import Activations, CrossValidated, Fold, Probe, folds_for
+from interp.measure.sweep import Trial, sweep
+from interp.models.lens import Model
+from interp.models.sites import Component, Site, sites
+from interp.progress import progress_bar
+from interp.report.scores import Scores
+
+__all__ = ["main", "probe"]
+
+_HELD_FLOATS = 100_000_000
+"""A probe needs all the examples at once. With more activations than this, the places take turns."""
+
+
+def probe(
+    model: Model,
+    data: Batch,
+    label: Annotated[str, Flag("the column to read from the activations", metavar="COLUMN")],
+    *,
+    components: options.Places = None,
+    positions: options.EachPosition = "last",
+    group: options.Group = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+) -> Scores:
+    """The cross-validated accuracy of a linear probe for the column `label`, at each component and position.
+
+    By default the components are the embeddings and each layer's `resid_post`. Rows with one value of the column
+    `group`, by default `template` or `pair`, stay in one fold. The table also has the accuracy on `shuffled` labels and
+    of the `majority` class; `drop`, what the metric loses when the probe's direction is projected out; and the verdicts
+    `readable` and `used`. `directions` of the result has the probes that were fitted to all the examples.
+    """
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    labels, (groups, grouped_by) = Labels.of(evaluator.batch, label), related(evaluator.batch, group)
+    folds = folds_for(labels, groups, evaluator.seed)
+    places = choose_places(evaluator, components, positions, _stream(evaluator))
+    doubts = _check_classes(labels, folds, grouped_by)
+    shuffled = np.random.default_rng(evaluator.seed).permutation(labels.numbers)
+    probed = []
+    with progress_bar("Probing", len(places)) as advance:
+        for x in _activations(evaluator, places):
+            probed.append(_Probed.of(x, labels.numbers, shuffled, folds))
+            advance(1)
+
+    rows, right = rows_of(places), torch.from_numpy(np.array([each.real.right for each in probed]))
+    effects = replace(evaluator.effects(rows, right), of_share=True)
+    table = effects.table.assign(
+        shuffled=[each.control.right.mean() for each in probed],
+        majority=np.bincount(labels.numbers).max() / len(labels.numbers),
+    )
+    table["readable"] = table.low > np.maximum(table.shuffled, table.majority)
+    clean, use = _use(evaluator, rows, places, probed, folds)
+    table = table.join(use).assign(used=table.readable & use.used, remaining=[each.remaining for each in probed])
+    chosen = {"label": labels.column, "classes": labels.classes, "folds": len(folds), "group": grouped_by}
+    view = ProbeView(
+        label="probe accuracy",
+        tokens=token_table(evaluator),
+        extremes_title="Examples that the probe at {} reads rightly and wrongly",
+    )
+    return Scores(
+        "Probes",
+        table,
+        effects,
+        view,
+        evaluator.summary(clean, score="probe accuracy", **chosen),
+        [*labels.warnings, *doubts, *evaluator.warnings(clean)],
+        {"probes": table},
+        files=directions_file(places, [torch.from_numpy(each.final.directions) for each in probed]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Probed:
+    real: CrossValidated
+    control: CrossValidated
+    remaining: float
+    """The accuracy of a second probe, once the first one's directions are gone."""
+    final: Probe
+
+    @classmethod
+    def of(cls, x: Activations, labels: Numbers, shuffled: Numbers, folds: Sequence[Fold]) -> "_Probed":
+        real, control = (CrossValidated.of(x, own, folds) for own in (labels, shuffled))
+        remaining = float(CrossValidated.of(x, labels, folds, without=real).right.mean())
+        return cls(real, control, remaining, Probe.fit(x, labels))
+
+
+def _stream(evaluator: Evaluator) -> list[Component]:
+    found = []
+    for site in sites(evaluator.config, "resid_post"):
+        found += [Component(Site("resid_pre", 0, site.stack), embed=True)] * (site.layer == 0) + [Component(site)]
+    return found
+
+
+def _check_classes(labels: Labels, folds: Sequence[Fold], grouped_by: str | None) -> list[str]:
+    alone = [name for n, name in enumerate(labels.classes) if sum((labels.numbers[f] == n).any() for f in folds) < 2]
+    cause = f"has one value of {grouped_by}, so all its rows are held out together" if grouped_by else "is too rare"
+    if len(labels.classes) - len(alone) < 2:
+        remedy = f"add examples, or name another column with {option('group', 'COLUMN')}" if grouped_by else "add some"
+        raise InputError(f"the class {shown(alone[0])} of {labels.column} {cause}, and no probe can learn it; {remedy}")
+    others = f" The same holds for {len(alone) - 1} more." * (len(alone) > 1)
+    return [f"The class {shown(name)} {cause}, and so is always read wrongly.{others}" for name in alone[:1]]
+
+
+def _activations(evaluator: Evaluator, places: Sequence[Place]) -> Iterator[Activations]:
+    batch, config = evaluator.batch, evaluator.config
+    together = max(1, _HELD_FLOATS // (len(batch) * max(place.width(config) for place in places)))
+    for start in range(0, len(places), together):
+        own = places[start : start + together]
+        found = [torch.empty(len(batch), place.width(config)) for place in own]
+        for rows, values in values_at(evaluator.backend, batch, own):
+            for whole, part in zip(found, values, strict=True):
+                whole[rows] = part
+        yield from (found.pop(0).numpy() for _ in own)
+
+
+def _use(
+    evaluator: Evaluator, rows: pd.DataFrame, places: Sequence[Place], probed: Sequence[_Probed], folds: Sequence[Fold]
+) -> tuple[Tensor, pd.DataFrame]:
+    """The unedited metric, and what it loses. Each example is edited by the probes that were not fitted to it."""
+    batch, metric = evaluator.batch, evaluator.metric
+    clean, edited = torch.empty(len(batch)).double(), torch.empty(2 * len(places), len(batch)).double()
+    for number, fold in enumerate(map(torch.from_numpy, folds)):
+        trials = [
+            _projected_out(place, fitted.probes[number])
+            for place, each in zip(places, probed, strict=True)
+            for fitted in (each.real, each.control)
+        ]
+        title = f"Projecting out, fold {number + 1} of {len(folds)}"
+        measured = sweep(evaluator.backend, batch[fold], trials, [metric], title=title)
+        clean[fold], edited[:, fold] = measured.clean[0], measured.edited[0]
+    real, control = evaluator.drops(rows, clean, edited[::2]), evaluator.drops(rows, clean, edited[1::2])
+    drop, beyond = real.table, evaluator.effects(rows, metric.sign * (edited[1::2] - edited[::2])).table
+    table = pd.DataFrame({"drop": drop.effect, "drop_low": drop.low, "drop_high": drop.high})
+    used = (beyond.low > 0) & (damage(metric, float(clean.mean()), drop.effect) >= USED)
+    return clean, table.assign(shuffled_drop=control.means().effect, used=used)
+
+
+def _projected_out(place: Place, fitted: Probe) -> Trial:
+    """The coordinate becomes its mean. Zero would also take away a constant that later layers expect."""
+    if not fitted.directions.any():
+        return []
+    return place.trial(
+        Project(torch.from_numpy(fitted.directions)), Add(torch.from_numpy(fitted.part_read(fitted.centre)))
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    from analyses.cli.command import run  # which imports every technique
+
+    return run("probe", argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,178 @@
+"""A sparse autoencoder on one site of a model, and the edits that its features make."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.edits.edit import Edit
+from interp.edits.operations import Operation, Rows, Tokens, finite_number
+from interp.edits.positions import Positions
+from interp.errors import InputError, shown
+from interp.models.sites import Component, Site, split_names
+
+Kind = Literal["standard", "topk", "jumprelu"]
+Normalisation = Literal["none", "constant_norm_rescale", "layer_norm"]
+Features = int | str | Iterable[int | str]
+"""By number or by name: `123`, `"F123"`, `"F123,F45"`, or a list of these."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SAE:
+    """A sparse autoencoder, as `load_sae` gives it. Its weights have the names and shapes that SAELens uses."""
+
+    name: str
+    site: Site
+    head: int | None
+    """At `z`, the one head that it reads; None for all the layer's, side by side."""
+    kind: Kind
+    W_enc: Float[Tensor, "input feature"]
+    b_enc: Float[Tensor, " feature"]
+    W_dec: Float[Tensor, "feature input"]
+    b_dec: Float[Tensor, " input"]
+    threshold: Float[Tensor, " feature"] | None = None
+    k: int | None = None
+    subtracts_b_dec: bool = True
+    normalisation: Normalisation = "none"
+    centre: bool = False
+    """Whether each token's activation first loses its own mean, as in a model with centred writing weights."""
+    model_name: str | None = None
+    prepend_bos: bool | None = None
+    _moved: dict[tuple[str, torch.device], Tensor] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.W_dec)
+
+    def __repr__(self) -> str:
+        return f"<SAE {self.name}: {self.kind}, {len(self):,} features at {self.component}>"
+
+    @property
+    def component(self) -> str:
+        """Where it reads, by the name that `activations` and `Edit` take."""
+        name = str(Component(self.site, self.head))
+        return f"{name}.z" if self.site.kind == "z" and self.head is None else name
+
+    def encode(self, x: Tensor) -> Float[Tensor, "*token feature"]:
+        """The features' activations, from what `activations(model, data, sae.component)` gives."""
+        return self.parts(x)[0]
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        """What the SAE makes of an activation, in the same shape and on the model's own scale."""
+        return self.decoded(*self.parts(x)).reshape(x.shape)
+
+    def remove(self, features: Features, positions: Positions = None) -> Edit:
+        """An edit that takes these features out, and keeps the others and the reconstruction error.
+
+        Without `positions` it edits every token but a BOS at the start.
+        """
+        return Edit(self.component, RemoveFeatures(self, self.numbers(features)), positions)
+
+    def add(self, features: Features, activation: float, positions: Positions = None) -> Edit:
+        """An edit that raises each of these features' activations by `activation`. Positions are as in `remove`."""
+        amount = finite_number("the activation to add", activation)
+        return Edit(self.component, AddFeatures(self, self.numbers(features), amount), positions)
+
+    def numbers(self, features: Features) -> tuple[int, ...]:
+        """The numbers of some features, each once."""
+        given = features.tolist() if isinstance(features, Tensor) else features
+        items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        found = []
+        for name in split_names([str(item) for item in items]):
+            if not (match := re.fullmatch(r"[Ff]?([0-9]{1,9})", name)) or int(match[1]) >= len(self):
+                raise InputError(f"this SAE has no feature {shown(name)}; it has F0 to F{len(self) - 1}")
+            found.append(int(match[1]))
+        if not found:
+            raise InputError(f"no feature was named; this SAE has F0 to F{len(self) - 1}")
+        return tuple(dict.fromkeys(found))
+
+    def parts(self, x: Tensor, only: list[int] | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """The activations of all features or `only` some, and the scale and shift that take a decoded vector back."""
+        x, scale, shift = self.normalised(x)
+        x = x - self.weight("b_dec", x) if self.subtracts_b_dec else x
+        wanted = slice(None) if only is None else only
+        if self.k is not None:  # features compete, so all are needed
+            top = (x @ self.weight("W_enc", x) + self.weight("b_enc", x)).topk(self.k)
+            active = x.new_zeros(*x.shape[:-1], len(self)).scatter(-1, top.indices, top.values.relu())
+            return active[..., wanted], scale, shift
+        before = x @ self.weight("W_enc", x)[:, wanted] + self.weight("b_enc", x)[wanted]
+        passed = True if self.threshold is None else before > self.weight("threshold", x)[wanted]
+        return before.relu() * passed, scale, shift
+
+    def decoded(self, active: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        """From the `parts` of all features."""
+        return (active @ self.weight("W_dec", active) + self.weight("b_dec", active)) * scale + shift
+
+    def normalised(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What the encoder reads, with its scale and shift."""
+        width = len(self.W_enc)
+        x = x.flatten(-2) if self.site.kind == "z" and x.ndim > 1 and x.shape[-1] != width else x
+        if x.shape[-1] != width:
+            raise InputError(f"this SAE reads {width} features at {self.component}, but was given {x.shape[-1]}")
+        x = x if x.dtype == torch.float64 else x.float()
+        shift = x.mean(-1, keepdim=True) * (self.centre or self.normalisation == "layer_norm")
+        x, scale = x - shift, torch.ones_like(shift)
+        if self.normalisation == "layer_norm":
+            scale = x.std(-1, keepdim=True)
+            return x / (scale + 1e-5), scale, shift
+        if self.normalisation == "constant_norm_rescale":
+            scale = x.norm(dim=-1, keepdim=True) / width**0.5
+            scale = scale.masked_fill(scale == 0, 1)
+        return x / scale, scale, shift
+
+    def weight(self, name: str, like: Tensor) -> Tensor:
+        """On the device of `like`, where it is moved once."""
+        if (name, like.device) not in self._moved:
+            self._moved[name, like.device] = getattr(self, name).to(like.device)
+        return self._moved[name, like.device].to(torch.promote_types(like.dtype, torch.float32))
+
+    @cached_property
+    def fingerprint(self) -> object:
+        sums = [float(tensor.sum()) for tensor in (self.W_enc, self.b_enc, self.W_dec, self.b_dec)]
+        return self.kind, self.k, self.normalisation, self.centre, [f"{total:.5g}" for total in sums]
+
+
+@dataclass(frozen=True, eq=False)
+class _OfSAE(Operation):
+    sae: SAE
+    features: tuple[int, ...] = ()
+    selective = spares_bos = True
+
+    @property
+    def joins_heads(self) -> bool:
+        return self.sae.site.kind == "z" and self.sae.head is None
+
+    @property
+    def fingerprint(self) -> object:
+        return type(self).__name__, self.features, self.sae.fingerprint
+
+
+class RemoveFeatures(_OfSAE):
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        active, scale, _ = self.sae.parts(x, chosen := list(self.features))
+        return x - (active @ self.sae.weight("W_dec", x)[chosen] * scale).reshape(x.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class AddFeatures(_OfSAE):
+    activation: float = 1.0
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        direction = self.sae.weight("W_dec", x)[list(self.features)].sum(0)
+        return x + (self.activation * direction * self.sae.normalised(x)[1]).reshape(x.shape)
+
+
+class Splice(_OfSAE):
+    """The activation becomes its reconstruction, and so loses the error."""
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return torch.cat([self.sae.reconstruct(part) for part in x.split(tokens_at_once(self.sae))])
+
+
+def tokens_at_once(sae: SAE) -> int:
+    """So that all their features' activations take about 32 MB."""
+    return max(1, 8_000_000 // len(sae))

@@ -1,0 +1,99 @@
+"""Linear probes on activations, each scored on examples that it was not fitted to."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from interp.data.labels import Labels, Numbers
+from interp.errors import InputError
+
+Array = np.ndarray
+Activations = Float[Array, "example feature"]
+Fold = Bool[Array, " example"]
+"""The examples that are held out."""
+
+FOLDS, MAX_CLASSES = 5, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    centre: Float[Array, " feature"]
+    weights: Float[Array, "class feature"]
+    offsets: Float[Array, " class"]
+    classes: Int[Array, " class"]
+
+    @classmethod
+    def fit(cls, x: Activations, labels: Numbers) -> "Probe":
+        """Logistic regression with scikit-learn's usual penalty.
+
+        All features are divided by one number, their typical spread. A number for each would tilt the weights towards
+        features that hardly vary, and they are to serve as a direction in the model's own space.
+        """
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+
+        centre, (classes, counts) = x.mean(0, dtype=np.float64), np.unique(labels, return_counts=True)
+        spread = float(np.sqrt(np.square(centred := x - centre).mean()))
+        if spread <= 1e-6 * np.sqrt(np.square(centre).mean()) or len(classes) < 2:  # what varies is rounding
+            return cls(centre, np.zeros((len(classes), len(centre))), counts, classes)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fitted = LogisticRegression(max_iter=500).fit(centred / spread, labels)
+        weights, offsets = fitted.coef_ / spread, fitted.intercept_
+        if len(classes) == 2:
+            weights, offsets = np.r_[0 * weights, weights], np.r_[0, offsets]
+        return cls(centre, weights, offsets, classes)
+
+    def predict(self, x: Activations) -> Numbers:
+        return self.classes[((x - self.centre) @ self.weights.T + self.offsets).argmax(1)]
+
+    @property
+    def directions(self) -> Float[Array, "rank feature"]:
+        """Unit vectors from the first class towards each of the others. The probe reads only their span."""
+        rows = self.weights[1:] - self.weights[0]
+        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
+
+    def part_read(self, x: Array) -> Array:
+        return x @ np.linalg.pinv(self.directions, 1e-6) @ self.directions
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidated:
+    probes: list[Probe]
+    """One for each fold, fitted to the other folds."""
+    right: Bool[Array, " example"]
+
+    @classmethod
+    def of(
+        cls, x: Activations, labels: Numbers, folds: Sequence[Fold], without: "CrossValidated | None" = None
+    ) -> "CrossValidated":
+        """With `without`, each fold's activations first lose the directions of that fold's probe."""
+        probes, right = [], np.zeros(len(labels), dtype=bool)
+        for number, held in enumerate(folds):
+            own = x if without is None else x - (old := without.probes[number]).part_read(x - old.centre)
+            probes.append(Probe.fit(own[~held], labels[~held]))
+            right[held] = probes[-1].predict(own[held]) == labels[held]
+        return cls(probes, right)
+
+
+def folds_for(labels: Labels, groups: Numbers, seed: int) -> list[Fold]:
+    """Each group is in one fold, and the classes are spread as evenly as that allows."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    classes, count = len(labels.classes), len(labels.numbers)
+    if classes < 2:
+        raise InputError(
+            f"the column {labels.column} is {labels.classes[0]!r} in every example; a probe needs two values"
+        )
+    if classes > min(MAX_CLASSES, count / 2):
+        raise InputError(
+            f"the column {labels.column} has {classes:,} different values in {count:,} examples. A probe tells up to "
+            f"{MAX_CLASSES} classes apart, each with several examples; put numbers into bins first, as with pandas.qcut"
+        )
+    splits = min(FOLDS, int(groups.max()) + 1, int(np.bincount(labels.numbers).max()))
+    with warnings.catch_warnings(action="ignore"):  # of a class with fewer examples than there are folds
+        found = StratifiedGroupKFold(splits, shuffle=True, random_state=seed % 2**32)
+        tests = [test for _, test in found.split(groups, labels.numbers, groups)]
+    return [np.isin(np.arange(count), test) for test in tests if len(test)]
