@@ -34,6 +34,7 @@ __all__ = ["ablate", "ablate_heads", "ablated", "main", "prune_heads"]
 _SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
 
 
+@options.documented
 def ablate_heads(
     model: Model,
     data: Batch,
@@ -47,7 +48,14 @@ def ablate_heads(
     executor: options.Executor = "auto",
     screen: options.Screen = None,
 ) -> Scores:
-    """Ablate each head alone, or each of `heads`. The other options are those of `ablate`."""
+    """Ablate each head by itself, and measure what the metric loses.
+
+    Args:
+        heads: Names such as `"L9H6,L9H9"`. By default, every head.
+
+    Returns:
+        `Scores` with a row for each head. The effect is the baseline less the ablated value.
+    """
     chosen = "heads" if heads is None else heads
     return ablate(
         model,
@@ -63,6 +71,7 @@ def ablate_heads(
     )
 
 
+@options.documented
 def ablate(
     model: Model,
     data: Batch,
@@ -82,15 +91,18 @@ def ablate(
     executor: options.Executor = "auto",
     screen: options.Screen = None,
 ) -> Scores:
-    """The effect, baseline less ablated, of each of `components` alone or of each of `groups` as a whole.
+    """Ablate heads, MLPs or neurons, one at a time or in groups, and measure what the metric loses.
 
-    `components` is `heads`, `mlps`, `all`, or names. A group is names, such as `"L9H6,L9H9"`. The activation is
-    replaced at every position unless `positions` names some; -1 is the prompt's last. `mean` averages over `data`, or
-    over `reference`; `resample` takes the corrupt prompt's activation or, without one, another example's. With
-    `screen`, every effect is estimated from the gradient, and only that many of the largest are measured exactly.
+    Args:
+        components: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"`, or `"L11.neurons"` for one layer, ranks neurons
+            by gradient and measures the top 100, or `screen`.
+        groups: Sets of components that are each ablated as a whole, such as `["L9H6,L9H9"]`.
+        method: `"mean"` takes the average over `data` or `reference`, and `"zero"` zero. `"resample"` takes the corrupt
+            prompt's activation or, without one, another example's.
 
-    `components="neurons"`, or `"L11.neurons"` for one layer, ranks the neurons by gradient, and measures the top 100,
-    or `screen`. Only those have an effect; `tables["estimates"]` has every neuron's estimate.
+    Returns:
+        `Scores` with a row for each component or group. The effect is the baseline less the ablated value.
+        `tables["estimates"]` has the estimates of whatever was ranked by gradient.
     """
     evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
     listed_groups = [] if groups is None else groups if isinstance(groups, Iterable) else [groups]

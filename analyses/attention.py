@@ -52,6 +52,7 @@ class _Task(Protocol):
     def answer_limits(self, batch: Batch) -> Tensor: ...
 
 
+@options.documented
 def attention(
     model: Model,
     data: Batch | str | Sequence[str],
@@ -70,11 +71,19 @@ def attention(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """Draw attention and score each head: `previous`, `duplicate`, `induction`, `diagonal`, `entropy`.
+    """Draw attention patterns, and score what each head attends to.
 
-    `data` is examples, or text, which the model first continues by up to `max_tokens`. `tokens` adds a score for each
-    class, as in `{"names": ["Mary", "John"]}`. `to_frame()` has a column for each score; `effect` is the one named by
-    `score`, by default the first class in `tokens`, else `induction` where tokens repeat, else `previous`.
+    Args:
+        data: Examples, or text, which the model first continues.
+        heads: Names. By default, every head.
+        tokens: Classes of tokens to score attention to, as in `{"names": ["Mary", "John"]}`.
+        score: Which score is the `effect`: `"previous"`, `"duplicate"`, `"induction"`, `"diagonal"`, `"entropy"` or a
+            class. By default it is the first class, else induction where tokens repeat, else previous.
+        max_tokens: How far to continue a text.
+        bos: Whether a text gets the model's BOS token.
+
+    Returns:
+        `Scores` with a row for each head, and a column for each score in `to_frame()`.
     """
     if max_tokens is not None:
         max_tokens = whole_number("max_tokens", max_tokens, 1)
@@ -122,10 +131,18 @@ def attention(
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 
+@options.documented
 def attention_patterns(
     model: Model, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
 ) -> dict[str, Tensor]:
-    """Each head's patterns as a tensor `[example, query, key]`, zero where a row is shorter than the longest."""
+    """Attention patterns as tensors.
+
+    Args:
+        heads: Names. By default, every head.
+
+    Returns:
+        For each head's name, a tensor `[example, query, key]`, with zeros after the end of a shorter example.
+    """
     evaluator = Evaluator.of(model, data, None, executor, 0)
     data, chosen, found = evaluator.batch, evaluator.select(heads, "z"), {}
     for head in chosen:

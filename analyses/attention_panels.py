@@ -7,7 +7,7 @@ from torch import Tensor
 
 from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
-from interp.measure.patterns import axis_tokens
+from interp.measure.patterns import aligning_head, axis_tokens
 from interp.models.sites import Component, Site
 from interp.report.maps import STACK_NAMES
 from interp.report.panels import PAGE_WEIGHTS, example_panels, panel, weights_per_head
@@ -26,9 +26,11 @@ class Patterns:
 
 
 def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel]:
-    """The cross-attention of each of the first examples."""
-    crossing = [head for head in heads if head.site.stack == "cross"]
-    return example_panels(evaluator.backend, evaluator.batch[:_EXAMPLES_DRAWN], {"": crossing}) if crossing else []
+    """For each of the first examples, the cross-attention of the head that best shows its alignment."""
+    crossing, batch = [head for head in heads if head.site.stack == "cross"], evaluator.batch[:_EXAMPLES_DRAWN]
+    if not crossing:
+        return []
+    return example_panels(evaluator.backend, batch, {"": [aligning_head(evaluator.backend, batch, crossing)]})
 
 
 def pattern_panels(

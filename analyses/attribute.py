@@ -34,6 +34,7 @@ from interp.report.scores import Scores
 __all__ = ["attribute", "main"]
 
 
+@options.documented
 def attribute(
     model: Model,
     data: Batch,
@@ -43,11 +44,16 @@ def attribute(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """What `embed`, each head, each MLP and the `bias`es write directly to the logit difference. They add up to it.
+    """Direct logit attribution: what the embeddings, each head, each MLP and the biases write to the answer.
 
-    Longer answers are explained at the first token where they differ from the wrong one. With no wrong answer, it is
-    the answer's first logit less the mean logit. `tables` holds `neurons` and the logit `lens`. With `total`, each
-    component is also ablated by `method`; pass an ablation of the same examples to spare that sweep.
+    Longer answers are explained at the first token where they differ from the wrong one. With no wrong answer, the
+    quantity explained is the answer's first logit less the mean logit.
+
+    Args:
+        total: Also ablate each component, for its total effect. Pass an ablation of the same examples to reuse it.
+
+    Returns:
+        `Scores` whose effects add up to the logit difference. `tables` holds `neurons` and the logit `lens`.
     """
     evaluator = Evaluator.of(
         model, data, centred_logit if getattr(data, "wrong", None) is None else "logit_diff", executor, seed

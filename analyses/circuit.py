@@ -42,6 +42,7 @@ _Mib = Annotated[bool, Flag(f"also write the circuit as {MIB_FILE}, in the MIB b
 
 
 @torch.inference_mode(False)
+@options.documented
 def find_circuit(
     model: Model,
     data: Batch,
@@ -55,11 +56,20 @@ def find_circuit(
     metric: options.Metric = None,
     seed: options.Seed = 0,
 ) -> CircuitScores:
-    """Estimate every edge's share of the gap between clean and corrupt prompts; `.circuit` is the fewest that do.
+    """Rank every edge of the model, and find the fewest that do the task with all the others ablated.
 
-    `validation` ranks the edges and `data` measures circuits; without `validation`, a random half of `data` ranks.
-    The `exact` top edges are also patched one by one. `tables` holds `nodes`, the `faithfulness` curve, and the
-    `areas` under it that are CMD and CPR. With `mib`, saving the result also writes the circuit in MIB's format.
+    Args:
+        data: Examples with corrupt prompts. They measure the circuits.
+        validation: Pairs that rank the edges. By default, a random half of `data`.
+        method: `"eap"` is edge attribution patching, and `"eap-ig"` adds integrated gradients.
+        faithfulness: The share of the model's behaviour that the circuit must keep.
+        steps: Of integration, for `"eap-ig"`.
+        exact: How many of the top edges are also patched one by one.
+        mib: Whether saving the result also writes the circuit in the MIB benchmark's format.
+
+    Returns:
+        `Scores` with each edge's estimated share of the gap, and the `circuit`. `tables` holds `nodes`, the
+        `faithfulness` curve, and the `areas` under it that are CMD and CPR.
     """
     require_choice("method", method, ("eap", "eap-ig"))
     if not isinstance(faithfulness, Real) or not 0 < faithfulness <= 1:
@@ -111,6 +121,7 @@ def find_circuit(
     return _with_mib_file(result) if mib else result
 
 
+@options.documented
 def check_circuit(
     model: Model,
     data: Batch,
@@ -120,9 +131,16 @@ def check_circuit(
     metric: options.Metric = None,
     seed: options.Seed = 0,
 ) -> CircuitScores:
-    """The faithfulness of a `circuit`, of a `random` one of its size, and of its `complement`, as three effects.
+    """Test a circuit that you propose, or one from a file.
 
-    Of a MIB file that scores its edges, the summary also has the `cmd` and `cpr` of that ranking.
+    Args:
+        data: Examples with corrupt prompts.
+        circuit: A `Circuit`, or the names of its heads or edges.
+        mib: Whether saving the result also writes the circuit in the MIB benchmark's format.
+
+    Returns:
+        `Scores` with the faithfulness of the `circuit`, of a `random` one of its size, and of its `complement`. For a
+        MIB file that scores its edges, the summary also has the `cmd` and `cpr` of that ranking.
     """
     circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
     evaluator, graph = _prepare(model, data, metric, seed, mib)

@@ -23,10 +23,18 @@ def ablated(
     reference: Batch | None = None,
     positions: Positions = None,
 ) -> Iterator[Model]:
-    """Inside the block, every call of the model has these components ablated.
+    """Ablate some components in every call of the model inside a `with` block.
 
-    `mean` averages over `reference`. Negative `positions` count back from the newest token of each call, so while
-    generating, -1 is each new token in turn. In `edited`, it stays the prompt's last.
+    Args:
+        model: The model to ablate.
+        components: Names such as `"L9H6,L3.mlp"`.
+        method: `"mean"` or `"zero"`.
+        reference: The examples that `"mean"` averages over.
+        positions: By default, every token. Negative ones count back from the newest token of each call, so while
+            generating, -1 is each new token in turn. In `edited`, it stays the prompt's last.
+
+    Returns:
+        A context manager.
     """
     require_choice("method", method, ("mean", "zero"))
     if (method == "mean") != (reference is not None):

@@ -7,6 +7,7 @@ import pandas as pd
 from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.models.sites import components, is_head, is_neuron
+from interp.models.text import labels_of
 from interp.models.tokens import unpadded
 from interp.report.panels import PAGE_WEIGHTS, leading_panels
 from interp.report.presenter import by_size
@@ -20,7 +21,7 @@ def head_panels(evaluator: Evaluator, table: pd.DataFrame) -> list[Panel]:
     named = [name for name in dict.fromkeys(by_size(table).component) if is_head(name)]
     order = {name: place for place, name in enumerate(named)}
     ranked = sorted(components(evaluator.config, "z"), key=lambda head: order.get(str(head), len(order)))
-    return leading_panels(evaluator.backend, evaluator.batch, ranked, PAGE_WEIGHTS // 20)
+    return leading_panels(evaluator.backend, evaluator.batch, ranked, PAGE_WEIGHTS // 6)
 
 
 def token_table(evaluator: Evaluator) -> pd.DataFrame:
@@ -45,4 +46,4 @@ def questions(batch: Batch) -> list[str]:
 
 def answer_labels(evaluator: Evaluator, tokens: Sequence[int]) -> list[str]:
     codec, classifies = evaluator.batch.codec, evaluator.config.architecture == "classifier"
-    return [codec.decode([token]) if classifies else codec.label(token) for token in tokens]
+    return [codec.decode([token]) for token in tokens] if classifies else labels_of(codec, tokens)

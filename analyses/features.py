@@ -35,6 +35,7 @@ from interp.report.scores import Scores
 __all__ = ["features", "main"]
 
 
+@options.documented
 def features(
     model: Model,
     data: Batch,
@@ -54,13 +55,20 @@ def features(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """The effect, baseline less edited, of removing each of a sparse autoencoder's top features alone.
+    """Rank a sparse autoencoder's features by attribution, and remove each of the top ones exactly.
 
-    `sae` is from `load_sae`, or its folder. All features are ranked by attribution, and the top 100, or `screen`, are
-    removed exactly; or name them in `components`. The reconstruction error is kept, so the unedited model is the model
-    itself. Every token but a BOS is edited, unless `positions` names some. The result's tables are `estimates`,
-    `top-examples` and `promoted`. Its summary says how well the SAE fits: `l0`, `variance_explained`, and the metric
-    with the reconstruction `spliced` in.
+    The reconstruction error is kept, so the unedited model is the model itself.
+
+    Args:
+        sae: From `load_sae`, or its folder.
+        components: Features to measure without ranking, such as `"F123,F45"`.
+        screen: How many of the top features to measure; 100 unless given.
+        positions: The tokens to edit. By default, all but a BOS.
+
+    Returns:
+        `Scores` whose effect is the baseline less the value without the feature. `tables` holds `estimates`,
+        `top-examples` and `promoted`. The summary says how well the SAE fits: `l0`, `variance_explained`, and the
+        metric with the reconstruction `spliced` in.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     backend, batch = evaluator.backend, evaluator.batch

@@ -30,6 +30,7 @@ from interp.report.words import listed
 __all__ = ["knockout", "main"]
 
 
+@options.documented
 def knockout(
     model: Model,
     data: Batch,
@@ -48,10 +49,16 @@ def knockout(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """The effect, baseline less edited, of cutting attention from the positions `queries` to the positions `keys`.
+    """Stop some tokens from attending to others, and measure what the metric loses. The pattern is renormalised.
 
-    The row `L8.attn` is the cut in every head of `window` layers centred on layer 8. With `heads`, which is `"all"`
-    or names, each row is the cut in one head. What is left of a pattern is renormalised. `queries=None` is all tokens.
+    Args:
+        queries: The positions that may no longer attend. `None` means all.
+        keys: The positions that they may not attend to.
+        window: How many neighbouring layers are cut together.
+        heads: `"all"`, or names, to cut one head at a time in place of whole layers.
+
+    Returns:
+        `Scores` whose effect is the baseline less the edited value. The row `L8.attn` is the cut around layer 8.
     """
     evaluator, window = Evaluator.of(model, data, metric, executor, seed), whole_number("window", window, 1)
     config, cut, queries = evaluator.config, Knockout(keys), as_indices(queries, "queries")

@@ -18,6 +18,7 @@ from interp.report.scores import Scores
 Edits = Edit | Iterable[Edit | Iterable[Edit]] | Mapping[str, Edit | Iterable[Edit]]
 
 
+@options.documented
 def measure(
     model: Model,
     data: Batch,
@@ -27,11 +28,15 @@ def measure(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """The effect of each entry of `edits` by itself: the metric unedited, less the metric with that entry's edits.
+    """Measure edits of your own.
 
-    `edits` maps names to an `Edit`, or to a list of them that are made together, in order. Given a list in place of
-    the mapping, each item is measured by itself and named after its components. The column `components` has
-    those in either case, as any analysis accepts them.
+    Args:
+        edits: Maps each name to an `Edit`, or to a list of edits that are made together, in order. Given a list in
+            place of the mapping, each item is measured by itself and named after its components.
+
+    Returns:
+        `Scores` with a row for each entry. The effect is the baseline less the edited value. The column `components`
+        has the edited components, as any analysis accepts them.
     """
     evaluator, named = Evaluator.of(model, data, metric, executor, seed), _named(edits)
     every = bind(evaluator.backend, evaluator.batch, [edit for trial in named.values() for edit in trial])

@@ -1,7 +1,10 @@
 """The options that several analyses have. Each is a parameter's type and, through its `Flag`, a flag of the command."""
 
+import inspect
+import re
 from argparse import ArgumentTypeError
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal, TypeVar
 
 from interp.backends.backend import Choice
 from interp.data.batch import Batch
@@ -10,6 +13,30 @@ from interp.errors import InputError
 from interp.flags import Flag, at_least
 from interp.measure.metrics import METRICS, MetricSpec
 from interp.models.sites import Names
+
+_SHARED = {
+    "model": "From `load_pretrained` or `run.model`, or any TransformerLens or Hugging Face language model.",
+    "data": "The examples, from `read_prompts`, `load_dataset`, `Batch.from_tokens` or a task.",
+    "method": '`"mean"`, `"zero"` or `"resample"`: what takes the place of an ablated activation.',
+    "positions": 'The tokens to edit: indices, `"last"`, or names such as `"subject:last"`. By default, all.',
+    "reference": "Examples to take means from, in place of the analysed ones.",
+    "screen": "Estimate every edit from the gradient, and measure only this many of the largest.",
+    "metric": 'A name such as `"logit_diff"`, or a function of the logits and the batch. By default it suits the data.',
+    "seed": "Fixes the intervals and any random choice.",
+    "executor": '`"engine"` is fast, `"hooks"` runs the model\'s own code, and `"auto"` takes the engine where it can.',
+}
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def documented(function: Function) -> Function:
+    """Adds the options that analyses share to the `Args:` of a docstring, and puts all in the signature's order."""
+    before, found, after = re.split(r"(?s)Args:\n(.*?)\n\n", inspect.getdoc(function) or "Args:\n\n\n", maxsplit=1)
+    texts = _SHARED | dict(re.findall(r"(?ms)^    (\w+): (.*?)(?=\n    \w|\Z)", found))
+    entries = "".join(
+        f"    {name}: {texts[name]}\n" for name in inspect.signature(function).parameters if name in texts
+    )
+    function.__doc__ = f"{before}Args:\n{entries}\n{after}"
+    return function
 
 
 def _positions(text: str) -> str:

@@ -37,6 +37,7 @@ _UNEVEN = (
 )
 
 
+@options.documented
 def patch(
     model: Model,
     data: Batch,
@@ -59,13 +60,21 @@ def patch(
     executor: options.Executor = "auto",
     screen: options.Screen = None,
 ) -> Scores:
-    """The share of the gap between the clean and the corrupt run that each component carries.
+    """Patch activations between clean and corrupt prompts, to find what carries the difference between them.
 
-    `denoise` puts a clean activation into the corrupt run, and asks whether it is enough; `noise` does the reverse,
-    and asks whether it is needed. `site` is `head`, `q`, `k`, `v`, `pattern`, `attn_out`, `mlp_out`, `resid_pre`,
-    `resid_mid` or `resid_post`; or name `components`. With `to`, such as `"L9H9.q"` or `"logits"`, only what
-    reaches those inputs without passing through another head is patched. `screen` and `components="neurons"` are
-    as in `ablate`.
+    Args:
+        data: Examples with corrupt prompts.
+        site: What to patch in each layer: `"head"`, `"q"`, `"k"`, `"v"`, `"pattern"`, `"attn_out"`, `"mlp_out"`,
+            `"resid_pre"`, `"resid_mid"` or `"resid_post"`.
+        components: Names to patch in place of a site, or `"neurons"` to rank neurons and measure the top 100.
+        by_position: Patch each position by itself.
+        direction: `"denoise"` puts a clean activation into the corrupt run, and asks whether it is enough. `"noise"`
+            does the reverse, and asks whether it is needed.
+        to: For path patching, inputs such as `"L9H9.q"` or `"logits"`. Only what reaches them without passing through
+            another head is patched.
+
+    Returns:
+        `Scores` whose effects are shares of the gap in the metric between clean and corrupt prompts.
     """
     require_choice("site", site, _KINDS)
     require_choice("direction", direction, ("denoise", "noise"))
@@ -179,9 +188,10 @@ def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFram
     tokens, ends = feed.side(on_source), prompt_ends(feed, on_source)
     indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
     (places, slot), has = located(feed, on_source, indices), present(feed, [on_source], indices)
-    row, codec = int(has.sum(1).argmax()), evaluator.batch.codec
+    row = int(has.sum(1).argmax())
     own = [places[row, slot == number].tolist() for number in range(len(indices))]
-    labels = ["".join(codec.label(int(tokens[row, at])) for at in each if at >= 0) for each in own]
+    texts = evaluator.batch.labels(tokens[row])
+    labels = ["".join(texts[at] for at in each if at >= 0) for each in own]
     number = int(evaluator.batch.described.row_numbers[row])
     axis = pd.DataFrame(
         {"token": labels, "examples": has.sum(0), "row": number, "index": pd.Series(indices, dtype=object)}

@@ -35,6 +35,7 @@ _HELD_FLOATS = 100_000_000
 """A probe needs all the examples at once. With more activations than this, the places take turns."""
 
 
+@options.documented
 def probe(
     model: Model,
     data: Batch,
@@ -47,12 +48,18 @@ def probe(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """The cross-validated accuracy of a linear probe for the column `label`, at each component and position.
+    """Fit linear probes for a label, and test whether the model uses the direction that each finds.
 
-    By default the components are the embeddings and each layer's `resid_post`. Rows with one value of the column
-    `group`, by default `template` or `pair`, stay in one fold. The table also has the accuracy on `shuffled` labels and
-    of the `majority` class; `drop`, what the metric loses when the probe's direction is projected out; and the verdicts
-    `readable` and `used`. `directions` of the result has the probes that were fitted to all the examples.
+    Args:
+        label: The column of `data` to predict.
+        components: `"heads"`, `"mlps"`, or names. By default, the embeddings and each layer's `resid_post`.
+        positions: The tokens to probe, each by itself: indices, `"last"`, or names such as `"subject:last"`.
+        group: A column whose rows stay in one fold when they share its value. By default, `template` or `pair`.
+
+    Returns:
+        `Scores` whose effect is cross-validated accuracy. The table also has the accuracy on `shuffled` labels and of
+        the `majority` class; `drop`, what the metric loses when the direction is projected out; and the verdicts
+        `readable` and `used`. `directions` has the probes that were fitted to all the examples.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     labels, (groups, grouped_by) = Labels.of(evaluator.batch, label), related(evaluator.batch, group)

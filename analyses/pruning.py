@@ -21,6 +21,7 @@ _SINGLY, _STEPS = 32, 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
 
 
+@options.documented
 def prune_heads(
     model: Model,
     data: Batch,
@@ -34,13 +35,15 @@ def prune_heads(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """Remove heads until none is left, each time the one least needed by the model as it then stands.
+    """Remove heads until none is left, each time the one that the remaining model needs least.
 
-    `validation` chooses the order and `data` measures it; without `validation`, a random half of `data` does the
-    choosing. A row's effect is that of its heads and all before them. `summary["removable"]` names the most heads
-    that go together at a cost under 1% on validation data.
+    Args:
+        validation: Examples that choose the order, while `data` measures it. By default, a random half of `data`.
+        heads: The heads or neurons to remove. `"neurons"` takes the 100 with the largest estimated effects.
 
-    `heads` may name neurons too. `"neurons"` takes the 100 whose effects on `validation` are estimated to be largest.
+    Returns:
+        `Scores` in the order of removal. A row's effect is that of its heads and all before them.
+        `summary["removable"]` names the most heads that can go together at a cost under 1% on validation data.
     """
     evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
     evaluator, validation = evaluator.held_out(validation)

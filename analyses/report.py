@@ -21,6 +21,7 @@ from interp.report.scores import Scores
 __all__ = ["main", "report"]
 
 
+@options.documented
 def report(
     model: Model,
     data: Batch,
@@ -31,7 +32,14 @@ def report(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Report:
-    """All the analyses that apply; one that does not is named at the top. Patching and attribution prefer `pairs`."""
+    """Run ablation, attribution, patching and attention. One that does not apply is named at the top of the page.
+
+    Args:
+        pairs: Examples with corrupt prompts, for patching and attribution, if `data` has none.
+
+    Returns:
+        A `Report`, whose `results` are the separate `Scores`.
+    """
     results = all_results(as_model(model), data, pairs, method, metric=metric, seed=seed, executor=executor)
     return Report("Report", *results.values())
 

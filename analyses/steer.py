@@ -31,6 +31,7 @@ __all__ = ["main", "steer"]
 Method = Literal["mean-difference", "das"]
 
 
+@options.documented
 def steer(
     model: Model,
     data: Batch,
@@ -52,13 +53,25 @@ def steer(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """Find a direction at each component and position, and give its interchange accuracy on held-out pairs.
+    """Find a direction that carries the difference between clean and corrupt prompts, and steer the model with it.
 
-    That is the share of corrupt prompts that give the clean prompt's answer once the direction's coordinate is taken
-    from the clean run. The table has the same for a `random` subspace and for the `whole` activation. By default the
-    components are each layer's `resid_post`. Directions are found on `validation`, or else on a random half of `data`.
-    The best is then added to corrupt prompts: see the tables `strengths` and `generations`. `directions` of the result
-    has them all, for `Add` and `Project`.
+    Args:
+        data: Examples with corrupt prompts.
+        method: `"mean-difference"`, or `"das"` to learn it by distributed alignment search.
+        rank: Of the subspace that `"das"` learns.
+        components: `"heads"`, `"mlps"`, or names. By default, each layer's `resid_post`.
+        positions: The tokens to try, each by itself: indices, `"last"`, or names such as `"subject:last"`.
+        label: A column of two values that says which way each pair goes, if the pairs go both ways.
+        group: A column whose rows are held out together when they share its value. By default, `template` or `pair`.
+        steps: Of training, for `"das"`.
+        validation: Pairs to find the directions on. By default, a random half of `data`.
+        reference: Unrelated prompts, on which to measure what steering costs. A language model has some built in.
+
+    Returns:
+        `Scores` whose effect is interchange accuracy: the share of held-out corrupt prompts that give the clean answer
+        once the direction's coordinate is taken from the clean run. The table has the same for a `random` subspace and
+        for the `whole` activation. `tables` holds `strengths`, `cost` and `generations` for the best direction, and
+        `directions` has them all.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     require_choice("method", method, get_args(Method))

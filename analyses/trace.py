@@ -33,6 +33,7 @@ SITES: tuple[Kind, ...] = ("resid_pre", "resid_mid", "resid_post", "mlp_out", "a
 _WINDOWED = ("mlp_out", "attn_out")
 
 
+@options.documented
 def trace(
     model: Model,
     data: Batch,
@@ -49,12 +50,18 @@ def trace(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """How much of the metric comes back when, with noise on the subject, one token has its clean activation again.
+    """Causal tracing: put noise on the subject, then give one token its clean activation back in one layer.
 
-    The effect is the restored value less the noised one, for each layer of each `site` and each named position.
-    `mlp_out` and `attn_out` are restored in `window` layers centred on each. An example's value is its mean over the
-    `draws` of noise and, where a position has several tokens, over those. An example that lacks a position is left out
-    of its mean.
+    Args:
+        subject: The column of `data` that holds each prompt's subject.
+        site: One or more of `"resid_pre"`, `"resid_mid"`, `"resid_post"`, `"mlp_out"` and `"attn_out"`.
+        window: How many neighbouring layers of `mlp_out` or `attn_out` are restored together.
+        noise: Its size, in standard deviations of the subjects' embeddings.
+        draws: How many draws of noise are averaged for each example.
+
+    Returns:
+        `Scores` with a row for each layer and position. The effect is the restored metric less the noised one. A
+        position with several tokens gives their mean, and an example that lacks a position is left out of it.
     """
     evaluator, draws = Evaluator.of(model, data, metric, executor, seed), whole_number("draws", draws, 1)
     if isinstance(noise, bool) or not isinstance(noise, int | float | np.number) or not 0 < noise < np.inf:

@@ -17,6 +17,7 @@ from interp.errors import InputError
 from interp.measure.decomposition import Readout
 from interp.measure.recording import finite_activations, outcomes
 from interp.models.sites import Site
+from interp.models.text import labels_of
 from interp.models.tokens import unpadded
 
 SHOWN = 100
@@ -90,9 +91,11 @@ def _top_examples(evaluator: Evaluator, groups: Sequence[Units], positions: Indi
                     seen.add(key)
                     window = slice(max(0, place - _CONTEXT), place + 1 + _CONTEXT * sees_all)
                     text = "\u2026" * (place > _CONTEXT) + codec.show(tokens[window])
-                    labels = list(map(codec.label, tokens[window]))
+                    labels = labels_of(codec, tokens)[window]
                     wanted.setdefault((row, group), []).append((len(found), unit, window, labels))
-                    found.append([name, float(values[row]), codec.label(tokens[place]), text, row_numbers[row], place])
+                    found.append(
+                        [name, float(values[row]), labels[place - window.start], text, row_numbers[row], place]
+                    )
 
     shown = torch.tensor(sorted({row for row, _ in wanted}), dtype=torch.long)
     for rows, group, values in _activations(evaluator, batch[shown], groups, None) if wanted else ():
@@ -115,5 +118,6 @@ def _promoted(evaluator: Evaluator, groups: Sequence[Units]) -> pd.DataFrame:
         names, count = [name for group in writers for name in group.names], min(_TOKENS, logits.shape[1] // 2)
         ends = torch.cat([logits.topk(count).indices, logits.topk(count, largest=False).indices], 1)
         for name, tokens, values in zip(names, ends.tolist(), logits.gather(1, ends).tolist(), strict=True):
-            found += [(name, *pair) for pair in zip(answer_labels(evaluator, tokens), values, strict=True)]
+            labels = [answer_labels(evaluator, [token])[0] for token in tokens]
+            found += [(name, *pair) for pair in zip(labels, values, strict=True)]
     return pd.DataFrame(found, columns=["component", "token", "logit"])

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from analyses import options
 from analyses.views.weights import TokenCircuits, WeightsView
 from interp.data.batch import Batch
 from interp.errors import InputError, shown
@@ -35,22 +36,39 @@ __all__ = ["main", "ov_circuit", "qk_circuit", "weights"]
 _WHOLE_VOCABULARY, _SAMPLE, _HEADS_DRAWN = 128, 32, 4
 
 
+@options.documented
 def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
-    """The attention score `[query token, key token]`, factored; `.AB` multiplies it out."""
+    """A head's attention score from each token to each other, from the weights.
+
+    Args:
+        head: A name such as `"L9H6"`.
+
+    Returns:
+        A TransformerLens `FactoredMatrix`, `[query token, key token]`. Its `.AB` multiplies it out.
+    """
     from transformer_lens import FactoredMatrix
 
     (chosen,) = _heads(describe(model := as_model(model)), head, only_one=True)
     return FactoredMatrix(*Circuits.of(model).qk(chosen))
 
 
+@options.documented
 def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
-    """The effect `[token attended to, logit]`, factored; `.AB` multiplies it out."""
+    """What a head does to each logit when it attends to a token, from the weights.
+
+    Args:
+        head: A name such as `"L9H6"`.
+
+    Returns:
+        A TransformerLens `FactoredMatrix`, `[token attended to, logit]`. Its `.AB` multiplies it out.
+    """
     from transformer_lens import FactoredMatrix
 
     (chosen,) = _heads(describe(model := as_model(model)), head, only_one=True)
     return FactoredMatrix(*Circuits.of(model).ov(chosen))
 
 
+@options.documented
 def weights(
     model: Model,
     data: Batch | None = None,
@@ -59,10 +77,15 @@ def weights(
         Names | None, Flag("draw these heads' circuits; by default those that copy most", metavar="NAMES")
     ] = None,
 ) -> Scores:
-    """Each head's copying score, from -1 to 1, and the circuits of `heads` or of those that copy most.
+    """Read each head's QK and OV circuits from the weights, without running the model.
 
-    A classifier cannot copy, so its effect is the size of the OV circuit. `tables["composition"]` has every pair of
-    heads. Of a large vocabulary, the commonest tokens of `data` are drawn, or else an even sample.
+    Args:
+        data: Optional. Of a large vocabulary, its commonest tokens are drawn; without it, an even sample is.
+        heads: The heads to draw. By default, those that copy most.
+
+    Returns:
+        `Scores` whose effect is the copying score, from -1 to 1; for a classifier, the size of the OV circuit.
+        `tables["composition"]` has every pair of heads.
     """
     started, config = time.perf_counter(), describe(model := as_model(model))
     named, drawn = None if heads is None else _heads(config, heads), _tokens_shown(config, data)

@@ -17,7 +17,8 @@ from tasks.is_sorted import Positions
 from tasks.training.evaluation import evaluate
 from tasks.training.loop import train_once
 
-SEEDS = (0, 1, 2)
+SEEDS = (10, 11, 12)
+"""No recipe was tuned on these."""
 Settings = Mapping[str, Any]
 
 
@@ -66,8 +67,8 @@ ROWS = [
     Row("max-list", tested={"values": "close"}, accuracy=0.9999),
     Row("max-digits", accuracy=0.9999, examples=30_000),
     *(Row("max-digits", tested={"shared": shared}, accuracy=0.9999, examples=30_000) for shared in range(1, 5)),
-    Row("max-digits", {"layers": 1, "heads": 1}, examples=30_000, seeds=[0]),
-    Row("max-digits", {"scored": "before"}, examples=30_000, seeds=[0]),
+    Row("max-digits", {"layers": 1, "heads": 1}, examples=30_000),
+    Row("max-digits", {"scored": "before"}, examples=30_000, seeds=SEEDS[:1]),
     Row("sort", accuracy=0.999, examples=30_000),
     *(row for positions in get_args(Positions) for row in _is_sorted_rows(positions)),
     Row("memorize", loss=1e-4),

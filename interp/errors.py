@@ -11,7 +11,7 @@ UNDER_COMMAND = ContextVar("under_command", default=False)
 
 
 class InputError(ValueError):
-    """Something the user can mend. The message names the bad value and, where there are some, the valid ones."""
+    """A mistake that you can mend. The message names the bad value and, where there are some, the valid ones."""
 
 
 def option(name: str, value: object = True) -> str:

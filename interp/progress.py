@@ -1,10 +1,12 @@
 """Progress: a bar in a terminal or a notebook, and a line now and then in a log."""
 
+import html
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from time import monotonic
+from typing import Any
 
 from rich.console import Console
 from rich.markup import escape
@@ -12,24 +14,55 @@ from rich.progress import Progress
 
 QUIET_SECONDS, LINE_SECONDS = 10.0, 30.0
 """Before the first line, and between lines."""
-_CATCHING_UP_SECONDS = 0.5
+_CATCHING_UP_SECONDS = _REDRAW_SECONDS = 0.5
 
 
 @contextmanager
 def progress_bar(title: str, total: int, *, show: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `advance(amount, note="")`. A bar leaves nothing behind; where none can be drawn, lines are printed."""
     console = Console(stderr=True)
-    drawn = sys.stderr.isatty() or (console.is_jupyter and "ipywidgets" in sys.modules)
-    if show and not drawn:
+    if show and console.is_jupyter:
+        with closing(_NotebookBar(title, total)) as own:
+            yield own.advance
+        return
+    if show and not sys.stderr.isatty():
         yield ProgressLines(title, total).advance
         return
-    with Progress(console=console, transient=True, disable=not show) as bar:
+    if not show:
+        yield lambda amount, note="": None
+        return
+    with Progress(console=console, transient=True) as bar:
         task = bar.add_task(escape(title), total=total)
 
         def advance(amount: int, note: str = "") -> None:
             bar.update(task, advance=amount, description=escape(f"{title} {note}") if note else None)
 
         yield advance
+
+
+class _NotebookBar:
+    """Plain HTML that is updated in place and then emptied. A widget would be saved broken, and captures printing."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._done, self._due = title, total, 0, monotonic() + _REDRAW_SECONDS
+        self._output: Any = None
+
+    def advance(self, amount: int, note: str = "") -> None:
+        from IPython.display import display
+
+        self._done += amount
+        if monotonic() < self._due or self._done >= self._total:
+            return
+        self._due, text = monotonic() + _REDRAW_SECONDS, f"{self._title} {100 * self._done // self._total}% {note}"
+        bar = {"text/html": f'<progress max="{self._total}" value="{self._done}"></progress> {html.escape(text)}'}
+        if self._output:
+            self._output.update(bar, raw=True)
+        else:
+            self._output = display(bar, raw=True, display_id=True)
+
+    def close(self) -> None:
+        if self._output:
+            self._output.update({"text/html": ""}, raw=True)
 
 
 class ProgressLines:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from interp.errors import InputError, require_choice
 from interp.models.config import Config
 from interp.models.tokens import PAD
-from interp.models.weight_names import State
-from tasks.task import Rows, Split, Task, along_a_line, read_numbers
+from tasks.task import Rows, Split, Task, read_numbers
 from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 100, 256
@@ -35,6 +34,8 @@ class IsSorted(Task):
     """Of every validation or test list; if not given, and always in training, lists have 8 to 16 values."""
     negatives: Literal["shuffled", "one-swap"] = "shuffled"
     """How an unsorted validation or test list is made from a sorted one. Training has both kinds."""
+    attention: Literal["causal", "bidirectional"] = "causal"
+    """A causal mask is itself a sign of order. Without it and without positions, a model cannot see order at all."""
 
     def __post_init__(self) -> None:
         if self.length is not None and not 2 <= self.length <= LONGEST:
@@ -44,21 +45,20 @@ class IsSorted(Task):
         return [str(value) for value in range(VALUES)]
 
     def config(self) -> Config:
-        """The usual encoder for absolute positions. With relative ones, each token checks those before it."""
-        scheme = {"learned": "standard", "local": "none"}.get(self.positions, self.positions)
-        shape = Config(d_vocab=VALUES, n_ctx=LONGEST, d_model=32, n_layers=2, n_heads=4, d_head=8, d_mlp=64)
-        shape = replace(shape, architecture="classifier", d_vocab_out=2, positional_embedding_type=scheme)
-        if self.positions in ("sinusoidal", "learned", "none"):
-            return replace(shape, attention_dir="bidirectional")
-        return replace(shape, n_layers=1, pooling="min", window_size=2 if self.positions == "local" else None)
+        """One layer in which each token gives a verdict, of which the least sure of `sorted` counts."""
+        shape = Config(d_vocab=VALUES, n_ctx=LONGEST, d_model=32, n_layers=1, n_heads=4, d_head=8, d_mlp=64)
+        return replace(
+            shape,
+            architecture="classifier",
+            d_vocab_out=2,
+            pooling="min",
+            attention_dir=self.attention,
+            positional_embedding_type={"learned": "standard", "local": "none"}.get(self.positions, self.positions),
+            window_size=2 if self.positions == "local" else None,
+        )
 
     def recipe(self) -> Recipe:
-        """Random embeddings must start small beside the line's step, for a fall of 1 to be told from a tie."""
-        steps = {"none": 200, "sinusoidal": 2500, "learned": 2500}.get(self.positions, 3000)
-        return Recipe(steps=steps, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=steps // 10)
-
-    def initialise(self, state: State, rng: Generator) -> State:
-        return along_a_line(state, VALUES, rng)
+        return Recipe(steps=3000, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=300)
 
     def draw(self, count: int, rng: Generator) -> Rows:
         lengths = np.full(count, self.length) if self.length else rng.choice(TRAINED, size=count)

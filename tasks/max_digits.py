@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.weight_names import State
 from tasks.task import START, Place, Rows, Task, number, unbracketed
 from tasks.training.recipe import Recipe
 
@@ -53,26 +51,6 @@ class MaxDigits(Task):
         return Recipe(
             steps=steps, batch_size=64, pool=450_000, optimizer="muon", lr=8e-3, decay_fraction=0.8, eval_every=350
         )
-
-    def initialise(self, state: State, rng: Generator) -> State:
-        """Each head starts with a lean to one part of the text; which digit to read there is left to training.
-
-        The first layer's heads lean to the two numbers by turns, and later ones to the answer. Without that, the last
-        layer fetches the digits, and no layer is left to remember the winner once two digits are alike.
-        """
-        if self.heads == 1:  # it has to read both numbers
-            return state
-        state = {name: tensor.clone() for name, tensor in state.items()}
-        places = state["pos_embed.W_pos"]
-        side, answer = torch.from_numpy(rng.normal(size=(2, places.shape[1]))).float()
-        places[FIRST] += side
-        places[SECOND] -= side
-        places[SECOND.stop :] += answer
-        for layer in range(self.layers):
-            mark = answer if layer else side
-            state[f"blocks.{layer}.attn.W_K"][:, :, 0] = mark / mark.norm()
-            state[f"blocks.{layer}.attn.b_Q"][:, 0] = 12 if layer else 6 * (-1) ** torch.arange(self.heads)
-        return state
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.shared is None:

@@ -1,7 +1,7 @@
 """The largest value of a list, on one attention head."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.weight_names import State
-from tasks.task import Place, Rows, Task, along_a_line, blocks, digits, read_numbers
+from tasks.task import Place, Rows, Task, blocks, digits, read_numbers
 from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 64, 10
@@ -29,6 +28,8 @@ class MaxList(Task):
     """Lists are padded with 0 to this many tokens: `length` if that is given at training, else 10."""
     values: Literal["uniform", "close"] = "uniform"
     """Whether the values of a validation or test list lie anywhere, or within 3 of each other."""
+    norm: Literal["layer", "none"] = "layer"
+    """`none` is the model of Gross et al. (2024), with no LayerNorm and no biases, whose accuracy can be proved."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "width", self.width or self.length or LONGEST)
@@ -39,17 +40,21 @@ class MaxList(Task):
         return [str(value) for value in range(VALUES)]
 
     def config(self) -> Config:
-        return Config(d_vocab=VALUES, n_ctx=LONGEST, d_model=32, n_layers=1, n_heads=1, d_head=32)
+        shape = Config(d_vocab=VALUES, n_ctx=LONGEST, d_model=32, n_layers=1, n_heads=1, d_head=32)
+        return replace(shape, normalization_type=None) if self.norm == "none" else shape
 
     def recipe(self) -> Recipe:
         steps, size = (1200, 128) if self.width <= 2 else (3000, 256)
         return Recipe(
-            steps=steps, batch_size=size, pool=400_000, lr=1e-2, weight_decay=0, embed_std=0.3, eval_every=steps // 20
+            steps=steps,
+            batch_size=size,
+            pool=400_000,
+            lr=1e-2,
+            weight_decay=0,
+            embed_std=0.3,
+            eval_every=steps // 20,
+            biases=self.norm != "none",
         )
-
-    def initialise(self, state: State, rng: Generator) -> State:
-        """From random embeddings, the head learns pairs by heart and misorders the neighbours that it never saw."""
-        return along_a_line(state, VALUES, rng) | {"pos_embed.W_pos": 0 * state["pos_embed.W_pos"]}
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.values == "close":

@@ -72,13 +72,13 @@ class Modular(Task):
         pool = self._size // 2
         if self.form == "numbers":
             return Recipe(
-                steps=1200,
+                steps=1600,
                 batch_size=1024,
                 pool=pool,
                 lr=5e-3,
                 weight_decay=0.5,
                 warmup=10,
-                schedule="constant",
+                decay_fraction=0.25,
                 clip=None,
                 embed_std=0.07,
                 init_std=0.07,

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.tokens import PAD
-from interp.models.weight_names import State
-from tasks.task import END, Place, Rows, Task, along_a_line, blocks, digits, read_numbers
+from tasks.task import END, Place, Rows, Task, blocks, digits, read_numbers
 from tasks.training.recipe import Recipe
 
 VALUES, LONGEST = 64, 10
@@ -39,9 +38,6 @@ class Sort(Task):
         return Recipe(
             steps=3500, batch_size=64, pool=224_000, optimizer="muon", lr=1e-2, decay_fraction=0.8, eval_every=250
         )
-
-    def initialise(self, state: State, rng: Generator) -> State:
-        return along_a_line(state, VALUES, rng)
 
     def draw(self, count: int, rng: Generator) -> Rows:
         lengths = np.full(count, self.length) if self.length else rng.integers(1, LONGEST + 1, size=count)

@@ -33,7 +33,11 @@ MAX_EXAMPLES = 2_000_000
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A frozen dataclass whose fields are its `--set` keys."""
+    """A task to train a small model on. Subclass it as a frozen dataclass, whose fields are its `--set` keys.
+
+    Write `tokens`, `config`, `draw` and `solve`; the other methods have defaults. A report gives the first line of your
+    class's docstring as the task.
+    """
 
     separator: ClassVar[str] = " "
     """What is written between the tokens of an answer."""
@@ -43,7 +47,8 @@ class Task(ABC):
         """The text of each token id."""
 
     @abstractmethod
-    def config(self) -> Config: ...
+    def config(self) -> Config:
+        """The model's shape. `n_ctx` must hold the input and all but the answer's last token."""
 
     @abstractmethod
     def draw(self, count: int, rng: Generator) -> Rows:
@@ -160,6 +165,11 @@ class Task(ABC):
 
     # A task is also its model's codec (interp.models.text.Codec).
 
+    def _topic(self) -> str:
+        """The first line of the class's docstring, which a report gives as the task."""
+        name, text = type(self).__name__, (type(self).__doc__ or "").partition("\n")[0].replace("`", "")
+        return name if text.startswith(f"{name}(") else text  # a dataclass with no docstring is given its signature
+
     def encode(self, text: str) -> list[int]:
         """An input as a person would type it."""
         return self._lookup(text)
@@ -265,11 +275,3 @@ def read_numbers(text: str, *, below: int, most: int) -> list[int]:
     if not 1 <= len(words) <= most:
         raise InputError(f"this model takes 1 to {most} values, but {text!r} has {len(words)}")
     return [int(word) for word in words]
-
-
-def along_a_line(state: State, values: int, rng: Generator) -> State:
-    """Add to the embeddings of tokens 0 to `values - 1` a random line, along which they lie in order."""
-    table = state["embed.W_E"].clone()
-    middle, direction = rng.normal(size=(2, table.shape[1]))
-    table[:values] += torch.from_numpy(middle + np.linspace(-1, 1, values)[:, None] * direction).float()
-    return state | {"embed.W_E": table}

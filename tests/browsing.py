@@ -1,10 +1,15 @@
 """A report in Chromium, offline, where any request or console error fails the test."""
 
+import csv
+import io
 import os
+import random
 import shutil
 from contextlib import contextmanager
+from xml.etree import ElementTree
 
 import pytest
+from PIL import Image
 
 
 def chromium():
@@ -31,14 +36,88 @@ def draw_all(page):
     page.wait_for_function("() => !document.querySelector('figure[data-view]:not([data-drawn])')", timeout=120_000)
 
 
-def click_through(page):
-    """Draw every view, sort every table, and use every menu and slider."""
+def click_through(page, seed=0, actions=14):
+    """Select, sort, slide, choose and resize at random; then export everything, and compare it with the screen."""
     draw_all(page)
     assert page.locator("figure.figure").count() == page.locator("figure.figure .cartesianlayer").count()
-    page.evaluate("() => document.querySelectorAll('th:last-child button').forEach((button) => button.click())")
-    for slider in page.locator("input[type=range]:visible").all():
-        slider.fill("0")
-    for menu in page.locator("figure.attention select:visible, #picker select:visible").all():
-        menu.select_option(index=menu.locator("option").count() - 1)
-    if page.locator("#picker").is_visible():
-        page.locator("#inspector .account > *").first.wait_for()
+    rng = random.Random(seed)
+    for action in rng.choices([_select, _select, _sort, _slide, _choose, _resize], k=actions):
+        action(page, rng)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    for place in page.locator("main figure, #inspector figure:visible").all():
+        _check_exports(page, place)
+
+
+def _any(page, rng, selector):
+    found = page.locator(selector)
+    return found.nth(rng.randrange(count)) if (count := found.count()) else None
+
+
+def _select(page, rng):
+    """What was clicked must stay where it is."""
+    if target := _any(page, rng, rng.choice(["main td button", "figure.map .cells rect", ".graph [data-name] rect"])):
+        page.keyboard.press("Escape")
+        target.evaluate("(node) => node.scrollIntoView({ block: 'center', inline: 'center' })")
+        box = target.bounding_box()
+        page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        assert target.bounding_box() == pytest.approx(box, abs=1.5)
+
+
+def _sort(page, rng):
+    if header := _any(page, rng, "th button"):
+        header.dispatch_event("click")
+
+
+def _slide(page, rng):
+    if slider := _any(page, rng, "input[type=range]:visible"):
+        slider.fill(str(rng.randint(0, int(slider.get_attribute("max")))))
+
+
+def _choose(page, rng):
+    if menu := _any(page, rng, "select:visible"):
+        menu.select_option(index=rng.randrange(menu.locator("option").count()))
+
+
+def _resize(page, rng):
+    page.set_viewport_size({"width": rng.choice([390, 800, 1280]), "height": 800})
+    page.evaluate("async () => { for (const _ of Array(4)) await new Promise(requestAnimationFrame); }")
+
+
+def downloaded(page, button):
+    page.wait_for_timeout(100)  # Chromium drops the eleventh download of a second
+    with page.expect_download() as download:
+        button.dispatch_event("click")
+    return download.value.path().read_bytes()
+
+
+def _check_exports(page, place):
+    def files(label):
+        return [downloaded(page, button) for button in place.locator(f".tools > button:text-is('{label}')").all()]
+
+    for content in files("CSV"):
+        header, *rows = csv.reader(io.StringIO(content.decode()))
+        cells = "(rows) => rows.map((row) => [...row.cells].map((cell) => [cell.textContent, cell.dataset.value]))"
+        assert [name.removeprefix("'") for name in header] == place.locator("th").all_text_contents()
+        for saved, seen in zip(rows, place.locator("tbody tr").evaluate_all(cells), strict=True):
+            for text, (shown, value) in zip(saved, seen, strict=True):
+                if value is None:
+                    assert text.lstrip("'").split() == shown.lstrip("'").split()
+                else:
+                    assert float(text) == pytest.approx(float(value), rel=1e-5)
+    pictures = place.locator(".canvas > svg, .graph > svg, .js-plotly-plot").all()
+    for drawn, svg, png in zip(pictures, files("SVG"), files("PNG"), strict=True):
+        texts = [node for node in ElementTree.fromstring(svg).iter() if node.tag.endswith("}text")]
+        assert sorted("".join(node.itertext()) for node in texts) == sorted(drawn.locator("text").all_text_contents())
+        image, box = Image.open(io.BytesIO(png)).convert("RGBA"), drawn.bounding_box()
+        assert image.width / image.height == pytest.approx(box["width"] / box["height"], rel=0.02)
+        assert image.getpixel((0, 0)) == (255, 255, 255, 255) and image.convert("L").getextrema()[0] < 100
+
+
+def overprinted(page):
+    """The labels of any axis that run into the one before."""
+    return page.evaluate("""() => [...document.querySelectorAll(".x-labels, .y-labels, .xaxislayer-above")].flatMap(
+        (axis) => [...axis.querySelectorAll("text")].filter((text) => text.textContent).filter((text, n, all) => {
+            const [a, b] = [text, all[n - 1]].map((each) => each?.getBoundingClientRect());
+            const shared = (low, high) => Math.min(a[high], b[high]) - Math.max(a[low], b[low]);
+            return b && shared("left", "right") > 3 && shared("top", "bottom") > 3;
+        }).map((text) => text.textContent))""")

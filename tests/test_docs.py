@@ -1,12 +1,16 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import inspect
 import re
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from models import random_model
+
+import headwise as hw
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,18 +26,47 @@ def _elsewhere(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("page", "written"), [("docs/python.md", "findings.html"), ("docs/circuits.md", "circuit.json")]
+    ("page", "written"),
+    [pytest.param("docs/recipes.md", "findings.html", marks=pytest.mark.slow), ("docs/circuits.md", "circuit.json")],
 )
 def test_a_pages_code_runs(page, written):
     exec("\n".join(blocks(page)), {})
     assert Path(written).stat().st_size
 
 
+def test_the_hook_loops_of_transformer_lens_give_our_numbers():
+    tokens = torch.randint(11, (2, 12, 6), generator=torch.Generator().manual_seed(0))
+    model, answer = random_model(), tokens[0, :, 0]
+    page = {"model": model, "clean": tokens[0], "corrupt": tokens[1], "answer": answer, "wrong": (answer + 1) % 11}
+    exec("\n".join(blocks("docs/from-transformerlens.md")), page)
+    for theirs, ours in (("ablated", "heads"), ("patched", "flow")):
+        assert {name: page[ours][name] for name in page[theirs]} == pytest.approx(page[theirs], abs=1e-4)
+
+
+def test_the_reference_is_current_and_help_explains_every_argument():
+    reference = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    assert reference["page"]() == (ROOT / "docs" / "api.md").read_text("utf-8"), "run python docs/reference.py"
+    assert sorted(" ".join(reference["GROUPS"].values()).split()) == sorted(hw.__all__)
+    for item in filter(inspect.isfunction, (getattr(hw, name) for name in hw.__all__)):
+        assert re.findall(r"(?m)^    (\w+): ", inspect.getdoc(item)) == list(inspect.signature(item).parameters)
+        assert "Returns:" in item.__doc__
+
+
+@pytest.mark.slow
+def test_an_sae_trained_on_distilgpt2_fits_it_and_steers_it():
+    runpy.run_path(str(ROOT / "examples" / "train_sae.py"))["main"](Path("sae"), texts=180, steps=200)
+    page = {"hw": hw, "folder": "sae", "model": (model := hw.load_pretrained("distilgpt2"))}
+    exec(blocks("docs/directions.md")[0], page)
+    found = hw.features(model, hw.load_dataset("ioi", model, examples=6), page["sae"], screen=10)
+    assert found.summary["l0"] == pytest.approx(32, abs=1) and found.summary["variance_explained"] > 0.3
+    assert found.summary["estimate_correlation"] > 0.5
+
+
 @pytest.mark.slow
 def test_the_readme_turns_a_csv_into_a_report(ioi_file):
     shutil.copy(ioi_file, "prompts.csv")
     exec(blocks("README.md")[0], {})
-    assert "matters most" in Path("findings.html").read_text("utf-8")
+    assert re.search("matters? most", Path("findings.html").read_text("utf-8"))
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import corpora
@@ -31,15 +32,18 @@ def plots(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", []) if PLOT in output.get("data", {})]
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_stores_no_library(path, tmp_path):
     notebook = executed(path, tmp_path)
-    assert plots(notebook)
-    assert len(json.dumps(notebook)) < 1_500_000  # plotly.js alone is over 4 MB
+    assert plots(notebook) or "<iframe" in json.dumps(notebook)
+    assert (
+        "widget" not in json.dumps(notebook.metadata) and len(json.dumps(notebook)) < 2_000_000
+    )  # plotly.js alone is over 4 MB
 
 
-def test_the_first_notebook_draws_offline_in_jupyterlab(tmp_path, request):
-    nbformat.write(notebook := executed(NOTEBOOKS[0], tmp_path), tmp_path / "start.ipynb")
+@contextmanager
+def jupyterlab(tmp_path, request, name):
+    """A page on a notebook. Every request to another address is refused, and fails the test."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--allow-root", "--IdentityProvider.token=test"]
@@ -55,15 +59,63 @@ def test_the_first_notebook_draws_offline_in_jupyterlab(tmp_path, request):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.2)
-            page, outside = request.getfixturevalue("browser").new_page(viewport={"width": 1200, "height": 7000}), []
+            page, outside = request.getfixturevalue("browser").new_page(viewport={"width": 1200, "height": 1300}), []
             page.route(
                 lambda url: not url.startswith(f"http://127.0.0.1:{port}/"),
                 lambda route: (outside.append(route.request.url), route.abort()),
             )
-            page.goto(f"http://127.0.0.1:{port}/lab/tree/start.ipynb?token=test", timeout=120_000)
-            expect(page.locator(".jp-OutputArea .cartesianlayer")).to_have_count(len(plots(notebook)), timeout=180_000)
-            expect(page.locator(".jp-OutputArea code", has_text="<start>")).to_have_count(1)
-            page.screenshot(path=tmp_path / "lab.png")
+            page.goto(f"http://127.0.0.1:{port}/lab/tree/{name}?token=test", timeout=120_000)
+            yield page
             assert outside == []
         finally:
             server.terminate()
+
+
+STORY = (
+    "The lighthouse keeper climbed the stairs every evening, and every evening his cat climbed them too. When the lamp "
+    "was lit, the keeper wrote the weather in a green book, and the cat sat on the green book until the keeper gave "
+    "up writing. Ships passed, and none of them knew"
+)
+CELLS = [
+    "import headwise as hw\nprint('before')\nrun = hw.train('max-list', steps=1500)\nprint('after')",
+    f"model = hw.load_pretrained('distilgpt2')\nhw.attention(model, {STORY!r}, max_tokens=1)",
+]
+
+
+def test_any_head_can_be_explored_in_jupyterlab_offline_and_after_a_reload_with_no_kernel(tmp_path, request):
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(notebook, path := tmp_path / "own.ipynb")
+
+    def menu(*labels):
+        for label in labels:
+            page.locator(".lm-MenuBar-itemLabel, .lm-Menu-itemLabel").get_by_text(label, exact=True).last.click()
+
+    def choose(head):
+        explorer = page.frame_locator(".jp-OutputArea iframe")
+        explorer.locator("figure.attention").get_by_label("Head").select_option(head, timeout=240_000)
+        expect(explorer.locator("#inspector")).to_have_attribute("data-shown", head)
+        expect(explorer.locator("figure.attention")).to_contain_text(f"attention of {head}")
+        expect(explorer.locator("#inspector")).to_contain_text("entropy")
+        assert explorer.locator("figure.attention .y-labels text").count() >= 60
+        explorer.locator("figure.attention .cells rect").first.hover()
+        expect(explorer.locator("#tip")).to_have_text("<|endoftext|> (0) \u2192 <|endoftext|> (0): 1")
+
+    with jupyterlab(tmp_path, request, path.name) as page:
+        page.get_by_text("| Idle").wait_for(timeout=120_000)
+        menu("Run", "Run All Cells")
+        page.locator(".jp-OutputArea progress").first.wait_for(timeout=120_000)
+        page.locator(".jp-OutputArea iframe").wait_for(timeout=240_000)
+        finding = page.locator(".jp-OutputArea p", has_text="The highest").inner_text()
+        first, second, *_ = (f"L4H{head}" for head in range(12) if f"L4H{head} " not in finding)
+        choose(first)
+        menu("File", "Save Notebook")
+        page.get_by_text("Saving completed").wait_for()
+        menu("Kernel", "Shut Down Kernel")
+        page.get_by_text("No Kernel").first.wait_for()
+        page.reload()
+        choose(second)
+        page.screenshot(path=tmp_path / "lab.png")
+        expect(page.locator(".jp-OutputArea progress")).to_have_count(0)
+        expect(page.locator(".jp-OutputArea").first).to_have_text("before after", use_inner_text=True)
+    assert path.stat().st_size < 600_000

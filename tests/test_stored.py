@@ -5,6 +5,7 @@ The stored reports have had their scripts and styles emptied, for size.
 
 import os
 import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +17,7 @@ import tasks
 from analyses import ablate
 from analyses.ablate import ablate_heads
 from analyses.circuit import Circuit
+from tasks.training import loop
 
 STORED = Path(__file__).parent / "stored"
 OWN = {"steps": 20, "checkpoint_every": 10}
@@ -47,8 +49,23 @@ def test_an_unfinished_run_of_format_1_goes_on_as_it_would_have(tmp_path):
     """Stopped at step 20, with the moments of both optimizers. The losses are what the version that wrote it gave."""
     folder = shutil.copytree(STORED / "unfinished-1", tmp_path / "run")
     recipe = {"steps": 30, "pool": 2000, "optimizer": "muon", "warmup": 5, "eval_every": 10, "checkpoint_every": 20}
-    history = tasks.train("max-list", out=folder, length=2, **recipe).history
+    with pytest.warns(UserWarning, match="part of the mechanism was built.*now starts from random weights"):
+        history = tasks.train("max-list", out=folder, length=2, **recipe).history
+    assert tasks.load(folder).spec.planted
     assert list(history.validation_loss) == pytest.approx([4.6155538, 4.0220772, 3.5554973, 3.2422045], abs=1e-4)
+
+
+def test_a_run_from_a_planted_start_opens_but_is_never_taken_for_a_new_one(tmp_path):
+    folder = copied("run-1", tmp_path / "run")
+    old, before = tasks.load(folder), contents(folder)
+    settings = {"length": 2, **asdict(old.spec.recipe)}
+    with pytest.raises(interp.InputError, match="mechanism was built, but max-list now starts from random weights"):
+        tasks.train("max-list", out=folder, **settings)
+    assert contents(folder) == before
+    fresh = loop.make_spec("max-list", old.spec.seed, settings)
+    assert replace(fresh, planted=True) == old.spec and loop._cached(fresh) != loop._cached(old.spec)
+    old.save(tmp_path / "copy")
+    assert tasks.load(tmp_path / "copy").spec.planted
 
 
 def test_a_result_of_format_1():

@@ -2,6 +2,8 @@
 
 import json
 import re
+from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -9,16 +11,20 @@ import pytest
 import torch
 
 import tasks
-from analyses.studies import routes
+from analyses.studies import claims, routes
 from analyses.studies.__main__ import main
+from analyses.studies.addition_carry import carry_pairs
 from analyses.studies.addition_roles import carry_distances, role_routes
+from analyses.studies.claims import HOLDS, NOT_FOUND, NOT_USED, UNTRAINED_TOO
 from analyses.studies.induction import induction_routes
 from analyses.studies.max_digits import digit_routes
 from analyses.studies.max_list import rising_share
 from analyses.studies.sort import sort_routes
 from tasks.addition import Addition
 from tasks.induction import Induction
+from tasks.is_sorted import IsSorted, Positions
 from tasks.max_digits import MaxDigits
+from tasks.registry import TASKS, task_class
 from tasks.sort import Sort
 
 
@@ -34,6 +40,8 @@ def quick(tmp_path):
         sections = json.loads((tmp_path / "summary.json").read_text())["sections"]
         findings = {title: section["finding"] for title, section in sections.items()}
         assert not re.search(r"\bnan\b|<NA>|\bNone\b", " ".join(findings.values()))
+        if "--set" not in arguments and study != "memorize":  # no claim may hold of models that have learnt nothing
+            assert "holds" not in sections["What the evidence supports"]["verdicts"].values()
         return findings, lambda name: pd.read_csv(tmp_path / f"{name}.csv")
 
     return run
@@ -74,10 +82,74 @@ def test_max_list_at_one_length_learns_the_algorithm(quick):
     assert forced["right with even attention"] < 0.5
 
 
+def test_the_proof_is_in_the_summary_and_under_the_true_accuracy(quick, tmp_path):
+    _, table = quick("max-list", "--seeds", "1", "--set", "norm=none", "length=2", "steps=600", "pool=8000")
+    (row,) = table("certified").to_dict("records")
+    assert json.loads((tmp_path / "summary.json").read_text())["certified"] == row["certified"]
+    assert row["certified, untrained"] < 0.1 < 0.8 < row["certified"] <= row["accuracy"] and row["lists run"] == 64**2
+    assert table("not-covered")["not covered"].sum() == row["lists not covered"]
+
+
+def test_the_model_of_gross_et_al_has_no_norm_and_no_bias():
+    run = tasks.train("max-list", norm="none", steps=5, pool=256, progress=False)
+    assert {name.rpartition(".")[2][0] for name, weight in run._state.items() if weight.any()} == {"W"}
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_every_task_starts_from_random_weights(name):
+    assert task_class(name).initialise is tasks.Task.initialise
+
+
+def test_is_sorted_varies_the_positions_alone():
+    forms = [IsSorted(scheme) for scheme in get_args(Positions)]
+    shapes = {replace(form.config(), positional_embedding_type="", window_size=None) for form in forms}
+    assert len(shapes) == len({form.recipe() for form in forms}) == 1
+
+
+@pytest.mark.parametrize(
+    ("trained", "untrained", "effect", "verdict"),
+    [(0.9, 0.1, 0.5, HOLDS), (0.9, 0.6, 0.5, UNTRAINED_TOO), (0.4, 0.1, 0.5, NOT_FOUND), (0.9, 0.1, 0, NOT_USED)],
+)
+def test_one_seed_is_enough_to_sink_a_claim(trained, untrained, effect, verdict):
+    rows = pd.DataFrame({"trained": [1, trained], "untrained": [0, untrained], "effect": [1, effect]})
+    assert claims.verdict(claims.Claim("", "", 0.5, ""), rows) == verdict
+
+
+def test_a_swapped_carry_asks_for_the_digit_that_it_implies(addition_run):
+    run = tasks.load(addition_run)
+    for digit, unit in enumerate((1000, 100, 10)):
+        pairs, _ = carry_pairs(run, "test", digit, 50)
+        for row in range(len(pairs)):
+            base, source = (list(map(int, run.task.show(x.inputs[row]).split("+"))) for x in (pairs.base, pairs.source))
+            carry = sum(number % unit for number in source) // unit
+            total = sum(number // unit for number in base) + carry
+            assert total != sum(base) // unit and total // 10 == sum(base) // unit // 10
+            assert pairs.base.answers[row].item() == total % 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "claim"),
+    [
+        ("addition", "one direction holds the carry into the tens"),
+        ("max-list --set length=4", "the OV circuit copies the value attended to"),
+        ("sort", "a head looks in the list for the value that is due"),
+        ("induction", "induction attention depends on the previous-token heads of layer 0"),
+        (
+            "is-sorted --set positions=local",
+            "with “local”, attention to the previous value depends on whether it is larger",
+        ),
+    ],
+)
+def test_a_trained_model_supports_its_studys_claim(arguments, claim, tmp_path):
+    assert main([*arguments.split(), "--seeds", "1", "--out", str(tmp_path)]) == 0
+    assert pd.read_csv(tmp_path / "claims.csv").set_index("claim").verdict[claim] == HOLDS
+
+
 def test_max_digits(quick):
     findings, table = quick("max-digits")
     accuracy = table("accuracy")
-    assert accuracy.groupby("model").size().to_dict() == {"1 layer of 1 head": 6, "2 layers of 2 heads": 12}
+    assert accuracy.groupby("model").size().to_dict() == {"1 layer of 1 head": 12, "2 layers of 2 heads": 12}
     assert len(table("routes")) == 5 * (4 + 1) and "best blind rule" in findings["Scored too early"]
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -144,12 +145,14 @@ def open_run(name: str, given: Namespace) -> "Run | None":
     from tasks.registry import configure, parse_settings
     from tasks.task import check_sample
     from tasks.training.loop import train_once
-    from tasks.training.runs import load
+    from tasks.training.runs import PLANTED, load
 
     if given.data in (None, *SPLITS):
         check_sample("test", given.examples or 1, given.seed)
     if is_run:
-        return load(folder, task=given.task)
+        if (run := load(folder, task=given.task)).spec.planted:
+            print(f"Warning: {name} {PLANTED}, so what is found in it may not have been learnt.", file=sys.stderr)
+        return run
     settings = parse_settings(given.set)
     configure(name, settings)
     return train_once(name, seed=given.seed, device=given.device, **settings)

@@ -4,22 +4,23 @@ from argparse import Namespace
 
 from analyses.circuit import MIB_FILE
 from analyses.cli.techniques import TECHNIQUES
-from interp.report.scores import stored_name
+from interp.report.scores import DIRECTIONS_FILE, stored_name
 
 _STUDY_TABLES = {
     "addition": (
-        "accuracy errors heads digits-and-carries attention-moved removable pruning roles circuit-edges faithfulness"
+        "accuracy errors heads digits-and-carries attention-moved removable pruning roles circuit-edges faithfulness "
+        "carry-probes carry-swaps claims"
     ),
-    "max-list": "accuracy errors gaps circuits forced",
-    "max-digits": "accuracy errors ablation routes patching",
-    "is-sorted": "accuracy errors failures positions attention",
+    "max-list": "accuracy errors gaps circuits forced claims certified not-covered",
+    "max-digits": "accuracy errors ablation routes patching claims",
+    "is-sorted": "accuracy errors failures positions attention claims",
     "memorize": "loss generated errors characters",
     "modular": "baseline results cells histories errors",
-    "grokking": "delay spectrum neurons ablations progress",
-    "sort": "accuracy errors ablation routes attribution",
-    "induction": "accuracy errors ablation routes cut composition formation first-steps",
+    "grokking": "delay spectrum neurons ablations progress claims",
+    "sort": "accuracy errors ablation routes attribution claims",
+    "induction": "accuracy errors ablation routes cut composition formation first-steps claims",
     "attention-constructions": "exact-keys noisy-keys",
-    "translation": "kinds runs beams ablation pruning pruning-bleu mean-pooling",
+    "translation": "kinds runs beams ablation pruning pruning-bleu mean-pooling claims",
 }
 
 
@@ -31,6 +32,7 @@ def analysis_files(name: str, given: Namespace) -> list[str]:
     if name == "circuit":
         tables, others = ([], []) if given.test else (tables, ["circuit.json"])
         tables, others = [*tables, "areas"], others + [MIB_FILE] * given.mib
+    others += [DIRECTIONS_FILE] * (name in ("probe", "steer"))
     tables += [by_table(result) for result in results if given.by]
     return [*(f"{table}.csv" for table in results + tables), *map(stored_name, results), *others]
 

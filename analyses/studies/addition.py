@@ -10,8 +10,10 @@ from analyses.ablate import ablate_heads
 from analyses.ablation import REDUNDANT, Ablation
 from analyses.evaluator import Evaluator
 from analyses.pruning import prune_heads
+from analyses.studies.addition_carry import Carries, carry_section
 from analyses.studies.addition_circuit import circuit_section
-from analyses.studies.addition_roles import roles_section
+from analyses.studies.addition_roles import role_evidence, roles_section
+from analyses.studies.claims import claims_section
 from analyses.studies.common import accuracy_section, analysis_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.routes import heads_of, patterns_of
@@ -36,8 +38,11 @@ def study(lab: Lab) -> list[Section]:
     runs = {seed: lab.train("addition", seed) for seed in lab.seeds}
     run = runs[lab.seeds[0]]
     test, (balanced, classes) = run.task.data("test", lab.examples(1000)), _balanced(run, lab.examples(800) // 4)
+    carries = Carries.of(lab, list(runs.values()))
     return [
         accuracy_section(lab, runs, 50_000),
+        claims_section(runs.values(), lambda each: carries.evidence(each) | role_evidence(lab, each)),
+        carry_section(carries),
         analysis_section("Each head ablated", "heads", run, lambda: ablate_heads(run.model, test)),
         _by_digit_and_carry(run, balanced, classes, test),
         roles_section(lab, run),
@@ -128,8 +133,12 @@ def _attention(run: Run, batch: Batch, classes: np.ndarray) -> Section:
             rows.append((str(head), STACK_NAMES[head.site.stack], carry, moved))
     table = pd.DataFrame(rows, columns=["component", "stack", "carry", "attention moved"])
     most = table.loc[table.groupby("stack", sort=False)["attention moved"].idxmax()]
-    finding = f"For seed {run.spec.seed}, attention differs most from that on sums with no carry in " + listed(
-        f"{head} ({percent(moved)} of it moves on {carry})" for head, _, carry, moved in most.itertuples(index=False)
+    finding = (
+        f"For seed {run.spec.seed}, the head whose attention differs most from that on sums with no carry is "
+        + listed(
+            f"{head} in the {stack} ({percent(moved)} of it moves on {carry})"
+            for head, stack, carry, moved in most.itertuples(index=False)
+        )
     )
     examples = run.task.batch(np.array([run.task.encode(text) for text in SUMS.values()]))
     panels = example_panels(Evaluator.of(run.model, examples, None, "auto", 0).backend, examples, groups)
@@ -145,6 +154,7 @@ def _attention(run: Run, batch: Batch, classes: np.ndarray) -> Section:
         Attention("Patterns", panels, about),
         figures.bars("Attention that moves", table, x="component", y="attention moved", by="carry", caption=caption),
     ]
+    views.append(Table("How far each head's attention moves", table.sort_values("attention moved", ascending=False)))
     return Section("Attention with and without carries", finding + ".", views, tables={"attention-moved": table})
 
 

@@ -9,6 +9,8 @@ import torch
 from analyses.attribute import attribute
 from analyses.patch import patch
 from analyses.studies import routes
+from analyses.studies.claims import Claim
+from analyses.studies.common import untrained
 from analyses.studies.lab import Lab
 from analyses.studies.routes import FOLLOWS, Route
 from interp.data.batch import Batch
@@ -48,10 +50,26 @@ _METHODS = {
 }
 
 
+def role_evidence(lab: Lab, run: Run) -> dict[Claim, tuple[float, float]]:
+    """Of the heads that a score names, the one with the largest effect; so a claim holds if any is confirmed."""
+    table = _scores(lab, run)[0].assign(effect=0.0)
+    if run.step:
+        table = table.drop(columns="effect").merge(_interventions(lab, run), how="left", on=["role", "component"])
+    table["lead"], found = table.score - table.threshold + FOLLOWS, {}
+    for role in (ALIGNMENT, OPERATOR, DETECTION, PROPAGATION):
+        score, test = (text.removesuffix(".") for text in _METHODS[role])
+        rows = table[table.role == role].fillna({"effect": 0})
+        text = "a head reads the operator" if role == OPERATOR else f"a head does {role}"
+        claim = Claim(text, f"{score}, less an even share", FOLLOWS, test, CONFIRMS)
+        found[claim] = rows.lead.max(), max(rows.effect[rows.lead >= FOLLOWS], default=0.0)
+    return found
+
+
 def roles_section(lab: Lab, run: Run) -> Section:
     scores, by_mlps = _scores(lab, run)
+    scores["untrained"] = _scores(lab, untrained(run))[0].score.where(scores.role != OUTPUT)
     table = scores.merge(_interventions(lab, run), how="left", on=["role", "component"])
-    named = table.score >= table.threshold
+    named = (table.score >= table.threshold) & ~(table.untrained >= table.threshold)
     table["verdict"] = np.select([named & (table.low > CONFIRMS), named], ["confirmed", "not confirmed"], "")
     sentences = []
     for role in ROLES:
@@ -69,8 +87,8 @@ def roles_section(lab: Lab, run: Run) -> Section:
     methods = pd.DataFrame([(role, *how) for role, how in _METHODS.items()], columns=["role", "score", "intervention"])
     rule = (
         f"A score names a role from its threshold up: an even share of attention plus {FOLLOWS}, or {WRITES} for "
-        f"output. The role is confirmed if the effect's 95% interval lies above {CONFIRMS}. Heads are tested one at a "
-        "time, so one with a backup can go unconfirmed."
+        "output. Attention that the head had before training names no role. The role is confirmed if the effect's "
+        f"95% interval lies above {CONFIRMS}. Heads are tested singly, so one with a backup can go unconfirmed."
     )
     views = [
         _role_map("Scores", table, "score"),

@@ -12,7 +12,7 @@ from analyses.attention import attention_patterns
 from interp.backends.backend import choose_backend
 from interp.data.ids import padded
 from interp.measure.generation import generate
-from interp.measure.patterns import clearest_alignment
+from interp.measure.patterns import aligning_head
 from interp.models.sites import components
 from interp.report.panels import alignment_figure
 from interp.report.views import Section, Table
@@ -40,10 +40,13 @@ def alignments(run: Run) -> Section:
     task = cast(Translation, run.task)
     german = (task.source.lower(), task.target.lower()) == ("de", "en")
     texts = [*([PRESENT, VERB_FINAL] if german else []), *(pair[0] for pair in task.sentences("test", _FROM_TEST)[0])]
-    heads = [str(head) for head in components(run.spec.config, "z") if head.site.stack == "cross"]
-    head = clearest_alignment(attention_patterns(run.model, task.data("validation", 100), heads=heads))
+    heads, sample = (
+        [h for h in components(run.spec.config, "z") if h.site.stack == "cross"],
+        task.data("validation", 30),
+    )
+    head = str(aligning_head(choose_backend(run.model, sample), sample, heads))
     found = [_align(run, task, text, head) for text in texts]
-    finding = f"Translations are greedy. The diagrams are of {head}, the head that covers the source most sharply."
+    finding = f"These greedy translations illustrate {head}, the head that best attends to the words that matter."
     if german:
         finding += f" {_progressive(found[0])} {_verb_final(found[1])}"
     table = pd.DataFrame({"source": texts, "translation": [" ".join(item.output[:-1]) for item in found]})

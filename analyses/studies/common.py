@@ -15,9 +15,15 @@ from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, listed, percent
 from tasks.training.evaluation import Evaluation, evaluate, predictions
 from tasks.training.runs import Run
+from tasks.training.trainer import initial_state
 
 LEARNT = 0.9
 """Below this accuracy, a report warns that the model may have no algorithm to find."""
+
+
+def untrained(run: Run) -> Run:
+    """The model as it was before its first step."""
+    return Run(run.spec, run.history[:1], 0, initial_state(run.spec))
 
 
 def training_curves(runs: Mapping[str, Run], *, log_x: bool = False) -> list[Figure]:

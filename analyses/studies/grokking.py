@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from analyses.studies import fourier
+from analyses.studies.claims import Claim, claims_section
 from analyses.studies.common import behaviour, span, training_curves
 from analyses.studies.fourier import Cycle, Part
 from analyses.studies.lab import Lab
@@ -20,14 +21,27 @@ from tasks.registry import configure
 from tasks.training.evaluation import evaluate
 from tasks.training.runs import Run
 
-SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers", "steps": 1600, "schedule": "linear", "decay_fraction": 0.25}
-"""Longer than the task's recipe, which a slow seed outlasts, and with a falling rate, so as not to end in a spike."""
+SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers"}
 FITTED, GENERALISED = 0.99, 0.999
 """The training accuracy, and the validation accuracy, between which the delay is measured."""
 TUNED = 0.85
 """A neuron is tuned to a frequency that holds this share of its variance."""
 
 _EDITS = {"restricted": "only key frequencies", "excluded": "key frequencies removed"}
+_SPARSE = Claim(
+    "the embedding uses a few frequencies",
+    "The share of its variance in the strongest fifth of the frequencies",
+    0.6,
+    "Remove those from the embedding: the drop in test accuracy",
+    0.5,
+)
+_NEURONS = Claim(
+    "most neurons compute one frequency each",
+    f"The share of active neurons with {TUNED:.0%} of their variance at one frequency",
+    0.5,
+    "Remove the key frequencies from the logits: the drop in test accuracy",
+    0.5,
+)
 
 
 def study(lab: Lab) -> list[Section]:
@@ -40,10 +54,26 @@ def study(lab: Lab) -> list[Section]:
     first = lab.seeds[0]
     return [
         _delay(runs),
+        claims_section(runs.values(), lambda run: _evidence(task, cycle, fourier.weights_of(run))),
         _spectra(task, cycle, weights[first], keys[first], first),
         _ablations(task, cycle, weights, keys),
         _progress(task, cycle, runs[first], keys[first]),
     ]
+
+
+def _evidence(task: Modular, cycle: Cycle, weights: Weights) -> dict[Claim, tuple[float, float]]:
+    def accuracy(logits: torch.Tensor) -> float:
+        _, right, examples = fourier.score(task, logits, "test")
+        return right / examples
+
+    shares, places = cycle.spectrum(weights.tensors["embed.W_E"]).topk(max(1, len(cycle.frequencies) // 5))
+    without = fourier.filtered_weights(cycle, weights, [cycle.frequencies[n] for n in places.tolist()], "excluded")
+    logits, tuned = fourier.logit_table(task, weights), _neurons(task, cycle, weights)[0].share >= TUNED
+    filtered = cycle.filtered_logits(logits, fourier.key_frequencies(cycle, weights), "excluded")
+    return {
+        _SPARSE: (float(shares.sum()), accuracy(logits) - accuracy(fourier.logit_table(task, without))),
+        _NEURONS: (float(tuned.mean()), accuracy(logits) - accuracy(filtered)),
+    }
 
 
 def _delay(runs: Mapping[int, Run]) -> Section:

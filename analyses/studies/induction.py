@@ -4,9 +4,10 @@ import pandas as pd
 import torch
 
 from analyses.ablate import ablate_heads
+from analyses.studies.claims import Claim, claims_section
 from analyses.studies.common import accuracy_section, analysis_section, span
 from analyses.studies.lab import Lab
-from analyses.studies.routes import Route, attention_along, cut, heads_of, patterns_of, routes_section
+from analyses.studies.routes import Route, attention_along, cut, heads_of, patterns_of, route_evidence, routes_section
 from analyses.weights import weights
 from interp.data.batch import Batch
 from interp.models.tokens import PAD
@@ -24,6 +25,17 @@ _MEANINGS = (
     "Previous token: from each token to the one before. Induction: from a token to those that follow its earlier "
     "copies."
 )
+_CLAIMS = {
+    PREVIOUS: "a head attends to the previous token",
+    INDUCTION: "a head attends to what followed an earlier copy of its token",
+}
+_COMPOSES = Claim(
+    "induction attention depends on the previous-token heads of layer 0",
+    "The most induction attention of any head in layer 1",
+    FORMED,
+    "Cut attention to the previous token in layer 0: the drop in that attention",
+    0.2,
+)
 
 
 def study(lab: Lab) -> list[Section]:
@@ -32,6 +44,7 @@ def study(lab: Lab) -> list[Section]:
     test = run.task.data("test", lab.examples(1000))
     return [
         accuracy_section(lab, runs, 10_000),
+        claims_section(runs.values(), lambda each: _evidence(each, test)),
         analysis_section("Each head ablated", "ablation", run, lambda: ablate_heads(run.model, test)),
         routes_section("Where the heads look", run, test, induction_routes(test), _MEANINGS),
         _composition(run, test),
@@ -46,16 +59,25 @@ def induction_routes(batch: Batch) -> dict[str, Route]:
     return {PREVIOUS: real & (places == places[:, None] - 1), INDUCTION: torch.nn.functional.pad(copies, (1, -1))}
 
 
-def _composition(run: Run, batch: Batch) -> Section:
+def _evidence(run: Run, batch: Batch) -> dict[Claim, tuple[float, float]]:
+    _, trained, damaged = _induction_under_cut(run, batch).nlargest(1, "as trained").iloc[0]
+    return route_evidence(run, batch, induction_routes(batch), _CLAIMS) | {_COMPOSES: (trained, trained - damaged)}
+
+
+def _induction_under_cut(run: Run, batch: Batch) -> pd.DataFrame:
     """An induction head finds its key by the token before it, which an earlier head must have moved there."""
     routes, heads = induction_routes(batch), heads_of(run)
     early, late = ([head for head in heads if head.site.layer == layer] for layer in (0, 1))
     before = patterns_of(run, batch)
     after = patterns_of(run, batch, cut(dict.fromkeys(early, routes[PREVIOUS])))
-    table = pd.DataFrame(
+    return pd.DataFrame(
         [(str(head), *(attention_along(seen, head, routes[INDUCTION]) for seen in (before, after))) for head in late],
         columns=["component", "as trained", "after the cut"],
     )
+
+
+def _composition(run: Run, batch: Batch) -> Section:
+    table = _induction_under_cut(run, batch)
     head, trained, damaged = table.loc[table["as trained"].idxmax()]
     pairs = weights(run.model).tables["composition"]
     strongest = pairs[pairs.receiver == head].nlargest(1, "score").iloc[0]

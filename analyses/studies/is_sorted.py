@@ -5,8 +5,9 @@ from typing import Any, cast, get_args
 
 import pandas as pd
 
+from analyses.studies.claims import claims_section
 from analyses.studies.common import behaviour, for_testing, tally, training_curves
-from analyses.studies.is_sorted_positions import attention_section, embeddings_section
+from analyses.studies.is_sorted_positions import attention_section, embeddings_section, order_evidence
 from analyses.studies.lab import Lab
 from analyses.studies.routes import logits_of
 from interp.models.tokens import unpadded
@@ -38,6 +39,7 @@ def study(lab: Lab) -> list[Section]:
     first = {scheme: runs[scheme, lab.seeds[0]] for scheme in schemes}
     return [
         _extrapolation(lab, runs, lengths, negatives),
+        claims_section(runs.values(), lambda run: order_evidence(run, lab.examples(400))),
         _training(lab, first),
         _failures(lab, first, negatives),
         *([embeddings_section(first["learned"])] if "learned" in first else []),

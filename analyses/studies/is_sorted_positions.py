@@ -1,23 +1,51 @@
 """Why an is-sorted model holds or fails on long lists: its position embeddings, and where its attention goes."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch.nn import functional
 
-from analyses.studies.routes import heads_of, patterns_of
+from analyses.studies.claims import Claim
+from analyses.studies.routes import FOLLOWS, attention_along, heads_of, logits_of, patterns_of, right
 from analyses.views.weights import position_figures
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Zero
 from interp.measure.weight_circuits import Circuits
+from interp.models.sites import components
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import listed, number, percent
-from tasks.is_sorted import TRAINED
+from tasks.is_sorted import TRAINED, IsSorted
 from tasks.training.runs import Run
 from tasks.training.trainer import initial_state
 
 _POSITIONS_DRAWN, _LENGTH_DRAWN = 48, 64
+
+
+def order_evidence(run: Run, examples: int) -> dict[Claim, tuple[float, float]]:
+    """The two lists of a pair differ by one swap, so a head's attention between them moves only if it reads order."""
+    task = run.task_with(length=TRAINED[-1], negatives="one-swap")
+    batch = task.data("test", examples)
+    lists, places = batch.prompts, torch.arange(TRAINED[-1])
+    falls = (places == places[:, None] - 1) & (lists[:, None] > lists[:, :, None])
+    swapped = falls.any(2).any(1)
+    seen, in_order = (patterns_of(run, task.batch(x[swapped].numpy())) for x in (lists, lists.sort().values))
+    moved = [
+        abs(attention_along(seen, head, falls[swapped]) - attention_along(in_order, head, falls[swapped]))
+        for head in heads_of(run)
+    ]
+    even = [BoundEdit(tuple(components(run.spec.config, "q")), Zero())]
+    lost = right(logits_of(run, batch), batch).mean() - right(logits_of(run, batch, even), batch).mean()
+    claim = Claim(
+        f"with “{cast(IsSorted, task).positions}”, attention to the previous value depends on whether it is larger",
+        "The most that any head's attention there moves when two neighbours are swapped",
+        FOLLOWS,
+        "Set all queries to zero, so that values no longer steer attention: the drop in accuracy on one-swap lists",
+    )
+    return {claim: (max(moved), float(lost))}
 
 
 def embeddings_section(run: Run) -> Section:
@@ -67,8 +95,8 @@ def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples:
         shares = rows.set_index("length").neighbours
         clauses.append(f"from {percent(shares[TRAINED[-1]])} to {percent(shares[lengths[-1]])} for “{scheme}”")
     finding = (
-        f"Order can be checked between neighbours. From length {TRAINED[-1]} to {lengths[-1]}, the attention that the "
-        f"most local head of seed {next(iter(runs.values())).spec.seed} gives them goes {listed(clauses)}."
+        f"From length {TRAINED[-1]} to {lengths[-1]}, the attention that the "
+        f"most local head of seed {next(iter(runs.values())).spec.seed} gives to neighbours goes {listed(clauses)}."
     )
     entropy = table.groupby(["positions", "length"], sort=False).entropy.mean().reset_index()
     near = "On sorted test lists: the share that a token gives to the two beside it, in each scheme's most local head."

@@ -11,6 +11,7 @@ from typing import Any
 from analyses.cli.outputs import study_files
 from analyses.studies import STUDIES
 from interp.errors import InputError, whole_number
+from interp.report.about import describe_setting
 from interp.report.output import check_folder, write_output
 from interp.report.page import Report
 from interp.report.views import Section
@@ -31,12 +32,16 @@ class Lab:
     """The user's `--set`, which wins over a study's own."""
     device: str = "cpu"
     workers: int | None = None
+    trained: list[Run] = field(default_factory=list, repr=False)
 
     def train(self, task: str, seed: int | None = None, **settings: Any) -> Run:
         """Runs are kept in the user's cache, so an interrupted study goes on where it stopped."""
         chosen = settings | (QUICK_RECIPE if self.quick else {}) | dict(self.settings)
         configure(task, chosen)
-        return train_once(task, seed=self.seeds[0] if seed is None else seed, device=self.device, **chosen)
+        self.trained.append(
+            train_once(task, seed=self.seeds[0] if seed is None else seed, device=self.device, **chosen)
+        )
+        return self.trained[-1]
 
     def reserve(self, *keys: str) -> None:
         """Refuse `--set` for what the study itself varies: its runs would all be alike, under different names."""
@@ -71,8 +76,12 @@ def run_study(options: Namespace, command: str) -> None:
             sections[0], warnings=["This is a quick run: its models are barely trained.", *sections[0].warnings]
         )
     summary = {"study": options.study, "seeds": lab.seeds, "quick": lab.quick, "settings": lab.settings}
+    summary |= {key: value for section in sections for key, value in section.summary.items() if key == "certified"}
     results = {section.title: {"finding": section.finding, **section.summary} for section in sections}
     tables = {name: table for section in sections for name, table in section.tables.items()}
+    for run in lab.trained[:1]:
+        about = describe_setting(None, run.spec.config, run.task.data("test", 1))
+        sections[0] = replace(sections[0], summary={**sections[0].summary, "about": about})
     report = Report(f"{options.study}: {STUDIES[options.study]}", *sections, command=command)
     path = write_output(lab.out, report, summary | {"sections": results}, tables)
     print("\n".join([*(f"{section.title}: {section.finding}" for section in sections), f"Wrote {path}"]))

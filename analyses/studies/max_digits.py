@@ -9,9 +9,10 @@ import torch
 
 from analyses.ablate import ablate
 from analyses.patch import patch
+from analyses.studies.claims import claims_section
 from analyses.studies.common import analysis_section, behaviour, for_testing, span, tally, training_curves, unlearnt
 from analyses.studies.lab import Lab
-from analyses.studies.routes import Route, routes_section
+from analyses.studies.routes import Route, route_evidence, routes_section
 from interp.data.batch import Batch
 from interp.report import figures
 from interp.report.views import Section, Table
@@ -27,14 +28,20 @@ _MEANINGS = (
     "in the same place. Compare: to both, at the first place where they differ. Recall: from later places, back to "
     "the query of that one. Copy: from later places, to the larger number's digit."
 )
+_CLAIMS = {
+    "compare": "a head reads the digits at the first place where the numbers differ",
+    "recall": "a head looks back to the place that decided which number is larger",
+    "copy": "after that place, a head reads the larger number's digit",
+}
 
 
 def study(lab: Lab) -> list[Section]:
     lab, tested = for_testing(lab, "shared")
     lab.reserve("scored")
     runs = [lab.train("max-digits", seed) for seed in lab.seeds]
-    run, small, early = runs[0], lab.train("max-digits", layers=1, heads=1), lab.train("max-digits", scored="before")
-    compared = runs if small.spec == run.spec else [*runs, small]
+    small = [lab.train("max-digits", seed, layers=1, heads=1) for seed in lab.seeds]
+    run, early = runs[0], lab.train("max-digits", scored="before")
+    compared = runs if small[0].spec == run.spec else [*runs, *small]
     results = {
         (each, shared): evaluate(
             each, examples=lab.examples(5000), device=lab.device, shared=None if shared == UNIFORM else shared
@@ -47,6 +54,7 @@ def study(lab: Lab) -> list[Section]:
     mixed, pairs = run.task.batch(inputs), run.task.pairs("test", lab.examples(500))
     return [
         _sizes(results, compared),
+        claims_section(runs, lambda each: route_evidence(each, mixed, digit_routes(mixed), _CLAIMS)),
         analysis_section(
             "Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, mixed, components="all")
         ),

@@ -9,8 +9,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from analyses.studies.common import behaviour, for_testing, span, tally, training_curves, unlearnt
+from analyses.studies.claims import Claim, claims_section
+from analyses.studies.common import behaviour, for_testing, span, tally, training_curves, unlearnt, untrained
 from analyses.studies.lab import Lab
+from analyses.studies.max_list_certified import proof_section
 from analyses.studies.routes import heads_of, logits_of, on_pattern, patterns_of, right
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Add, Zero
@@ -27,6 +29,21 @@ from tasks.training.runs import Run
 LENGTHS = (2, 3, 4, None)
 HEAD = Component(Site("z", 0), 0)
 
+_UNTRAINED = ("untrained steps that rise", "untrained values copied")
+_ATTENDS = Claim(
+    "the head attends most to a largest value",
+    "The share of test lists in which it does",
+    0.9,
+    "Make attention even: the drop in accuracy",
+)
+_COPIES = Claim(
+    "the OV circuit copies the value attended to",
+    "The share of values to which it gives their own highest logit",
+    0.5,
+    "Force attention to a random place: the share of answers that are the value there",
+    0.5,
+)
+
 Results = Mapping[tuple[Run, str], Evaluation]
 """By run and kind of list."""
 
@@ -41,7 +58,21 @@ def study(lab: Lab) -> list[Section]:
         for values in ([*tested.values()] or ["uniform", "close"])
     }
     first = [run for run in runs if run.spec.seed == lab.seeds[0]]
-    return [_accuracy(results, first), _gaps(results), _circuits(runs, first[-1]), _interventions(lab, runs)]
+    return [
+        _accuracy(results, first),
+        claims_section(runs, lambda run: _evidence(run, lab.examples(2000))),
+        *([proof_section(lab, runs)] if cast(MaxList, runs[0].task).norm == "none" else []),
+        _gaps(results),
+        _circuits(runs, first[-1]),
+        _interventions(lab, runs),
+    ]
+
+
+def _evidence(run: Run, examples: int) -> dict[Claim, tuple[float, float]]:
+    shares, (_, ov) = {row["measure"]: row["share"] for row in _forced(run, examples)}, _matrices(run)
+    copied = float((ov.argmax(1) == torch.arange(VALUES)).double().mean())
+    lost = shares["right as trained"] - shares["right with even attention"]
+    return {_ATTENDS: (shares["attends to the largest"], lost), _COPIES: (copied, shares["copies a forced value"])}
 
 
 def _form(run: Run) -> str:
@@ -106,13 +137,17 @@ def rising_share(scores: Float[Tensor, "query key"]) -> float:
 def _circuits(runs: list[Run], drawn: Run) -> Section:
     rows = []
     for run in runs:
-        qk, ov = _matrices(run)
-        rows.append((_form(run), run.spec.seed, rising_share(qk), int((ov.argmax(1) == torch.arange(VALUES)).sum())))
-    table = pd.DataFrame(rows, columns=["lists", "seed", "steps that rise", "values copied"])
+        measured = [
+            (rising_share(qk), int((ov.argmax(1) == torch.arange(VALUES)).sum()))
+            for qk, ov in map(_matrices, (run, untrained(run)))
+        ]
+        rows.append((_form(run), run.spec.seed, *measured[0], *measured[1]))
+    table = pd.DataFrame(rows, columns=["lists", "seed", "steps that rise", "values copied", *_UNTRAINED])
     finding = (
         f"Over {counted(len(table), 'model')}, the QK score rises at {span(table['steps that rise'], percent)} of the "
-        f"steps from one key's value to the next, and OV gives the attended value its own highest logit for "
-        f"{span(table['values copied'])} of the {VALUES} values."
+        f"steps from one key's value to the next (untrained, {span(table[_UNTRAINED[0]], percent)}). OV gives the "
+        f"attended value its own highest logit for {span(table['values copied'])} of the {VALUES} values (untrained, "
+        f"{span(table[_UNTRAINED[1]])})."
     )
     qk, ov = _matrices(drawn)
     qk, which = qk - qk.mean(1, keepdim=True), f"Of {_form(drawn)}, seed {drawn.spec.seed}."
@@ -165,6 +200,7 @@ def _forced(run: Run, examples: int) -> list[dict[str, Any]]:
     outcomes = {
         "attends to the largest": lists.gather(1, chosen) == batch.answers,
         "copies a forced value": logits_of(run, batch, to_places).argmax(2) == lists.gather(1, places),
+        "right as trained": right(logits_of(run, batch), batch),
         "right with even attention": right(logits_of(run, batch, evenly), batch),
     }
     return [

@@ -12,6 +12,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from analyses.studies.claims import Claim
+from analyses.studies.common import untrained
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.repeats import example_numbers
@@ -24,7 +26,7 @@ from interp.measure.sweep import sweep
 from interp.models.sites import Component, Site, components
 from interp.report import figures
 from interp.report.views import Section, Table
-from interp.report.words import listed, percent
+from interp.report.words import listed, percent, with_interval
 from tasks.training.runs import Run, backend_for
 
 Route = Bool[Tensor, "row query key"]
@@ -105,14 +107,29 @@ def costs_of_cuts(run: Run, batch: Batch, cuts: Sequence[Mapping[Component, Rout
 def route_table(run: Run, batch: Batch, routes: Mapping[str, Route]) -> pd.DataFrame:
     """For a decoder: each head's attention along each route, and the cost of cutting it there, and in every head."""
     heads, patterns, rows, cuts = heads_of(run), patterns_of(run, batch), [], []
+    before = patterns_of(untrained(run), batch)
     for name, route in routes.items():
         groups: dict[str, Collection[Component]] = {str(head): [head] for head in heads} | {EVERY_HEAD: heads}
         for label, group in groups.items():
-            attention = np.mean([attention_along(patterns, head, route) for head in group])
-            rows.append((name, label, attention, even_share(route, causal=True)))
+            shares = (np.mean([attention_along(seen, head, route) for head in group]) for seen in (patterns, before))
+            rows.append((name, label, *shares, even_share(route, causal=True)))
             cuts.append(dict.fromkeys(group, route))
-    table = pd.DataFrame(rows, columns=["route", "component", "attention", "even share"])
+    table = pd.DataFrame(rows, columns=["route", "component", "attention", "untrained", "even share"])
     return table.join(costs_of_cuts(run, batch, cuts))
+
+
+def route_evidence(
+    run: Run, batch: Batch, routes: Mapping[str, Route], claims: Mapping[str, str]
+) -> dict[Claim, tuple[float, float]]:
+    """For a decoder. `claims` says, of some routes, what it means that a head follows them."""
+    heads, patterns, found = heads_of(run), patterns_of(run, batch), {}
+    for name in (name for name in claims if name in routes):
+        measure = f"The most attention that any head gives the route “{name}”, less an even share"
+        claim = Claim(claims[name], measure, FOLLOWS, "Cut that route in every head: the drop in accuracy")
+        most = max(attention_along(patterns, head, routes[name]) for head in heads)
+        cost = costs_of_cuts(run, batch, [dict.fromkeys(heads, routes[name])]).effect.item()
+        found[claim] = most - even_share(routes[name], causal=True), cost
+    return found
 
 
 def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Route], meanings: str) -> Section:
@@ -120,15 +137,20 @@ def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Rout
     baseline = float(right(logits_of(run, batch), batch).mean())
     for name, rows in table.groupby("route", sort=False):
         single, joint = rows[rows.component != EVERY_HEAD], rows[rows.component == EVERY_HEAD].iloc[0]
-        following = single[single.attention >= single["even share"] + FOLLOWS].sort_values("attention", ascending=False)
-        named = listed(f"{row.component} ({percent(row.attention)} of its attention)" for row in following.itertuples())
+        follows = single[["attention", "untrained"]].ge(single["even share"] + FOLLOWS, axis=0)
+        following = single[follows.attention & ~follows.untrained].sort_values("attention", ascending=False)
+        named = listed(
+            f"{row.component} ({percent(row.attention)} of its attention; untrained, {percent(row.untrained)})"
+            for row in following.itertuples()
+        )
         sentences.append(
             f"The route “{name}” is followed by {named if len(following) else 'no head'}; cutting it in every head "
-            f"leaves accuracy at {percent(max(baseline - joint.effect, 0))}."
+            f"lowers accuracy by {with_interval(joint.effect, joint.low, joint.high)}."
         )
     caption = (
-        f"{meanings} A head follows a route if its attention there exceeds an even share by {FOLLOWS}. A cut sets that "
-        "attention to zero and rescales the rest; its effect is the drop in accuracy, with a 95% interval."
+        f"{meanings} A head follows a route if its attention there exceeds an even share by {FOLLOWS}, and did not "
+        "before training. A cut sets that attention to zero and rescales the rest; its effect is the drop in "
+        "accuracy, with a 95% interval."
     )
     single = table[table.component != EVERY_HEAD].drop(columns=["low", "high"])
     views = [

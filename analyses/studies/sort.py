@@ -4,9 +4,10 @@ import torch
 
 from analyses.ablate import ablate
 from analyses.attribute import attribute
+from analyses.studies.claims import claims_section
 from analyses.studies.common import accuracy_section, analysis_section
 from analyses.studies.lab import Lab
-from analyses.studies.routes import Route, routes_section
+from analyses.studies.routes import Route, route_evidence, routes_section
 from interp.data.batch import Batch
 from interp.models.tokens import PAD, lengths
 from interp.report.views import Section
@@ -17,6 +18,11 @@ _MEANINGS = (
     "due. Value just written: to the list's copies of the query's own value. Repeats written: to earlier copies of it "
     "in the answer."
 )
+_CLAIMS = {
+    "next value": "a head looks in the list for the value that is due",
+    "value just written": "a head looks in the list for the value just written",
+    "repeats written": "a head looks back at the repeats already written",
+}
 
 
 def study(lab: Lab) -> list[Section]:
@@ -25,6 +31,7 @@ def study(lab: Lab) -> list[Section]:
     test, pairs = run.task.data("test", lab.examples(1000)), run.task.pairs("test", lab.examples(500))
     return [
         accuracy_section(lab, runs, 10_000),
+        claims_section(runs.values(), lambda each: route_evidence(each, test, sort_routes(test), _CLAIMS)),
         analysis_section(
             "Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, test, components="all")
         ),

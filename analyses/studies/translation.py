@@ -10,8 +10,10 @@ import pandas as pd
 
 from analyses.ablate import ablate_heads, prune_heads
 from analyses.ablation import Ablation
+from analyses.attention import attention_patterns
 from analyses.evaluator import Evaluator
 from analyses.studies.alignment import alignments
+from analyses.studies.claims import Claim, claims_section
 from analyses.studies.common import behaviour, training_curves
 from analyses.studies.lab import Lab
 from interp.edits.edit import BoundEdit
@@ -28,8 +30,13 @@ from tasks.translation import Translation
 
 KINDS = ("dummy", "mean", "dot")
 BEAM, BEAMS = 5, (1, 5, 10, 20, 50)
-COMPARED_STEPS = 700
-"""Of the nine runs that are compared: half the recipe, whose whole length one more `dot` run has."""
+_SHARP = Claim(
+    "a cross-attention head picks out one source word for each word written",
+    "How much more attention a source word gets for one written word than on average, in the sharpest head",
+    0.3,
+    "Make cross-attention uniform: the share of greedy BLEU lost",
+    0.2,
+)
 QUICK = {"steps": "120", "batch_size": "64", "warmup": "20", "eval_every": "60", "checkpoint_every": "0"}
 
 Evaluations = Mapping[tuple[str, int], Evaluation]
@@ -59,18 +66,33 @@ def study(lab: Lab) -> list[Section]:
     lab.reserve("attention", "beam")
     trainer = replace(lab, quick=False, settings=QUICK | dict(lab.settings)) if lab.quick else lab
     train = partial(trainer.train, "translation")
-    runs = {(kind, seed): train(seed, attention=kind, steps=COMPARED_STEPS) for seed in lab.seeds for kind in KINDS}
+    runs = {(kind, seed): train(seed, attention=kind) for seed in lab.seeds for kind in KINDS}
     examples, first = lab.examples(10_000), lab.seeds[0]
     judged = {key: evaluate(run, examples=examples, beam=BEAM, device=lab.device) for key, run in runs.items()}
-    dot = train(first)
+    dot = runs["dot", first]
     test = _Test.of(dot, examples, lab)
     return [
         _kinds(runs, judged, first),
+        claims_section([runs["dot", seed] for seed in lab.seeds], lambda run: _evidence(run, lab)),
         _beams(test, dot),
         alignments(dot),
         *_heads(dot, test, lab),
-        _imposed_mean(_Test.of(runs["dot", first], examples, lab), judged, first),
+        _imposed_mean(test, judged, first),
     ]
+
+
+def _evidence(run: Run, lab: Lab) -> dict[Claim, tuple[float, float]]:
+    """A head that rests on one place whatever is written, such as the full stop, picks nothing out, and counts less."""
+    test = _Test.of(run, lab.examples(200), lab)
+    config, batch = test.evaluator.config, test.evaluator.batch
+    heads = [str(head) for head in components(config, "z") if head.site.stack == "cross"]
+    sharpness = []
+    for pattern in attention_patterns(run.model, batch, heads=heads).values():
+        written = pattern.sum(2) > 0
+        usual = pattern.sum(1, keepdim=True) / written.sum(1)[:, None, None]
+        sharpness.append(float((pattern - usual).amax(2)[written].mean()))
+    whole, even = (test.scores(edits, beam=1)["BLEU"] for edits in ([], mean_pooling(components(config, "q"))))
+    return {_SHARP: (max(sharpness), 1 - even / whole if whole else 0.0)}
 
 
 def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int) -> Section:
@@ -113,7 +135,7 @@ def _beams(test: _Test, run: Run) -> Section:
     table = pd.DataFrame(rows)
     scores = listed(f"{number(row.BLEU)} with {row.beam}" for row in table[1:].itertuples())
     finding = (
-        f"For dot trained {run.step:,} steps, the model of the next three sections too, greedy decoding gives a BLEU "
+        f"For dot with seed {run.spec.seed}, the model of the later sections too, greedy decoding gives a BLEU "
         f"of {number(table.BLEU[0])}; beams give {scores}."
     )
     caption = "The best hypothesis is that with the highest mean log-probability a token."
@@ -158,6 +180,6 @@ def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
         f"Making the trained dot model's cross-attention uniform takes its BLEU from {before} to {after}; "
         f"a model trained that way scores {trained}."
     )
-    caption = f"Of the compared runs, seed {seed}. An edit shows what a model relies on, not what the task requires."
+    caption = f"Of seed {seed}. An edit shows what a model relies on, not what the task requires."
     views = [figures.bars("BLEU", table, x="model", y="BLEU"), Table("Imposed and trained", table, caption)]
     return Section("Mean-pooling imposed", finding, views, tables={"mean-pooling": table})

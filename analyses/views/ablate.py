@@ -10,7 +10,7 @@ from analyses.views.estimates import agreement_views, ranking_sentence
 from analyses.views.units import unit_views
 from interp.report import figures
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size, measured_rows
+from interp.report.presenter import Presenter, by_size, leaders, measured_rows, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, listed, number, with_interval
@@ -53,8 +53,10 @@ class AblationView(Presenter):
         classes = listed(f"{tally.get(name, 0)} {name}" for name in CLASSES if name in tally or name != "opposing")
         measured = "measured " if "exact" in table else ""
         lead = f"{worst.component} matters most: {change}" if harms else "No single ablation does harm"
+        if harms and len(rivals := tied_with(table, worst)):
+            lead = f"The components that matter most are {leaders(worst, rivals)}. For {worst.component}, {change}"
         opposing = "".join(
-            f" {row.component} works against the answer most: without it, {metric} is {number(row.ablated)}."
+            f" {row.component} works against the answer: without it, {metric} is {number(row.ablated)}."
             for row in by_size(table[table["class"] == "opposing"]).head(1).itertuples()
         )
         return f"{lead}. Each judged alone, the {counted(len(table), measured + 'component')} are {classes}.{opposing}"

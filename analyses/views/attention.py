@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-import torch
 
 from analyses.attention_panels import Patterns
 from analyses.head_scores import MEANINGS
-from interp.measure.patterns import clearest_alignment
 from interp.report.maps import component_maps
 from interp.report.panels import alignment_figure
 from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, listed, number
+
+_FEW = 4
+"""With no more heads than this, the table says all that maps of their scores would."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,8 +31,8 @@ class AttentionView(Presenter):
 
     def views(self, scores: Scores) -> list[View]:
         views: list[View] = [] if self.generated is None else [Table("Generated", self.generated)]
-        views += [*map(_alignment, self.alignments), _patterns(self.patterns)]
-        for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
+        views += [*map(_alignment, self.alignments), _patterns(self.patterns, self.wide[scores.summary["score"]])]
+        for name, rows in scores.tables["head-scores"].groupby("score", sort=False) if len(self.wide) > _FEW else ():
             views += component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
         meanings = "; ".join(f"{name}: {MEANINGS.get(name, 'attention to this class of tokens')}" for name in self.wide)
         ranked = self.wide.sort_values(scores.summary["score"], ascending=False).reset_index()
@@ -39,12 +40,10 @@ class AttentionView(Presenter):
 
 
 def _alignment(panel: Panel) -> Figure:
-    found = dict(zip(panel.heads, torch.from_numpy(panel.pattern), strict=True))
-    head = clearest_alignment(found)
-    return alignment_figure(f"Alignment, by {head}", found[head], panel.keys, panel.queries)
+    return alignment_figure(f"Alignment, by {panel.heads[0]}", panel.pattern[0], panel.keys, panel.queries)
 
 
-def _patterns(patterns: Patterns) -> Attention:
+def _patterns(patterns: Patterns, scores: pd.Series) -> Attention:
     notes = []
     if patterns.examples_drawn < patterns.examples:
         notes.append(f"The first {counted(patterns.examples_drawn, 'example')} of {patterns.examples:,}.")
@@ -55,16 +54,16 @@ def _patterns(patterns: Patterns) -> Attention:
         )
     if any(panel.cross for panel in patterns.panels):
         notes.append("In cross-attention, a query is labelled with the token that it predicts.")
-    return Attention("Patterns", patterns.panels, " ".join(notes))
+    return Attention("Patterns", patterns.panels, " ".join(notes), str(scores.idxmax()))
 
 
 def _finding(wide: pd.DataFrame, score: str, generated: list[str] | None) -> str:
-    leaders = listed(f"{head} ({number(value, 2)})" for head, value in wide[score].nlargest(5).items())
+    leaders = listed(f"{head} ({number(value, 2)})" for head, value in wide[score].dropna().nlargest(5).items())
     others = [
         f"{name} {wide[name].idxmax()} ({number(wide[name].max(), 2)})"
         for name in wide
-        if name not in (score, "entropy")
+        if name not in (score, "entropy") and wide[name].notna().any() and len(wide) > 1
     ]
     opening = f"The model answers \u201c{generated[0]}\u201d. " if generated and len(generated) == 1 else ""
-    rest = f" Highest on the others: {', '.join(others)}." if others else ""
+    rest = f" The other scores peak at: {', '.join(others)}." if others else ""
     return f"{opening}The highest {score} scores are those of {leaders}.{rest}"

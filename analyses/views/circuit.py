@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from torch import Tensor
@@ -10,11 +10,11 @@ from torch import Tensor
 from interp.models.graph import Graph
 from interp.report import figures
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
+from interp.report.scores import CircuitScores, Scores
 from interp.report.views import Diagram, Table, View
 from interp.report.words import counted, number, percent, with_interval
 
-_EDGES_DRAWN, _EDGES_LISTED = 250, 200
+_EDGES_DRAWN, _EDGES_LISTED = 1000, 200
 _PROOF = (
     "Edges outside a circuit carry the corrupt run's activation. Faithfulness is 1 for the whole model and 0 for none "
     "of it. Random keeps as many edges, drawn at random; the complement keeps all but the circuit's."
@@ -59,9 +59,10 @@ class FoundView(_CircuitView):
             )
             title = f"Estimate against truth: {name}"
             views.append(figures.scatter(title, shown, x="estimate", y="exact", label="component", caption=caption))
-        count = min(_EDGES_LISTED, len(edges))
-        about = f"The top {count}. An effect is the estimated share of the gap; exact is measured."
-        return [*views, Table("Edges", edges.head(count), about), Table("Nodes", nodes)]
+        listed = edges.head(max(_EDGES_LISTED, min(self.size, _EDGES_DRAWN)))
+        listed = listed.assign(**{"in the circuit": listed.component.isin(cast(CircuitScores, scores).circuit.edges)})
+        about = f"The strongest {len(listed)}. An effect is the estimated share of the gap; exact is measured."
+        return [*views, Table("Edges", listed, about), Table("Nodes", nodes)]
 
     def profiled(self, scores: Scores) -> pd.DataFrame:
         return scores.tables["nodes"]
@@ -81,6 +82,7 @@ class CheckedView(_CircuitView):
             figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
             Table("The circuit beside its controls", proof, _PROOF),
             _diagram(graph, [self.kept], proof[:1], {}, 0, None),
+            Table("Edges", pd.DataFrame({"component": [graph.names[n] for n in self.kept[:_EDGES_DRAWN].tolist()]})),
             *_areas(scores),
         ]
 
@@ -145,5 +147,8 @@ def _diagram(
     ]
     links = {edge: link(edge) for step in steps for edge in step["links"]}
     layers = [graph.senders[stage.senders] or ["logits"] for stage in graph.stages]
-    caption = "Select a head to see its attention. Edges on no path from an embedding to the logits change nothing."
+    caption = (
+        "Layers run upwards, from the embeddings to the logits. Select a head to see all its inputs and outputs. Edges "
+        "on no path from an embedding to the logits change nothing, and are never drawn."
+    ) + " Thicker edges are stronger; blue ones help, and orange ones work against the answer." * bool(effects)
     return Diagram("The circuit", layers, links, steps, chosen, curve, caption)

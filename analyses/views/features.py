@@ -7,7 +7,7 @@ import pandas as pd
 from analyses.views.estimates import agreement_views, ranking_sentence
 from analyses.views.units import unit_views
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter, by_size, leaders, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import number, percent, with_interval
@@ -27,8 +27,11 @@ class FeaturesView(Presenter):
         table, summary = scores.to_frame(), scores.summary
         top, metric = by_size(table).iloc[0], summary["metric"]
         role = "works against the answer" if self.sign * top.effect < 0 else "supports the answer"
+        rivals = tied_with(table, top)
+        tie = f"The largest effects are those of {leaders(top, rivals)}. " if len(rivals) else ""
+        largest = f", with the largest effect of {len(table):,} features" * (len(table) > 1 and not tie)
         effect = (
-            f"{top.component} {role}{f', with the largest effect of {len(table):,} features' * (len(table) > 1)}: "
+            f"{tie}{top.component} {role}{largest}: "
             f"removing it takes {metric} from {number(summary['baseline'])} to {number(top.ablated)}, an effect of "
             f"{with_interval(top.effect, top.low, top.high)}."
         )

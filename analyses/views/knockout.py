@@ -6,7 +6,7 @@ import pandas as pd
 
 from interp.report import figures
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter, by_size, leaders, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import listed, number, with_interval
@@ -30,6 +30,8 @@ class KnockoutView(Presenter):
             return f"With attention {self.path} cut in {_place(top)}, {change}."
         if harmful.empty:
             return f"Cutting attention {self.path} does no harm anywhere: at worst, in {_place(top)}, {change}."
+        if len(rivals := tied_with(ranked, top)):
+            return f"Cutting attention {self.path} costs most in {leaders(top, rivals)}. In {_place(top)}, {change}."
         rest = listed(f"{row.component} ({number(row.effect, 3)})" for row in harmful[1:4].itertuples())
         after = f" Next {'is' if len(harmful) == 2 else 'are'} {rest}." if len(harmful) > 1 else ""
         return f"Cutting attention {self.path} costs most in {_place(top)}: {change}.{after}"

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter, by_size, leaders, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import counted, number, with_interval
@@ -13,10 +13,13 @@ class EditsView(Presenter):
     def finding(self, scores: Scores) -> str:
         table, summary = scores.to_frame(), scores.summary
         top = by_size(table).iloc[0]
+        rank = f" It is the largest of {counted(len(table), 'edit')}." * (len(table) > 1)
+        if len(rivals := tied_with(table, top)):
+            rank = f" The largest effects are those of {leaders(top, rivals)}."
         return (
             f"{top.component} takes {summary['metric']} from {number(summary['baseline'])} to {number(top.edited)}, an "
             f"effect of {with_interval(top.effect, top.low, top.high)}."
-        ) + (f" It is the largest of {counted(len(table), 'edit')}." if len(table) > 1 else "")
+        ) + rank
 
     def views(self, scores: Scores) -> list[View]:
         table = scores.to_frame()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analyses.views.places import by_place, place_name, share_with_interval
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter, by_size, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import number, percent, with_interval
@@ -33,7 +33,9 @@ class ProbeView(Presenter):
         )
         if readable.empty:
             return f"No probe reads {name} reliably. The best, at {place_name(best)}, scores {reading}."
-        where = f" at {len(readable)} of {len(table)} places. It does best" if len(table) > 1 else ""
+        tied = len(tied_with(readable, best))
+        rank = f"It does about equally well at {tied + 1} of them, such as" if tied else "It does best"
+        where = f" at {len(readable)} of {len(table)} places. {rank}" if len(table) > 1 else ""
         return f"A probe can read {name}{where} at {place_name(best)}: {reading}. {_use(readable, summary['metric'])}"
 
     def views(self, scores: Scores) -> list[View]:

@@ -23,11 +23,15 @@ class SteeringView(Presenter):
         table, summary = scores.to_frame(), scores.summary
         top, thing = table.iloc[self.best], _thing(scores)
         rivals = int((table.high >= top.low).sum()) - 1
-        overlap = f" The intervals of {counted(rivals, 'other place')} overlap with it." if rivals > 0 else ""
+        overlap = (
+            f" No place does better, but the intervals of {counted(rivals, 'other')} overlap with it."
+            if rivals > 0
+            else ""
+        )
         return (
             f"With the {thing} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
             f"{summary['examples']:,} held-out corrupt prompts give the clean answer"
-            f"{f', the most of {len(table)} places' * (len(table) > 1)}. Unedited, {percent(summary['corrupt_right'])} "
+            f"{f', the most of {len(table)} places' * (len(table) > 1 and not overlap)}. Unedited, {percent(summary['corrupt_right'])} "
             f"do; with a random {'direction' if summary['rank'] == 1 else 'subspace'}, {percent(top.random)}; and with "
             f"the whole activation, {percent(top.whole)}.{overlap}"
         )

@@ -7,7 +7,7 @@ import pandas as pd
 from interp.models.sites import Site, parse_name
 from interp.report import figures
 from interp.report.maps import STACK_NAMES
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter, by_size, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number, percent
@@ -66,7 +66,8 @@ class TracingView(Presenter):
         if self.sign * top.effect <= 0:
             return "nothing"
         amount = number(abs(top.effect), 3) + (f" ({percent(top.share)})" if top.share > 0 else "")
-        return f"up to {amount}, {'around' if ' to ' in top.layers else 'at'} {top.component}"
+        close = f" and about as much in {counted(tied, 'other layer')}" if (tied := len(tied_with(rows, top))) else ""
+        return f"up to {amount} {'around' if ' to ' in top.layers else 'at'} {top.component}{close}"
 
     def _map(self, title: str, rows: pd.DataFrame, together: int, draws: int) -> Figure:
         order = rows.position.unique()

@@ -16,7 +16,7 @@ from interp.data.ids import kept, read_ids, rows_named
 from interp.errors import InputError, shown
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.text import Codec, IdCodec, TokenizerCodec
+from interp.models.text import Codec, IdCodec, TokenizerCodec, labels_of
 from interp.models.tokens import PAD, joined, lengths, stacked, trimmed, unpadded
 
 _TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
@@ -24,7 +24,18 @@ _TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Prompts and their answers, as token ids. Build one with `Batch.from_tokens` or `read_prompts`."""
+    """Prompts and their answers, as token ids. Get one from `read_prompts`, `load_dataset` or `Batch.from_tokens`.
+
+    `batch[rows]` takes some rows: a number, a slice, a list of numbers, or one boolean for each row.
+
+    Attributes:
+        prompts: `[row, position]`, with short rows filled on the right with -1, as are the others.
+        answers: What should follow each prompt.
+        wrong: Wrong answers, or None.
+        corrupt: Corrupt prompts, or None.
+        source: What an encoder reads, or None.
+        warnings: What any result on these examples must say.
+    """
 
     prompts: Int[Tensor, "row position"]
     """What comes before the answer. In an encoder-decoder, the decoder's start token and any output given to it."""
@@ -46,6 +57,8 @@ class Batch:
     """The fields that came as ids with no mask. They may hold a model's padding until `for_model` has seen them."""
     extras: Columns | None = field(default=None, repr=False)
     """What `columns` shows, and the named positions."""
+    topic: str = field(default="", repr=False)
+    """What the examples ask, in a sentence, for a report's first screen."""
 
     def __post_init__(self) -> None:
         if self.extras is not None and len(self.extras) != len(self):  # `replace` has put in other examples
@@ -201,7 +214,7 @@ class Batch:
         return replace(feed, spans=described.span, span_rows=described.rows.to(device))
 
     def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
-        return [self.codec.label(token) for token in unpadded(tokens)]
+        return labels_of(self.codec, unpadded(tokens))
 
     def chunks(self, config: Config, tokens: int) -> Iterator[Int[Tensor, " row"]]:
         """Row numbers in groups of like length, each about `tokens` tokens in all.

@@ -35,17 +35,33 @@ _EVENTS = (
     "war reign feud voyage siege trial dispute alliance famine expedition dynasty rebellion marriage project drought "
     "campaign conflict treaty plague truce"
 )
+_TOPICS = {
+    "ioi": "Indirect object identification: of two people, name the one who was not mentioned again.",
+    "induction": "Induction: continue a sequence of random tokens as it went the first time.",
+    "greater-than": "Greater-than: finish a range of years with a year later than its start.",
+}
 
 
 def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
-    """`ioi`, `induction` or `greater-than`, with corrupt prompts and wrong answers, for the model's tokenizer."""
+    """Generate one of the built-in data sets for a decoder-only language model.
+
+    Args:
+        name: `"ioi"`, `"induction"` or `"greater-than"`.
+        model: The model whose tokenizer is used.
+        examples: How many.
+        seed: Fixes which.
+        bos: Whether each prompt begins with the model's BOS token.
+
+    Returns:
+        A `Batch` with corrupt prompts and wrong answers.
+    """
     require_choice("data set", name, DATASETS)
     codec = codec_of(model := as_model(model))
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
         raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
     check_examples(examples)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
-    return DATASETS[name](model, replace(codec, bos=bos), int(examples), rng)
+    return replace(DATASETS[name](model, replace(codec, bos=bos), int(examples), rng), topic=_TOPICS[name])
 
 
 def check_examples(examples: int) -> None:

@@ -15,13 +15,14 @@ from interp.models.sites import Component, Names, Site, split_names
 
 @dataclass(frozen=True, init=False)
 class Edit:
-    """At some `components` and `positions`, apply an `operation` to the activation.
+    """A change to some activations, for `measure` or `edited`.
 
-    Components are one name or a list, such as `"L9H6"`, `"L11N2187"` or `"L8.resid_post"`; the operation is applied
-    to each by itself. It is `Zero()`, `Mean()`, `Resample(batch)`, `Add(vector)`, `Scale(factor)`, `Noise(std)`,
-    `Project(basis)`, `Knockout(keys)`, or any function of `[token, feature]`. Positions are token indices, where
-    -1 or `"last"` is the prompt's last token, or names such as `"subject:last"`; by default every token is edited, the
-    answer's too.
+    Args:
+        components: One name or a list, such as `"L9H6"`, `"L11N2187"` or `"L8.resid_post"`. Each is changed by itself.
+        operation: `Zero()`, `Mean()`, `Resample(batch)`, `Add(vector)`, `Scale(factor)`, `Noise(std)`,
+            `Project(basis)`, `Knockout(keys)`, or any function of `[token, feature]`.
+        positions: Token indices, where -1 or `"last"` is the prompt's last token, or names such as `"subject:last"`. By
+            default every token is edited, the answer's too.
     """
 
     components: tuple[str, ...]

@@ -106,10 +106,13 @@ class Zero(Operation):
 
 @dataclass(frozen=True)
 class Mean(Operation):
-    """The activation becomes its mean over the `reference` examples, by default the ones being measured.
+    """The activation becomes its mean.
 
-    At given positions it is the mean at each. Otherwise it is taken by position if all examples have one length,
-    and over all tokens if not.
+    At given positions it is the mean at each. Otherwise it is taken by position if all examples have one length, and
+    over all tokens if not.
+
+    Args:
+        reference: The examples to average over. By default, the ones being measured.
     """
 
     reference: Batch | None = None
@@ -125,7 +128,11 @@ class Mean(Operation):
 
 @dataclass(frozen=True)
 class Resample(Operation):
-    """The activation becomes its value in the run on `batch`, which has one example for each one edited."""
+    """The activation becomes its value in a run on other prompts.
+
+    Args:
+        batch: One example for each one edited, such as `data.corrupted()`.
+    """
 
     batch: Batch
     replaces = elementwise = True
@@ -143,7 +150,11 @@ class Resample(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Add(Operation):
-    """`x + vector`. The vector is `[feature]`, or `[example, feature]` to give each example its own."""
+    """A vector is added to the activation.
+
+    Args:
+        vector: `[feature]`, or `[example, feature]` to give each example its own.
+    """
 
     vector: Tensor
 
@@ -165,7 +176,11 @@ class Add(Operation):
 
 @dataclass(frozen=True)
 class Scale(Operation):
-    """`factor * x`."""
+    """The activation is multiplied by a number.
+
+    Args:
+        factor: That number.
+    """
 
     factor: float
     elementwise = True
@@ -179,9 +194,11 @@ class Scale(Operation):
 
 @dataclass(frozen=True)
 class Noise(Operation):
-    """`x` plus Gaussian noise with standard deviation `std`.
+    """Gaussian noise is added to the activation.
 
-    A token's noise follows from the seed, the component, its example's number and its position, and from nothing else.
+    Args:
+        std: Its standard deviation.
+        seed: With the component, the example's number and the position, this alone decides a token's noise.
     """
 
     std: float
@@ -209,9 +226,11 @@ class Noise(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Project(Operation):
-    """`x` without its part in the span of `basis`, or with that part taken from the run on `source`.
+    """The activation loses its part in a subspace, or takes that part from another run.
 
-    The basis is `[feature]` or `[rank, feature]`. It need not be orthogonal or normalised.
+    Args:
+        basis: `[feature]` or `[rank, feature]`. It need not be orthogonal or normalised.
+        source: The examples whose run gives that part, one for each one edited. Without it, the part becomes zero.
     """
 
     basis: Tensor
@@ -246,9 +265,12 @@ class Project(Operation):
 
 @dataclass(frozen=True)
 class Knockout(Operation):
-    """An attention pattern with no attention to the positions `keys`, renormalised.
+    """An attention pattern loses its attention to some positions, and is renormalised.
 
     The edit's own positions are the queries. A query that is left with no key attends to nothing.
+
+    Args:
+        keys: The positions that may not be attended to.
     """
 
     keys: Positions

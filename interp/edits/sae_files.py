@@ -35,11 +35,16 @@ _SUBLAYERS: dict[str, sites.Kind] = {".mlp": "mlp_out", ".mlp.hook_out": "mlp_ou
 
 
 def load_sae(name: str | os.PathLike[str], model: Model, *, centre: bool | None = None) -> SAE:
-    """A sparse autoencoder for `model`, from a folder that SAELens saved: standard, TopK or JumpReLU.
+    """Load a standard, TopK or JumpReLU sparse autoencoder, as SAELens saves it.
 
-    `name` is the folder, or its place on the Hugging Face hub, as in `"owner/repository/blocks.8.hook_resid_pre"`.
-    Its `cfg.json` gives the hook, the normalisation, and whether the stream was centred in training; `centre` says so
-    for a config that does not. An SAE of another kind, or for a site or width that the model lacks, is refused.
+    Args:
+        name: Its folder, or its place on the Hugging Face hub, as in `"owner/repository/blocks.8.hook_resid_pre"`.
+        model: The model that it is for. An SAE for a site or width that the model lacks is refused.
+        centre: Whether it was trained on a centred residual stream. By default, its config says.
+
+    Returns:
+        An SAE for `features`. `encode(x)` and `reconstruct(x)` apply it to activations at its `component`;
+        `add(features, activation)` and `remove(features)` each give an `Edit`.
     """
     if not isinstance(name, str | os.PathLike) or not str(name).strip():
         raise InputError(f"expected an SAE's folder, or its name on the hub, not {shown(name)}")

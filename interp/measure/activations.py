@@ -22,12 +22,20 @@ from interp.models.tokens import at_positions
 def activations(
     model: Model, data: Batch, components: Names, *, positions: Positions = None, executor: Choice = "auto"
 ) -> dict[str, Tensor]:
-    """Each component's activations, under its name as given, on the CPU.
+    """Record activations.
 
-    A tensor is `[example, position, feature]`, with zeros after the end of a shorter example or span. For one token
-    that is not in a list, such as `"last"` or `"subject:last"`, it is `[example, feature]`. A pattern's features are
-    its keys. A name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features.
-    A neuron has one feature, and `L11.neurons` one for each of the layer's neurons.
+    Args:
+        model: The model to run.
+        data: The examples.
+        components: Names such as `"L8.resid_post"`.
+        positions: Indices, `"last"`, or names such as `"subject:last"`. By default, every token.
+        executor: `"auto"`, `"engine"` or `"hooks"`.
+
+    Returns:
+        For each name, a tensor `[example, position, feature]` on the CPU, with zeros after the end of a shorter example
+        or span. For one token that is not in a list, it is `[example, feature]`. A pattern's features are its keys. A
+        name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features. A neuron
+        has one feature, and `L11.neurons` one for each of the layer's neurons.
     """
     model = as_model(model)
     data, indices = for_model(data, model), as_indices(positions)

@@ -30,11 +30,17 @@ from interp.models.sites import Site
 
 @contextmanager
 def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = None) -> Iterator[Model]:
-    """Inside the block, every call of the model has these edits made, in order. That includes generation.
+    """Make some edits in every call of the model inside a `with` block, generation included.
 
-    Negative positions count back from the end of each row's prompt, so `"last"` is not a token that is generated.
-    Named positions are those of `data`. With it, a source run, or a vector for each example, row `n` of each call is
-    example `n`. `Mean` needs `data` or its own reference.
+    Args:
+        model: The model to edit.
+        edits: Each an `Edit`; they are made in order. Negative positions count back from the end of each row's prompt,
+            so `"last"` is never a generated token.
+        data: The examples that named positions, and a `Mean` with no reference, refer to. With it, with a source run,
+            or with a vector for each example, row `n` of each call is example `n`.
+
+    Returns:
+        A context manager.
     """
     with editing(model, [edit for given in edits for edit in edit_list(given)], False, data):
         yield model

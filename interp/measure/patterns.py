@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
+from interp.edits.edit import BoundEdit
+from interp.edits.operations import Zero
 from interp.measure.recording import finite_activations, outcomes
 from interp.models.feed import Feed
-from interp.models.sites import Component, Site
-from interp.models.tokens import joined
+from interp.models.sites import Component, Site, components
+from interp.models.tokens import PAD, joined
 
 Patterns = Mapping[Site, Float[Tensor, "row query head key"]]
+_SOURCE_TOKENS = 48
+"""How many of a source's tokens are tried, to choose the head that shows an alignment."""
 
 
 def patterns(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Iterator[tuple[Tensor, Feed, Patterns]]:
@@ -32,9 +37,27 @@ def axis_tokens(backend: Backend, batch: Batch, site: Site) -> tuple[Tensor, Ten
     return (batch.inputs, batch.inputs) if site.stack == "enc" else (fed, fed)
 
 
-def clearest_alignment(found: Mapping[str, Float[Tensor, "*row query key"]]) -> str:
-    """Of cross-attention heads by name, the one that best covers the source: the most that each key gets, summed.
+def aligning_head(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Component:
+    """Of some cross-attention heads, the one that best attends to the source tokens on which each output depends.
 
-    That is low for a blurred head, and for one that rests on a single token.
+    Dependence is what an output's log-probability loses when that token's values are zeroed in all cross-attention.
+    A sharp pattern alone is no sign: some heads rest one token away from the word that is being translated.
     """
-    return max(found, key=lambda head: float(found[head].amax(-2).sum()))
+    values = tuple(part for part in components(backend.config, "v") if part.site.stack == "cross")
+
+    def logprobs(edits: Sequence[BoundEdit]) -> Tensor:
+        found = torch.zeros(batch.answers.shape)
+        for rows, _, outcome in outcomes(backend, batch, (), edits, logits=True):
+            answers = batch.answers[rows, : outcome.logits.shape[1], None]
+            own = outcome.logits.float().cpu().log_softmax(2).gather(2, answers.clamp(min=0))
+            found[rows, : own.shape[1]] = own.masked_fill(answers == PAD, 0)[..., 0]
+        return found
+
+    whole, tried = logprobs([]), range(min(batch.inputs.shape[1], _SOURCE_TOKENS))
+    lost = torch.stack([whole - logprobs([BoundEdit(values, Zero(), (place,))]) for place in tried], 2).clamp(min=0)
+    lost, agreement = lost / (lost.sum(2, keepdim=True) + 1), dict.fromkeys(heads, 0.0)
+    for rows, feed, found in patterns(backend, batch, heads):
+        for head in heads:
+            pattern = found[head.site][:, :, head.head, : len(tried)].take_along_dim(feed.scored[:, :, None], 1).cpu()
+            agreement[head] += float((pattern * lost[rows, : pattern.shape[1], : pattern.shape[2]]).sum())
+    return max(heads, key=agreement.__getitem__)

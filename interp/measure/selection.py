@@ -1,7 +1,9 @@
 """Reading prompts, and keeping the examples that a model gets right, which takes a backend."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
@@ -53,17 +55,29 @@ def read_prompts(
     bos: Annotated[bool, Flag("put no BOS token before prompts")] = True,
     literal: Annotated[bool, Flag("add, drop or move no space between a prompt and its answer")] = False,
 ) -> Batch:
-    """Examples from a file (CSV, TSV, JSON, Parquet or xlsx), a DataFrame, a list of dicts or a Hugging Face dataset.
+    """Read your own examples: the columns `clean` and `answer`, and optionally `corrupt` and `wrong`.
 
-    It needs the columns `clean` and `answer`, and may have `corrupt` and `wrong`; `columns={"clean": "prompt"}` says
-    what yours are called. Other columns stay with the examples. `unequal="drop"` leaves out pairs of unequal length.
-    `only_correct` keeps the rows whose answer the model finds likelier than the wrong one or, if there is none, would
-    write greedily. Where rows are left out, `warnings` says so and the column `source_row` numbers the rest.
+    Args:
+        path: A file (CSV, TSV, JSON, Parquet or xlsx), a DataFrame, a list of dicts or a Hugging Face dataset.
+        model: The model whose tokenizer is used.
+        columns: What your columns are called, as in `{"clean": "prompt"}`.
+        unequal: `"drop"` leaves out pairs whose clean and corrupt prompts differ in length.
+        only_correct: Keep the rows whose answer the model finds likelier than the wrong one or, with no wrong one,
+            would write greedily.
+        chat: Put each prompt in the model's chat template, as the user's turn.
+        bos: Whether each prompt begins with the model's BOS token.
+        literal: Add, drop or move no space between a prompt and its answer.
+
+    Returns:
+        A `Batch`, which keeps the other columns. If rows were left out, its `warnings` say so, and the column
+        `source_row` numbers the rest.
     """
     if unequal is not None:
         require_choice("unequal", unequal, ("error", "drop"))
     rows, model = read_rows(path, Naming.of(columns)), as_model(model)
     batch = encode_rows(rows, model, bos=bos, literal=literal, chat=chat, drop_unequal=unequal == "drop")
+    if isinstance(path, str | os.PathLike):
+        batch = replace(batch, topic=f"Give the answers to the prompts of {Path(path).name}.")
     return correct_examples(model, lambda _: batch) if only_correct else batch
 
 

@@ -31,7 +31,19 @@ PLAIN = Extras()
 
 @dataclass(frozen=True)
 class Config:
-    """What a task asks to have built, and what `describe` finds in a model."""
+    """The shape of a model, which a `Task` gives. Fields that TransformerLens also has mean the same as there.
+
+    Attributes:
+        d_mlp: 0 for an attention-only model.
+        architecture: `"decoder"`, `"encoder-decoder"` (with `n_encoder_layers`) or `"classifier"` (with `d_vocab_out`).
+        positional_embedding_type: `"standard"` (learned) or `"rotary"`. A classifier or encoder-decoder also takes
+            `"sinusoidal"`, `"alibi"` and `"none"`.
+        cross_attention: `"dot"`, `"mean"` for uniform attention over the source, or `"dummy"` for none.
+        summary: Whether the mean of the encoder's output is added to the decoder's first embedding.
+        window_size: A token sees only tokens fewer than this many places away.
+        pooling: A classifier's verdict: the `"mean"` over positions, or with `"min"` that of the position least sure of
+            the last class.
+    """
 
     d_vocab: int
     n_ctx: int

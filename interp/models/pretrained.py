@@ -32,13 +32,20 @@ def load_pretrained(
     ] = "float32",
     revision: str | None = None,
 ) -> Model:
-    """A TransformerLens model whose weights, and so whose activations, are the original's.
+    """Load a Hugging Face model, with its weights as published.
 
-    `dtype` is how the weights are stored. Arithmetic is in float32 whatever it is, so a checkpoint's own precision
-    halves the memory and changes no result. `revision` is a branch, tag or commit on the hub, such as `"step1000"`.
+    Nothing is folded or centred, since folding the value bias would change what zero ablation means. Only safetensors
+    are read, and no code from the model's repository runs.
 
-    Nothing is folded or centred: folding the value bias would change what zero ablation means. Only safetensors
-    are read and no code from the model's repository runs. A model that TransformerLens does not reproduce is refused.
+    Args:
+        name: Its name on the hub, or its folder.
+        device: `"cpu"` or a CUDA device.
+        dtype: How the weights are stored. Arithmetic is always in float32, so a checkpoint's own precision halves the
+            memory and changes no result.
+        revision: A branch, tag or commit on the hub, such as `"step1000"`.
+
+    Returns:
+        A TransformerLens model. One whose output TransformerLens does not reproduce is refused.
     """
     if not isinstance(name, str | os.PathLike) or not str(name).strip():
         ready = "; a model that is loaded already goes straight into any analysis" * isinstance(name, torch.nn.Module)

@@ -13,6 +13,8 @@ PROBE = "a"
 """Any text, to see what a tokenizer puts around it."""
 _ANCHORS = ("", "\n", "0", "=", "q", "z")
 
+_LONGEST_RUN = 12
+
 
 class Codec(Protocol):
     def encode(self, text: str) -> list[int]:
@@ -31,6 +33,29 @@ class Codec(Protocol):
 
     def special(self, role: str) -> int | None:
         """The token, if any, that is put before prompts (`bos`), `start`s a decoder, is the `end`, or a `mask`."""
+
+
+def labels_of(codec: Codec, tokens: Sequence[int]) -> list[str]:
+    """Tokens that spell a character only together are each labelled with it, as in `\u6771 1/2` and `\u6771 2/2`."""
+    labels, start = [codec.label(token) for token in tokens], 0
+    while isinstance(codec, TokenizerCodec) and start < len(tokens):
+        ends = range(start + 1, min(start + _LONGEST_RUN, len(tokens)) + 1)
+        count = next((end for end in ends if "\ufffd" not in codec.decode(tokens[start:end])), start + 1) - start
+        if count > 1:
+            text = codec.decode(tokens[start : start + count])
+            labels[start : start + count] = [f"{text}\u2009{part + 1}/{count}" for part in range(count)]
+        start += count
+    return labels
+
+
+def _as_bytes(piece: str) -> str:
+    """Byte-level BPE writes each byte as a printable character, and SentencePiece as `<0xE6>`, which is kept."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    values = {character: value for value, character in bytes_to_unicode().items()}
+    if not set(piece) <= values.keys():
+        return piece
+    return bytes(values[character] for character in piece).decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True)
@@ -173,7 +198,7 @@ class TokenizerCodec:
     def label(self, token: int) -> str:
         text, piece = self.decode([token]), self.tokenizer.convert_ids_to_tokens(token) or f"<{token}>"
         if not text or "\ufffd" in text:  # a lone word boundary, or some of a character's bytes
-            return " " if piece == "\u2581" else str(piece)
+            return " " if piece == "\u2581" else _as_bytes(str(piece)) if text else str(piece)
         return " " + text if piece.startswith("\u2581") and not text.startswith(" ") else text
 
     def special(self, role: str) -> int | None:

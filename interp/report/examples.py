@@ -4,22 +4,23 @@ import numpy as np
 import pandas as pd
 
 from interp.measure.effects import KEYS, Effects
-from interp.models.sites import is_feature, is_head, is_neuron
+from interp.models.sites import is_head
 from interp.report import figures
 from interp.report.panels import example_name
-from interp.report.presenter import Presenter, by_size, measured_rows, row_name
+from interp.report.presenter import Presenter, by_size, measured_rows, row_name, tied_with
 from interp.report.views import Profile, Table, Text, View
 from interp.report.words import listed, with_interval
 
 _LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
-_NEURONS = 200
+_OTHERS = 200
+"""How many components that are not heads can be selected for their examples."""
 
 
 def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) -> Profile:
-    """Of each head or neuron, the row with the largest effect, and the examples that it matters most and least for."""
+    """Of each component, the row with the largest effect, and the examples that it matters most and least for."""
     rows = by_size(measured_rows(table)).drop_duplicates("component")
-    neurons = rows.component.map(lambda name: is_neuron(name) or is_feature(name)).astype(bool)
-    rows = rows[rows.component.map(is_head).astype(bool) | (neurons & (neurons.cumsum() <= _NEURONS))]
+    heads = rows.component.map(is_head).astype(bool)
+    rows = rows[heads | ((~heads).cumsum() <= _OTHERS)]
     most, least = {}, {}
     if effects is not None and len(effects.numbers) > 1:
         keys, texts = [key for key in KEYS if key in rows and key in effects.rows], effects.examples.clean.to_numpy()
@@ -67,6 +68,7 @@ def groups(table: pd.DataFrame, label: str) -> list[View]:
     leaders = by_size(shown).drop_duplicates("label").sort_index()
     sentence = listed(
         f"{row['name']} for {row.label}, {with_interval(row.effect, row.low, row.high)}"
+        + (", within the interval of another" if len(tied_with(shown[shown.label == row.label], row)) else "")
         for _, row in leaders.iterrows()
     )
     drawn = shown[shown.name.isin(by_size(shown).name.unique()[:_ROWS_DRAWN])]

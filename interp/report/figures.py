@@ -62,6 +62,7 @@ def heatmap(
         cells = np.argwhere(~rough & ~np.isnan(z)).tolist()
         figure.layout.shapes = [box | {"x0": c - 0.5, "x1": c + 0.5, "y0": r - 0.5, "y1": r + 0.5} for r, c in cells]
         caption = f"{caption} Outlined cells were measured. The others are estimates from the gradient.".strip()
+    figure.layout.meta = {"x": list(map(_escaped, x)), "y": list(map(_escaped, y))}  # every label, for the page
     figure.update_xaxes(_ticks(x), showgrid=False, zeroline=False)
     figure.update_yaxes(_ticks(y), showgrid=False, zeroline=False, autorange="reversed")
     return Figure(title, figure, caption)
@@ -127,15 +128,17 @@ def bars(
     figure = _figure(traces, x, y_title or y)
     # Plotly leaves out a label that is too long to fit, such as a large group's. Hovering gives it whole.
     ticks = [text if len(text := str(label)) <= 32 else f"{text[:31]}\u2026" for label in places]
-    figure.update_xaxes(_ticks(ticks), showgrid=False, zeroline=False)
+    figure.update_xaxes(_ticks(ticks, most=200), showgrid=False, zeroline=False)
     return Figure(title, figure, caption)
 
 
 def scatter(title: str, table: pd.DataFrame, *, x: str, y: str, label: str, caption: str = "") -> Figure:
     """Two measures of the same things, around the line on which they agree. The points furthest out are named."""
     across, up, names = table[x].to_numpy(float), table[y].to_numpy(float), [_escaped(name) for name in table[label]]
-    named = set(np.argsort(-np.hypot(across, up))[:8])
-    span = [min(across.min(), up.min()), max(across.max(), up.max())]
+    span, named = [min(across.min(), up.min()), max(across.max(), up.max())], list[int]()
+    for index in np.argsort(-np.hypot(across, up))[:8]:  # a name is left out if it would overprint another
+        apart = np.maximum(abs(across[named] - across[index]) / 0.25, abs(up[named] - up[index]) / 0.06)
+        named += [index] * bool((apart > span[1] - span[0]).all())
     agreement = go.Scatter(x=span, y=span, mode="lines", line={"color": "#999", "dash": "dot"}, hoverinfo="skip")
     points = go.Scatter(
         x=across,
@@ -167,10 +170,11 @@ def _figure(traces: Sequence[Any], x_title: str, y_title: str, height: int = 360
     return go.Figure(list(traces), layout)
 
 
-def _ticks(labels: Sequence[object]) -> dict[str, Any]:
+def _ticks(labels: Sequence[object], most: int = _MAX_TICKS) -> dict[str, Any]:
     """Whole-number coordinates with text on them: plotly would merge repeated labels into one column."""
-    places = list(range(0, len(labels), -(-len(labels) // _MAX_TICKS) or 1))
-    return {"tickmode": "array", "tickvals": places, "ticktext": [_escaped(labels[place]) for place in places]}
+    places = list(range(0, len(labels), -(-len(labels) // most) or 1))
+    texts = [_escaped(labels[place]) for place in places]
+    return {"tickmode": "array", "tickvals": places, "ticktext": texts, "ticklabeloverflow": "allow"}
 
 
 def _escaped(text: object) -> str:

@@ -1,14 +1,21 @@
-"""A result in a notebook. Figures go out as plotly's own MIME type, so no output stores a copy of a library."""
+"""Results in a notebook: the report's own page in a frame, which needs no kernel and no network.
+
+No output stores a copy of a library. So lines, bars and points follow the frame, in plotly's own MIME type.
+"""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from interp.report import figures
+from interp.report.contents import Contents, is_map
 from interp.report.markup import TEMPLATES, table_context
-from interp.report.views import Attention, Diagram, Displayed, Figure, Table, Text, View
+from interp.report.page import render
+from interp.report.views import Attention, Diagram, Displayed, Figure, Panel, Section, Table, Text, View
 
-_TABLE_ROWS, _PATTERNS = 10, 2
+_STATIC_ROWS, _TABLE_ROWS = 10, 200
+WEIGHTS = 1_500_000
+"""How many attention weights one view may put in a notebook: under 1 MB."""
 
 
 def static_html(section: Displayed) -> str:
@@ -16,16 +23,18 @@ def static_html(section: Displayed) -> str:
     return str(_parts().heading(section)) + "".join(_html(v) for v in section.views if isinstance(v, Text | Table))
 
 
-def show(section: Displayed) -> None:
+def show(title: str, results: Sequence[Displayed]) -> None:
     from IPython.display import display
 
-    display({"text/html": str(_parts().heading(section)), "text/plain": repr(section)}, raw=True)
-    for whole in section.views:
-        for view in _still(whole):
-            display({"text/html": _html(view)}, raw=True)
-            if isinstance(view, Figure):
-                plot = json.loads(view.figure.to_json()) | {"config": {"displayModeBar": False}}
-                display({"application/vnd.plotly.v1+json": plot, "text/plain": view.title}, raw=True)
+    page = render(title, [_explored(result) for result in results], Contents(_TABLE_ROWS, 1000, libraries=False))
+    tables = (view for result in results for view in result.views if isinstance(view, Table))
+    first = next((table_context(view.frame, _STATIC_ROWS) for view in tables), None)
+    markup = "".join(map(_parts().heading, results)) + str(_parts().explorer(title, page, first))
+    display({"text/html": markup, "text/plain": "\n".join(map(repr, results))}, raw=True)
+    for view in (plot for result in results for whole in result.views for plot in _plots(whole)):
+        plot = json.loads(view.figure.to_json()) | {"config": {"displayModeBar": False}}
+        display({"text/html": _html(view)}, raw=True)
+        display({"application/vnd.plotly.v1+json": plot, "text/plain": view.title}, raw=True)
 
 
 def _parts() -> Any:
@@ -36,31 +45,28 @@ def _html(view: View) -> str:
     if isinstance(view, Text):
         return str(_parts().item("", view.text, None))
     assert isinstance(view, Table | Figure)
-    table = table_context(view.frame, _TABLE_ROWS) if isinstance(view, Table) else None
+    table = table_context(view.frame, _STATIC_ROWS) if isinstance(view, Table) else None
     return str(_parts().item(view.title, view.caption, table))
 
 
-def _still(view: View) -> Sequence[View]:
-    """What stands in for a view that needs the page's own script."""
-    if isinstance(view, Diagram):
-        return [Figure("Faithfulness", view.curve, "A saved report also draws the graph.")] if view.curve else []
-    return _first_patterns(view) if isinstance(view, Attention) else [view]
+def _plots(view: View) -> list[Figure]:
+    if isinstance(view, Diagram) and view.curve:
+        return [Figure("Faithfulness", view.curve)]
+    return [view] if isinstance(view, Figure) and not is_map(view) else []
 
 
-def _first_patterns(view: Attention) -> list[Figure]:
-    heads = [(panel, index) for panel in view.panels for index in range(len(panel.heads))]
-    return [
-        figures.heatmap(
-            f"Attention of {panel.heads[index]}: {panel.example}",
-            panel.pattern[index],
-            x=figures.token_labels(panel.keys),
-            y=figures.token_labels(panel.queries),
-            x_title="key",
-            y_title="query",
-            value_title="attention",
-            limit=1,
-            signed=False,
-            caption=f"One of {len(heads)} patterns; a saved report has them all." if len(heads) > _PATTERNS else "",
-        )
-        for panel, index in heads[:_PATTERNS]
-    ]
+def _explored(result: Displayed) -> Section:
+    views = [view for view in result.views if is_map(view) or not isinstance(view, Figure)]
+    views = [_within_budget(view) if isinstance(view, Attention) else view for view in views]
+    return Section(result.title, result.finding, views, summary=result.summary, profile=result.profile)
+
+
+def _within_budget(view: Attention) -> Attention:
+    """Panels come an example at a time, so later examples are left out before any head of the first is."""
+    kept, room = list[Panel](), WEIGHTS
+    for panel in sorted(view.panels, key=lambda p: (p.example != view.panels[0].example, view.first not in p.heads)):
+        if (room := room - panel.pattern.size) < 0 and kept:
+            note = "To keep the notebook small, some patterns are left out; a saved report has them."
+            return replace(view, panels=kept, caption=f"{view.caption} {note}".strip())
+        kept.append(panel)
+    return view

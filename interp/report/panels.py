@@ -35,9 +35,9 @@ def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence
 
 
 def leading_panels(backend: Backend, batch: Batch, ranked: Sequence[Component], weights: int) -> list[Panel]:
-    """The first heads on the first examples, as many as fit in so many attention weights; a panel for each stack."""
+    """Every head on up to three examples, or the first heads on one, in so many weights; a panel for each stack."""
     budget = weights // weights_per_head(batch[:3])
-    batch, groups = batch[: max(1, min(3, budget // 6))], dict[str, list[Component]]()
+    batch, groups = batch[: max(1, min(3, budget // max(1, len(ranked))))], dict[str, list[Component]]()
     for head in ranked[: max(1, budget // len(batch))]:
         groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
     return example_panels(backend, batch, groups) if groups else []

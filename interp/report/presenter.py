@@ -8,7 +8,7 @@ import pandas as pd
 
 from interp.report.maps import component_maps, position_maps
 from interp.report.views import Panel, Table, View
-from interp.report.words import counted, with_interval
+from interp.report.words import counted, listed, with_interval
 
 if TYPE_CHECKING:
     from interp.report.scores import Scores
@@ -32,7 +32,10 @@ class Presenter:
         table = scores.to_frame()
         top = by_size(measured_rows(table)).iloc[0]
         largest = f", the largest of {counted(len(table), 'row')}" if len(table) > 1 else ""
-        return f"For {row_name(top)}, the {self.label} is {with_interval(top.effect, top.low, top.high)}{largest}."
+        effect = with_interval(top.effect, top.low, top.high)
+        if len(rivals := tied_with(table, top)):
+            return f"The {self.label} is largest for {leaders(top, rivals)}. For {row_name(top)} it is {effect}."
+        return f"For {row_name(top)}, the {self.label} is {effect}{largest}."
 
     def views(self, scores: "Scores") -> list[View]:
         table = scores.to_frame()
@@ -75,6 +78,21 @@ def measured_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Without the rows of a screened result that are only estimates, unless there are no others."""
     exact = table.get("exact")
     return table[exact] if pd.api.types.is_bool_dtype(exact) and exact.any() else table
+
+
+def tied_with(table: pd.DataFrame, top: pd.Series) -> pd.DataFrame:
+    """The other measured rows whose intervals overlap that of `top`, the nearest first."""
+    rows = measured_rows(table)
+    rows = rows[(rows.high >= top.low) & (rows.low <= top.high)]
+    others = [row_name(row) != row_name(top) for _, row in rows.iterrows()]
+    return rows.loc[others].sort_values("effect", key=lambda effects: abs(effects - top.effect), kind="stable")
+
+
+def leaders(top: pd.Series, rivals: pd.DataFrame) -> str:
+    """Those that the data cannot rank, as in `L5H5, L8H6 and 3 others, whose intervals overlap`."""
+    names = [row_name(top), *(row_name(row) for _, row in rivals.head(3 if len(rivals) == 3 else 2).iterrows())]
+    others = [f"{len(rivals) - 2:,} others"] * (len(rivals) > 3)
+    return f"{listed([*names, *others])}, whose intervals overlap"
 
 
 def row_name(row: pd.Series) -> str:

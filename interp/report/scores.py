@@ -27,7 +27,17 @@ DIRECTIONS_FILE = "directions.safetensors"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(Displayed):
-    """An effect for each component and example, with the settings that made it."""
+    """What every analysis returns: an effect for each component and example, with intervals, words and figures.
+
+    `scores["L9H6"]` is one component's effect. `a - b` is the difference of two results on the same examples and
+    metric, with intervals paired by example. In a notebook, a result draws itself.
+
+    Attributes:
+        finding: The result in a few sentences.
+        warnings: What qualifies it.
+        summary: The settings and headline figures.
+        tables: Its other pandas tables, by name.
+    """
 
     title: str
     _table: pd.DataFrame
@@ -100,7 +110,8 @@ class Scores(Displayed):
             raise InputError(f"one effect is {own} and the other {theirs}; measure both in the same way")
         effects = self._by_example - other._by_example
         summary = {key: value for key, value in self.summary.items() if key in ("metric", "score", "examples", "seed")}
-        summary |= {"first": self.summary, "second": other.summary}
+        summary |= {"about": self.summary["about"]} if "about" in self.summary else {}
+        summary |= {"first": _settings(self), "second": _settings(other)}
         sizes = sorted(len(each._by_example.rows) for each in (self, other))
         lacking = f"Only the {len(effects.rows)} rows that both results have are compared."
         warnings = [*dict.fromkeys([*self.warnings, *other.warnings]), *[lacking] * (len(effects.rows) < sizes[1])]
@@ -147,7 +158,7 @@ class Scores(Displayed):
         return _from_tables(folder, name)
 
     def __repr__(self) -> str:
-        table = self.to_frame() if self._ranked else by_size(self.to_frame())
+        table = self.to_frame() if "removed" in self._table else by_size(self.to_frame())  # pruning has its own order
         return f"{super().__repr__()}\n{table.head(10).to_string(index=False)}"
 
     @cached_property
@@ -172,6 +183,10 @@ class CircuitScores(Scores):
     """Its values by example are the faithfulness of the circuit and of its controls."""
 
     circuit: Circuit = field(default_factory=lambda: Circuit([]))
+
+
+def _settings(scores: Scores) -> dict[str, Any]:
+    return {key: value for key, value in scores.summary.items() if key != "about"}
 
 
 def main_table(scores: Scores) -> pd.DataFrame:

@@ -54,6 +54,8 @@ class Attention(View):
     title: str
     panels: Sequence[Panel]
     caption: str = ""
+    first: str = ""
+    """The head that is drawn until another is chosen, if not the first of the panels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ class Profile:
 
     measure: str
     effects: pd.DataFrame
-    """`component`, `effect`, `low` and `high`, of heads and their inputs."""
+    """`component`, `effect`, `low` and `high`, of each component."""
     examples: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
     """The examples that each component matters most for, with its effect on them."""
     panels: Sequence[Panel] = ()
@@ -116,7 +118,7 @@ class Displayed:
     def _ipython_display_(self) -> None:
         from interp.report.notebook import show
 
-        show(self)
+        show(self.title, [self])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -59,7 +59,21 @@ def evaluate(
     device: Device = "cpu",
     **settings: Any,
 ) -> Evaluation:
-    """Whole-answer accuracy on a split or, if `exhaustive`, on every input, those seen in training too."""
+    """Measure how often a trained model gets the whole answer right.
+
+    Args:
+        run: A `Run`, or its folder.
+        split: `"train"`, `"validation"` or `"test"`.
+        examples: How many, at most.
+        exhaustive: Try every possible input, those seen in training too.
+        seed: Fixes which examples are drawn.
+        device: `"cpu"` or a CUDA device.
+        settings: Test settings of the task, such as `length=64`.
+
+    Returns:
+        An object with `accuracy`, `examples`, `wrong`, `slices`, `errors` and `warnings`. For translation it has `bleu`
+        and `perplexity`.
+    """
     run, exhaustive = as_run(run), require_flag("exhaustive", exhaustive)
     (examples, seed), task = check_sample(split, examples, seed), run.task_with(**settings)
     sample = {"split": (split, "test"), "examples": (examples, _EXAMPLES), "seed": (seed, 0)}
@@ -114,7 +128,17 @@ def generate(
     beam: Annotated[int | None, Flag("search with this many hypotheses; 1 is greedy", metavar="N", type=int)] = None,
     device: Device = "cpu",
 ) -> list[str]:
-    """The model's answer to each prompt, written as a person would write it. A `beam` above 1 searches for it."""
+    """Ask a trained model some questions.
+
+    Args:
+        run: A `Run`, or its folder.
+        prompts: One text or several, as a person would type them, such as `"491+112"`.
+        beam: Above 1, the width of a beam search.
+        device: `"cpu"` or a CUDA device.
+
+    Returns:
+        A list with each answer as text.
+    """
     run = as_run(run)
     task, encoded = run.task, [run.task.encode(text) for text in _texts(prompts)]
     if not all(encoded):

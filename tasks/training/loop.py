@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,11 +21,13 @@ from interp.errors import InputError, option, whole_number
 from interp.files import cache_folder, write_files
 from interp.flags import Flag
 from interp.ledger import as_path
+from interp.models.config import Config
 from interp.models.weight_names import State
 from interp.progress import progress_bar
-from tasks.registry import TaskSpec, configure, task_name
+from tasks.registry import TaskSpec, configure, from_settings, task_name
 from tasks.task import require_flag
 from tasks.training.data_digest import same_data, with_digest
+from tasks.training.recipe import Recipe
 from tasks.training.run_files import (
     RESUME,
     RUN,
@@ -35,9 +38,10 @@ from tasks.training.run_files import (
     checkpoint_name,
     clear_run,
     locked,
+    resume_note,
     run_ledger,
 )
-from tasks.training.runs import Run, Spec, load, write_run
+from tasks.training.runs import PLANTED, Run, Spec, is_planted, load, write_run
 from tasks.training.trainer import DivergedError, Trainer
 
 RESUME_SECONDS = 3.0
@@ -55,9 +59,19 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Train a model. `settings` are fields of the task or of its `Recipe`.
+    """Train a model on a task, from random weights.
 
-    With `out`, the run is saved there as it goes: the same call resumes an unfinished run and returns a finished one.
+    Args:
+        task: A name such as `"addition"`, or your own `Task`.
+        seed: Fixes the initial weights and the order of examples.
+        out: A folder to save the run in as it goes. The same call then resumes it, or returns it if it is finished.
+        overwrite: Replace the run that is in that folder.
+        device: `"cpu"` or a CUDA device.
+        progress: Whether to show progress.
+        settings: Fields of the task or of its `Recipe`, such as `steps=500`.
+
+    Returns:
+        A `Run`.
     """
     folder = None if out is None else as_path("out", out)
     overwrite, progress = require_flag("overwrite", overwrite), require_flag("progress", progress)
@@ -75,7 +89,7 @@ def train_spec(spec: Spec, *, out: Path | None, overwrite: bool, device: str, pr
         return _fit(Trainer(spec, checked_device(device)), None, progress)
     if (out / RUN).exists() and not overwrite:
         return _finished(out, spec)
-    trainer = Trainer(spec, checked_device(device))
+    trainer = Trainer(spec if overwrite else _as_begun(out, spec), checked_device(device))
     with locked(out):
         if overwrite:
             clear_run(out)
@@ -95,6 +109,21 @@ def train_spec(spec: Spec, *, out: Path | None, overwrite: bool, device: str, pr
             kept = f". The last good checkpoint is kept in {out / 'checkpoints'}" * (out / RESUME).exists()
             raise InputError(f"{error}{kept}") from error
     return run
+
+
+def _as_begun(folder: Path, spec: Spec) -> Spec:
+    """An unfinished run from a planted start can still be finished, with the shape and recipe that it began with."""
+    found = resume_note(folder).get("spec")
+    if not found or not is_planted(found) or found["task"]["name"] != task_name(type(spec.task)):
+        return spec
+    config, recipe = from_settings(Config, found["config"]), from_settings(Recipe, found["recipe"])
+    _require_same(folder, found, begun := replace(spec, config=config, recipe=recipe, planted=True))
+    warnings.warn(
+        f"The unfinished run in {folder} {PLANTED}, and goes on with its own recipe. The task now starts from random "
+        f"weights; for that, choose another folder or pass {option('overwrite')}.",
+        stacklevel=5,
+    )
+    return begun
 
 
 def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings: Any) -> Run:
@@ -197,11 +226,14 @@ def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
             "task": task["name"],
             "seed": record["seed"],
             **task["settings"],
+            "biases": True,
             **record["recipe"],
             **record["config"],
         }
 
     theirs, ours = flat(found), flat(spec.to_json())
+    if theirs["task"] == ours["task"] and is_planted(found) and not spec.planted:
+        raise _taken(folder, f"a run that {PLANTED}, but {ours['task']} now starts from random weights")
     for key, value in ours.items():
         if theirs.get(key, value) != value:
             what = f"other {key}" if isinstance(value, list) else f"{key}={theirs[key]}, not {value}"

@@ -9,6 +9,26 @@ from interp.errors import InputError
 
 @dataclass(frozen=True)
 class Recipe:
+    """How a model is trained. Any field can be given to `train`, or to `--set`.
+
+    Attributes:
+        steps: How many updates are made, each on `batch_size` examples.
+        pool: Training examples are drawn once, this many at most, and shuffled each epoch.
+        optimizer: `"adamw"`, or `"muon"` on the blocks' matrices with AdamW on the rest.
+        lr: The peak learning rate. `beta1` and `beta2` are AdamW's.
+        clip: The largest norm of the gradient, or None.
+        weight_decay: On the blocks' matrices, and on the rest unless `other_decay` is given.
+        schedule: After `warmup` steps, the rate is `"constant"`, or falls to zero over the last `decay_fraction` of
+            training, `"linear"` or `"cosine"`.
+        dropout: On the embeddings, and on what each attention layer and MLP writes.
+        label_smoothing: Of the loss.
+        tied: Whether the embedding is also the unembedding.
+        bucket: Whether each batch holds examples of similar length.
+        embed_std: Of the initial embeddings. `init_std` is of the other matrices.
+        eval_every: Steps between rows of the history. `checkpoint_every` is between kept checkpoints.
+        biases: Whether biases are trained. If not, they stay at zero.
+    """
+
     steps: int = 2000
     batch_size: int = 128
     pool: int = 100_000
@@ -41,6 +61,8 @@ class Recipe:
     eval_every: int = 100
     checkpoint_every: int | None = None
     """Steps between the checkpoints that are kept; a tenth of `steps` unless given, and 0 for none."""
+    biases: bool = True
+    """Whether biases are trained; if not, they stay at zero."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

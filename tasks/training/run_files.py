@@ -46,14 +46,14 @@ def check_run_folder(folder: Path, recipe: Recipe, before: int | None = None) ->
     checkpoints = map(checkpoint_name, checkpoint_files(folder, recipe, before))
     run_ledger(folder).check([RUN, WEIGHTS, HISTORY, *checkpoints])
     require_writable((folder / RESUME).parent)
-    if not is_vacant(folder / RESUME) and not _resume_note(folder):
+    if not is_vacant(folder / RESUME) and not resume_note(folder):
         raise in_the_way(folder, [RESUME])
 
 
 def clear_run(folder: Path, keep: Iterable[str] = ()) -> None:
     """Remove our files but these. The resume file goes last, since it vouches for the others."""
     run_ledger(folder).keep_only(set(keep))
-    if _resume_note(folder):
+    if resume_note(folder):
         (folder / RESUME).unlink()
 
 
@@ -79,7 +79,7 @@ def _header(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _resume_note(folder: Path) -> dict[str, Any]:
+def resume_note(folder: Path) -> dict[str, Any]:
     with suppress(*_UNREADABLE):
         note = json.loads(_header(folder / RESUME)["__metadata__"]["training"])
         return note if "recipe" in note["spec"] and not (folder / RESUME).is_symlink() else {}
@@ -95,7 +95,7 @@ def _recognise(folder: Path) -> list[str]:
             if "headwise" not in record["versions"] or json_bytes(record) != content:
                 return []
         else:
-            record, last, names = _resume_note(folder)["spec"], RESUME, []
+            record, last, names = resume_note(folder)["spec"], RESUME, []
         names += map(checkpoint_name, checkpoint_files(folder, from_settings(Recipe, record["recipe"])))
         latest = (folder / last).stat().st_mtime + MOMENT
         present = [name for name in names if (folder / name).is_file()]

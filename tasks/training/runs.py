@@ -46,6 +46,9 @@ from tasks.training.run_files import (
 )
 
 FORMAT = 1
+ONCE_PLANTED = ("max-list", "max-digits", "sort", "is-sorted")
+"""A stored run of one of these tasks began with structure in its weights, unless it says `"start": "random"`."""
+PLANTED = "began from weights into which part of the mechanism was built"
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,33 @@ class Spec:
     seed: int
     data_digest: str | None = None
     """A hash of the task's data, where that comes from the user's code or files."""
+    planted: bool = False
 
     def to_json(self) -> dict[str, Any]:
         task = {"name": task_name(type(self.task)), "settings": settings_of(self.task)}
         whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
-        return json.loads(json.dumps(whole | ({"data_digest": self.data_digest} if self.data_digest else {})))
+        whole |= {"data_digest": self.data_digest} if self.data_digest else {}
+        whole |= {"start": "random"} if task["name"] in ONCE_PLANTED and not self.planted else {}
+        record = json.loads(json.dumps(whole))
+        if self.recipe.biases:  # a cached run is found by this record, and those without the field train biases
+            del record["recipe"]["biases"]
+        return record
+
+
+def is_planted(record: Mapping[str, Any]) -> bool:
+    task = record["task"]
+    one_head = task["name"] == "max-digits" and task["settings"].get("heads") == 1
+    return task["name"] in ONCE_PLANTED and record.get("start") != "random" and not one_head
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """What `train` and `load` return."""
+    """A trained model with its task, as `train` and `load` give it.
+
+    Attributes:
+        history: Loss and accuracy on training and validation data, by step.
+        step: How many steps it was trained for.
+    """
 
     spec: Spec
     history: pd.DataFrame
@@ -77,10 +97,12 @@ class Run:
 
     @property
     def task(self) -> Task:
+        """The task. `task.data(split, examples)` and `task.pairs(split, examples)` give examples to analyse."""
         return self.spec.task
 
     @cached_property
     def model(self) -> Model:
+        """The TransformerLens model."""
         return build(self.spec.config, self._state, self.task)
 
     @property
@@ -171,7 +193,15 @@ def load(
     *,
     task: Annotated[TaskSpec | None, Flag("allow importing your own task", metavar="MODULE:CLASS")] = None,
 ) -> Run:
-    """Open a run folder. One made with your own task needs `task`, unless its module is already imported."""
+    """Open a run folder.
+
+    Args:
+        folder: What `train` or `run.save` wrote.
+        task: For a run of your own task, its class or `"module:Class"`, unless that module is already imported.
+
+    Returns:
+        A `Run`.
+    """
     folder = as_path("folder", folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a run folder: there is no such folder")
@@ -197,7 +227,8 @@ def load(
         config, recipe = from_settings(Config, record["config"]), from_settings(Recipe, record["recipe"])
         check_buildable(config)
         settings, digest = record["task"]["settings"], record.get("data_digest")
-        spec = Spec(from_settings(kind, settings), config, recipe, int(record["seed"]), digest and str(digest))
+        seed, digest = int(record["seed"]), digest and str(digest)
+        spec = Spec(from_settings(kind, settings), config, recipe, seed, digest, is_planted(record))
         step = int(record["step"])
         if len(spec.task.tokens()) != config.d_vocab:
             raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")

@@ -49,6 +49,10 @@ def initial_state(spec: Spec) -> State:
     return spec.task.initialise(state, rng)
 
 
+def _is_bias(name: str) -> bool:
+    return name.rpartition(".")[2] in ("bias", "b")
+
+
 class Trainer:
     """Which examples a step sees depends only on the seed and the step, so a restart takes the same path."""
 
@@ -61,7 +65,8 @@ class Trainer:
             del tensors["unembed.weight"]
             tensors["embed.W_E"].data /= spec.config.d_model**0.5
         self._tensors = tensors
-        self._optimizers = make_optimizers(spec.recipe, tensors)
+        self._trained = {name: tensor for name, tensor in tensors.items() if spec.recipe.biases or not _is_bias(name)}
+        self._optimizers = make_optimizers(spec.recipe, self._trained)
         pool = spec.task.data("train", spec.recipe.pool, spec.seed)
         pool.check_fits(spec.config)
         self._feed, self._answers = pool.feed(spec.config, device), pool.answers.to(device)
@@ -88,7 +93,7 @@ class Trainer:
         tokens, answers = trimmed(drawn(pool.tokens)), trimmed(drawn(self._answers))
         width = tokens.shape[1] if self.spec.config.architecture == "classifier" else answers.shape[1]
         feed = Feed(tokens, drawn(pool.scored)[:, :width], drawn(pool.prompt_lengths), source)
-        loss, tensors = self._loss(feed, answers), list(self._tensors.values())
+        loss, tensors = self._loss(feed, answers), list(self._trained.values())
         gradients = [each.contiguous() for each in torch.autograd.grad(loss, tensors, materialize_grads=True)]
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
         before, size = torch.stack([loss.detach(), norm]).tolist()

@@ -1,5 +1,7 @@
-// The page's data, its one selection, and small helpers. Users' text reaches the page only as textContent or escaped.
-const { views, profiles } = JSON.parse(document.getElementById("data").textContent);
+// The page's data and small helpers. Users' text reaches the page only as textContent or escaped.
+const { views, profiles, patterns } = JSON.parse(document.getElementById("data").textContent);
+const MARK = "#e69f00";
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -7,30 +9,23 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  for (const child of children) made.append(child);
+  return made;
+}
+
+// Colours are attributes, not styles, so that an exported file looks the same.
+const picture = (width, height, ...children) =>
+  shape("svg", { viewBox: `0 0 ${width} ${height}`, width, height, "font-family": "sans-serif", "font-size": 11, fill: "currentColor" }, ...children);
+
 const button = (text, onclick) => element("button", { type: "button", onclick }, text);
-const fileName = (figure) => figure.querySelector("h3").textContent.replace(/\W+/g, "-").toLowerCase();
+const bytesOf = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const brief = (value, digits = 4) => String(Number(value.toPrecision(digits)));
 
-function download(name, href) {
-  element("a", { download: name, href }).click();
-}
-
-const isNeuron = (name) => /[NF]\d+$/.test(name);
-const profiled = new Set(profiles.flatMap(({ rows }) => rows.map((row) => row.component)));
-
-// The head that a name such as "L9H6", "L9H6.q" or "L9H6 at 3" belongs to. A neuron that was measured counts as one.
-function headOf(name) {
-  const found = /^(?:(?:(?:enc|dec|cross)\.)?L\d+[HN]|F)\d+(?=$|\.[a-z]+(?:$| at )| at )/.exec(name)?.[0] ?? null;
-  return isNeuron(found) && !profiled.has(found) ? null : found;
-}
-
-// The selection lives in the URL's fragment, so that a link points at a head and Back undoes a click.
-const selectedHead = () => headOf(new URLSearchParams(location.hash.slice(1)).get("head"));
-
-function select(head) {
-  if (head !== selectedHead()) location.hash = `head=${head ?? ""}`;
-}
-
-function followSelection(show) {
-  addEventListener("hashchange", () => show(selectedHead()));
-  return show(selectedHead());
+function onWidthChange(node, redraw) {
+  let width = node.clientWidth;
+  new ResizeObserver(() => requestAnimationFrame(() => node.clientWidth && node.clientWidth !== width && redraw(width = node.clientWidth))).observe(node);
 }

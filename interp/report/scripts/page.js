@@ -1,5 +1,5 @@
 // Draws each view when it comes near the screen.
-const drawers = { figure: drawFigure, attention: drawAttention, table: drawTable, diagram: drawDiagram };
+const drawers = { figure: drawFigure, map: drawMap, attention: drawAttention, table: drawTable, diagram: drawDiagram };
 const started = new Set();
 let queue = Promise.resolve();
 
@@ -14,19 +14,25 @@ function draw(figure) {
   }).catch(reportError);
 }
 
-startInspector();
+document.documentElement.classList.add("scripted");
 const figures = [...document.querySelectorAll("figure[data-view]")];
+const panels = [...profiles, ...views].flatMap((source) => source.panels ?? []);
+addEventListener("beforeprint", () => figures.forEach(draw));
+queue = unpackPatterns().then(() => {
+  findSelectable(panels);
+  selected = inAddress();
+  startInspector(panels);
+});
 const observer = new IntersectionObserver(
   (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => draw(entry.target)),
   { rootMargin: "300px" },
 );
 for (const figure of figures) observer.observe(figure);
-addEventListener("beforeprint", () => figures.forEach(draw));
-matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach((canvas) => Plotly.relayout(canvas, pageTheme()));
+matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach((drawn) => Plotly.relayout(drawn, pageTheme()));
 // Following a link to a section must not drop the selection.
 for (const link of document.querySelectorAll(".findings a")) {
   link.onclick = (event) => {
-    if (!selectedHead()) return;
+    if (!selected && hasAddress) return;
     event.preventDefault();
     document.querySelector(link.hash).scrollIntoView();
   };

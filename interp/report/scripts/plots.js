@@ -1,4 +1,4 @@
-// plotly figures: their theme, their export, and the selected head marked in them.
+// Lines, bars and points, by plotly: their theme, their export, and the selection marked in them.
 const plots = new Set();
 
 function theme(ink, rule, paper) {
@@ -22,47 +22,41 @@ function themed(layout, colours) {
   return copy;
 }
 
-// plotly's own toolbar stays off: it has a button that uploads the chart.
-function plot(canvas, { data, layout }) {
-  plots.add(canvas);
-  return Plotly.newPlot(canvas, data, themed(layout, pageTheme()), { displayModeBar: false, responsive: true, showTips: false });
+// Gives the plot and its export. It is made wide enough for every label, and scrolls if that is wider than the canvas.
+async function plot(canvas, { data, layout }) {
+  const drawn = canvas.appendChild(element("div", {}));
+  const labels = layout.xaxis?.ticktext ?? [];
+  function fitted() {
+    const width = Math.max(canvas.clientWidth, 90 + 15 * labels.length);
+    const upright = labels.length * (1.15 * widest(labels) + 8) < width - 90;
+    return { width, "xaxis.tickangle": !labels.length ? "auto" : upright ? 0 : -90, height: layout.height + (upright ? 0 : widest(labels)) };
+  }
+  plots.add(drawn);
+  // plotly's own toolbar stays off: it has a button that uploads the chart.
+  await Plotly.newPlot(drawn, data, themed(layout, { ...pageTheme(), ...fitted() }), { displayModeBar: false, showTips: false });
+  onWidthChange(canvas, () => Plotly.relayout(drawn, fitted()));
+  const onPaper = () => ({ data: drawn.data, layout: themed(drawn.layout, theme("#000", "#ddd", "#fff")) });
+  const file = (format) => Plotly.toImage(onPaper(), { format, width: drawn.layout.width, height: drawn.layout.height, scale: format === "png" ? 3 : 1 });
+  return [drawn, file];
 }
 
-function exportButtons(figure, canvas) {
-  return ["svg", "png"].map((format) => button(format.toUpperCase(), async () => {
-    const onPaper = { data: canvas.data, layout: themed(canvas.layout, theme("#000", "#ddd", "#fff")) };
-    const size = { width: canvas.clientWidth, height: canvas.layout.height, scale: format === "png" ? 3 : 1 };
-    download(`${fileName(figure)}.${format}`, await Plotly.toImage(onPaper, { format, ...size }));
-  }));
-}
+const unescaped = (label) => String(label).replaceAll("&gt;", ">").replaceAll("&lt;", "<").replaceAll("&amp;", "&");
 
-function marks(data, head) {
-  const line = { color: "#e69f00", width: 3 };
-  const box = (x, y) => ({ type: "rect", x0: x - 0.5, x1: x + 0.5, y0: y - 0.5, y1: y + 0.5, line });
+function marks(data) {
   const ring = (x, y) => ({
-    type: "circle", xsizemode: "pixel", ysizemode: "pixel", xanchor: x, yanchor: y, x0: -8, x1: 8, y0: -8, y1: 8, line,
+    type: "circle", xsizemode: "pixel", ysizemode: "pixel", xanchor: x, yanchor: y, x0: -8, x1: 8, y0: -8, y1: 8, line: { color: MARK, width: 3 },
   });
-  const places = (names) => [...names.keys()].filter((place) => head && headOf(names[place]) === head);
-  return data.filter((trace) => trace.customdata).flatMap((trace) => trace.type === "heatmap"
-    ? trace.customdata.flatMap((row, y) => places(row).map((x) => box(x, y)))
-    : places(trace.customdata).map((place) => ring(trace.x[place], trace.y[place])));
+  return data.flatMap((trace) => [...trace.customdata ?? []].flatMap((label, place) => (
+    namesIn(unescaped(label)).includes(selected) ? [ring(trace.x[place], trace.y[place])] : [])));
 }
 
 async function drawFigure(figure, view) {
   const canvas = figure.querySelector(".canvas");
-  figure.querySelector(".tools").append(...exportButtons(figure, canvas));
-  await plot(canvas, view);
-  if (!view.data.some((trace) => trace.customdata?.flat().some(headOf))) return;
-  canvas.on("plotly_click", ({ points: [point] }) => headOf(point.customdata) && select(headOf(point.customdata)));
-  await followSelection((head) => {
-    // In _fullData, arrays that travelled as base64 are decoded.
-    const shapes = [...view.layout.shapes ?? [], ...marks(canvas._fullData, head)];
-    return (shapes.length || canvas.layout.shapes?.length) && Plotly.relayout(canvas, { shapes });
+  const [drawn, file] = await plot(canvas, view);
+  figure.querySelector(".tools").append(...exportButtons(figure, file));
+  drawn.on("plotly_click", ({ points: [point] }) => namesIn(unescaped(point.customdata)).slice(0, 1).forEach((name) => select(name, canvas)));
+  await followSelection(() => {
+    const shapes = [...view.layout.shapes ?? [], ...marks(drawn._fullData)]; // there, arrays that travelled as base64 are decoded
+    return (shapes.length || drawn.layout.shapes?.length) && Plotly.relayout(drawn, { shapes });
   });
-}
-
-function clear(canvas) {
-  plots.delete(canvas);
-  Plotly.purge(canvas);
-  canvas.replaceChildren();
 }

@@ -1,27 +1,33 @@
-// Tables that sort, export, and select the heads that they name.
+// Tables that sort, export, and select what they name.
+const namesInRow = (row) => [...row.cells].flatMap((cell) => cell.matches(".number, :has(code)") ? [] : namesIn(cell.textContent));
+
 function drawTable(figure, view) {
-  const body = figure.querySelector("tbody");
+  const [body, box] = [figure.querySelector("tbody"), figure.querySelector(".scroll")];
   const headers = [...figure.querySelectorAll("th")];
-  const collator = new Intl.Collator("en", { numeric: true });
+  const [heading, ...records] = view.csv.match(/(?:"[^"]*"|[^"\n])*\n/g);
+  [...body.rows].forEach((row, place) => Object.assign(row, { record: records[place], names: namesInRow(row) }));
   headers.forEach((header, column) => header.replaceChildren(button(header.textContent, () => {
     const numeric = header.classList.contains("number");
     const descending = header.ariaSort ? header.ariaSort === "ascending" : numeric;
     for (const other of headers) other.ariaSort = null;
     header.ariaSort = descending ? "descending" : "ascending";
     const value = (row) => Number(row.cells[column].dataset.value ?? -Number.MAX_VALUE);
-    const compare = (a, b) => numeric ? value(a) - value(b) : collator.compare(a.cells[column].textContent, b.cells[column].textContent);
+    const compare = (a, b) => numeric ? value(a) - value(b) : byName(a.cells[column].textContent, b.cells[column].textContent);
     body.append(...[...body.rows].sort((a, b) => descending ? compare(b, a) : compare(a, b)));
   })));
   figure.querySelector(".tools").append(button("CSV", () => {
-    download(`${fileName(figure)}.csv`, URL.createObjectURL(new Blob([view.csv], { type: "text/csv" })));
+    const lines = [heading, ...[...body.rows].map((row) => row.record)];
+    download(`${fileName(figure)}.csv`, URL.createObjectURL(new Blob(lines, { type: "text/csv" })));
   }));
-  for (const cell of body.querySelectorAll("td:not(.number)")) {
-    const [name, head] = [cell.textContent, headOf(cell.textContent)];
-    if (!head) continue;
-    cell.dataset.head = head;
-    cell.replaceChildren(button(name, () => select(head)));
+  for (const cell of body.querySelectorAll("td:not(.number, :has(code))")) {
+    const text = cell.textContent;
+    if (!namesIn(text).length) continue;
+    const link = (part) => namesIn(part).length ? button(part, () => select(namesIn(part)[0], cell)) : part;
+    cell.replaceChildren(...(selectable.has(text) ? [text] : text.split(/(->)/)).map(link));
   }
-  followSelection((head) => {
-    for (const row of body.rows) row.classList.toggle("selected", [...row.cells].some((cell) => cell.dataset.head === head));
+  followSelection((name, source) => {
+    for (const row of body.rows) row.classList.toggle("selected", row.names.includes(name));
+    const first = body.querySelector(".selected");
+    if (first && !box.contains(source)) box.scrollTop = first.offsetTop - 90;
   });
 }

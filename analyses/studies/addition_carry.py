@@ -1,0 +1,173 @@
+"""The carry as a direction: where a probe first reads it, and where swapping it changes the digit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from analyses.probe import probe
+from analyses.studies.claims import Claim
+from analyses.studies.common import span, untrained
+from analyses.studies.lab import Lab
+from interp.data.batch import Batch
+from interp.measure.alignment import learn_subspaces
+from interp.measure.interchange import Pairs, random_basis
+from interp.measure.intervals import proportion_interval
+from interp.measure.metrics import ACCURACY, LOGPROB
+from interp.measure.places import Place
+from interp.measure.sweep import sweep
+from interp.models.sites import parse
+from interp.report import figures
+from interp.report.views import Section, Table, View
+from interp.report.words import counted, listed, percent
+from tasks.addition import carries, column_sums
+from tasks.task import Rows, Split
+from tasks.training.runs import Run, backend_for
+
+DIGITS = ("thousands", "hundreds", "tens")
+"""The digits that take a carry. Digit `n` takes that of column `n`, counting columns from the hundreds."""
+READ = 0.95
+"""The accuracy from which a probe counts as reading the carry."""
+ALL, CASCADE, DIRECT = "all", "by a cascade", "no cascade"
+_ENCODER = ("enc.L0.resid_post", "enc.L1.resid_post")
+_DECODER = ("cross.L0.attn", "dec.L0.resid_post", "cross.L1.attn", "dec.L1.resid_post")
+_STEPS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Carries:
+    probes: pd.DataFrame
+    swaps: pd.DataFrame
+    """`chosen` marks, for each seed and digit, the place that did best on validation pairs."""
+
+    @classmethod
+    def of(cls, lab: Lab, runs: Sequence[Run]) -> "Carries":
+        cases = [(run, digit) for run in runs for digit in range(len(DIGITS))]
+        return cls(*(pd.concat([work(lab, *case) for case in cases], ignore_index=True) for work in (_probes, _swaps)))
+
+    def evidence(self, run: Run) -> dict[Claim, tuple[float, float]]:
+        found = {}
+        for name in DIGITS:
+            own = f"seed == {run.spec.seed} and digit == {name!r}"
+            swap = self.swaps.query(f"{own} and chosen and pairs == {ALL!r}").iloc[0]
+            read = self.probes.query(f"{own} and place == {swap.place!r}").iloc[0]
+            claim = Claim(
+                f"one direction holds the carry into the {name}",
+                "The accuracy of a probe, at the place where swapping works best",
+                READ,
+                "Swap a learnt direction: the share of digits that follow the new carry, less that for a random one",
+                0.8,
+            )
+            found[claim] = read.accuracy if run.step else read.untrained, swap.swapped - swap.random
+        return found
+
+
+def at_digit(run: Run, inputs: Rows, digit: int) -> Batch:
+    """Scored on one digit of the answer, with those before it given."""
+    batch = run.task.batch(inputs)
+    prompts = torch.cat([batch.prompts, batch.answers[:, :digit]], 1)
+    return replace(batch, prompts=prompts, answers=batch.answers[:, [digit]])
+
+
+def carry_pairs(run: Run, split: Split, digit: int, count: int) -> tuple[Pairs, np.ndarray]:
+    """Unrelated sums with opposite carries into a digit; and whether either carry is decided by a cascade.
+
+    A base's answer is its digit under the source's carry. Bases whose own column sums to 9 are left out, since the new
+    carry would also change the digits that the decoder has been given.
+    """
+    inputs = run.task.data(split, 4 * count).inputs.numpy()
+    base, source = np.array_split(inputs[: len(inputs) // 2 * 2], 2)
+    own = np.pad(column_sums(base), [(0, 0), (1, 0)])[:, digit]
+    carry = carries(source)[:, digit]
+    rows = np.flatnonzero((carry != carries(base)[:, digit]) & (own != 9))[:count]
+    answers = torch.from_numpy((own + carry)[rows, None] % 10)
+    cascade = (column_sums(base)[rows, digit] == 9) | (column_sums(source)[rows, digit] == 9)
+    pairs = Pairs(replace(at_digit(run, base[rows], digit), answers=answers), at_digit(run, source[rows], digit))
+    return pairs, cascade & (digit < 2)
+
+
+def _probes(lab: Lab, run: Run, digit: int) -> pd.DataFrame:
+    """Half of the sums have 9 in the column that carries, so that a probe cannot get by on that column alone."""
+    inputs = run.task.data("test", lab.examples(600) * 6).inputs.numpy()
+    nines = (column_sums(inputs)[:, digit] == 9) & (digit < 2)
+    inputs = np.concatenate([inputs[nines][: lab.examples(600) // 2], inputs[~nines]])[: lab.examples(600)]
+    batch = at_digit(run, inputs, digit).with_columns(carried=carries(inputs)[:, digit])
+    trained, control = (
+        pd.concat(
+            probe(each.model, batch, "carried", components=places, positions=position).to_frame()
+            for places, position in ((_ENCODER, digit), (_DECODER, -1))
+        )
+        for each in (run, untrained(run))
+    )
+    table = trained[["component", "effect", "low", "high", "shuffled"]].assign(untrained=control.effect.to_numpy())
+    table = table.rename(columns={"component": "place", "effect": "accuracy"})
+    return table.assign(seed=run.spec.seed, digit=DIGITS[digit])[["seed", "digit", *table.columns]]
+
+
+def _swaps(lab: Lab, run: Run, digit: int) -> pd.DataFrame:
+    splits: tuple[Split, ...] = ("train", "validation", "test")
+    (training, _), (validation, _), (test, cascade) = (carry_pairs(run, s, digit, lab.examples(1000)) for s in splits)
+    config, backend = run.spec.config, backend_for(run, test.base, torch.device("cpu"))
+    places = [Place(parse(name, config)[0], -1) for name in _DECODER]
+    bases = learn_subspaces(backend, training, places, LOGPROB, rank=1, steps=lab.examples(_STEPS), seed=0)
+    tried = [validation.swap(place, basis) for place, basis in zip(places, bases, strict=True)]
+    best, rows = int(sweep(backend, validation.base, tried, [ACCURACY]).edited[0].mean(1).argmax()), []
+    for number, (place, basis) in enumerate(zip(places, bases, strict=True)):
+        trials = [test.swap(place, basis), test.swap(place, random_basis(1, config.d_model, 1)), test.whole_swap(place)]
+        hits = sweep(backend, test.base, trials, [ACCURACY]).edited[0].numpy()
+        groups = {ALL: cascade | True} | ({CASCADE: cascade, DIRECT: ~cascade} if cascade.any() else {})
+        for name, chosen in groups.items():
+            own, count = hits[:, chosen], int(chosen.sum())
+            interval = proportion_interval(int(own[0].sum()), count)
+            rows.append((str(place.component), number == best, name, count, own[0].mean(), *interval, *own[1:].mean(1)))
+    columns = ["place", "chosen", "pairs", "examples", "swapped", "low", "high", "random", "whole"]
+    return pd.DataFrame(rows, columns=columns).assign(seed=run.spec.seed, digit=DIGITS[digit])[
+        ["seed", "digit", *columns]
+    ]
+
+
+def carry_section(found: Carries) -> Section:
+    chosen, sentences = found.swaps[found.swaps.chosen], []
+    for name in reversed(DIGITS):
+        probes, swaps = (table[table.digit == name] for table in (found.probes, chosen))
+        first = probes[(probes.accuracy >= READ) & (probes.untrained < READ)].drop_duplicates("seed")
+        every, cascades = (swaps[swaps.pairs == kind] for kind in (ALL, CASCADE))
+        read = f"is first read at {_places(first, probes)}" if len(first) else "is read nowhere"
+        through = f", and {span(cascades.swapped, percent)} where a cascade decides it" if len(cascades) else ""
+        sentences.append(
+            f"The carry into the {name} {read}. Swapping one direction at {_places(every, probes)} sets the digit in "
+            f"{span(every.swapped, percent)} of test pairs{through}; a random one, in {span(every.random, percent)}."
+        )
+    read = (
+        f"Cross-validated, at the token that gives the digit, or in the encoder at the first number's digit in the "
+        f"column that carries. A carry counts as read from {READ:.0%}. For the hundreds and thousands, half of the "
+        "sums have 9 in that column, so that its carry depends on the columns to its right."
+    )
+    swapped = (
+        "The direction is learnt on training pairs, and its place chosen on validation pairs. The two sums of a pair "
+        "are unrelated, so a swap that moved more than the carry would give a wrong digit, as that of the whole "
+        "activation does. Sums whose own column adds to 9 are left out."
+    )
+    views: list[View] = [
+        _by_place("Where the carry can be read", found.probes, "accuracy"),
+        _by_place("Where swapping it sets the digit", found.swaps[found.swaps.pairs == ALL], "swapped"),
+        Table("Probes", found.probes, read),
+        Table("Swaps", found.swaps, swapped),
+    ]
+    tables = {"carry-probes": found.probes, "carry-swaps": found.swaps}
+    return Section("The carry as a direction", " ".join(sentences), views, tables=tables)
+
+
+def _places(rows: pd.DataFrame, every: pd.DataFrame) -> str:
+    tally = rows.place.value_counts()
+    if tally.iloc[0] == every.seed.nunique():
+        return str(tally.index[0])
+    return listed(f"{place} ({counted(count, 'seed')})" for place, count in tally.items())
+
+
+def _by_place(title: str, table: pd.DataFrame, column: str) -> View:
+    shares = table.groupby(["digit", "place"], sort=False)[column].agg(share="mean", low="min", high="max")
+    caption = "The mean over seeds, with the lowest and the highest."
+    return figures.bars(title, shares.reset_index(), x="place", y="share", by="digit", caption=caption)

@@ -1,0 +1,69 @@
+"""Writes docs/api.md from the docstrings of `headwise`: `python docs/reference.py`."""
+
+import inspect
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import headwise
+
+GROUPS = {
+    "Models and examples": "load_pretrained read_prompts load_dataset Batch",
+    "Analyses": (
+        "report ablate_heads ablate prune_heads patch trace knockout attribute attention attention_patterns weights "
+        "qk_circuit ov_circuit"
+    ),
+    "Circuits": "find_circuit check_circuit Circuit",
+    "Directions and features": "probe steer features load_sae",
+    "Your own edits": "Edit measure edited ablated activations Zero Mean Resample Add Scale Noise Project Knockout",
+    "Results": "Scores Report InputError",
+    "Training": "train load evaluate generate Run Recipe Task Config",
+}
+MEMBERS = {
+    "Batch": "from_tokens columns with_columns corrupted to_frame",
+    "Circuit": "load save",
+    "Scores": "baseline top to_frame per_example by split figures directions save load",
+    "Report": "save html",
+    "Run": "model task steps at task_with save",
+    "Task": "data pairs",
+}
+_NOT_CALLED = ("Batch", "Scores", "Run", "Task", "InputError")
+_OPENING = """# API reference
+
+`import headwise as hw` gives every name on this page, and `help(hw.patch)` prints the same text. These names are public
+and will keep working, also from `interp`, `tasks` and the modules of `analyses` that define them. All else may change.
+`python docs/reference.py` writes this page from the docstrings.
+"""
+
+
+def call(name: str, item: Any) -> str:
+    """Without annotations, which are long and are said in words."""
+    if isinstance(item, property | cached_property):
+        return name
+    own = [p for p in inspect.signature(item).parameters.values() if p.name != "self"]
+    return name + str(inspect.Signature([p.replace(annotation=p.empty) for p in own]))
+
+
+def markdown(item: Any) -> str:
+    text = re.sub(r"\n {8}", " ", inspect.getdoc(item) or "")
+    text = re.sub(r"(?m)^    (\w+): ", r"- `\1`: ", re.sub(r"(Args|Attributes):\n", "", text))
+    return re.sub(r"\n {4}", " ", text.replace("Returns:", "**Returns:**"))
+
+
+def page() -> str:
+    parts = [_OPENING]
+    for title, names in GROUPS.items():
+        parts.append(f"## {title}\n")
+        for name in names.split():
+            item = getattr(headwise, name)
+            called = "" if name in _NOT_CALLED else f"`{call(name, item)}`\n\n"
+            parts.append(f"### {name}\n\n{called}{markdown(item)}\n")
+            for member in MEMBERS.get(name, "").split():
+                own = getattr(item, member)
+                parts.append(f"`{call(f'{name}.{member}', own)}`: {' '.join(markdown(own).split())}\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(page(), "utf-8")
