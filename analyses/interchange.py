@@ -31,7 +31,7 @@ class Criterion:
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> "Criterion":
-        if evaluator.metric is PAIR_ACCURACY:
+        if evaluator.metric in (LOGIT_DIFF, PAIR_ACCURACY):
             return cls(PAIR_ACCURACY, LOGIT_DIFF, "the clean answer is likelier than the wrong one")
         if evaluator.batch.scale:
             return cls(_ON_A_SCALE, PROB_DIFF, "the clean prompt's right answers are likelier than its wrong ones")
@@ -64,15 +64,20 @@ def learnt_bases(
 def interchange_table(
     evaluator: Evaluator, pairs: Pairs, places: Sequence[Place], bases: Sequence[Basis], criterion: Criterion
 ) -> tuple[Effects, pd.DataFrame]:
-    """The evaluator's examples stand for the pairs, one for one."""
+    """The evaluator's examples stand for the pairs, one for one.
+
+    Beating the wrong answer is easier than being the first choice, so with that criterion the table has both.
+    """
     trials = []
     for number, (place, basis) in enumerate(zip(places, bases, strict=True), 1):
         random = random_basis(len(basis), basis.shape[1], evaluator.seed + number)
         trials += [pairs.swap(place, basis), pairs.swap(place, random), pairs.whole_swap(place)]
-    measured = sweep(evaluator.backend, pairs.base, trials, [criterion.met], title="Swapping")
+    metrics = [criterion.met, *[ACCURACY] * (criterion.met is PAIR_ACCURACY)]
+    measured = sweep(evaluator.backend, pairs.base, trials, metrics, title="Swapping")
+    strict = {"first_choice": measured.edited[1, ::3].mean(1).numpy()} if len(metrics) > 1 else {}
     learnt, random, whole = measured.edited[0].unflatten(0, (-1, 3)).unbind(1)
     effects = replace(evaluator.effects(rows_of(places), learnt), of_share=True)
-    return effects, effects.table.assign(random=random.mean(1).numpy(), whole=whole.mean(1).numpy())
+    return effects, effects.table.assign(random=random.mean(1).numpy(), whole=whole.mean(1).numpy(), **strict)
 
 
 def site_warnings(table: pd.DataFrame, places: Sequence[Place], best: int) -> list[str]:

@@ -148,7 +148,7 @@ def test_the_loss_and_gradient_of_a_swap_are_those_of_hooks_and_of_a_sweep(archi
 def test_layers_below_the_site_do_not_run_at_each_step(monkeypatch):
     model, counts, decode = random_model(n_layers=4), [], forward.decode
     batch = random_batch(describe(model), rows=24)
-    starts = []
+    backend, places, starts = choose_backend(model, batch), [Place(parse("L2.resid_post", describe(model))[0], -1)], []
 
     def noted(w, x, layout, memory, first=0, *rest, **named):
         starts.append(first)
@@ -157,7 +157,7 @@ def test_layers_below_the_site_do_not_run_at_each_step(monkeypatch):
     monkeypatch.setattr(forward, "decode", noted)
     for steps in (5, 25):
         starts.clear()
-        hw.steer(model, batch, method="das", components="L2.resid_post", steps=steps)
+        alignment.learn_subspaces(backend, Pairs.of(batch), places, LOGPROB, rank=1, steps=steps, seed=0)
         counts.append((starts.count(0), starts.count(3)))
     assert counts[0][0] == counts[1][0] and counts[1][1] - counts[0][1] == 20
 
@@ -185,8 +185,8 @@ def test_the_results_are_the_same_on_another_device():
     model, data = wired.model(), wired.pairs(60)
     calls = [lambda: hw.probe(model, data, "variable"), lambda: hw.steer(model, data, method="das", steps=5)]
     expected = [call().to_frame().effect.tolist() for call in calls]
-    with pretend_gpu() as device:
-        model.to(device)
+    with pretend_gpu():
+        model.to("cuda")
         assert [call().to_frame().effect.tolist() for call in calls] == expected
 
 

@@ -11,7 +11,7 @@ from models import answer_length, configs, random_batch, random_model, random_st
 from interp import InputError
 from interp.backends.backend import choose_backend
 from interp.backends.build import build
-from interp.backends.engine import forward, replay
+from interp.backends.engine import forward, kernels, replay
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Mean, Resample, Zero
 from interp.measure.means import measure_means
@@ -187,3 +187,15 @@ def test_the_layers_of_a_replay_never_wait_for_the_gpu(monkeypatch):
     monkeypatch.setattr(forward, "block", strict)
     edits = trials(components(describe(model), "z"), Zero())
     assert sweep(executor, batch, edits, [LOGPROB]).edited.isfinite().all()
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "transposed"), [(128, 200, False), (192, 128, True), (8, 300, False)])
+def test_a_product_and_its_gradients_are_torchs_own_on_either_kernel(inputs, outputs, transposed, monkeypatch):
+    monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
+    generator = torch.Generator().manual_seed(0)
+    shapes = (3, 7, inputs), (outputs, inputs), (outputs,), (3, 7, outputs)
+    x, weight, bias, seed = (torch.randn(shape, generator=generator) for shape in shapes)
+    given = [each.requires_grad_() for each in (x, weight.T.contiguous().T if transposed else weight, bias)]
+    ours, theirs = kernels.linear(*given), torch.nn.functional.linear(*given)
+    found, expected = ([y, *torch.autograd.grad(y, given, seed)] for y in (ours, theirs))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -123,6 +123,7 @@ def test_other_sites(hook, head, width, site, small, tmp_path):
         assert found[found.top(1)[0]] == pytest.approx(found.baseline - edited, abs=1e-4) != 0
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*model_from_pretrained_kwargs")
 def test_a_centred_sae_sees_the_stream_that_transformer_lens_would_centre(small, tmp_path):
     (model, batch), centred = small, random_model()
     theirs = saved(tmp_path, model_from_pretrained_kwargs={"center_writing_weights": True})
@@ -171,13 +172,14 @@ def test_the_command_on_a_pretrained_model_spares_the_bos_and_shades_tokens(fami
 def test_an_encoder_decoder_and_another_device(tmp_path):
     model = random_model(architecture="encoder-decoder")
     batch, theirs = random_batch(describe(model), rows=4), saved(tmp_path, hook="enc.L1.resid_post")
-    found = hw.features(model, batch, tmp_path, metric="logprob", components="F2")
-    with plain_hooks.hooked(model, "enc.L1.resid_post", without(theirs, 2)):
+    found = hw.features(model, batch, tmp_path, metric="logprob", screen=1)
+    (name,) = found.top(1)
+    with plain_hooks.hooked(model, "enc.L1.resid_post", without(theirs, int(name[1:]))):
         edited = sum(plain_hooks.Example(model, batch, row).logprob() for row in range(4)) / 4
-    assert found["F2"] == pytest.approx(found.baseline - edited, abs=1e-4)
-    with pretend_gpu() as device:
-        moved = hw.features(model.to(device), batch, tmp_path, metric="logprob")
-    assert moved["F2"] == pytest.approx(found["F2"], abs=1e-5)
+    assert found[name] == pytest.approx(found.baseline - edited, abs=1e-4)
+    with pretend_gpu():
+        moved = hw.features(model.to("cuda"), batch, tmp_path, metric="logprob", components=name)
+    assert moved[name] == pytest.approx(found[name], abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -23,17 +23,19 @@ class SteeringView(Presenter):
         table, summary = scores.to_frame(), scores.summary
         top, thing = table.iloc[self.best], _thing(scores)
         rivals = int((table.high >= top.low).sum()) - 1
-        overlap = (
-            f" No place does better, but the intervals of {counted(rivals, 'other')} overlap with it."
-            if rivals > 0
+        overlap = f" No place does better, but its interval overlaps that of {counted(rivals, 'other')}." * (rivals > 0)
+        strict = (
+            f" After the swap, the clean answer is the first choice in {percent(top.first_choice)}."
+            if "first_choice" in top
             else ""
         )
+        rank = f", the most of {len(table)} places" * (len(table) > 1 and not overlap)
         return (
             f"With the {thing} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
-            f"{summary['examples']:,} held-out corrupt prompts give the clean answer"
-            f"{f', the most of {len(table)} places' * (len(table) > 1 and not overlap)}. Unedited, {percent(summary['corrupt_right'])} "
+            f"{summary['examples']:,} held-out corrupt prompts {'prefer' if strict else 'give'} the clean answer"
+            f"{rank}. Unedited, {percent(summary['corrupt_right'])} "
             f"do; with a random {'direction' if summary['rank'] == 1 else 'subspace'}, {percent(top.random)}; and with "
-            f"the whole activation, {percent(top.whole)}.{overlap}"
+            f"the whole activation, {percent(top.whole)}.{strict}{overlap}"
         )
 
     def views(self, scores: Scores) -> list[View]:

@@ -24,7 +24,7 @@ from interp.measure.reader import Reader, needs_two_runs
 from interp.measure.recording import source_run
 from interp.progress import progress_bar
 
-BATCH, RATE = 32, 0.05
+BATCH, RATE = 32, 0.1
 _HELD_FLOATS = 128_000_000
 """The unedited runs of as many pairs as this allows are held at once, and take their share of the steps."""
 _FEWEST_HELD = 4
@@ -69,7 +69,11 @@ class _Minibatch:
 def learn_subspaces(
     backend: Backend, pairs: Pairs, places: Sequence[Place], objective: Metric, *, rank: int, steps: int, seed: int
 ) -> list[Basis]:
-    """An orthonormal basis for each place, by Adam from a random start, with a rate that falls linearly to zero."""
+    """An orthonormal basis for each place, from a random start, with a rate that falls linearly to zero.
+
+    Every step has a gradient of length 1, so learning goes on when all pairs are won. Adam would do that too, but it
+    scales each coordinate by itself, which tilts the direction towards the diagonals of the model's own basis.
+    """
     bases = [random_basis(rank, place.width(backend.config), seed).contiguous() for place in places]
     done = torch.zeros(len(places), dtype=torch.bool)
     page = open_page(
@@ -78,7 +82,7 @@ def learn_subspaces(
     )
     wanted = [number for number in range(len(places)) if not done[number]]
     learnt = {number: bases[number].to(backend.device, copy=True).requires_grad_() for number in wanted}
-    optimisers = {number: torch.optim.Adam([basis], RATE) for number, basis in learnt.items()}
+    optimisers = {number: torch.optim.SGD([basis], RATE, momentum=0.8) for number, basis in learnt.items()}
     with progress_bar("Learning directions", steps * len(wanted)) as advance:
         for groups, schedule in _stages(backend, pairs, places, steps, seed) if wanted else ():
             held = [_Minibatch(backend, pairs[rows], places, objective) for rows in groups]
@@ -87,8 +91,10 @@ def learn_subspaces(
                     optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
                     with torch.enable_grad():
                         loss = held[turn].loss(places[number], orthonormal(learnt[number]))
-                        (learnt[number].grad,) = torch.autograd.grad(loss, learnt[number], materialize_grads=True)
+                        (gradient,) = torch.autograd.grad(loss, learnt[number], materialize_grads=True)
+                    learnt[number].grad = functional.normalize(gradient.double(), dim=1, eps=1e-100).float()
                     optimiser.step()
+                    learnt[number].copy_(functional.normalize(learnt[number], dim=1))
                     advance(1)
                 if schedule[-1][0] == steps - 1:
                     bases[number].copy_(_checked(orthonormal(learnt[number]), places[number]))

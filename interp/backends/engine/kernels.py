@@ -19,8 +19,10 @@ from interp.models.precision import HALF, widened_linear
 
 _WORTH_REROUTING = 256
 """Below this `d_model`, intercepting every torch call costs more than oneDNN saves."""
-_WORTH_TRANSPOSING = 256
-"""Tokens. oneDNN is slower by about a third on a weight that is stored as `[in, out]`, as GPT-2's are."""
+_WORTH_TRANSPOSING = 1536
+"""Tokens. oneDNN is slower by about a fifth on a weight that is stored as `[in, out]`, as GPT-2's are."""
+_WORTH_DIFFERENTIATING = 128
+"""On a narrower weight, a backward pass written in Python costs more than oneDNN saves."""
 _STRIP = 64
 
 
@@ -29,10 +31,37 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if weight.dtype in HALF:
         return widened_linear(x, weight, bias, linear)
     if _default_skips_avx512() and _is_ordinary(x, weight, bias) and (multiply := _onednn()):
+        if torch.is_grad_enabled():
+            wide = min(weight.shape) >= _WORTH_DIFFERENTIATING
+            return _Differentiated.apply(x, weight, bias) if wide else functional.linear(x, weight, bias)
         few = x.numel() < _WORTH_TRANSPOSING * x.shape[-1]
         dense = weight if few and weight.T.is_contiguous() else _by_rows(weight)
         return multiply(x.contiguous(), dense, bias, "none", [], "")
     return functional.linear(x, weight, bias)
+
+
+class _Differentiated(torch.autograd.Function):
+    """oneDNN's product has no gradient of its own, but each of the gradients is such a product."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
+        return linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (gradient,), wanted = context.saved_tensors, gradients, context.needs_input_grad
+        rows = gradient.reshape(-1, len(weight))
+        return (
+            linear(gradient, weight.T, None) if wanted[0] else None,
+            _outer(rows, x.reshape(len(rows), -1)) if wanted[1] else None,
+            rows.sum(0) if wanted[2] else None,
+        )
+
+
+def _outer(a: Tensor, b: Tensor) -> Tensor:
+    """`a.T @ b`. One of the two must be transposed in memory, so it is the narrower."""
+    return linear(_by_rows(a.T), b.T, None) if a.shape[1] <= b.shape[1] else _outer(b, a).T
 
 
 def rerouted_products(width: int) -> AbstractContextManager[object]:
@@ -48,20 +77,20 @@ class _Rerouted(TorchFunctionMode):
             operands = (*args, None)[:3]
         elif func is torch.addmm and len(args) == 3 and args[1].ndim == args[2].ndim == 2:
             operands = args[1], args[2].T, args[0]
-        if operands and not types and not kwargs and _is_ordinary(*operands):
+        if operands and not types and not kwargs and not torch.is_grad_enabled() and _is_ordinary(*operands):
             return linear(*operands)
         return func(*args, **(kwargs or {}))
 
 
 def _is_ordinary(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Whether oneDNN can do this product: it supports no broadcasting, strided bias, gradients or autocast."""
+    """Whether oneDNN can do this product: it supports no broadcasting, strided bias or autocast."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
     return (
         all(t.is_cpu and t.dtype == torch.float32 and t.layout == torch.strided and t.numel() for t in tensors)
         and x.ndim >= weight.ndim == 2
         and x.shape[-1] == weight.shape[1]
         and (bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()))
-        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        and not torch.is_autocast_enabled("cpu")
     )
 
 
