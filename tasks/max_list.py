@@ -44,17 +44,12 @@ class MaxList(Task):
         return replace(shape, normalization_type=None) if self.norm == "none" else shape
 
     def recipe(self) -> Recipe:
-        steps, size = (1200, 128) if self.width <= 2 else (3000, 256)
-        return Recipe(
-            steps=steps,
-            batch_size=size,
-            pool=400_000,
-            lr=1e-2,
-            weight_decay=0,
-            embed_std=0.3,
-            eval_every=steps // 20,
-            biases=self.norm != "none",
+        recipe = Recipe(
+            steps=3000, batch_size=256, pool=400_000, lr=1e-2, weight_decay=0, embed_std=0.3, eval_every=150
         )
+        if self.width <= 2:  # few pairs can be learnt by heart; small embeddings and decay favour ordering them
+            recipe = replace(recipe, steps=1200, batch_size=128, weight_decay=0.1, embed_std=0.02, eval_every=60)
+        return replace(recipe, biases=self.norm != "none")
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.values == "close":

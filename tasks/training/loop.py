@@ -136,7 +136,10 @@ def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings
 
 
 def _cached(spec: Spec) -> Path:
-    digest = hashlib.sha256(json.dumps(spec.to_json(), sort_keys=True).encode()).hexdigest()[:10]
+    record = spec.to_json()
+    if spec.recipe.biases:  # so that runs that were cached without this field are still found
+        del record["recipe"]["biases"]
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:10]
     return cache_folder() / "runs" / f"{task_name(type(spec.task)).replace(':', '-')}-seed{spec.seed}-{digest}"
 
 

@@ -68,10 +68,7 @@ class Spec:
         whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
         whole |= {"data_digest": self.data_digest} if self.data_digest else {}
         whole |= {"start": "random"} if task["name"] in ONCE_PLANTED and not self.planted else {}
-        record = json.loads(json.dumps(whole))
-        if self.recipe.biases:  # a cached run is found by this record, and those without the field train biases
-            del record["recipe"]["biases"]
-        return record
+        return json.loads(json.dumps(whole))
 
 
 def is_planted(record: Mapping[str, Any]) -> bool:
