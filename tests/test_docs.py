@@ -35,9 +35,11 @@ def test_a_pages_code_runs(page, written):
 
 
 def test_the_hook_loops_of_transformer_lens_give_our_numbers():
-    tokens = torch.randint(11, (2, 12, 6), generator=torch.Generator().manual_seed(0))
-    model, answer = random_model(), tokens[0, :, 0]
-    page = {"model": model, "clean": tokens[0], "corrupt": tokens[1], "answer": answer, "wrong": (answer + 1) % 11}
+    tokens = torch.randint(11, (2, 40, 6), generator=torch.Generator().manual_seed(0))
+    model = random_model()
+    answer, wrong = (model(rows)[:, -1].argmax(1) for rows in tokens)
+    tokens, answer, wrong = tokens[:, answer != wrong], answer[answer != wrong], wrong[answer != wrong]
+    page = {"model": model, "clean": tokens[0], "corrupt": tokens[1], "answer": answer, "wrong": wrong}
     exec("\n".join(blocks("docs/from-transformerlens.md")), page)
     for theirs, ours in (("ablated", "heads"), ("patched", "flow")):
         assert {name: page[ours][name] for name in page[theirs]} == pytest.approx(page[theirs], abs=1e-4)
@@ -124,4 +126,4 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.lower().replace(" ", "-").rstrip("?") for heading in headings]

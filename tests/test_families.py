@@ -136,7 +136,7 @@ def test_what_cannot_be_done_is_refused_by_name(family):
     with pytest.raises(InputError, match="attribution does not apply"):
         attribute(bert, encode_rows([Row("1", "Mary gave a [MASK] to John", "pen")], bert), total=False)
     with pytest.raises(InputError, match="weight analysis does not apply"):
-        weights(family("gemma2").model)
+        weights(bert)
     with pytest.raises(InputError, match="engine cannot run"):
         ablate(t5, encode_rows(ROWS, t5), executor="engine")
 

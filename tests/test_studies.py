@@ -78,7 +78,8 @@ def test_max_list_at_one_length_learns_the_algorithm(quick):
     _, table = quick("max-list", "--seeds", "1", "--set", "length=3", "steps=500", "pool=16000", "eval_every=250")
     forced = table("forced").set_index("measure").share
     assert table("accuracy").lists.unique().tolist() == ["length 3"]
-    assert table("circuits")["steps that rise"].item() > 0.9 and forced["attends to the largest"] > 0.9
+    assert set(table("claims").verdict) == {HOLDS} and table("claims").untrained.max() < 0.6
+    assert table("circuits")["values copied"].item() > 60 and forced["attends to the largest"] > 0.9
     assert forced["right with even attention"] < 0.5
 
 

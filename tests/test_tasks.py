@@ -244,7 +244,7 @@ def test_training_lists_are_short_whatever_the_test_length():
 
 @pytest.mark.parametrize("positions", ["none", "sinusoidal", "learned", "alibi", "rotary", "local"])
 def test_only_a_model_with_no_positions_is_blind_to_order(positions):
-    model = untrained("is-sorted", positions=positions).model
+    model = untrained("is-sorted", positions=positions, attention="bidirectional").model
     lists = IsSorted(length=12).data("test", 20).inputs
     shuffled = lists[:, torch.randperm(12, generator=torch.Generator().manual_seed(0))]
     assert ((model(lists) - model(shuffled)).abs().max() < 1e-5) == (positions == "none")

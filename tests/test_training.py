@@ -275,6 +275,7 @@ CHANGES = {
     "init_std": 0.02,
     "eval_every": 7,
     "checkpoint_every": 0,
+    "biases": False,
 }
 
 

@@ -52,16 +52,18 @@ _METHODS = {
 
 def role_evidence(lab: Lab, run: Run) -> dict[Claim, tuple[float, float]]:
     """Of the heads that a score names, the one with the largest effect; so a claim holds if any is confirmed."""
-    table = _scores(lab, run)[0].assign(effect=0.0)
+    table = _scores(lab, run)[0].assign(low=0.0)
     if run.step:
-        table = table.drop(columns="effect").merge(_interventions(lab, run), how="left", on=["role", "component"])
+        table = table.drop(columns="low").merge(_interventions(lab, run), how="left", on=["role", "component"])
     table["lead"], found = table.score - table.threshold + FOLLOWS, {}
     for role in (ALIGNMENT, OPERATOR, DETECTION, PROPAGATION):
         score, test = (text.removesuffix(".") for text in _METHODS[role])
-        rows = table[table.role == role].fillna({"effect": 0})
+        rows = table[table.role == role].fillna({"low": 0})
         text = "a head reads the operator" if role == OPERATOR else f"a head does {role}"
-        claim = Claim(text, f"{score}, less an even share", FOLLOWS, test, CONFIRMS)
-        found[claim] = rows.lead.max(), max(rows.effect[rows.lead >= FOLLOWS], default=0.0)
+        claim = Claim(
+            text, f"{score}, less an even share", FOLLOWS, f"{test}, at the low end of its interval", CONFIRMS
+        )
+        found[claim] = rows.lead.max(), max(rows.low[rows.lead >= FOLLOWS], default=0.0)
     return found
 
 

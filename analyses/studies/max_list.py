@@ -16,6 +16,7 @@ from analyses.studies.max_list_certified import proof_section
 from analyses.studies.routes import heads_of, logits_of, on_pattern, patterns_of, right
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Add, Zero
+from interp.measure.activations import activations
 from interp.measure.intervals import proportion_interval
 from interp.measure.weight_circuits import Circuits
 from interp.models.sites import Component, Site
@@ -125,8 +126,11 @@ def _gaps(results: Results) -> Section:
 
 
 def _matrices(run: Run) -> tuple[Float[Tensor, "query key"], Float[Tensor, "key logit"]]:
-    circuits = Circuits.of(run.model)
-    return torch.matmul(*circuits.qk(HEAD)), torch.matmul(*circuits.ov(HEAD))
+    """The query is often carried by its position's embedding, so QK has that, and the key has the first position's."""
+    config, width, values = run.spec.config, cast(MaxList, run.task).width, torch.arange(VALUES)
+    batch = run.task.batch(values[:, None].expand(-1, width).numpy())
+    q, k = (activations(run.model, batch, f"{HEAD}.{part}")[f"{HEAD}.{part}"] for part in "qk")
+    return q[:, -1] @ k[:, 0].T / config.d_head**0.5, torch.matmul(*Circuits.of(run.model).ov(HEAD))
 
 
 def rising_share(scores: Float[Tensor, "query key"]) -> float:
@@ -153,8 +157,8 @@ def _circuits(runs: list[Run], drawn: Run) -> Section:
     qk, which = qk - qk.mean(1, keepdim=True), f"Of {_form(drawn)}, seed {drawn.spec.seed}."
     curve = pd.DataFrame({"key": range(VALUES), "attention score": qk.mean(0), "low": qk.amin(0), "high": qk.amax(0)})
     caption = (
-        "From token embeddings and weights alone, without positions. Steps are counted from the query's own value "
-        "up, since the query is in the list."
+        "QK is from a query at the last position to a key at the first; OV leaves positions out. Steps are counted "
+        "from the query's own value up, since the query is in the list."
     )
     band = f"{which} The mean over queries, in a band from the lowest to the highest."
     views: list[View] = [

@@ -1,7 +1,7 @@
 """How attention patterns and head scores are shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -14,7 +14,7 @@ from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, listed, number
 
-_FEW = 4
+_FEW = 3
 """With no more heads than this, the table says all that maps of their scores would."""
 
 
@@ -32,8 +32,9 @@ class AttentionView(Presenter):
     def views(self, scores: Scores) -> list[View]:
         views: list[View] = [] if self.generated is None else [Table("Generated", self.generated)]
         views += [*map(_alignment, self.alignments), _patterns(self.patterns, self.wide[scores.summary["score"]])]
-        for name, rows in scores.tables["head-scores"].groupby("score", sort=False) if len(self.wide) > _FEW else ():
-            views += component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
+        for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
+            maps = component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
+            views += [replace(each, drawn=len(self.wide) > _FEW) for each in maps]
         meanings = "; ".join(f"{name}: {MEANINGS.get(name, 'attention to this class of tokens')}" for name in self.wide)
         ranked = self.wide.sort_values(scores.summary["score"], ascending=False).reset_index()
         return [*views, Table("Head scores", ranked, meanings + ".")]

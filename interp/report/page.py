@@ -59,7 +59,7 @@ def render(title: str, results: Sequence[Displayed], contents: Contents, command
             "title": result.title,
             "about": facts(result.summary),
             "finding": result.finding,
-            "views": [contents.view(view) for view in result.views],
+            "views": [contents.view(view) for view in result.views if getattr(view, "drawn", True)],
             "settings": settings_rows({key: value for key, value in result.summary.items() if key != "about"}),
         }
         for result in results

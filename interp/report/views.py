@@ -33,6 +33,8 @@ class Figure(View):
     title: str
     figure: go.Figure
     caption: str = ""
+    drawn: bool = True
+    """If not, it is among a result's `figures`, but on no page."""
 
 
 @dataclass(frozen=True, eq=False)
