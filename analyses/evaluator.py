@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from interp.models.adoption import as_model
 from interp.models.config import Config
 from interp.models.describe import sample_weight
 from interp.models.lens import Model
-from interp.models.pretrained import loading_warnings
+from interp.models.pretrained import loading_warnings, name_of
 from interp.models.sites import Component, Kind, Names, components, parse
 from interp.report.about import describe_setting
 from interp.report.words import counted, number
@@ -123,7 +122,7 @@ class Evaluator:
             "seed": self.seed,
             "device": str(self.backend.device),
             "dtype": str(sample_weight(self.backend.model).dtype).removeprefix("torch."),
-            "about": describe_setting(_name(self.backend.model), self.config, self.batch),
+            "about": describe_setting(name_of(self.backend.model), self.config, self.batch),
         }
 
     def warnings(self, clean: Tensor) -> list[str]:
@@ -138,9 +137,3 @@ class Evaluator:
                 "each once; for narrower ones, add examples that differ."
             )
         return [*found, *self.batch.warnings, *loading_warnings(self.backend.model)]
-
-
-def _name(model: Model) -> str | None:
-    """TransformerLens calls a model that has no name "custom". Of a folder, only the last part is anyone's business."""
-    name = str(getattr(getattr(model, "cfg", None), "model_name", None) or "custom")
-    return None if name == "custom" else Path(name).name if Path(name).is_absolute() else name

@@ -36,9 +36,8 @@ def plots(notebook):
 def test_a_notebook_runs_and_stores_no_library(path, tmp_path):
     notebook = executed(path, tmp_path)
     assert plots(notebook) or "<iframe" in json.dumps(notebook)
-    assert (
-        "widget" not in json.dumps(notebook.metadata) and len(json.dumps(notebook)) < 2_000_000
-    )  # plotly.js alone is over 4 MB
+    assert len(json.dumps(notebook)) < 2_000_000  # plotly.js alone is over 4 MB
+    assert "gpt2" in path.name or "widgets" not in notebook.metadata  # a download has the hub's own bar
 
 
 @contextmanager
@@ -74,7 +73,7 @@ def jupyterlab(tmp_path, request, name):
 STORY = (
     "The lighthouse keeper climbed the stairs every evening, and every evening his cat climbed them too. When the lamp "
     "was lit, the keeper wrote the weather in a green book, and the cat sat on the green book until the keeper gave "
-    "up writing. Ships passed, and none of them knew"
+    "up writing. Ships passed, and none of them knew about it"
 )
 CELLS = [
     "import headwise as hw\nprint('before')\nrun = hw.train('max-list', steps=1500)\nprint('after')",

@@ -2,7 +2,10 @@
 
 import copy
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import torch
@@ -20,6 +23,7 @@ from interp.models.precision import HALF, compute_in_float32
 from interp.models.tokens import lengths
 
 Storage = Literal["float32", "bfloat16", "float16"]
+_NAME = "headwise_name"
 _WARNINGS = "headwise_warnings"
 
 
@@ -54,10 +58,29 @@ def load_pretrained(
     if not (revision is None or (isinstance(revision, str) and revision.strip())):
         raise InputError(f'a revision is a name, such as "step1000", not {shown(revision)}')
     name, target = os.fspath(name), checked_device(device)
-    original, tokenizer, warnings = read_checkpoint(name, getattr(torch, storage), revision, target)
+    with _no_loading_bar():
+        original, tokenizer, warnings = read_checkpoint(name, getattr(torch, storage), revision, target)
     model = wrapped(name, original, tokenizer)
     setattr(model, _WARNINGS, warnings)
     return model if target.type == "cpu" else model.to(target)
+
+
+@contextmanager
+def _no_loading_bar() -> Iterator[None]:
+    """In a notebook, the bar of Transformers is a widget, which is saved broken. A download keeps its own bar."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    before = set_tqdm_hook(lambda make, given, named: make(*given, **named | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
+
+
+def name_of(model: Model) -> str | None:
+    """Of a folder, only its last part. TransformerLens calls a model that has no name "custom"."""
+    name = str(vars(model).get(_NAME) or getattr(getattr(model, "cfg", None), "model_name", None) or "custom")
+    return None if name == "custom" else Path(name).name if Path(name).is_absolute() else name
 
 
 def loading_warnings(model: Model) -> list[str]:
@@ -90,6 +113,7 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> Model:
         raise InputError(f"{name!r} sees later tokens, though its config does not say so, so it cannot be analysed")
     for layer in caching_layers(model):
         vars(layer)[CACHE_UPDATE] = partial(with_cache_found, getattr(layer, CACHE_UPDATE))
+    setattr(model, _NAME, name)
     setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
     return model
 

@@ -65,6 +65,7 @@ function heatmapPicture(map, room) {
   const half = widest([map.xTitle]) / 2, middle = Math.min(Math.max(left + Math.min(across * columns, room - left) / 2, half + 2), width - half - 2);
   const drawn = picture(width, Math.ceil(Math.max(bottom + under + 20, widest([map.yTitle]) + top)),
     legendOf(map, 60, 130),
+    shape("rect", { x: left, y: top, width: across * columns, height: down * rows, fill: "#fff" }),
     cellsOf(map, colour, [left, top, across, down]),
     ...values,
     ...(map.measured ?? []).map((cell) => box(cell, { stroke: "#222" })),
