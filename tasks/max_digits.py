@@ -47,10 +47,14 @@ class MaxDigits(Task):
         return Config(d_vocab=13, n_ctx=17, d_model=48, n_layers=self.layers, n_heads=self.heads, d_head=24, d_mlp=96)
 
     def recipe(self) -> Recipe:
-        steps = 7000 if self.scored == "after" else 600
-        return Recipe(
-            steps=steps, batch_size=64, pool=450_000, optimizer="muon", lr=8e-3, decay_fraction=0.8, eval_every=350
+        recipe = Recipe(
+            steps=7000, batch_size=64, pool=450_000, optimizer="muon", lr=8e-3, decay_fraction=0.8, eval_every=350
         )
+        if self.scored == "before":
+            return replace(recipe, steps=600)
+        if self.layers == self.heads == 1:  # it long gives the larger digit of each place, and only then improves
+            return replace(recipe, steps=20_000, pool=1_000_000, lr=6e-3, weight_decay=0.03, eval_every=1000)
+        return recipe
 
     def draw(self, count: int, rng: Generator) -> Rows:
         if self.shared is None:
