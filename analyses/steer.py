@@ -22,6 +22,7 @@ from interp.data.labels import Labels, related
 from interp.errors import InputError, option, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.interchange import Basis, Pairs, coordinates, mean_differences, orthonormal
+from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
 from interp.models.lens import Model
 from interp.report.scores import Scores
@@ -87,7 +88,7 @@ def steer(
     backend, batch, criterion = evaluator.backend, evaluator.batch, Criterion.of(evaluator)
     reference = None if reference is None else for_model(reference, backend.model)
     labels = None if label is None else _two_labels(fitting, label)
-    unedited = sweep(backend, batch, [], [evaluator.metric, criterion.met], corrupt=batch.corrupted())
+    unedited = sweep(backend, batch, [], [evaluator.metric, criterion.met, ACCURACY], corrupt=batch.corrupted())
     doubts = [*evaluator.check_gap(unedited.clean[0], unedited.corrupt[0]), *criterion.warnings(unedited.clean[1])]
 
     training, test = Pairs.of(fitting), Pairs.of(batch)
@@ -101,6 +102,10 @@ def steer(
     effects, table = interchange_table(evaluator, test, places, bases, criterion)
     sides = [own[:, 0].sign() for own in coordinates(backend, test, places, bases)]
     if not (varied := [number for number, basis in enumerate(bases) if basis.any()]):
+        if any(each.any() for each in mean_differences(backend, training[torch.tensor([0])], places, torch.ones(1))):
+            raise InputError(
+                f"the pairs' differences cancel exactly, so their mean is no direction. {_remedy(fitting)}"
+            )
         raise InputError(
             "the clean and corrupt prompts have the same activations here, so there is no direction; choose later "
             "positions or components"
@@ -114,6 +119,7 @@ def steer(
     chosen = {"method": method, "rank": rank, "steps": steps if method == "das" else None, "group": grouped_by}
     chosen |= {"label": labels.column, "direction": " to ".join(labels.classes)} if labels else {}
     rates = {"clean_right": float(unedited.clean[1].mean()), "corrupt_right": float(unedited.corrupt[1].mean())}
+    rates["clean_first_choice"] = float(unedited.clean[2].mean())
     tables = steering_tables(evaluator, places[best], bases[best][0], sides[best], reference)
     summary = evaluator.summary(
         unedited.clean[0], score=criterion.name, training_examples=len(training), **chosen, **rates
@@ -180,12 +186,18 @@ def _check_cancelling(sides: Sequence[Tensor], batch: Batch) -> list[str]:
     against = float(torch.stack([(own < 0).double().mean() for own in sides]).median())
     if against < BOTH_WAYS:
         return []
-    columns = [name for name, values in batch.to_frame().items() if values.astype(str).nunique() == 2]
     return [
         f"About {against:.0%} of the held-out pairs differ in the opposite direction to the mean, so the differences "
-        "largely cancel. If the pairs go both ways, name a column that says which way each goes, with "
-        f"{option('label', columns[-1] if columns else 'COLUMN')}; or use {option('method', 'das')}."
+        f"largely cancel. {_remedy(batch)}."
     ]
+
+
+def _remedy(batch: Batch) -> str:
+    columns = [name for name, values in batch.to_frame().items() if values.astype(str).nunique() == 2]
+    return (
+        "If the pairs go both ways, name a column that says which way each goes, with "
+        f"{option('label', columns[-1] if columns else 'COLUMN')}; or use {option('method', 'das')}"
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -51,7 +51,9 @@ def test_a_probe_reads_both_variables_and_calls_only_one_used():
         assert row.low == pytest.approx(binomtest(200, 200).proportion_ci(method="wilson").low, abs=2e-3)
         assert cosine(scores.directions[SITE], direction) > 0.97
         assert not row_of(scores, "embed").readable and "embed" not in scores.directions
-    assert "uses that direction" in true.finding and "no sign that the model uses" in decoy.finding
+    assert (
+        "uses the probe's direction at L0.resid_post" in true.finding and "no sign that the model uses" in decoy.finding
+    )
     assert row_of(true)["drop"] == pytest.approx(true.baseline, rel=0.1)
 
 
@@ -98,6 +100,18 @@ def test_steering_finds_the_true_direction(options):
 def test_differences_that_cancel_get_a_warning():
     found = hw.steer(wired.model(), wired.pairs(200), components=SITE)
     assert any("largely cancel" in warning for warning in found.warnings)
+
+
+def test_differences_that_cancel_exactly_get_the_same_advice():
+    data = wired.pairs(20)
+    both = hw.Batch.from_tokens(
+        torch.cat([data.prompts, data.corrupt]),
+        torch.cat([data.answers, data.wrong]),
+        wrong=torch.cat([data.wrong, data.answers]),
+        corrupt=torch.cat([data.corrupt, data.prompts]),
+    )
+    with pytest.raises(hw.InputError, match="cancel exactly.*label="):
+        hw.steer(wired.model(), both, components=SITE)
 
 
 def test_saved_directions_go_straight_into_edits(tmp_path):

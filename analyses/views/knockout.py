@@ -32,8 +32,10 @@ class KnockoutView(Presenter):
             return f"Cutting attention {self.path} does no harm anywhere: at worst, in {_place(top)}, {change}."
         if len(rivals := tied_with(ranked, top)):
             return f"Cutting attention {self.path} costs most in {leaders(top, rivals)}. In {_place(top)}, {change}."
-        rest = listed(f"{row.component} ({number(row.effect, 3)})" for row in harmful[1:4].itertuples())
-        after = f" Next {'is' if len(harmful) == 2 else 'are'} {rest}." if len(harmful) > 1 else ""
+        sure = ranked[(ranked.low > 0) | (ranked.high < 0) | ranked.low.isna()].drop(index=top.name, errors="ignore")
+        rest, helpful = sure[self.sign * sure.effect > 0][:3], sure[self.sign * sure.effect < 0][-1:]
+        after = f" Next {'is' if len(rest) == 1 else 'are'} {_named(rest)}." if len(rest) else ""
+        after += f" The cut helps in {_named(helpful)}." if len(helpful) else ""
         return f"Cutting attention {self.path} costs most in {_place(top)}: {change}.{after}"
 
     def views(self, scores: Scores) -> list[View]:
@@ -45,6 +47,10 @@ class KnockoutView(Presenter):
         about = f"Each bar is the cut in every head of {where}, with its 95% interval."
         bars = figures.bars(title, table, x="component", y="effect", y_title=self.label, caption=about)
         return [bars, Table("Effects", table, caption)]
+
+
+def _named(rows: pd.DataFrame) -> str:
+    return listed(f"{row.component} ({number(row.effect, 3)})" for row in rows.itertuples())
 
 
 def _place(row: pd.Series) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analyses.views.places import by_place, place_name, share_with_interval
-from interp.report.presenter import Presenter, by_size, tied_with
+from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
 from interp.report.views import Table, View
-from interp.report.words import number, percent, with_interval
+from interp.report.words import listed, number, percent, with_interval
 
 USED = 0.05
 """The least share of its performance that the model must lose with a direction, for it to count as used."""
@@ -33,10 +33,11 @@ class ProbeView(Presenter):
         )
         if readable.empty:
             return f"No probe reads {name} reliably. The best, at {place_name(best)}, scores {reading}."
-        tied = len(tied_with(readable, best))
-        rank = f"It does about equally well at {tied + 1} of them, such as" if tied else "It does best"
-        where = f" at {len(readable)} of {len(table)} places. {rank}" if len(table) > 1 else ""
-        return f"A probe can read {name}{where} at {place_name(best)}: {reading}. {_use(readable, summary['metric'])}"
+        where = f" at {len(readable)} of {len(table)} places. For example," * (len(table) > 1)
+        return (
+            f"A probe can read {name}{where or ':'} at {place_name(best)} it scores {reading}. "
+            f"{_use(readable, summary['metric'])}"
+        )
 
     def views(self, scores: Scores) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
@@ -57,13 +58,13 @@ def _use(readable: pd.DataFrame, metric: str) -> str:
     top = by_size(used if len(used) else readable, "drop").iloc[0]
     cost = f"a drop in {metric} of {with_interval(top['drop'], top.drop_low, top.drop_high)} at {place_name(top)}"
     if len(used):
-        where = f" at {len(used)} of them" * (len(readable) > 1)
-        return f"The model uses that direction{where}: projecting it out gives {cost}."
+        names = [place_name(row) for _, row in used.head(4).iterrows()] + [f"{len(used) - 4} more"] * (len(used) > 4)
+        return f"The model uses the probe's direction at {listed(names)}. Projecting it out gives {cost}."
     doubt = (
         f" A second probe still scores {percent(top.remaining)} there, so the model may read the label in other "
         "directions."
     )
     return (
-        f"There is no sign that the model uses that direction: the largest change on projecting it out is {cost}, "
+        f"There is no sign that the model uses a probe's direction: the largest change on projecting it out is {cost}, "
         f"beside {number(top.shuffled_drop, 3)} for shuffled labels.{doubt * bool(top.remaining > top.majority + 0.1)}"
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from analyses.views.places import by_place, place_name, share_with_interval
 from interp.report import figures
-from interp.report.presenter import Presenter
+from interp.report.presenter import Presenter, leaders, tied_with
 from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
 from interp.report.words import counted, percent
@@ -22,20 +22,21 @@ class SteeringView(Presenter):
     def finding(self, scores: Scores) -> str:
         table, summary = scores.to_frame(), scores.summary
         top, thing = table.iloc[self.best], _thing(scores)
-        rivals = int((table.high >= top.low).sum()) - 1
-        overlap = f" No place does better, but its interval overlaps that of {counted(rivals, 'other')}." * (rivals > 0)
-        strict = (
-            f" After the swap, the clean answer is the first choice in {percent(top.first_choice)}."
-            if "first_choice" in top
-            else ""
-        )
+        rivals, strict = tied_with(table, top), ""
+        overlap = f" The best places are {leaders(top, rivals, place_name)}." if len(rivals) else ""
+        if "first_choice" in top:
+            strict = (
+                f" The clean answer is the first choice in {percent(top.first_choice)} of the swaps, and in "
+                f"{percent(summary['clean_first_choice'])} of the clean runs."
+            )
+        way = f" The direction points from {summary['direction']}." if summary.get("direction") else ""
         rank = f", the most of {len(table)} places" * (len(table) > 1 and not overlap)
         return (
             f"With the {thing} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
             f"{summary['examples']:,} held-out corrupt prompts {'prefer' if strict else 'give'} the clean answer"
             f"{rank}. Unedited, {percent(summary['corrupt_right'])} "
             f"do; with a random {'direction' if summary['rank'] == 1 else 'subspace'}, {percent(top.random)}; and with "
-            f"the whole activation, {percent(top.whole)}.{strict}{overlap}"
+            f"the whole activation, {percent(top.whole)}.{strict}{overlap}{way}"
         )
 
     def views(self, scores: Scores) -> list[View]:
@@ -71,7 +72,11 @@ class SteeringView(Presenter):
         else:
             views.append(Text("To see what steering costs elsewhere, give unrelated examples as the reference."))
         written = f"Greedy, with the direction added at {where} of the prompt, towards the clean prompt."
-        columns = "Effect is the interchange accuracy; random and whole are those of the two controls."
+        columns = (
+            "Effect is the interchange accuracy; random and whole are those of the two controls. With no swap it is "
+            f"{percent(summary['corrupt_right'])}. The clean answer is the first choice in "
+            f"{percent(summary['clean_first_choice'])} of the clean runs."
+        )
         return [
             *views,
             Table("What the model writes", tables["generations"], written),

@@ -1,6 +1,6 @@
 """How a result is put into words and figures. Each technique has a subclass in `analyses/views/`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
@@ -88,12 +88,12 @@ def tied_with(table: pd.DataFrame, top: pd.Series) -> pd.DataFrame:
     return rows.loc[others].sort_values("effect", key=lambda effects: abs(effects - top.effect), kind="stable")
 
 
-def leaders(top: pd.Series, rivals: pd.DataFrame) -> str:
-    """Those that the data cannot rank, as in `L5H5, L8H6 and 3 others, whose intervals overlap`."""
-    names = [row_name(top), *(row_name(row) for _, row in rivals.head(3 if len(rivals) == 3 else 2).iterrows())]
-    others = [f"{len(rivals) - 2:,} others"] * (len(rivals) > 3)
-    return f"{listed([*names, *others])}, whose intervals overlap"
-
-
 def row_name(row: pd.Series) -> str:
     return str(row.component) + (f" at position {row.position}" if "position" in row else "")
+
+
+def leaders(top: pd.Series, rivals: pd.DataFrame, name: Callable[[pd.Series], str] = row_name) -> str:
+    """Those that the data cannot rank, as in `L5H5, L8H6 and 3 others, whose intervals overlap`."""
+    names = [name(top), *(name(row) for _, row in rivals.head(3 if len(rivals) == 3 else 2).iterrows())]
+    others = [f"{len(rivals) - 2:,} others"] * (len(rivals) > 3)
+    return f"{listed([*names, *others])}, whose intervals overlap"
