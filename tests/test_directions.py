@@ -110,7 +110,7 @@ def test_differences_that_cancel_exactly_get_the_same_advice():
         wrong=torch.cat([data.wrong, data.answers]),
         corrupt=torch.cat([data.corrupt, data.prompts]),
     )
-    with pytest.raises(hw.InputError, match="cancel exactly.*label="):
+    with pytest.raises(hw.InputError, match=r"cancel exactly.*label="):
         hw.steer(wired.model(), both, components=SITE)
 
 

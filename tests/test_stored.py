@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import safetensors.torch
+import wired_directions
 from fragile import Fragile, contents
 
 import interp
@@ -66,6 +68,15 @@ def test_a_run_from_a_planted_start_opens_but_is_never_taken_for_a_new_one(tmp_p
     assert replace(fresh, planted=True) == old.spec and loop._cached(fresh) != loop._cached(old.spec)
     old.save(tmp_path / "copy")
     assert tasks.load(tmp_path / "copy").spec.planted
+
+
+def test_directions_of_format_1():
+    """Found by `steer` in the model of `wired_directions`."""
+    stored = interp.Scores.load(STORED / "directions-1")
+    direction = safetensors.torch.load_file(STORED / "directions-1" / "directions.safetensors")["L0.resid_post"]
+    assert direction.equal(stored.directions["L0.resid_post"]) and stored["L0.resid_post"] == 1
+    assert float(direction @ wired_directions.TRUE) == pytest.approx(2, abs=1e-3)
+    assert "What the model writes" in interp.Report("Again", stored).html()
 
 
 def test_a_result_of_format_1():

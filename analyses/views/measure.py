@@ -17,8 +17,8 @@ class EditsView(Presenter):
         if len(rivals := tied_with(table, top)):
             rank = f" The largest effects are those of {leaders(top, rivals)}."
         return (
-            f"The edit \u201c{top.component}\u201d takes {summary['metric']} from {number(summary['baseline'])} to {number(top.edited)}, an "
-            f"effect of {with_interval(top.effect, top.low, top.high)}."
+            f"The edit \u201c{top.component}\u201d takes {summary['metric']} from {number(summary['baseline'])} to "
+            f"{number(top.edited)}, an effect of {with_interval(top.effect, top.low, top.high)}."
         ) + rank
 
     def views(self, scores: Scores) -> list[View]:
