@@ -21,11 +21,12 @@ from interp.models.codec import codec_of
 from interp.models.config import Config
 from interp.models.describe import describe
 from interp.models.lens import Model
-from interp.models.pretrained import loading_warnings
+from interp.models.pretrained import loading_warnings, name_of
 from interp.models.sites import Component, Names, by_site, components, parse, sites
 from interp.models.text import Codec
 from interp.models.tokens import PAD
 from interp.progress import progress_bar
+from interp.report.about import describe_model
 from interp.report.scores import Scores
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ def weights(
     table = pd.DataFrame({"component": list(map(str, writers)), "effect": effects, "low": np.nan, "high": np.nan})
     pairs, metric = _composition(circuits), "copying" if copies else "ov_norm"
     summary = {
+        "about": describe_model(name_of(model), circuits.config),
         "metric": metric,
         "baseline": None,
         "examples": 0,

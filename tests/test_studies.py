@@ -137,8 +137,8 @@ def test_a_swapped_carry_asks_for_the_digit_that_it_implies(addition_run):
         ("sort", "a head looks in the list for the value that is due"),
         ("induction", "induction attention depends on the previous-token heads of layer 0"),
         (
-            "is-sorted --set positions=local",
-            "with “local”, attention to the previous value depends on whether it is larger",
+            "is-sorted --set positions=alibi",
+            "attention with “alibi” reacts to a fall between neighbours",
         ),
     ],
 )
@@ -215,6 +215,14 @@ def test_a_cut_equals_masking_the_scores_in_the_models_own_forward_pass():
     tokens = torch.cat([batch.prompts, batch.answers[:, :-1]], 1)
     torch.testing.assert_close(ours, run.model.run_with_hooks(tokens, fwd_hooks=hooks)[:, -5:], atol=1e-4, rtol=0)
     assert (ours - routes.logits_of(run, batch)).abs().max() > 0.01
+
+
+def test_logits_of_answers_that_differ_in_length_between_chunks():
+    run = tasks.train("sort", steps=2, pool=64, progress=False)
+    batch = run.task.data("test", 1000)
+    short = int((batch.answers >= 0).sum(1).argmin())
+    alone = routes.logits_of(run, batch[short])[0]
+    torch.testing.assert_close(routes.logits_of(run, batch)[short, : len(alone)], alone, atol=1e-4, rtol=0)
 
 
 def test_attention_along_a_route_counts_only_the_queries_that_have_it():

@@ -40,8 +40,8 @@ def order_evidence(run: Run, examples: int) -> dict[Claim, tuple[float, float]]:
     even = [BoundEdit(tuple(components(run.spec.config, "q")), Zero())]
     lost = right(logits_of(run, batch), batch).mean() - right(logits_of(run, batch, even), batch).mean()
     claim = Claim(
-        f"with “{cast(IsSorted, task).positions}”, attention to the previous value depends on whether it is larger",
-        "The most that any head's attention there moves when two neighbours are swapped",
+        f"attention with “{cast(IsSorted, task).positions}” reacts to a fall between neighbours",
+        "The most that any head's attention to the previous value moves when the two are swapped",
         FOLLOWS,
         "Set all queries to zero, so that values no longer steer attention: the drop in accuracy on one-swap lists",
     )

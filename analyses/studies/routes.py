@@ -67,10 +67,11 @@ def patterns_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> dict
 
 
 def logits_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> Float[Tensor, "row answer token"]:
-    """For examples whose answers have one length."""
-    chunks = [(rows, found.logits) for rows, _, found in outcomes(_backend(run, batch), batch, (), edits, logits=True)]
-    rows, logits = (torch.cat(parts) for parts in zip(*chunks, strict=True))
-    return logits[rows.argsort()]
+    """With zeros after the end of a shorter answer."""
+    logits = torch.zeros(*batch.answers.shape, run.spec.config.outputs)
+    for rows, _, found in outcomes(_backend(run, batch), batch, (), edits, logits=True):
+        logits[rows, : found.logits.shape[1]] = found.logits
+    return logits
 
 
 def _backend(run: Run, batch: Batch) -> Backend:

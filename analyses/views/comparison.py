@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def across_models(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Secti
     finding = f"The largest effect is that of {leaders}" + ("; the table has the rest." if len(briefs) > 6 else ".")
     warnings = [f"{brief.name}: {text}" for brief in briefs for text in brief.warnings]
     title = f"{briefs[0].title} of {counted(len(briefs), 'model')}"
-    return _section(title, finding, views, warnings, scores, overview, failures)
+    return _with_setting(_section(title, finding, views, warnings, scores, overview, failures), briefs)
 
 
 def across_steps(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Section:
@@ -90,7 +90,8 @@ def across_steps(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Sectio
         f"At step {top.step:,} the largest effect is that of {top.component}, {number(top.effect, 3)}; "
         f"the first checkpoint at which it has half of that is step {half:,}."
     )
-    return _section(f"{briefs[0].title} over training", finding, views, briefs[-1].warnings, scores, overview, failures)
+    title = f"{briefs[0].title} over training"
+    return _with_setting(_section(title, finding, views, briefs[-1].warnings, scores, overview, failures), briefs)
 
 
 def _tables(briefs: Sequence[Brief], key: str, labels: Sequence[object]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -105,6 +106,18 @@ def _tables(briefs: Sequence[Brief], key: str, labels: Sequence[object]) -> tupl
         [brief.table.assign(**{key: label}) for brief, label in zip(briefs, labels, strict=True)], ignore_index=True
     )
     return scores, pd.DataFrame(rows)
+
+
+def _with_setting(section: Section, briefs: Sequence[Brief]) -> Section:
+    """For the first screen: what all the compared results have in common."""
+
+    def common(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in records[0].items() if all(each.get(key) == value for each in records)}
+
+    about = common([brief.summary.get("about", {}) for brief in briefs])
+    shared = common([{key: brief.summary.get(key) for key in ("metric", "examples")} for brief in briefs])
+    about = about if "shape" in about else {key: text for key, text in about.items() if key != "model"}
+    return replace(section, summary={**section.summary, **shared, "about": about})
 
 
 def _section(

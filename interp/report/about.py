@@ -20,11 +20,16 @@ _METRICS = {
 _LONGEST = 240
 
 
-def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, str]:
+def describe_model(name: str | None, config: Config) -> dict[str, str]:
     """To keep in a summary, under `about`."""
     layers = f"{config.n_encoder_layers} + {config.n_layers} layers" if config.has_encoder else None
     shape = f"{layers or counted(config.n_layers, 'layer')} of {counted(config.n_heads, 'head')}"
     kind = "masked language model" if config.architecture == "masked" else config.architecture
+    return {"model": name or "", "shape": f"{kind}, {shape}"}
+
+
+def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, str]:
+    """The model, with the task and its first example."""
     codec, first = batch.codec, batch[0]
     given = codec.decode(unpadded(first.prompts[0])[1:]) if first.source is not None else ""
     texts = {"prompt": codec.show(unpadded(first.inputs[0])), "given": given}
@@ -32,34 +37,33 @@ def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str
     for part, tokens in (("answer", first.answers), ("wrong", first.wrong)):
         texts |= {} if tokens is None else {part: codec.decode(unpadded(tokens[0]))}
     task = batch.topic or getattr(codec, "_topic", str)()
-    return {"model": name or "", "shape": f"{kind}, {shape}", "task": task} | {
-        part: text if len(text) <= _LONGEST else f"{text[:80]} \u2026 {text[-150:]}" for part, text in texts.items()
-    }
+    brief = {part: x if len(x) <= _LONGEST else f"{x[:80]} \u2026 {x[-150:]}" for part, x in texts.items()}
+    return describe_model(name, config) | {"task": task} | brief
 
 
 def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Names and texts. Results that were stored without `about` have none."""
     if not (about := summary.get("about")):
         return []
-    quoted = {part: f"\u201c{text.strip()}\u201d" for part, text in about.items()}
-    name, metric = summary.get("model") or about["model"], summary.get("metric")
-    example = f"{quoted['prompt']} \u2192 {quoted['answer']}"
-    example += f" after {quoted['given']}" * bool(about["given"]) + (
-        f", not {quoted['wrong']}" if "wrong" in about else ""
-    )
-    data = f"from {summary['data']}" if summary.get("data") and not about["task"] else ""
-    examples = f"{summary['examples']:,} {data}".strip() if isinstance(summary.get("examples"), int) else ""
+    quoted = {part: f"\u201c{text.strip()}\u201d" for part, text in about.items() if text}
+    name, metric = summary.get("model") or about.get("model"), summary.get("metric")
+    joints = {"prompt": "", "answer": " \u2192 ", "given": " after ", "wrong": ", not "}
+    example = "".join(joint + quoted[part] for part, joint in joints.items() if part in quoted)
+    data = f"from {summary['data']}" if summary.get("data") and not about.get("task") else ""
+    examples = f"{summary['examples']:,} {data}".strip() if example and summary.get("examples") else ""
     values = [
         f" {text} it is {number(summary[key])}."
         for key, text in (("baseline", "Unedited,"), ("corrupt", "On the corrupt prompts"), ("noised", "With noise"))
         if isinstance(summary.get(key), float)
     ]
     rows = {
-        "Model": f"{name} ({about['shape']})" if name else about["shape"],
-        "Task": about["task"],
+        "Model": f"{name} ({about['shape']})" if name else about.get("shape"),
+        "Task": about.get("task"),
         "Example": example,
         "Corrupt": quoted.get("corrupt"),
         "Examples": examples,
-        "Metric": metric and f"{metric}: {_METRICS.get(metric, 'a function of the logits')}.{''.join(values)}",
+        "Metric": example
+        and metric
+        and f"{metric}: {_METRICS.get(metric, 'a function of the logits')}.{''.join(values)}",
     }
     return [(name, text) for name, text in rows.items() if text]
