@@ -115,6 +115,7 @@ def test_a_quick_grokking_study_claims_nothing(settings, tmp_path):
     assert main(["grokking", "--quick", "--out", str(tmp_path), *settings]) == 0
     page = (tmp_path / "report.html").read_text()
     assert "none fitted its training data" in page and "has not generalised" in page
+    assert "holds" not in set(pd.read_csv(tmp_path / "claims.csv").verdict)
     assert ("discrete logarithms" in page) == (not settings)
     edits, delay = pd.read_csv(tmp_path / "ablations.csv"), pd.read_csv(tmp_path / "delay.csv")
     assert edits[edits.edit == "nothing"].accuracy.tolist() == pytest.approx(delay["test accuracy"].tolist())
@@ -139,6 +140,6 @@ def test_division_groks_and_its_key_frequencies_do_the_work(tmp_path):
         pd.read_csv(tmp_path / "ablations.csv", index_col="edit"),
     )
     assert delay["validation accuracy then"] < 0.5 and delay["generalised at step"] >= 2 * delay["fitted at step"]
-    assert delay["test accuracy"] >= 0.999
+    assert delay["test accuracy"] >= 0.999 and set(pd.read_csv(tmp_path / "claims.csv").verdict) == {"holds"}
     assert edits.accuracy["embedding, only key frequencies"] >= 0.99
     assert edits.accuracy["embedding, key frequencies removed"] < 0.05

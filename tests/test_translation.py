@@ -184,6 +184,7 @@ def test_the_study_runs_on_a_tiny_corpus(text, tmp_path):
     settings = [f"data={text}", *(f"{key}={value}" for key, value in (SHORT | {"steps": 20}).items())]
     assert studies(["translation", "--quick", "--seeds", "1", "--set", *settings, "--out", str(tmp_path)]) == 0
     kinds, beams, pruned = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("kinds", "beams", "pruning-bleu"))
+    assert pd.read_csv(tmp_path / "claims.csv").verdict.item() != "holds"
     assert kinds.attention.tolist() == ["dummy", "mean", "dot"]
     assert beams.beam.tolist() == [1, 5, 10, 20, 50]
     assert kinds["BLEU mean"][2] == pytest.approx(beams.BLEU[1])
