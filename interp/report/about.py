@@ -46,7 +46,7 @@ def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     if not (about := summary.get("about")):
         return []
     quoted = {part: f"\u201c{text.strip()}\u201d" for part, text in about.items() if text}
-    name, metric = summary.get("model") or about.get("model"), summary.get("metric")
+    name, metric = about.get("model"), summary.get("metric")
     joints = {"prompt": "", "answer": " \u2192 ", "given": " after ", "wrong": ", not "}
     example = "".join(joint + quoted[part] for part, joint in joints.items() if part in quoted)
     data = f"from {summary['data']}" if summary.get("data") and not about.get("task") else ""

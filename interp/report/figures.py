@@ -94,9 +94,8 @@ def lines(
             traces.append(go.Scatter(**outline, **band, **shared))
         line = {"color": colour, "dash": _DASHES[index // len(COLOURS) % len(_DASHES)]}
         mode = "lines+markers" if len(rows) <= 40 else "lines"
-        traces.append(
-            go.Scatter(x=across, y=rows[y].to_numpy(float), mode=mode, line=line, showlegend=bool(by), **shared)
-        )
+        curve = go.Scatter(x=across, y=rows[y].to_numpy(float), mode=mode, line=line, showlegend=bool(by), **shared)
+        traces.append(curve.update(customdata=list(map(_escaped, rows[x])) if places else None))
     figure = _figure(traces, x, y)
     figure.update_xaxes(_ticks(list(places)) | {"zeroline": False} if places else {}, type="log" if log_x else "linear")
     figure.update_yaxes(type="log" if log_y else "linear", exponentformat="e")

@@ -27,9 +27,14 @@ async function plot(canvas, { data, layout }) {
   const drawn = canvas.appendChild(element("div", {}));
   const labels = layout.xaxis?.ticktext ?? [];
   function fitted() {
-    const width = Math.max(canvas.clientWidth, 90 + 15 * labels.length);
-    const upright = labels.length * (1.15 * widest(labels) + 8) < width - 90;
-    return { width, "xaxis.tickangle": !labels.length ? "auto" : upright ? 0 : -90, height: layout.height + (upright ? 0 : widest(labels)) };
+    const step = 1.15 * widest(labels) + 8, room = canvas.clientWidth - 90;
+    if (!labels.length) return { width: canvas.clientWidth };
+    if (axisOf(labels).counts) {
+      const thinned = (values) => values.filter((_, place) => place % Math.ceil(labels.length * step / room) === 0);
+      return { width: canvas.clientWidth, "xaxis.tickangle": 0, "xaxis.tickvals": thinned(layout.xaxis.tickvals), "xaxis.ticktext": thinned(labels) };
+    }
+    const width = 90 + Math.max(room, 15 * labels.length), upright = labels.length * step < width - 90;
+    return { width, "xaxis.tickangle": upright ? 0 : -90, height: layout.height + (upright ? 0 : widest(labels)) };
   }
   plots.add(drawn);
   // plotly's own toolbar stays off: it has a button that uploads the chart.
