@@ -249,9 +249,10 @@ def test_the_command_and_a_neuron_in_its_report(family, browser, tmp_path):
     with browsing.opened(browser, tmp_path / "report.html") as page:
         browsing.draw_all(page)
         assert page.get_by_role("cell", name=unmeasured, exact=True).count() == 1
-        assert not page.get_by_role("button", name=unmeasured, exact=True).count()
+        page.get_by_role("button", name=unmeasured, exact=True).click()
+        assert page.locator("#inspector h3").all_text_contents() == ["Not measured"]
         page.get_by_role("button", name=name, exact=True).first.click()
         page.locator("#inspector h3", has_text="Promoted tokens").wait_for()
         text = page.locator("#inspector").inner_text()
-        assert visible(scores.tables["top-examples"].token[0]) in text and "It matters most for" in text
+        assert visible(scores.tables["top-examples"].token[0]) in text and "It is largest on" in text
         browsing.click_through(page)

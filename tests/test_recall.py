@@ -267,7 +267,7 @@ def test_a_report_draws(command, family, facts_file, tmp_path, browser):
     assert main([name, family("gpt2").folder, "--data", facts_file, *flags, "--out", tmp_path]) == 0
     with browsing.opened(browser, tmp_path / "report.html") as page:
         browsing.click_through(page)
-        assert page.locator("figure.figure").count() > 0
+        assert page.locator("figure.figure, figure.map").count() > 0
 
 
 @pytest.mark.parametrize("command", ["trace --subject a --draws 2", "knockout --to a --heads all"])
