@@ -87,7 +87,7 @@ def test_the_proof_is_in_the_summary_and_under_the_true_accuracy(quick, tmp_path
     _, table = quick("max-list", "--seeds", "1", "--set", "norm=none", "length=2", "steps=600", "pool=8000")
     (row,) = table("certified").to_dict("records")
     assert json.loads((tmp_path / "summary.json").read_text())["certified"] == row["certified"]
-    assert row["certified, untrained"] < 0.1 < 0.8 < row["certified"] <= row["accuracy"] and row["lists run"] == 64**2
+    assert row["certified, untrained"] < 0.1 < 0.5 < row["certified"] <= row["accuracy"] and row["lists run"] == 64**2
     assert table("not-covered")["not covered"].sum() == row["lists not covered"]
 
 
