@@ -13,7 +13,6 @@ from analyses.studies.max_list_proof import certify
 from interp import Config, InputError
 from interp.backends.build import build
 
-pytestmark = pytest.mark.lens
 VALUES = 6
 CONFIG = Config(VALUES, 4, 8, 1, 1, 8, normalization_type=None)
 

@@ -126,6 +126,8 @@ def test_other_sites(hook, head, width, site, small, tmp_path):
 @pytest.mark.filterwarnings("ignore:(?s).*model_from_pretrained_kwargs")
 def test_a_centred_sae_sees_the_stream_that_transformer_lens_would_centre(small, tmp_path):
     (model, batch), centred = small, random_model()
+    if not hasattr(centred, "load_and_process_state_dict"):
+        pytest.skip("only TransformerLens 3 centres a model that it did not load")
     theirs = saved(tmp_path, model_from_pretrained_kwargs={"center_writing_weights": True})
     centred.load_and_process_state_dict(
         model.state_dict(), fold_ln=False, center_unembed=False, fold_value_biases=False, center_writing_weights=True

@@ -134,14 +134,17 @@ def _in_lens(name: str, original: Any, tokenizer: Any) -> Model:
             compute_in_float32(torch.nn.Module.to(model, original.dtype))
         return model
     # Not boot_transformers, which asks the hub again and, for a multimodal model, runs `pip install torchvision`.
-    return build_bridge_from_module(
+    arithmetic = torch.float32 if original.dtype in HALF else original.dtype
+    bridge = build_bridge_from_module(
         original,
         architecture=type(original).__name__,
         hf_config=original.config,
         tokenizer=tokenizer,
-        dtype=torch.float32 if original.dtype in HALF else original.dtype,
+        dtype=arithmetic if major_version() == 3 else None,  # version 4 would cast the weights to it
         model_name=name,
     )
+    bridge.cfg.dtype = arithmetic
+    return bridge
 
 
 def _hooked_t5(original: Any) -> Model:
