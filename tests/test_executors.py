@@ -192,6 +192,7 @@ def test_the_layers_of_a_replay_never_wait_for_the_gpu(monkeypatch):
 @pytest.mark.parametrize(("inputs", "outputs", "transposed"), [(128, 200, False), (192, 128, True), (8, 300, False)])
 def test_a_product_and_its_gradients_are_torchs_own_on_either_kernel(inputs, outputs, transposed, monkeypatch):
     monkeypatch.setattr(kernels, "_default_skips_avx512", lambda: True)
+    monkeypatch.setattr(kernels, "_WORTH_DIFFERENTIATING", 10_000)
     generator = torch.Generator().manual_seed(0)
     shapes = (3, 7, inputs), (outputs, inputs), (outputs,), (3, 7, outputs)
     x, weight, bias, seed = (torch.randn(shape, generator=generator) for shape in shapes)

@@ -21,8 +21,8 @@ _WORTH_REROUTING = 256
 """Below this `d_model`, intercepting every torch call costs more than oneDNN saves."""
 _WORTH_TRANSPOSING = 1536
 """Tokens. oneDNN is slower by about a fifth on a weight that is stored as `[in, out]`, as GPT-2's are."""
-_WORTH_DIFFERENTIATING = 128
-"""On a narrower weight, a backward pass written in Python costs more than oneDNN saves."""
+_WORTH_DIFFERENTIATING = 500_000
+"""On a weight with fewer numbers, the transposing in a backward pass costs more than oneDNN saves."""
 _STRIP = 64
 
 
@@ -32,8 +32,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return widened_linear(x, weight, bias, linear)
     if _default_skips_avx512() and _is_ordinary(x, weight, bias) and (multiply := _onednn()):
         if torch.is_grad_enabled():
-            wide = min(weight.shape) >= _WORTH_DIFFERENTIATING
-            return _Differentiated.apply(x, weight, bias) if wide else functional.linear(x, weight, bias)
+            large = weight.numel() >= _WORTH_DIFFERENTIATING
+            return _Differentiated.apply(x, weight, bias) if large else functional.linear(x, weight, bias)
         few = x.numel() < _WORTH_TRANSPOSING * x.shape[-1]
         dense = weight if few and weight.T.is_contiguous() else _by_rows(weight)
         return multiply(x.contiguous(), dense, bias, "none", [], "")
