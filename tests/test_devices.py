@@ -98,8 +98,11 @@ def test_a_family_in_its_own_precision(name, dtype, tmp_path):
         ("mean", "screen", "attribute", "circuit"),
     )
 
+    # Loaded beforehand: the pretend device has no meta device, on which Transformers builds a model.
+    model = interp.load_pretrained(tmp_path, dtype=dtype)
+
     def results(device):
-        model = interp.load_pretrained(tmp_path, dtype=dtype, device=device)
+        model.to(device)
         found = [ANALYSES[analysis](model, batch) for analysis in chosen]
         assert {(each.summary["executor"], each.summary["device"][:3]) for each in found} == {("engine", device[:3])}
         return found
