@@ -20,16 +20,16 @@ _CATCHING_UP_SECONDS = _REDRAW_SECONDS = 0.5
 @contextmanager
 def progress_bar(title: str, total: int, *, show: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `advance(amount, note="")`. A bar leaves nothing behind; where none can be drawn, lines are printed."""
+    if not show:
+        yield lambda amount, note="": None
+        return
     console = Console(stderr=True)
-    if show and console.is_jupyter:
+    if console.is_jupyter:
         with closing(_NotebookBar(title, total)) as own:
             yield own.advance
         return
-    if show and not sys.stderr.isatty():
+    if not sys.stderr.isatty():
         yield ProgressLines(title, total).advance
-        return
-    if not show:
-        yield lambda amount, note="": None
         return
     with Progress(console=console, transient=True) as bar:
         task = bar.add_task(escape(title), total=total)

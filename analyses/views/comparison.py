@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def across_models(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Secti
     finding = f"The largest effect is that of {leaders}" + ("; the table has the rest." if len(briefs) > 6 else ".")
     warnings = [f"{brief.name}: {text}" for brief in briefs for text in brief.warnings]
     title = f"{briefs[0].title} of {counted(len(briefs), 'model')}"
-    return _with_setting(_section(title, finding, views, warnings, scores, overview, failures), briefs)
+    return _section(title, finding, views, warnings, scores, overview, failures, briefs)
 
 
 def across_steps(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Section:
@@ -91,7 +91,7 @@ def across_steps(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Sectio
         f"the first checkpoint at which it has half of that is step {half:,}."
     )
     title = f"{briefs[0].title} over training"
-    return _with_setting(_section(title, finding, views, briefs[-1].warnings, scores, overview, failures), briefs)
+    return _section(title, finding, views, briefs[-1].warnings, scores, overview, failures, briefs)
 
 
 def _tables(briefs: Sequence[Brief], key: str, labels: Sequence[object]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -108,7 +108,7 @@ def _tables(briefs: Sequence[Brief], key: str, labels: Sequence[object]) -> tupl
     return scores, pd.DataFrame(rows)
 
 
-def _with_setting(section: Section, briefs: Sequence[Brief]) -> Section:
+def _setting(briefs: Sequence[Brief]) -> dict[str, Any]:
     """For the first screen: what all the compared results have in common."""
 
     def common(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -117,7 +117,7 @@ def _with_setting(section: Section, briefs: Sequence[Brief]) -> Section:
     about = common([brief.summary.get("about", {}) for brief in briefs])
     shared = common([{key: brief.summary.get(key) for key in ("metric", "examples")} for brief in briefs])
     about = about if "shape" in about else {key: text for key, text in about.items() if key != "model"}
-    return replace(section, summary={**section.summary, **shared, "about": about})
+    return shared | {"about": about}
 
 
 def _section(
@@ -128,7 +128,8 @@ def _section(
     scores: pd.DataFrame,
     overview: pd.DataFrame,
     failures: Mapping[str, str],
+    briefs: Sequence[Brief],
 ) -> Section:
     failed = [f"{name} failed: {error}" for name, error in failures.items()]
-    summary = {"analysed": overview.iloc[:, 0].tolist(), "failed": dict(failures) or None}
+    summary = {"analysed": overview.iloc[:, 0].tolist(), "failed": dict(failures) or None, **_setting(briefs)}
     return Section(title, finding, views, [*failed, *warnings], summary, {"comparison": scores, "overview": overview})

@@ -11,7 +11,7 @@ _ESTIMATES_SHOWN = 20
 
 
 def unit_views(scores: Scores, unit: str = "neuron") -> list[View]:
-    """The page repeats a selected unit's rows of any table whose first column is `neuron` or `feature`."""
+    """The column that names the units is called `neuron` or `feature`, which makes them selectable on the page."""
     views: list[View] = []
     if "top-examples" in scores.tables:
         table = scores.tables["top-examples"]

@@ -133,8 +133,8 @@ def _in_lens(name: str, original: Any, tokenizer: Any) -> Model:
         if original.dtype in HALF:
             compute_in_float32(torch.nn.Module.to(model, original.dtype))
         return model
-    # Not boot_transformers, which asks the hub again and, for a multimodal model, runs `pip install torchvision`.
     arithmetic = torch.float32 if original.dtype in HALF else original.dtype
+    # Not boot_transformers, which asks the hub again and, for a multimodal model, runs `pip install torchvision`.
     bridge = build_bridge_from_module(
         original,
         architecture=type(original).__name__,
