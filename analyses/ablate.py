@@ -21,6 +21,7 @@ from interp.data.batch import Batch
 from interp.edits.positions import as_indices
 from interp.errors import InputError, option
 from interp.flags import Flag
+from interp.measure.screening import screened_sweep
 from interp.measure.sweep import Measured
 from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
@@ -125,7 +126,8 @@ def ablate(
     if layers:
         ranking, parts = rank_neurons(evaluator, evaluator.batch, ablation.edit, screen)
     edited, metrics = [*joint, *([part] for part in parts)], ranking.metrics if ranking else [evaluator.metric]
-    measured = ablation.measure(edited, metrics, title="Ablating", screen=None if ranking else screen)
+    trials, count = [ablation.of(group) for group in edited], None if ranking else screen
+    measured = screened_sweep(evaluator.backend, evaluator.batch, trials, metrics, count, title="Ablating")
     clean = measured.clean[0]
     rows = pd.DataFrame({"component": [group_name(group) for group in edited]})
     averaged = None if reference is None else len(reference)

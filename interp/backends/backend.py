@@ -16,7 +16,7 @@ from interp.backends.engine.positions import SCHEMES
 from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
-from interp.backends.gradients import Gradients, Held, Value, on_engine, on_hooks
+from interp.backends.gradients import Gradients, Held, Moved, Value, on_engine, on_hooks
 from interp.backends.hooks import HookedRun, check_editable
 from interp.backends.protocol import Outcome, Run
 from interp.data.batch import Batch
@@ -117,19 +117,21 @@ class Backend:
         value: Value,
         *,
         held: Held | None = None,
+        moved: Moved | None = None,
         after: tuple[Run, Tensor] | None = None,
     ) -> Gradients:
         """Of `value`, one number, with respect to the activations at these sites. None flows back through `held`.
 
+        With `moved`, the gradient is taken in a run that has those activations in place of its own.
         `after` is a replayable run on the same rows, and the tokens that matter. The engine then skips those before.
         """
         if not self.weights:
             self._check_editable(feed, at)
-            return on_hooks(self.model, self.config, feed, at, columns, value, held or {})
+            return on_hooks(self.model, self.config, feed, at, columns, value, held or {}, moved or {})
         skipping = None
         if after and self.config.pads_freely:
             skipping = Suffixes(Suffixes.of(self.config, feed, after[1]).mask, after[0].outcome.activations)
-        return on_engine(self.weights, feed, at, columns, value, held or {}, skipping)
+        return on_engine(self.weights, feed, at, columns, value, held or {}, moved or {}, skipping)
 
     def resumable(self, feed: Feed, at: Collection[Site]) -> resuming.Resume:
         """For many differentiable passes, each with a write at one of these sites."""

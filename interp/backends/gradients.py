@@ -21,6 +21,8 @@ Gradients = dict[Site, tuple[Tensor, Tensor]]
 """Each site's activation and gradient, both `[row, position, ...]`. Both are zero at a token that was skipped."""
 Held = Mapping[Site, Sequence[int] | None]
 """Heads whose activations count as constants; None for a site's all."""
+Moved = Mapping[Site, Tensor]
+"""Activations `[row, position, ...]` that take the place of the model's own. The gradient flows back through them."""
 Value = Callable[[Tensor, Callable[[Site], Tensor]], Tensor]
 """Of the logits, and of a function that gives a watched activation as it was before it was held."""
 
@@ -29,14 +31,17 @@ Value = Callable[[Tensor, Callable[[Site], Tensor]], Tensor]
 class _Tape:
     at: Collection[Site]
     held: Held
+    moved: Moved
     before: dict[Site, Tensor] = field(default_factory=dict)
     after: dict[Site, Tensor] = field(default_factory=dict)
 
     @property
     def watched(self) -> set[Site]:
-        return {*self.at, *self.held}
+        return {*self.at, *self.held, *self.moved}
 
     def visit(self, site: Site, x: Tensor) -> Tensor:
+        if site in self.moved:
+            x = x + (self.moved[site].to(x.dtype) - x).detach()
         self.before[site] = x
         if (heads := self.held.get(site)) is not None:
             chosen = torch.isin(torch.arange(x.shape[-2]), torch.tensor(heads)).to(x.device)
@@ -63,7 +68,7 @@ class _Taped(Suffixes):
         return self.tape.visit(site, value) if self.watches(site) else value
 
     def watches(self, site: Site) -> bool:
-        return site in self.tape.at or site in self.tape.held
+        return site in self.tape.at or site in self.tape.held or site in self.tape.moved
 
 
 @torch.enable_grad()
@@ -74,25 +79,35 @@ def on_engine(
     columns: Tensor | None,
     value: Value,
     held: Held,
+    moved: Moved,
     only: Suffixes | None,
 ) -> Gradients:
     """With `only`, just those tokens are computed, from the first layer that is watched."""
-    tape = _Tape(at, held)
     if only is None:
+        tape = _Tape(at, held, moved)
         return tape.gradients(
             forward.unembed(w, forward.hidden(w, feed, tape.visit, tape.watched), feed, columns), value
         )
-    layout, first = _Taped(only.mask, only.keys, tape=tape), min(site.layer for site in tape.watched)
+    tape = _Tape(at, held, {site: only.taken(values) for site, values in moved.items()})
+    layout = _Taped(only.mask, only.keys, tape=tape)
+    first = min(site.layer for site in tape.watched)
     x = forward.decode(w, layout.taken(only.keys[Site("resid_pre", first)]), layout, None, first)
     return tape.gradients(forward.unembed(w, layout.scored(x, feed), feed, columns), value, layout.as_rows)
 
 
 @torch.enable_grad()
 def on_hooks(
-    model: Model, config: Config, feed: Feed, at: Collection[Site], columns: Tensor | None, value: Value, held: Held
+    model: Model,
+    config: Config,
+    feed: Feed,
+    at: Collection[Site],
+    columns: Tensor | None,
+    value: Value,
+    held: Held,
+    moved: Moved,
 ) -> Gradients:
     """No parameter's `grad` is touched."""
-    tape = _Tape(at, held)
+    tape = _Tape(at, held, moved)
 
     def visit(site: Site, activation: Tensor) -> Tensor:
         check_layout(feed, site, activation)
