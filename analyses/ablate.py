@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 
 from analyses import options
-from analyses.ablation import Ablation, classify, damage
+from analyses.ablation import Ablation
+from analyses.classes import Damage
 from analyses.context import ablated
 from analyses.estimates import Screening
 from analyses.evaluator import Evaluator
@@ -143,7 +144,7 @@ def ablate(
     effects = evaluator.drops(rows, clean, measured.edited[0])
     table = effects.table.copy() if joint else effects.means()
     table["ablated"] = summary["baseline"] - table.effect
-    table["class"] = classify(damage(evaluator.metric, summary["baseline"], table.effect))
+    table["class"] = Damage(effects, evaluator.metric).classes()
     main_rows, singles = (table[: len(joint)], table[len(joint) :]) if joint else (table, table)
     worst = int((evaluator.metric.sign * measured_rows(main_rows).effect).idxmax())
     heads = [part for row in by_size(singles).index if (part := edited[row][0]).site.kind == "z"][:6]
@@ -151,7 +152,7 @@ def ablate(
         label=f"drop in {evaluator.metric.name}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table),
-        sign=evaluator.metric.sign,
+        metric=evaluator.metric,
         top_heads=leading_panels(evaluator.backend, evaluator.batch, heads, PAGE_WEIGHTS // 4),
         predictions=_predictions(evaluator, ablation, measured, worst, edited[worst]),
     )

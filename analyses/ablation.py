@@ -1,4 +1,4 @@
-"""What replaces an ablated activation, and how large the damage counts as."""
+"""What replaces an ablated activation."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from analyses.evaluator import Evaluator
@@ -20,14 +19,12 @@ from interp.edits.positions import Indices
 from interp.errors import InputError, option, require_choice
 from interp.measure.bind import bind
 from interp.measure.generation import generate
-from interp.measure.metrics import KL, LOGPROB, LOSS, Metric
+from interp.measure.metrics import Metric
 from interp.measure.screening import Screened, screened_sweep
 from interp.measure.sweep import sweep
 from interp.models.sites import Component
 from interp.models.tokens import lengths
 
-CRITICAL, REDUNDANT = 0.30, 0.01
-CLASSES = ("critical", "moderate", "redundant", "opposing")
 _FIRST_CHOICE = Metric("first choice", lambda logits, batch, clean: logits[:, 0].argmax(1))
 
 
@@ -127,15 +124,3 @@ def donors(batch: Batch, seed: int) -> Tensor:
         alike = (distance == 0).nonzero()[:, 0]
         chosen[rows] = alike[rng.integers(len(alike), size=len(rows))] if len(alike) else distance.argmin()
     return chosen
-
-
-def damage(metric: Metric, baseline: float, effects: ArrayLike) -> NDArray[np.float64]:
-    """Effects as the share of performance lost: of the baseline or, for a metric in nats, of the probability."""
-    harm = metric.sign * np.asarray(effects, dtype=float)
-    if metric in (LOGPROB, LOSS, KL):
-        return -np.expm1(-np.maximum(harm, -50))
-    return (harm / max(abs(baseline), 1e-12)).round(12)  # so that a drop of exactly 1% is always on one side
-
-
-def classify(shares: NDArray[np.float64]) -> NDArray[np.str_]:
-    return np.select([shares > CRITICAL, shares >= REDUNDANT, shares > -REDUNDANT], CLASSES[:3], CLASSES[3])

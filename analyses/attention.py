@@ -23,7 +23,6 @@ from interp.data.ids import padded
 from interp.data.prompts import encode_prompt
 from interp.errors import InputError, require_choice, whole_number
 from interp.flags import Flag, at_least
-from interp.measure.effects import Effects
 from interp.measure.generation import generate
 from interp.measure.patterns import axis_tokens, patterns
 from interp.measure.sweep import sweep
@@ -36,6 +35,7 @@ from interp.models.sites import Component, Names, Site
 from interp.models.text import TokenizerCodec, with_options
 from interp.models.tokens import PAD, joined, lengths, unpadded
 from interp.report.scores import Scores
+from interp.results.effects import Effects
 
 __all__ = ["attention", "attention_patterns", "main"]
 

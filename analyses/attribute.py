@@ -24,12 +24,12 @@ from interp.edits.checks import TooFewExamples
 from interp.edits.writes import Pass, apply_writes
 from interp.errors import InputError, option, require_choice, shown
 from interp.flags import Flag
-from interp.measure import intervals
 from interp.measure.decomposition import Readout
 from interp.measure.recording import source_run, source_sites
 from interp.models.lens import Model
 from interp.report.presenter import by_size
 from interp.report.scores import Scores
+from interp.results import intervals
 
 __all__ = ["attribute", "main"]
 
@@ -212,7 +212,7 @@ def _neuron_table(moments: dict[int, Tensor], evaluator: Evaluator) -> pd.DataFr
         len(evaluator.batch),
         "dec." * evaluator.config.has_encoder,
     )
-    low, high = intervals.ratio_interval_from_sums(sums, np.ones(count), evaluator.numbers)
+    low, high = intervals.Means.of_sums(sums, np.ones(count), evaluator.numbers).bounds()
     names = [f"{stack}L{layer}N{index}" for layer, own in moments.items() for index in range(own.shape[1])]
     return pd.DataFrame({"component": names, "effect": sums[0] / count, "low": low, "high": high})
 

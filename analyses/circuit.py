@@ -23,7 +23,6 @@ from interp.edits.mib import cfg_of, grouping_warnings
 from interp.edits.operations import Resample
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
-from interp.measure import intervals
 from interp.measure.edges import EdgePatcher, Estimates, estimate_edges
 from interp.measure.metrics import KL, LOGIT_DIFF, LOGPROB, MetricSpec
 from interp.measure.sweep import sweep
@@ -32,6 +31,7 @@ from interp.models.lens import Model
 from interp.models.sites import parse
 from interp.report.presenter import by_size
 from interp.report.scores import CircuitScores
+from interp.results import intervals
 
 __all__ = ["Circuit", "check_circuit", "find_circuit", "main"]
 
@@ -208,7 +208,7 @@ def _described(graph: Graph, heads: list[str], proof: pd.DataFrame) -> dict[str,
 
 def _shares(evaluator: Evaluator, names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:
     gaps = (estimates.clean - estimates.corrupt).numpy()
-    low, high = intervals.ratio_interval_from_sums(sums.numpy(), gaps, evaluator.numbers)
+    low, high = intervals.Means.of_sums(sums.numpy(), gaps, evaluator.numbers).bounds()
     return pd.DataFrame({"component": names, "effect": sums[0].numpy() / gaps.sum() + 0.0, "low": low, "high": high})
 
 

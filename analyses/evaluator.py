@@ -3,11 +3,13 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from jaxtyping import Bool
 from torch import Tensor
 
 from analyses.chance import JUDGED, chance_warnings
@@ -17,10 +19,8 @@ from interp.data.binding import for_model
 from interp.data.repeats import example_numbers
 from interp.edits.positions import Indices, present
 from interp.errors import InputError, whole_number
-from interp.measure import intervals
-from interp.measure.effects import Effects, Term, is_no_gap
-from interp.measure.metrics import Metric, MetricSpec, choose_metric
-from interp.measure.sweep import sweep
+from interp.measure.metrics import METRICS, Metric, MetricSpec, choose_metric
+from interp.measure.sweep import Trial, sweep
 from interp.models.adoption import as_model
 from interp.models.config import Config
 from interp.models.describe import sample_weight
@@ -29,6 +29,12 @@ from interp.models.pretrained import loading_warnings, name_of
 from interp.models.sites import Component, Kind, Names, components, parse
 from interp.report.about import describe_setting
 from interp.report.words import counted, number
+from interp.results import intervals
+from interp.results.effects import Effects, Term, is_no_gap
+
+Rows = Sequence[str] | pd.DataFrame
+Counted = Bool[Tensor, "#row example"] | None
+"""The examples that count in each row's mean; by default, all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,16 +87,37 @@ class Evaluator:
         reached = {side: bool(present(feed, [side], positions).any()) for side in (False, True)}
         return [part for part in parts if reached[part.site.on_source]] or list(parts)
 
-    def effects(self, rows: Sequence[str] | pd.DataFrame, values: Tensor, *, gaps: Tensor | None = None) -> Effects:
+    def reached(self, trials: Sequence[Trial]) -> Bool[Tensor, "trial example"]:
+        """Which examples have a token that each trial edits. The others say nothing of its effect."""
+        feed = self.batch.feed(self.config)
+
+        @cache
+        def has(sides: frozenset[bool], positions: Indices) -> Tensor:
+            if positions is None:
+                return torch.ones(len(self.batch), dtype=torch.bool)
+            return present(feed, sides, positions).any(1)
+
+        reached = torch.zeros(len(trials), len(self.batch), dtype=torch.bool)
+        for row, trial in zip(reached, trials, strict=True):
+            for edit in trial:
+                row |= has(frozenset(part.site.on_source for part in edit.components), edit.positions)
+        return reached | ~reached.any(1, keepdim=True)  # a trial with no edits has no effect on any example
+
+    def effects(self, rows: Rows, values: Tensor, *, gaps: Tensor | None = None, counted: Counted = None) -> Effects:
         """From `values[row, example]`. With `gaps`, an effect is the mean value as a share of the mean gap."""
         rows = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame({"component": rows})
+        if counted is not None:
+            values = values.masked_fill(~counted, torch.nan)
         term = Term(values.double().numpy(), None if gaps is None else gaps.double().numpy())
-        return Effects(rows, [term], self.batch.to_frame, self.numbers, self.seed)
+        return Effects(rows, [term], self.batch.to_frame, self.numbers)
 
-    def drops(self, rows: Sequence[str] | pd.DataFrame, clean: Tensor, edited: Tensor) -> Effects:
+    def drops(self, rows: Rows, clean: Tensor, edited: Tensor, *, counted: Counted = None) -> Effects:
         """The metric unedited, less the metric under each edit."""
-        effects = self.effects(rows, clean - edited)
-        return replace(effects, baseline=clean.double().numpy(), of_accuracy=self.metric.is_share_right)
+        effects = self.effects(rows, clean - edited, counted=counted)
+        # A metric of the user's own may be right or wrong too, and a few such values often do not vary at all.
+        is_own = self.metric not in METRICS.values()
+        right_or_wrong = self.metric.is_share_right or (is_own and _zeros_and_ones(clean) and _zeros_and_ones(edited))
+        return replace(effects, baseline=clean.double().numpy(), of_accuracy=right_or_wrong)
 
     def check_gap(self, clean: Tensor, corrupt: Tensor) -> list[str]:
         """A gap between clean and corrupt prompts that is nearly nothing is an error; one in doubt, a warning."""
@@ -101,7 +128,7 @@ class Evaluator:
                 f"{both}; with a gap so near zero, patching has nothing to measure against. Use corrupt prompts that "
                 "change the model's answer"
             )
-        (least,), (most,) = intervals.mean_interval(gaps[None], self.seed, self.numbers)
+        (least,), (most,) = intervals.Means.of(gaps[None], self.numbers).bounds()
         doubt = f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."
         return [doubt] if least <= 0 <= most else []
 
@@ -137,3 +164,7 @@ class Evaluator:
                 "each once; for narrower ones, add examples that differ."
             )
         return [*found, *self.batch.warnings, *loading_warnings(self.backend.model)]
+
+
+def _zeros_and_ones(values: Tensor) -> bool:
+    return bool(((values == 0) | (values == 1)).all())

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from analyses.evaluator import Evaluator
 from interp.measure.edges import EdgePatcher
-from interp.measure.effects import Effects
 from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
 from interp.models.graph import Graph, Mask
+from interp.results.effects import Effects
 
 FRACTIONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """Of the edges: where the MIB benchmark measures."""

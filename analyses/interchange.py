@@ -10,12 +10,12 @@ from analyses.evaluator import Evaluator
 from analyses.places import rows_of
 from interp.errors import InputError, option
 from interp.measure.alignment import learn_subspaces
-from interp.measure.effects import Effects
 from interp.measure.interchange import Basis, Pairs, random_basis
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, PAIR_ACCURACY, PROB_DIFF, Metric
 from interp.measure.places import Place
 from interp.measure.sweep import sweep
 from interp.report.words import percent
+from interp.results.effects import Effects
 
 STEPS = 100
 _ON_A_SCALE = Metric("prob_diff > 0", lambda *given: (PROB_DIFF.function(*given) > 0).float(), is_share_right=True)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from analyses import options
-from analyses.ablation import damage
+from analyses.classes import damage
 from analyses.evaluator import Evaluator
 from analyses.evidence import token_table
 from analyses.places import choose_places, directions_file, rows_of

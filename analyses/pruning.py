@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from analyses import options
-from analyses.ablation import REDUNDANT, Ablation, damage
+from analyses.ablation import Ablation
+from analyses.classes import REDUNDANT, damage
 from analyses.evaluator import Evaluator
 from analyses.neurons import layers_to_rank, rank_neurons
 from analyses.views.pruning import PruningView

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from analyses.ablation import CRITICAL, damage
+from analyses.classes import CRITICAL, damage
 from analyses.evaluator import Evaluator
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.sae import SAE, Splice, tokens_at_once

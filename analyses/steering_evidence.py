@@ -12,12 +12,12 @@ from interp.data.repeats import example_numbers
 from interp.edits.operations import Add
 from interp.edits.positions import present
 from interp.measure.generation import generate
-from interp.measure.intervals import mean_interval
 from interp.measure.metrics import KL
 from interp.measure.places import Place
 from interp.measure.sweep import Trial, sweep
 from interp.models.text import TokenizerCodec
 from interp.models.tokens import lengths, unpadded
+from interp.results.intervals import Means
 
 STRENGTHS = (-4.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 4.0)
 """Multiples of the mean difference between a pair's two prompts."""
@@ -68,7 +68,7 @@ def _added(place: Place, vector: Tensor, strength: float) -> Trial:
 
 
 def _curve(name: str, values: Float[Tensor, "strength example"], batch: Batch, seed: int) -> pd.DataFrame:
-    low, high = mean_interval(values.numpy(), seed, example_numbers(batch))
+    low, high = Means.of(values.numpy(), example_numbers(batch)).bounds()
     columns = {name: values.mean(1).numpy(), "low": low, "high": high, "examples": len(batch)}
     return pd.DataFrame({"strength": STRENGTHS, **columns})
 

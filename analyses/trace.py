@@ -21,11 +21,11 @@ from interp.edits.operations import Noise, Resample
 from interp.errors import InputError, option, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.bind import bind
-from interp.measure.effects import is_no_gap
 from interp.measure.sweep import sweep
 from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, Site, sites, split_names
 from interp.report.scores import Scores
+from interp.results.effects import is_no_gap
 
 __all__ = ["main", "trace"]
 

@@ -12,7 +12,6 @@ from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.edits.positions import as_indices, names_in, prompt_ends, slots
 from interp.errors import InputError, option, shown
-from interp.measure import intervals
 from interp.measure.metrics import ACCURACY
 from interp.measure.recording import outcomes
 from interp.measure.sweep import sweep
@@ -20,6 +19,7 @@ from interp.models.config import Config
 from interp.models.sites import Site
 from interp.models.state import read_state
 from interp.report.words import number
+from interp.results import intervals
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ def unknown_facts(evaluator: Evaluator) -> list[str]:
 
 def check_noise(evaluator: Evaluator, clean: Tensor, noised: Tensor) -> list[str]:
     harm = (evaluator.metric.sign * (clean - noised)).numpy()
-    (least,), _ = intervals.mean_interval(harm[None], evaluator.seed, evaluator.numbers)
+    (least,), _ = intervals.Means.of(harm[None], evaluator.numbers).bounds()
     warning = (
         f"Noise does no clear harm: {evaluator.metric.name} is {number(float(clean.mean()))} without it and "
         f"{number(float(noised.mean()))} with it, so there is little to restore. Check that the answer depends on the "

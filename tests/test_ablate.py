@@ -8,9 +8,8 @@ import torch
 from models import random_batch, random_model
 
 from analyses.ablate import ablate, ablate_heads, ablated, prune_heads
-from analyses.ablation import classify, damage, donors
+from analyses.ablation import donors
 from interp import Batch, InputError
-from interp.measure.metrics import ACCURACY, LOGPROB
 from interp.models.describe import describe
 from interp.models.lens import major_version
 from interp.models.tokens import lengths, unpadded
@@ -162,12 +161,6 @@ def test_pruning_is_greedy_on_validation_data_and_measured_on_the_rest(model, ev
     assert table.measured.tolist() == pytest.approx(expected, abs=1e-5)
     singly = before - np.cumsum([before - score(even, [head]) for head in order])
     assert table.predicted.tolist() == pytest.approx(singly, abs=1e-5)
-
-
-def test_classes():
-    drops = damage(ACCURACY, 1.0, [0.31, 0.3, 0.01, 0.009, -0.009, -0.2])
-    assert classify(drops).tolist() == ["critical", "moderate", "moderate", "redundant", "redundant", "opposing"]
-    assert damage(LOGPROB, -0.001, [np.log(2)]) == pytest.approx([0.5])
 
 
 def test_one_example_has_no_interval_and_a_model_near_chance_says_so(model, even):

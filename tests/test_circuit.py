@@ -19,13 +19,13 @@ from interp.edits.circuit import to_mask
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
 from interp.measure import edges as measure
-from interp.measure import intervals
 from interp.measure.edges import EdgePatcher, estimate_edges
 from interp.measure.metrics import LOGIT_DIFF
 from interp.measure.sweep import sweep
 from interp.models.describe import describe
 from interp.models.graph import Graph
 from interp.models.sites import parse
+from interp.results import intervals
 
 
 def prepared(model, batch):
@@ -141,13 +141,13 @@ def test_integrated_gradients_out_of_the_embedding_add_up_to_the_gap(fields):
     assert found.senders[0, 0].item() == pytest.approx((found.clean - found.corrupt).sum().item(), rel=0.02)
 
 
-def test_an_interval_from_running_sums_is_near_the_bootstrap():
+def test_an_interval_from_running_sums_is_that_of_the_values():
     rng = np.random.default_rng(0)
     gaps = rng.normal(3, 1, 300)
     x = (0.4 * gaps + rng.normal(0, 0.3, 300))[None]
     sums = np.stack([x.sum(1), (x * x).sum(1), x @ gaps])
-    expected = np.ravel(intervals.ratio_interval(x, gaps, 0))
-    assert np.ravel(intervals.ratio_interval_from_sums(sums, gaps)) == pytest.approx(expected, abs=1e-3)
+    expected = np.ravel(intervals.Means.of_ratios([(x, gaps)]).bounds())
+    assert np.ravel(intervals.Means.of_sums(sums, gaps).bounds()) == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_exact_edge_into_the_logits_is_a_path_patch_where_no_mlp_follows():

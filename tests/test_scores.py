@@ -92,8 +92,10 @@ def test_a_difference_is_paired_by_example(model, data):
     zero, mean = (hw.ablate_heads(model, distinct, method=method) for method in ("zero", "mean"))
     row = (zero - mean).to_frame().iloc[2]
     each = [scores.per_example.set_index("component").effect[row.component].to_numpy() for scores in (zero, mean)]
-    expected = stats.bootstrap([each[0] - each[1]], np.mean, n_resamples=2000, method="percentile", rng=0)
-    assert (row.effect, row.low, row.high) == pytest.approx(((each[0] - each[1]).mean(), *expected.confidence_interval))
+    expected = stats.ttest_rel(*each)
+    assert (row.effect, row.low, row.high) == pytest.approx(
+        ((each[0] - each[1]).mean(), *expected.confidence_interval())
+    )
     assert not (zero - zero).to_frame()[["effect", "low", "high"]].any(axis=None)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from analyses.ablate import ablate_heads
-from analyses.ablation import REDUNDANT, Ablation
+from analyses.ablation import Ablation
+from analyses.classes import REDUNDANT
 from analyses.evaluator import Evaluator
 from analyses.pruning import prune_heads
 from analyses.studies.addition_carry import Carries, carry_section
@@ -18,13 +19,13 @@ from analyses.studies.common import accuracy_section, analysis_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.routes import heads_of, patterns_of
 from interp.data.batch import Batch
-from interp.measure.intervals import proportion_interval
 from interp.models.sites import Component
 from interp.report import figures
 from interp.report.maps import STACK_NAMES
 from interp.report.panels import example_panels
 from interp.report.views import Attention, Figure, Section, Table, View
 from interp.report.words import counted, listed, number, percent
+from interp.results.intervals import proportion_interval
 from tasks.addition import CARRY_CLASSES
 from tasks.training.runs import Run
 

@@ -14,7 +14,6 @@ from analyses.studies.lab import Lab
 from interp.data.batch import Batch
 from interp.measure.alignment import learn_subspaces
 from interp.measure.interchange import Pairs, random_basis
-from interp.measure.intervals import proportion_interval
 from interp.measure.metrics import ACCURACY, LOGPROB
 from interp.measure.places import Place
 from interp.measure.sweep import sweep
@@ -22,6 +21,7 @@ from interp.models.sites import parse
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, percent
+from interp.results.intervals import proportion_interval
 from tasks.addition import carries, column_sums
 from tasks.task import Rows, Split
 from tasks.training.runs import Run, backend_for

@@ -15,12 +15,12 @@ from analyses.studies.lab import Lab
 from interp.backends.engine.attention import attend
 from interp.backends.engine.layout import Grid
 from interp.backends.engine.weights import Weights
-from interp.measure import intervals
 from interp.models.config import Config
 from interp.models.sites import Site
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import number
+from interp.results import intervals
 
 KEYS = 8
 SCALES = (0.25, 0.5, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20)
@@ -93,7 +93,7 @@ def _exact_keys() -> Section:
 def _noisy_keys(draws: int, seed: int) -> Section:
     def measured(scale: float, noise: float) -> pd.DataFrame:
         errors = np.stack([error(kind, scale, noisy_norms(noise, draws, seed)).numpy() for kind in _AVERAGING])
-        low, high = intervals.mean_interval(errors, seed)
+        low, high = intervals.Means.of(errors).bounds()
         place = {"construction": list(_AVERAGING.values()), "query scale": scale, "noise": noise}
         return pd.DataFrame(place | {"error": errors.mean(1), "low": low, "high": high})
 

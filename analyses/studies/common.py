@@ -8,11 +8,11 @@ import pandas as pd
 
 from analyses.studies.lab import Lab
 from interp.errors import InputError
-from interp.measure.intervals import proportion_interval
 from interp.report import figures
 from interp.report.scores import Scores
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, listed, percent
+from interp.results.intervals import proportion_interval
 from tasks.training.evaluation import Evaluation, evaluate, predictions
 from tasks.training.runs import Run
 from tasks.training.trainer import initial_state

@@ -12,10 +12,10 @@ from analyses.studies.common import behaviour, span, training_curves
 from analyses.studies.fourier import Cycle, Part
 from analyses.studies.lab import Lab
 from interp.backends.engine.weights import Weights
-from interp.measure.intervals import proportion_interval
 from interp.report import figures
 from interp.report.views import Figure, Section, Table
 from interp.report.words import counted, listed, number, percent
+from interp.results.intervals import proportion_interval
 from tasks.modular import Modular
 from tasks.registry import configure
 from tasks.training.evaluation import evaluate

@@ -17,12 +17,12 @@ from analyses.studies.routes import heads_of, logits_of, on_pattern, patterns_of
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Add, Zero
 from interp.measure.activations import activations
-from interp.measure.intervals import proportion_interval
 from interp.measure.weight_circuits import Circuits
 from interp.models.sites import Component, Site
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, listed, percent
+from interp.results.intervals import proportion_interval
 from tasks.max_list import GAPS, VALUES, MaxList
 from tasks.training.evaluation import Evaluation, evaluate
 from tasks.training.runs import Run

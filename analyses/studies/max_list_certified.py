@@ -11,10 +11,10 @@ from analyses.studies.common import span, untrained
 from analyses.studies.lab import Lab
 from analyses.studies.max_list_proof import Certificate, certify
 from analyses.studies.routes import logits_of, right
-from interp.measure.intervals import proportion_interval
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, number
+from interp.results.intervals import proportion_interval
 from tasks.max_list import VALUES, MaxList
 from tasks.training.evaluation import evaluate
 from tasks.training.runs import Run, model_state

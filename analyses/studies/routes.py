@@ -19,7 +19,6 @@ from interp.data.batch import Batch
 from interp.data.repeats import example_numbers
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Operation, Tokens, without_keys
-from interp.measure.intervals import accuracy_drop_interval
 from interp.measure.metrics import ACCURACY
 from interp.measure.recording import outcomes, recorded
 from interp.measure.sweep import sweep
@@ -27,6 +26,7 @@ from interp.models.sites import Component, Site, components
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import listed, percent, with_interval
+from interp.results.intervals import PairedProportions
 from tasks.training.runs import Run, backend_for
 
 Route = Bool[Tensor, "row query key"]
@@ -101,7 +101,7 @@ def costs_of_cuts(run: Run, batch: Batch, cuts: Sequence[Mapping[Component, Rout
     """The drop in accuracy under each cut: `effect`, `low` and `high`."""
     measured = sweep(_backend(run, batch), batch, [cut(routes) for routes in cuts], [ACCURACY])
     drops = (measured.clean - measured.edited[0]).numpy()
-    low, high = accuracy_drop_interval(drops, example_numbers(batch))
+    low, high = PairedProportions.of(drops, example_numbers(batch)).bounds()
     return pd.DataFrame({"effect": drops.mean(1), "low": low, "high": high})
 
 

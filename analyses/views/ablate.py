@@ -5,61 +5,102 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from analyses.ablation import CLASSES
+from analyses.classes import Damage
 from analyses.views.estimates import agreement_views, ranking_sentence
 from analyses.views.units import unit_views
-from interp.report import figures
+from interp.measure.metrics import Metric
+from interp.report import figures, findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size, leaders, measured_rows, tied_with
+from interp.report.presenter import Presenter, by_size, measured_rows
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
-from interp.report.words import counted, listed, number, with_interval
+from interp.report.words import counted, number
+from interp.results import verdicts
+from interp.results.effects import Effects
 
 _CAPTION = (
-    "The effect is the baseline less the ablated value; low and high bound its 95% interval. "
-    "Ablating a critical component costs over 30% of the performance, a moderate one 1% to 30%, and a redundant one "
-    "changes it by under 1%. An opposing one works against the answer: the model does 1% better or more without it."
+    "The effect is the baseline less the ablated value; low and high bound its 95% interval. A class is given only "
+    "where the examples show it, allowing for the number of components tried. Ablating a critical component costs over "
+    "30% of the performance. A moderate one costs over 1%, and is not shown to be critical. A redundant one changes it "
+    "by under 1%, and without an opposing one the model does over 1% better."
 )
+_NAMED = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AblationView(Presenter):
-    sign: int
-    """-1 if a lower metric is better."""
+    metric: Metric
     top_heads: Sequence[Panel]
     predictions: pd.DataFrame
     """Before and after the most harmful ablation."""
 
     def finding(self, scores: Scores) -> str:
-        return self._effects_sentence(scores) + ranking_sentence(scores)
-
-    def _effects_sentence(self, scores: Scores) -> str:
-        table, worst, metric = scores.to_frame(), self._worst(scores), scores.summary["metric"]
-        change = (
-            f"{scores.summary['method']} ablation takes {metric} from {number(scores.summary['baseline'])} to "
-            f"{number(worst.ablated)}, an effect of {with_interval(worst.effect, worst.low, worst.high)}"
-        )
+        table = scores.to_frame()
         if "members" in scores.tables:
-            alone = number(_sum_of_members(scores, worst.component), 3)
-            alone += ", in part by estimate" if not scores.tables["members"].get("exact", pd.Series(True)).all() else ""
-            if not worst.get("exact", True):
-                change = f"the effect is estimated at {number(worst.effect, 3)}, and was not measured"
-            return f"For {worst.component} together, {change}; their single effects add up to {alone}."
-        if len(table) == 1:
-            verdict = "works against the answer" if worst["class"] == "opposing" else f"is {worst['class']}"
-            return f"{worst.component} {verdict}: {change}."
-        table = measured_rows(table)
-        tally, harms = table["class"].value_counts(), self.sign * worst.effect > 0
-        classes = listed(f"{tally.get(name, 0)} {name}" for name in CLASSES if name in tally or name != "opposing")
-        measured = "measured " if "exact" in table else ""
-        lead = f"{worst.component} matters most: {change}" if harms else "No single ablation does harm"
-        if harms and len(rivals := tied_with(table, worst)):
-            lead = f"The components that matter most are {leaders(worst, rivals)}. For {worst.component}, {change}"
-        opposing = "".join(
-            f" {row.component} works against the answer: without it, {metric} is {number(row.ablated)}."
-            for row in by_size(table[table["class"] == "opposing"]).head(1).itertuples()
+            sentences = self._of_groups(scores)
+        elif len(table) == 1:
+            sentences = [self._of_one(scores)]
+        elif findings.is_one_example(scores.effects):
+            sentences = self._largest(scores, scores.effects)
+        else:
+            sentences = self._of_many(scores)
+        return " ".join(filter(None, sentences)) + ranking_sentence(scores)
+
+    def _of_one(self, scores: Scores) -> str:
+        row = scores.to_frame().iloc[0]
+        if findings.is_one_example(scores.effects):
+            return f"For {row.component}, {_change(scores, row)}."
+        if row["class"] == "unclear":
+            needed = Damage(scores.effects, self.metric).examples_needed()
+            unclear = findings.too_few(scores.effects, needed)
+            return f"For {row.component}, {_change(scores, row)}. As to whether it matters, {unclear}."
+        verdict = {"moderate": "helps", "opposing": "works against the answer"}.get(row["class"], f"is {row['class']}")
+        return f"{row.component} {verdict}: {_change(scores, row)}."
+
+    def _of_many(self, scores: Scores) -> list[str]:
+        table = by_size(measured_rows(scores.to_frame()))
+        helping = table[table["class"].isin(["critical", "moderate"])]
+        critical, opposing, redundant, unclear = (
+            table[table["class"] == name] for name in ("critical", "opposing", "redundant", "unclear")
         )
-        return f"{lead}. Each judged alone, the {counted(len(table), measured + 'component')} are {classes}.{opposing}"
+        every = counted(len(table), "measured component" if "estimates" in scores.tables else "component")
+        if helping.empty:
+            sentences = [f"Of {every}, none is shown to help by itself."]
+        else:
+            verb = findings.agreeing(helping, "helps", "help")
+            sentences = [f"Of {every}, {len(helping):,} clearly {verb}: {findings.named(helping, most=_NAMED)}."]
+            sentences += self._largest(scores, scores.effects)
+        if len(critical):
+            verb = findings.agreeing(critical, "is", "are each")
+            sentences.append(f"{findings.named(critical, findings.row_name)} {verb} critical.")
+        if len(opposing):
+            verb = findings.agreeing(opposing, "works", "work")
+            sentences.append(f"{findings.named(opposing)} {verb} against the answer.")
+        if len(redundant):
+            verb = findings.agreeing(redundant, "is", "are each")
+            sentences.append(f"{len(redundant):,} {verb} redundant.")
+        if len(unclear):
+            needed = Damage(scores.effects, self.metric).examples_needed()
+            which = "all of them" if len(unclear) == len(table) else f"the other {len(unclear):,}"
+            settled = findings.agreeing(unclear, "it", "half of them")
+            sentences.append(f"For {which}, {findings.too_few(scores.effects, needed, settled)}.")
+        return sentences
+
+    def _of_groups(self, scores: Scores) -> list[str]:
+        groups = scores.effects.take(scores.to_frame().index)
+        top = scores.to_frame().iloc[verdicts.rank(groups, self.metric.sign).top]
+        if not top.get("exact", True):
+            return [f"No group was measured. For {top.component} together, the estimate is {number(top.effect, 3)}."]
+        change, standing = self._largest(scores, groups, " together")
+        members = _members(scores, top.component)
+        estimated = "" if len(measured_rows(members)) == len(members) else ", in part by estimate"
+        return [change, f"Their single effects add up to {number(members.effect.sum(), 3)}{estimated}.", standing]
+
+    def _largest(self, scores: Scores, effects: Effects, how: str = "") -> list[str]:
+        ranking = verdicts.rank(effects, self.metric.sign)
+        top = scores.to_frame().iloc[ranking.top]
+        change = f"For {top.component}{how}, {_change(scores, top)}."
+        return [change, findings.standing(effects, ranking, self.metric.sign, what="cost")]
 
     def views(self, scores: Scores) -> list[View]:
         table = self.profiled(scores)
@@ -79,17 +120,21 @@ class AblationView(Presenter):
 
     def _worst(self, scores: Scores) -> pd.Series:
         table = measured_rows(scores.to_frame())
-        return table.iloc[int((self.sign * table.effect).argmax())]
+        return table.iloc[int((self.metric.sign * table.effect).argmax())]
 
     def _groups(self, scores: Scores) -> Figure:
         together = scores.to_frame()
         sums = together.assign(
-            effect=[_sum_of_members(scores, name) for name in together.component], low=None, high=None
+            effect=[_members(scores, name).effect.sum() for name in together.component], low=None, high=None
         )
         table = pd.concat([together.assign(how="together"), sums.assign(how="sum of single effects")])
         return figures.bars("Groups", table, x="component", y="effect", by="how", y_title=self.label)
 
 
-def _sum_of_members(scores: Scores, group: str) -> float:
+def _members(scores: Scores, group: str) -> pd.DataFrame:
     members = scores.tables["members"]
-    return float(members.effect[members.component.isin(group.split("+"))].sum())
+    return members[members.component.isin(group.split("+"))]
+
+
+def _change(scores: Scores, row: pd.Series) -> str:
+    return f"{scores.summary['method']} ablation {findings.change(scores.summary['metric'], row, row.ablated)}"

@@ -35,7 +35,7 @@ _LOGITS = 6_000_000
 class Estimates:
     """Running sums over examples of x, x² and x times the example's gap, where x estimates a drop in the metric.
 
-    The last two count a repeated example as `ratio_interval_from_sums` needs.
+    The last two count a repeated example as `Means.of_sums` needs.
     """
 
     edges: Float[Tensor, "3 edge"]

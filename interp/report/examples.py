@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from interp.measure.effects import KEYS, Effects
 from interp.models.sites import is_head
 from interp.report import figures
 from interp.report.panels import example_name
 from interp.report.presenter import Presenter, by_size, measured_rows, row_name, tied_with
 from interp.report.views import Profile, Table, Text, View
 from interp.report.words import listed, with_interval
+from interp.results.effects import KEYS, Effects
 
 _LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
 _OTHERS = 200

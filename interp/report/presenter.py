@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from interp.report.findings import row_name, standing
 from interp.report.maps import component_maps, position_maps
 from interp.report.views import Panel, Table, View
-from interp.report.words import counted, listed, with_interval
+from interp.report.words import listed, with_interval
+from interp.results import verdicts
 
 if TYPE_CHECKING:
     from interp.report.scores import Scores
@@ -29,13 +31,16 @@ class Presenter:
     extremes_title: str = "Examples that {} matters most and least for"
 
     def finding(self, scores: "Scores") -> str:
-        table = scores.to_frame()
-        top = by_size(measured_rows(table)).iloc[0]
-        largest = f", the largest of {counted(len(table), 'row')}" if len(table) > 1 else ""
-        effect = with_interval(top.effect, top.low, top.high)
-        if len(rivals := tied_with(table, top)):
-            return f"The {self.label} is largest for {leaders(top, rivals)}. For {row_name(top)} it is {effect}."
-        return f"For {row_name(top)}, the {self.label} is {effect}{largest}."
+        if scores._effects is None:  # a folder of tables alone, with nothing to test a ranking on
+            top = by_size(measured_rows(scores.to_frame())).iloc[0]
+            return f"For {row_name(top)}, the {self.label} is {with_interval(top.effect, top.low, top.high)}."
+        effects = scores.effects
+        ranking = verdicts.rank(effects, None)
+        top = effects.table.iloc[ranking.top]
+        if not effects.measured.any():
+            return f"No row was measured in both results, so each {self.label} is only an estimate."
+        amount = f"the {self.label} is {with_interval(top.effect, top.low, top.high)}"
+        return f"For {row_name(top)}, {amount}. {standing(effects, ranking, None)}".strip()
 
     def views(self, scores: "Scores") -> list[View]:
         table = scores.to_frame()
@@ -86,10 +91,6 @@ def tied_with(table: pd.DataFrame, top: pd.Series) -> pd.DataFrame:
     rows = rows[(rows.high >= top.low) & (rows.low <= top.high)]
     others = [row_name(row) != row_name(top) for _, row in rows.iterrows()]
     return rows.loc[others].sort_values("effect", key=lambda effects: abs(effects - top.effect), kind="stable")
-
-
-def row_name(row: pd.Series) -> str:
-    return str(row.component) + (f" at position {row.position}" if "position" in row else "")
 
 
 def leaders(top: pd.Series, rivals: pd.DataFrame, name: Callable[[pd.Series], str] = row_name) -> str:

@@ -15,12 +15,12 @@ from torch import Tensor
 from interp.edits.circuit import Circuit
 from interp.errors import InputError, shown, whole_number
 from interp.ledger import as_path
-from interp.measure.effects import Effects
 from interp.report import examples, stored
 from interp.report.output import SUMMARY, write_output
 from interp.report.page import Report
 from interp.report.presenter import Drawn, Presenter, by_size
 from interp.report.views import Displayed, Profile, Section, Table, View
+from interp.results.effects import Effects
 
 DIRECTIONS_FILE = "directions.safetensors"
 
@@ -70,7 +70,7 @@ class Scores(Displayed):
         """`component`, `effect`, `low`, `high`, `position` where it applies, and what else the analysis measured."""
         table = self._table.copy()
         for place, name in enumerate(() if "low" in table else ("low", "high")):
-            table.insert(2 + place, name, self._by_example.table[name])
+            table.insert(2 + place, name, self.effects.table[name])
         return table
 
     def top(self, count: int = 5) -> list[str]:
@@ -90,11 +90,11 @@ class Scores(Displayed):
     @property
     def per_example(self) -> pd.DataFrame:
         """A row for each component and `example`, counted from 0, with its `effect` and the example's own columns."""
-        return self._by_example.per_example()
+        return self.effects.per_example()
 
     def by(self, column: str | Iterable[object]) -> pd.DataFrame:
         """Effects and intervals for each value of one of the examples' columns, or of a label for each example."""
-        return self._by_example.by(column)
+        return self.effects.by(column)
 
     def split(self, column: str | Iterable[object]) -> Self:
         """The same result, whose report also shows `by(column)`."""
@@ -108,11 +108,11 @@ class Scores(Displayed):
         if units[0] != units[1]:
             own, theirs = (f"a {each._presenter.label} ({each.summary.get('metric')})" for each in (self, other))
             raise InputError(f"one effect is {own} and the other {theirs}; measure both in the same way")
-        effects = self._by_example - other._by_example
+        effects = self.effects - other.effects
         summary = {key: value for key, value in self.summary.items() if key in ("metric", "score", "examples", "seed")}
         summary |= {"about": self.summary["about"]} if "about" in self.summary else {}
         summary |= {"first": _settings(self), "second": _settings(other)}
-        sizes = sorted(len(each._by_example.rows) for each in (self, other))
+        sizes = sorted(len(each.effects.rows) for each in (self, other))
         lacking = f"Only the {len(effects.rows)} rows that both results have are compared."
         warnings = [*dict.fromkeys([*self.warnings, *other.warnings]), *[lacking] * (len(effects.rows) < sizes[1])]
         label = self._presenter.label if self._presenter.label == other._presenter.label else "effect"
@@ -166,7 +166,7 @@ class Scores(Displayed):
         return self._presenter.views(self)
 
     @property
-    def _by_example(self) -> Effects:
+    def effects(self) -> Effects:
         if self._effects is None:
             raise InputError(
                 "this result has no value for each example: it is of the weights alone, or its folder has only tables"
@@ -175,7 +175,7 @@ class Scores(Displayed):
 
     @property
     def _is_share(self) -> bool:
-        return self._by_example.terms[0].gaps is not None
+        return self.effects.terms[0].gaps is not None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,9 +13,9 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from interp.errors import InputError
-from interp.measure.effects import Effects, Term
 from interp.report.presenter import Drawn
 from interp.report.views import Attention, Diagram, Figure, Panel, Table, Text
+from interp.results.effects import Effects, Term
 
 FORMAT = 1
 _KINDS = {kind.__name__: kind for kind in (Effects, Term, Drawn, Text, Table, Figure, Panel, Attention, Diagram)}
@@ -90,4 +90,6 @@ def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return pd.DataFrame(content[1], index=content[0])
         case "plot":
             return go.Figure(*content)
+        case "Effects":
+            content.pop("seed", None)  # format 1 has the seed of a bootstrap
     return _KINDS[tag](**content)

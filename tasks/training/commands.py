@@ -8,9 +8,9 @@ from typing import Any
 
 from interp.errors import InputError
 from interp.flags import passed_to
-from interp.measure.intervals import proportion_interval
 from interp.report.output import check_folder, write_output
 from interp.report.page import Report
+from interp.results.intervals import proportion_interval
 from interp.textfiles import read_text
 from tasks.registry import TASKS, defaults, parse_settings
 from tasks.training.evaluation import Evaluation, evaluate, generate

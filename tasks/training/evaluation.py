@@ -17,10 +17,10 @@ from interp.errors import InputError, option, shown, whole_number
 from interp.flags import Flag
 from interp.measure import generation
 from interp.measure.generation import check_beam
-from interp.measure.intervals import proportion_interval
 from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
 from interp.models.tokens import unpadded
+from interp.results.intervals import proportion_interval
 from tasks.task import Rows, Split, Task, check_sample, require_flag
 from tasks.training.bleu import bleu, perplexity, sentence_bleus, tokeniser_for
 from tasks.training.run_files import Folder
