@@ -20,8 +20,7 @@ from interp.errors import InputError, option, require_choice
 from interp.measure.bind import bind
 from interp.measure.generation import generate
 from interp.measure.metrics import Metric
-from interp.measure.screening import Screened, screened_sweep
-from interp.measure.sweep import sweep
+from interp.measure.sweep import Measured, sweep
 from interp.models.sites import Component
 from interp.models.tokens import lengths
 
@@ -59,13 +58,10 @@ class Ablation:
         *,
         removed: Sequence[Component] = (),
         title: str | None = None,
-        screen: int | None = None,
-    ) -> Screened:
+    ) -> Measured:
         """Each group ablated in turn, on top of what is `removed` already."""
         trials = [self.of(group) for group in groups]
-        return screened_sweep(
-            self.backend, self.batch, trials, metrics, screen, persistent=self.of(removed), title=title
-        )
+        return sweep(self.backend, self.batch, trials, metrics, persistent=self.of(removed), title=title)
 
     def outputs(self, parts: Sequence[Component], rows: Tensor | slice = slice(None)) -> Tensor:
         """What the model generates, running free, with these ablated."""

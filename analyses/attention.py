@@ -13,7 +13,7 @@ from analyses import options
 from analyses.attention_panels import alignment_panels, pattern_panels
 from analyses.evaluator import Evaluator
 from analyses.evidence import answer_labels, questions, token_table
-from analyses.head_scores import MEANINGS, head_scores
+from analyses.head_scores import MEANINGS, head_scores, repeats_tokens
 from analyses.views.attention import AttentionView
 from interp import errors
 from interp.backends.backend import Choice, choose_backend
@@ -78,7 +78,8 @@ def attention(
         heads: Names. By default, every head.
         tokens: Classes of tokens to score attention to, as in `{"names": ["Mary", "John"]}`.
         score: Which score is the `effect`: `"previous"`, `"duplicate"`, `"induction"`, `"diagonal"`, `"entropy"` or a
-            class. By default it is the first class, else induction where tokens repeat, else previous.
+            class. By default it is the first class, else induction where the prompts repeat tokens more often than
+            chance would, else previous.
         max_tokens: How far to continue a text.
         bos: Whether a text gets the model's BOS token.
 
@@ -104,11 +105,15 @@ def attention(
     long = every.table
     wide = long.pivot(index="component", columns="score", values="effect").rename_axis(columns=None)
     wide = wide.reindex(list(map(str, chosen)))[long.score.unique()]
-    score = score or next(name for name in [*(tokens or {}), "induction", "previous", "diagonal"] if name in wide)
+    of_repeats = ["induction", "duplicate"] if repeats_tokens(batch, evaluator.config, batch is data) else []
+    telling = [name for name in [*(tokens or {}), *of_repeats, "previous"] if name in wide]
+    score = score or (telling[0] if telling else "diagonal")
     if score not in wide:
         raise InputError(f"the score {score} applies to no token of these examples")
     own = (long.score == score).to_numpy()
-    table = long[own].drop(columns="score").join(wide, on="component").reset_index(drop=True)
+    table = (
+        long[own].drop(columns=["score", "examples"], errors="ignore").join(wide, on="component").reset_index(drop=True)
+    )
     effects = evaluator.effects(list(table.component), torch.from_numpy(every.values[own]))
     clean = sweep(evaluator.backend, batch, [], [evaluator.metric]).clean[0]
     summary, generated = evaluator.summary(clean, score=score), None
@@ -123,6 +128,8 @@ def attention(
         tokens=token_table(evaluator) if batch is data else None,
         extremes_title="Examples on which {} scores highest and lowest",
         wide=wide,
+        every=every,
+        telling=telling,
         generated=generated,
         alignments=[] if batch is data else alignment_panels(evaluator, chosen),
         patterns=pattern_panels(replace(evaluator, batch=shown), ranked, common, averages),

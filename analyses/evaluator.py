@@ -29,7 +29,7 @@ from interp.models.pretrained import loading_warnings, name_of
 from interp.models.sites import Component, Kind, Names, components, parse
 from interp.report.about import describe_setting
 from interp.report.words import counted, number
-from interp.results import intervals
+from interp.results import verdicts
 from interp.results.effects import Effects, Term, is_no_gap
 
 Rows = Sequence[str] | pd.DataFrame
@@ -128,9 +128,9 @@ class Evaluator:
                 f"{both}; with a gap so near zero, patching has nothing to measure against. Use corrupt prompts that "
                 "change the model's answer"
             )
-        (least,), (most,) = intervals.Means.of(gaps[None], self.numbers).bounds()
-        doubt = f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."
-        return [doubt] if least <= 0 <= most else []
+        if len(set(self.numbers)) == 1 or verdicts.judge(Effects.of(gaps, numbers=self.numbers)).apart_from()[0]:
+            return []
+        return [f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."]
 
     def summary(self, clean: Tensor, **settings: Any) -> dict[str, Any]:
         """Call it as soon as the scores are there: it stops the clock."""
@@ -152,18 +152,24 @@ class Evaluator:
             "about": describe_setting(name_of(self.backend.model), self.config, self.batch),
         }
 
-    def warnings(self, clean: Tensor) -> list[str]:
-        metric = self.metric
-        if metric not in JUDGED:
-            metric = choose_metric(None, self.batch)
-            clean = sweep(self.backend, self.batch, [], [metric]).clean[0]
-        found, distinct = chance_warnings(metric, clean, self.batch, self.config), int(self.numbers.max()) + 1
+    def warnings(self, clean: Tensor, drops: Effects | None = None) -> list[str]:
+        """If one of these `drops` shows that an edit helps, a model that begins at chance is nothing to warn of."""
+        helped = drops is not None and verdicts.judge(drops.times(self.metric.sign)).below().any()
+        found = [] if helped else self._chance_warnings(clean)
+        distinct = int(self.numbers.max()) + 1
         if 2 * distinct <= len(self.batch):
             found.append(
                 f"These {len(self.batch):,} rows repeat {counted(distinct, 'distinct example')}. The intervals count "
                 "each once; for narrower ones, add examples that differ."
             )
         return [*found, *self.batch.warnings, *loading_warnings(self.backend.model)]
+
+    def _chance_warnings(self, clean: Tensor) -> list[str]:
+        metric = self.metric
+        if metric not in JUDGED:
+            metric = choose_metric(None, self.batch)
+            clean = sweep(self.backend, self.batch, [], [metric]).clean[0]
+        return chance_warnings(metric, clean, self.batch, self.config)
 
 
 def _zeros_and_ones(values: Tensor) -> bool:

@@ -6,6 +6,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.data.batch import Batch
+from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.sites import Site
 from interp.models.tokens import PAD
@@ -17,6 +19,7 @@ MEANINGS = {
     "diagonal": "attention to the query's own position",
     "entropy": "entropy of attention, in nats",
 }
+_OVER_CHANCE = 2
 
 
 def head_scores(
@@ -53,3 +56,17 @@ def head_scores(
         for name, mask in targets.items()
     }
     return scores | {"entropy": mean_over(torch.special.entr(pattern).sum(3), seen.any(2))}
+
+
+def repeats_tokens(batch: Batch, config: Config, with_answers: bool) -> bool:
+    """Whether these inputs can show induction: a decoder reads a token again, and not by the chance of few tokens.
+
+    Answers that the model wrote itself are no part of the input.
+    """
+    if config.has_encoder or not config.causal:
+        return False
+    tokens = (batch.feed(config).tokens if with_answers else batch.prompts).sort(1).values
+    sizes = (tokens != PAD).sum(1).double()
+    repeats = ((tokens[:, 1:] == tokens[:, :-1]) & (tokens[:, 1:] != PAD)).sum(1).double()
+    by_chance = sizes - config.d_vocab * (1 - (1 - 1 / config.d_vocab) ** sizes)
+    return bool((repeats > 0).double().mean() >= 0.5 and repeats.sum() > _OVER_CHANCE * by_chance.sum())

@@ -44,7 +44,7 @@ class AblationView(Presenter):
             sentences = self._largest(scores, scores.effects)
         else:
             sentences = self._of_many(scores)
-        return " ".join(filter(None, sentences)) + ranking_sentence(scores)
+        return findings.joined(*sentences) + ranking_sentence(scores)
 
     def _of_one(self, scores: Scores) -> str:
         row = scores.to_frame().iloc[0]
@@ -79,12 +79,8 @@ class AblationView(Presenter):
         if len(redundant):
             verb = findings.agreeing(redundant, "is", "are each")
             sentences.append(f"{len(redundant):,} {verb} redundant.")
-        if len(unclear):
-            needed = Damage(scores.effects, self.metric).examples_needed()
-            which = "all of them" if len(unclear) == len(table) else f"the other {len(unclear):,}"
-            settled = findings.agreeing(unclear, "it", "half of them")
-            sentences.append(f"For {which}, {findings.too_few(scores.effects, needed, settled)}.")
-        return sentences
+        needed = Damage(scores.effects, self.metric).examples_needed()
+        return [*sentences, findings.the_rest(scores.effects, len(unclear), needed)]
 
     def _of_groups(self, scores: Scores) -> list[str]:
         groups = scores.effects.take(scores.to_frame().index)

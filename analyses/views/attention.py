@@ -7,13 +7,18 @@ import pandas as pd
 
 from analyses.attention_panels import Patterns
 from analyses.head_scores import MEANINGS
+from interp.report import findings
 from interp.report.maps import component_maps
 from interp.report.panels import alignment_figure
-from interp.report.presenter import Presenter
+from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
-from interp.report.words import counted, listed, number
+from interp.report.words import counted, number, with_interval
+from interp.results import verdicts
+from interp.results.effects import Effects
 
+_HIGH = 0.3
+"""A finding names the heads with a score above this."""
 _FEW = 3
 """With no more heads than this, the table says all that maps of their scores would."""
 
@@ -22,12 +27,33 @@ _FEW = 3
 class AttentionView(Presenter):
     wide: pd.DataFrame
     """A row for each head and a column for each score."""
+    every: Effects
+    """A row for each head and score."""
+    telling: Sequence[str]
+    """The scores that these inputs can show."""
     generated: pd.DataFrame | None
     alignments: Sequence[Panel]
     patterns: Patterns
 
     def finding(self, scores: Scores) -> str:
-        return _finding(self.wide, scores.summary["score"], scores.summary.get("generated"))
+        score, generated = scores.summary["score"], scores.summary.get("generated", ())
+        sentences = [f"The model answers \u201c{generated[0]}\u201d."] if len(generated) == 1 else []
+        ranking = verdicts.rank(scores.effects)
+        top = scores.to_frame().iloc[ranking.top]
+        sentences.append(f"The {score} score of {top.component} is {with_interval(top.effect, top.low, top.high)}.")
+        sentences.append(findings.lead(scores.effects, ranking, what="score", subject="That"))
+        if len(self.wide) > 1:
+            sentences += [self._attending(name) for name in dict.fromkeys([score, *self.telling]) if name != "entropy"]
+        return findings.joined(*sentences)
+
+    def _attending(self, score: str) -> str:
+        own = self.every.take(self.every.rows.score == score)
+        one = findings.is_one_example(own)
+        high = own.mean > _HIGH if one else verdicts.judge(own, len(self.every.rows)).above(_HIGH)
+        if not high.any():
+            return ""
+        heads = findings.named(by_size(own.table[high]), lambda row: f"{row.component} ({number(row.effect, 2)})", 5)
+        return f"The {score} score is {'' if one else 'clearly '}over {_HIGH} for {heads}."
 
     def views(self, scores: Scores) -> list[View]:
         views: list[View] = [] if self.generated is None else [Table("Generated", self.generated)]
@@ -56,15 +82,3 @@ def _patterns(patterns: Patterns, scores: pd.Series) -> Attention:
     if any(panel.cross for panel in patterns.panels):
         notes.append("In cross-attention, a query is labelled with the token that it predicts.")
     return Attention("Patterns", patterns.panels, " ".join(notes), str(scores.idxmax()))
-
-
-def _finding(wide: pd.DataFrame, score: str, generated: list[str] | None) -> str:
-    leaders = listed(f"{head} ({number(value, 2)})" for head, value in wide[score].dropna().nlargest(5).items())
-    others = [
-        f"{name} {wide[name].idxmax()} ({number(wide[name].max(), 2)})"
-        for name in wide
-        if name not in (score, "entropy") and wide[name].notna().any() and len(wide) > 1
-    ]
-    opening = f"The model answers \u201c{generated[0]}\u201d. " if generated and len(generated) == 1 else ""
-    rest = f" The other scores peak at: {', '.join(others)}." if others else ""
-    return f"{opening}The highest {score} scores are those of {leaders}.{rest}"

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
-from interp.report import figures
+from interp.report import figures, findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
-from interp.report.words import listed, number
+from interp.report.words import number
+from interp.results import verdicts
 
+_NOTABLE = 0.05
+"""Of the largest direct effect. A finding names none that is smaller."""
 _CAPPED = (
     "This model soft-caps its logits at {cap}, and only the logits before the cap are a sum of parts. Direct effects "
     "and the logit lens are of those. Total effects are of the model's output, after the cap."
@@ -27,11 +28,7 @@ class AttributionView(Presenter):
     """Whether the answers have more tokens than the one explained."""
 
     def finding(self, scores: Scores) -> str:
-        return _finding(scores.to_frame(), scores.summary["metric"], scores.summary["baseline"]) + (
-            " That cost is after soft-capping."
-            if scores.summary["logit_soft_cap"] and "total" in scores.to_frame()
-            else ""
-        )
+        return _finding(scores)
 
     def views(self, scores: Scores) -> list[View]:
         table, name = scores.to_frame(), scores.summary["metric"]
@@ -59,18 +56,30 @@ class AttributionView(Presenter):
         return views
 
 
-def _finding(table: pd.DataFrame, metric: str, whole: float) -> str:
-    def named(rows: pd.DataFrame) -> str:
-        return listed(f"{row.component} ({number(row.effect, 3)})" for row in rows.itertuples())
-
-    ranked = table.sort_values("effect", ascending=False)
-    against = ranked[ranked.effect < -0.05 * ranked.effect.abs().max()][::-1].head(2)
-    sentence = f"Of a {metric} of {number(whole)}, the most is written directly by {named(ranked.head(3))}"
-    sentence += f"; against it, by {named(against)}." if len(against) else "."
-    if "total" not in table:
-        return sentence
-    top = table.loc[table.direct_lost.idxmax()]
-    return (
-        f"{sentence} Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, "
-        f"and costs the model {number(top.total, 3)}."
-    )
+def _finding(scores: Scores) -> str:
+    table, effects = scores.to_frame(), scores.effects
+    opening = f"Of a {scores.summary['metric']} of {number(scores.summary['baseline'])},"
+    least = _NOTABLE * table.effect.abs().max()
+    if findings.is_one_example(effects):
+        writers, against, surely = table[table.effect > least], table[table.effect < -least], ""
+    else:
+        shown = verdicts.judge(effects)
+        writers, against, surely = table[shown.above(least)], table[shown.below(-least)], "clearly "
+    ranking = verdicts.rank(effects)
+    if writers.empty:
+        needed = verdicts.examples_needed(effects.take([ranking.top]), looked_at=len(table))
+        sentences = [f"{opening} no component is shown to write a part directly: {findings.too_few(effects, needed)}."]
+    else:
+        sentences = [f"{opening} a part is {surely}written directly by {findings.named(by_size(writers), most=3)}."]
+        sentences.append(findings.lead(effects, ranking, what="direct effect") if surely and len(writers) > 1 else "")
+    if len(against):
+        verb = findings.agreeing(against, "writes", "write")
+        sentences.append(f"{findings.named(by_size(against), most=2)} {verb} against it.")
+    if "total" in table and len(ablated := writers.dropna(subset="total")):
+        top = ablated.loc[ablated.direct_lost.idxmax()]
+        capped = ", after soft-capping" if scores.summary["logit_soft_cap"] else ""
+        sentences.append(
+            f"Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, and costs the model "
+            f"{number(top.total, 3)}{capped}."
+        )
+    return findings.joined(*sentences)

@@ -2,20 +2,27 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from interp.report import figures
+from interp.report.findings import joined, row_name
 from interp.report.maps import component_maps
 from interp.report.output import REPORT, SUMMARY
-from interp.report.presenter import by_size
+from interp.report.presenter import by_size, measured_first, measured_rows
+from interp.report.scores import CircuitScores, Scores, main_table
 from interp.report.views import Section, Table, View
-from interp.report.words import counted, listed, number
+from interp.report.words import counted, with_interval
+from interp.results import verdicts
+from interp.results.effects import Effects
 
 COMPARISON_FILES = ("comparison.csv", "overview.csv")
+_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +36,30 @@ class Brief:
     warnings: list[str]
     summary: dict[str, Any]
     table: pd.DataFrame
+    effects: Effects | None = None
+    """Of the table's rows. None if they are of the weights alone, or are the estimates of a circuit's edges."""
+
+    @classmethod
+    def of(cls, name: str, step: int | None, results: Sequence[Scores]) -> "Brief":
+        """The first result is the main one."""
+        main = results[0]
+        warnings = list(dict.fromkeys(text for result in results for text in result.warnings))
+        table, effects = main_table(main), None
+        if main._effects is not None and not isinstance(main, CircuitScores):
+            effects = replace(main.effects.take(table.index), described=pd.DataFrame())
+        return cls(name, step, main.title, [r.finding for r in results], warnings, dict(main.summary), table, effects)
+
+    @cached_property
+    def top(self) -> pd.Series:
+        """The measured row with the largest effect, and whether its `lead` is clear, unclear or only an estimate."""
+        if self.effects is None:
+            row = by_size(measured_rows(self.table)).iloc[0]
+            lead = "clear" if np.isnan(row.low) else "estimate"
+        else:
+            ranking = verdicts.rank(self.effects, None)
+            row = self.table.iloc[ranking.top]
+            lead = "clear" if ranking.is_clear else "unclear"
+        return pd.concat([row, pd.Series({"lead": lead if row.get("exact", True) else "estimate"})]).rename(row.name)
 
 
 def folder_names(models: Sequence[str]) -> list[str]:
@@ -54,11 +85,9 @@ def across_models(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Secti
     scores, overview = _tables(briefs, "model", [brief.name for brief in briefs])
     views: list[View] = [Table("Models", overview, "Each has a full report in the sub-folder of its name.")]
     for brief in briefs:
-        views += component_maps(brief.name, by_size(brief.table).drop_duplicates("component"), "effect")
-    leaders = listed(
-        f"{row.strongest} in {row.model} ({number(row.effect, 3)})" for row in overview.head(6).itertuples()
-    )
-    finding = f"The largest effect is that of {leaders}" + ("; the table has the rest." if len(briefs) > 6 else ".")
+        views += component_maps(brief.name, measured_first(brief.table).drop_duplicates("component"), "effect")
+    finding = " ".join(f"In {brief.name}, {_largest(brief.top)}." for brief in briefs[:_NAMED])
+    finding += " The table has the rest." if len(briefs) > _NAMED else ""
     warnings = [f"{brief.name}: {text}" for brief in briefs for text in brief.warnings]
     title = f"{briefs[0].title} of {counted(len(briefs), 'model')}"
     return _section(title, finding, views, warnings, scores, overview, failures, briefs)
@@ -66,13 +95,10 @@ def across_models(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Secti
 
 def across_steps(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Section:
     scores, overview = _tables(briefs, "step", [brief.step for brief in briefs])
-    named = (
-        scores.assign(component=scores.component + " at " + scores.position.astype(str))
-        if "position" in scores
-        else scores
-    )
-    final = by_size(named[named.step == briefs[-1].step])
-    leaders = named[named.component.isin(final.component[:7])]
+    named = scores.assign(component=scores.apply(row_name, axis=1))
+    measured = measured_rows(named)
+    final = by_size(measured[measured.step == briefs[-1].step])
+    leaders = measured[measured.component.isin(final.component[:7])]
     caption = "The components with the largest effects at the last checkpoint. Bands are 95% intervals."
     views: list[View] = [
         figures.lines("Effects over training", leaders, x="step", y="effect", by="component", caption=caption)
@@ -83,28 +109,44 @@ def across_steps(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Sectio
             figures.lines("The unedited model", overview.rename(columns={"baseline": metric}), x="step", y=metric)
         )
     views.append(Table("Checkpoints", overview, "Each has a full report in its sub-folder."))
-    top = final.iloc[0]
-    own = named[named.component == top.component]
-    half = own.step[own.effect * top.effect >= top.effect**2 / 2].min()
-    finding = (
-        f"At step {top.step:,} the largest effect is that of {top.component}, {number(top.effect, 3)}; "
-        f"the first checkpoint at which it has half of that is step {half:,}."
-    )
+    finding = joined(f"At step {briefs[-1].step:,}, {_largest(briefs[-1].top)}.", _onset(briefs))
     title = f"{briefs[0].title} over training"
     return _section(title, finding, views, briefs[-1].warnings, scores, overview, failures, briefs)
+
+
+def _largest(top: pd.Series) -> str:
+    effect = with_interval(top.effect, top.low, top.high)
+    if top.lead == "estimate":
+        return f"{row_name(top)} has the largest estimate, {effect}"
+    if top.lead == "clear":
+        return f"{row_name(top)} has the largest effect, {effect}"
+    return f"no effect is clearly the largest; that of {row_name(top)} is {effect}"
+
+
+def _onset(briefs: Sequence[Brief]) -> str:
+    """When the last checkpoint's largest effect is first shown to have half of its final size."""
+    top = briefs[-1].top
+    for brief in briefs[:-1]:
+        own = (brief.table.apply(row_name, axis=1) == row_name(top)).to_numpy()
+        if brief.effects is None or not own.any():
+            continue
+        towards = brief.effects.take(own).times(1 if top.effect > 0 else -1)
+        if verdicts.judge(towards, len(briefs)).above(abs(top.effect) / 2).any():
+            return f"The first checkpoint at which it clearly has half of that is step {brief.step:,}."
+    return ""
 
 
 def _tables(briefs: Sequence[Brief], key: str, labels: Sequence[object]) -> tuple[pd.DataFrame, pd.DataFrame]:
     rows = []
     for brief, label in zip(briefs, labels, strict=True):
-        top = by_size(brief.table).iloc[0]
+        top = {"strongest": brief.top.component, "effect": brief.top.effect, "lead": brief.top.lead}
         shown = {name: brief.summary.get(name) for name in ("metric", "baseline", "examples", "executor")}
-        rows.append(
-            {key: label, **shown, "strongest": top.component, "effect": top.effect, "finding": brief.findings[0]}
-        )
+        rows.append({key: label, **shown, **top, "finding": brief.findings[0]})
     scores = pd.concat(
         [brief.table.assign(**{key: label}) for brief, label in zip(briefs, labels, strict=True)], ignore_index=True
     )
+    if "exact" in scores:  # only the tables that have estimates mark them
+        scores["exact"] = scores.exact.ne(False)
     return scores, pd.DataFrame(rows)
 
 

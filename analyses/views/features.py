@@ -6,11 +6,13 @@ import pandas as pd
 
 from analyses.views.estimates import agreement_views, ranking_sentence
 from analyses.views.units import unit_views
+from interp.report import findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size, leaders, tied_with
+from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
 from interp.report.views import Table, View
-from interp.report.words import number, percent, with_interval
+from interp.report.words import number, percent
+from interp.results import verdicts
 
 _CAPTION = (
     "The effect is the baseline less the value with the feature removed; low and high bound its 95% interval. Active "
@@ -24,24 +26,27 @@ class FeaturesView(Presenter):
     """-1 if a lower metric is better."""
 
     def finding(self, scores: Scores) -> str:
-        table, summary = scores.to_frame(), scores.summary
-        top, metric = by_size(table).iloc[0], summary["metric"]
-        role = "works against the answer" if self.sign * top.effect < 0 else "supports the answer"
-        rivals = tied_with(table, top)
-        tie = f"The largest effects are those of {leaders(top, rivals)}. " if len(rivals) else ""
-        largest = f", with the largest effect of {len(table):,} features" * (len(table) > 1 and not tie)
-        effect = (
-            f"{tie}{top.component} {role}{largest}: "
-            f"removing it takes {metric} from {number(summary['baseline'])} to {number(top.ablated)}, an effect of "
-            f"{with_interval(top.effect, top.low, top.high)}."
-        )
+        summary = scores.summary
         explained = summary["variance_explained"]
-        return (
-            f"{effect if top.effect else f'Removing a single feature never changes {metric}.'} At {summary['site']}, "
-            f"the SAE has {number(summary['l0'], 3)} features active at a token"
-            f"{'' if explained is None else f' and explains {percent(explained)} of the variance'}; with its "
-            f"reconstruction spliced in, {metric} is {number(summary['spliced'])}.{ranking_sentence(scores)}"
+        variance = "" if explained is None else f" and explains {percent(explained)} of the variance"
+        fit = (
+            f"At {summary['site']}, the SAE has {number(summary['l0'], 3)} features active at a token{variance}; with "
+            f"its reconstruction spliced in, {summary['metric']} is {number(summary['spliced'])}."
         )
+        return f"{self._largest(scores)} {fit}{ranking_sentence(scores)}"
+
+    def _largest(self, scores: Scores) -> str:
+        effects, metric = scores.effects, scores.summary["metric"]
+        ranking = verdicts.rank(effects, None)
+        top = scores.to_frame().iloc[ranking.top]
+        if not top.effect:
+            return f"Removing a single feature never changes {metric}."
+        opening = f"Removing {top.component}"
+        if ranking.differs_from_zero:
+            role = "works against the answer" if self.sign * top.effect < 0 else "supports the answer"
+            opening = f"{top.component} {role}: removing it"
+        change = f"{opening} {findings.change(metric, top, top.ablated)}."
+        return findings.joined(change, findings.standing(effects, ranking, None))
 
     def views(self, scores: Scores) -> list[View]:
         table, summary = scores.to_frame(), scores.summary

@@ -1,25 +1,38 @@
 """How the effects of a user's own edits are shown."""
 
+from dataclasses import dataclass
+
 import pandas as pd
 
+from interp.report import findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size, leaders, tied_with
+from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
 from interp.report.views import Table, View
-from interp.report.words import counted, number, with_interval
+from interp.report.words import with_interval
+from interp.results import verdicts
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class EditsView(Presenter):
+    sign: int = 1
+    """-1 if a lower metric is better."""
+
     def finding(self, scores: Scores) -> str:
-        table, summary = scores.to_frame(), scores.summary
-        top = by_size(table).iloc[0]
-        rank = f" It is the largest of {counted(len(table), 'edit')}." * (len(table) > 1)
-        if len(rivals := tied_with(table, top)):
-            rank = f" The largest effects are those of {leaders(top, rivals)}."
-        return (
-            f"The edit \u201c{top.component}\u201d takes {summary['metric']} from {number(summary['baseline'])} to "
-            f"{number(top.edited)}, an effect of {with_interval(top.effect, top.low, top.high)}."
-        ) + rank
+        effects = scores.effects
+        ranking = verdicts.rank(effects, None)
+        top = scores.to_frame().iloc[ranking.top]
+        helps = self.sign * top.effect < 0
+        verdict = ""
+        if top.effect and (ranking.differs_from_zero or findings.is_one_example(effects)):
+            verdict = " helps: it" if helps else " does harm: it"
+        # The effect is a drop, and a drop of -1 reads as harm.
+        amount = f"a fall of {with_interval(top.effect, top.low, top.high)}"
+        if top.effect < 0:
+            amount = f"a rise of {with_interval(-top.effect, -top.high, -top.low)}"
+        change = findings.from_to(scores.summary["metric"], top, top.edited)
+        opening = f"The edit \u201c{top.component}\u201d{verdict} {change}, {amount}."
+        return findings.joined(opening, findings.standing(effects, ranking, None, what="change"))
 
     def views(self, scores: Scores) -> list[View]:
         table = scores.to_frame()

@@ -1,16 +1,18 @@
 """How a causal trace is shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from interp.models.sites import Site, parse_name
-from interp.report import figures
+from interp.report import figures, findings
 from interp.report.maps import STACK_NAMES
-from interp.report.presenter import Presenter, by_size, tied_with
+from interp.report.presenter import Presenter, by_size
 from interp.report.scores import Scores
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number, percent
+from interp.results import verdicts
+from interp.results.effects import Effects
 
 _KINDS = {"mlp_out": "MLPs", "attn_out": "attention"}
 _STACKS = STACK_NAMES | {"dec": "decoder"}
@@ -29,14 +31,15 @@ class TracingView(Presenter):
             f"Noise on {summary['subject']} takes {summary['metric']} from {number(summary['baseline'])} to "
             f"{number(summary['noised'])}."
         ]
+        ends = {
+            f"{summary['subject']}:last": f"the last token of {summary['subject']}",
+            "last": "the prompt's last token",
+        }
         for kind, rows in table.groupby("kind", sort=False):
-            early, late = (self._best(rows[rows.position == at]) for at in (f"{summary['subject']}:last", "last"))
-            sentences.append(
-                f"Restoring {_KINDS.get(str(kind), kind)} at the last token of {summary['subject']} gives back "
-                f"{early}; at the prompt's last token, {late}."
-                if early
-                else f"Restoring {_KINDS.get(str(kind), kind)} at the prompt's last token gives back {late}."
-            )
+            for position, token in ends.items():
+                if len(own := rows[rows.position == position]):
+                    best = self._best(scores.effects, own)
+                    sentences.append(f"At {token}, restoring {_KINDS.get(str(kind), kind)} {best}.")
         return " ".join(sentences)
 
     def views(self, scores: Scores) -> list[View]:
@@ -59,15 +62,23 @@ class TracingView(Presenter):
         )
         return [*views, Table("Positions", self.example, about), Table("Effects", by_size(scores.to_frame()), caption)]
 
-    def _best(self, rows: pd.DataFrame) -> str:
-        if rows.empty:
-            return ""
-        top = rows.iloc[int((self.sign * rows.effect).argmax())]
+    def _best(self, every: Effects, rows: pd.DataFrame) -> str:
+        """Of one position's layers."""
+        effects = replace(every.take(rows.index), chosen_from=len(every.rows))
+        ranking = verdicts.rank(effects, self.sign)
+        top = rows.iloc[ranking.top]
         if self.sign * top.effect <= 0:
-            return "nothing"
+            return "gives back nothing"
         amount = number(abs(top.effect), 3) + (f" ({percent(top.share)})" if top.share > 0 else "")
-        close = f" and about as much in {counted(tied, 'other layer')}" if (tied := len(tied_with(rows, top))) else ""
-        return f"up to {amount} {'around' if ' to ' in top.layers else 'at'} {top.component}{close}"
+        restored = f"{amount} {'around' if ' to ' in top.layers else 'at'} {top.component}"
+        if findings.is_one_example(effects):
+            return f"gives back up to {restored}"
+        if not ranking.differs_from_zero:
+            needed = verdicts.examples_needed(effects.take([ranking.top]))
+            return f"may give back {restored}, but {findings.too_few(effects, needed)}"
+        if ranking.rivals:
+            return f"gives back {restored}, with no clear lead over {counted(len(ranking.rivals), 'other layer')}"
+        return f"gives back {restored}" + (", clearly more than in any other layer" if len(rows) > 1 else "")
 
     def _map(self, title: str, rows: pd.DataFrame, together: int, draws: int) -> Figure:
         order = rows.position.unique()

@@ -25,7 +25,8 @@ def describe_model(name: str | None, config: Config) -> dict[str, str]:
     layers = f"{config.n_encoder_layers} + {config.n_layers} layers" if config.has_encoder else None
     shape = f"{layers or counted(config.n_layers, 'layer')} of {counted(config.n_heads, 'head')}"
     kind = "masked language model" if config.architecture == "masked" else config.architecture
-    return {"model": name or "", "shape": f"{kind}, {shape}"}
+    widths = f"a stream of {config.d_model}, heads of {config.d_head} and MLPs of {config.d_mlp}"
+    return {"model": name or "", "shape": f"{kind}, {shape}", "widths": widths}
 
 
 def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, str]:

@@ -6,9 +6,9 @@ import pandas as pd
 from interp.models.sites import is_head
 from interp.report import figures
 from interp.report.panels import example_name
-from interp.report.presenter import Presenter, by_size, measured_rows, row_name, tied_with
+from interp.report.presenter import Presenter, by_size, measured_rows, row_name
 from interp.report.views import Profile, Table, Text, View
-from interp.report.words import listed, with_interval
+from interp.report.words import with_interval
 from interp.results.effects import KEYS, Effects
 
 _LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
@@ -65,18 +65,24 @@ def groups(table: pd.DataFrame, label: str) -> list[View]:
     shown = measured_rows(named)[lambda rows: rows.label.isin(sizes.nlargest(_GROUPS_DRAWN).index)].dropna(
         subset="effect"
     )
-    leaders = by_size(shown).drop_duplicates("label").sort_index()
-    sentence = listed(
-        f"{row['name']} for {row.label}, {with_interval(row.effect, row.low, row.high)}"
-        + (", within the interval of another" if len(tied_with(shown[shown.label == row.label], row)) else "")
-        for _, row in leaders.iterrows()
-    )
+    tops = by_size(shown).drop_duplicates("label").sort_index()
+    sentence = "; ".join(_top_of_group(row, named.name.nunique() > 1) for _, row in tops.iterrows())
     drawn = shown[shown.name.isin(by_size(shown).name.unique()[:_ROWS_DRAWN])]
     caption = f"The {_GROUPS_DRAWN} largest of {len(sizes):,} groups." if len(sizes) > _GROUPS_DRAWN else ""
     bars = by_size(drawn).drop(columns="component").rename(columns={"name": "component"})
     about = "Each group by itself, with its 95% interval." + " A share is of the group's own gap." * ("gap" in table)
+    about += " A row leads if it is shown to be the largest of its group." * ("leads" in table)
     return [
-        Text(f"By {column}, the largest effect is that of {sentence}."),
+        Text(f"By {column}: {sentence}."),
         figures.bars(f"By {column}", bars, x="component", y="effect", by="label", y_title=label, caption=caption),
         Table(f"Effects by {column}", by_size(table), about),
     ]
+
+
+def _top_of_group(row: pd.Series, among_others: bool) -> str:
+    effect = with_interval(row.effect, row.low, row.high)
+    if not among_others:
+        return f"for {row.label}, the effect is {effect}"
+    if row.get("leads"):
+        return f"for {row.label}, {row['name']} clearly leads with {effect}"
+    return f"for {row.label}, {row['name']} has {effect}, with no clear lead"

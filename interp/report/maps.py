@@ -21,7 +21,7 @@ def component_maps(
     places = [(part.site.stack, part.site.layer, part.head) for part in parts if part and part.head is not None]
     heads = pd.DataFrame(places, columns=["stack", "layer", "head"])
     heads = heads.assign(value=table[value][is_head].to_numpy(), name=table.component[is_head].to_numpy())
-    heads["estimated"] = _estimated(table)[is_head].to_numpy()
+    heads["estimated"] = estimated_rows(table)[is_head].to_numpy()
     if heads.duplicated(["stack", "layer", "head"]).any():  # several sites of one head
         heads, is_head = heads[:0], is_head & False
     views = []
@@ -50,8 +50,8 @@ def component_maps(
         if len(rest) > _NEURONS_DRAWN and all(is_neuron(name) or is_feature(name) for name in rest.component):
             caption = f"The {_NEURONS_DRAWN} largest of {len(rest):,} effects."
             rest = rest.sort_values(value, key=abs, ascending=False, kind="stable").head(_NEURONS_DRAWN)
-        if _estimated(rest).any():
-            rest = rest.assign(component=rest.component + _estimated(rest).map({True: " (estimate)", False: ""}))
+        if estimated_rows(rest).any():
+            rest = rest.assign(component=rest.component + estimated_rows(rest).map({True: " (estimate)", False: ""}))
         title = f"{title}: other components" if views else title
         views.append(figures.bars(title, rest, x="component", y=value, y_title=value_title, caption=caption))
     return views
@@ -88,7 +88,7 @@ def position_maps(
                 limit=float(table.effect.abs().max()),
                 caption=caption,
                 names=[[f"{name} at {position}" for position in grid.columns] for name in grid.index],
-                estimated=rows.assign(estimated=_estimated(rows))
+                estimated=rows.assign(estimated=estimated_rows(rows))
                 .pivot(index="component", columns="position", values="estimated")
                 .loc[grid.index, grid.columns]
                 .eq(True),
@@ -97,6 +97,6 @@ def position_maps(
     return views
 
 
-def _estimated(table: pd.DataFrame) -> pd.Series:
+def estimated_rows(table: pd.DataFrame) -> pd.Series:
     screened = pd.api.types.is_bool_dtype(table.get("exact"))
     return ~table.exact if screened else pd.Series(False, table.index)

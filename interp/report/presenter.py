@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from interp.report.findings import row_name, standing
-from interp.report.maps import component_maps, position_maps
+from interp.report.findings import joined, row_name, standing
+from interp.report.maps import component_maps, estimated_rows, position_maps
 from interp.report.views import Panel, Table, View
 from interp.report.words import listed, with_interval
 from interp.results import verdicts
@@ -40,7 +40,7 @@ class Presenter:
         if not effects.measured.any():
             return f"No row was measured in both results, so each {self.label} is only an estimate."
         amount = f"the {self.label} is {with_interval(top.effect, top.low, top.high)}"
-        return f"For {row_name(top)}, {amount}. {standing(effects, ranking, None)}".strip()
+        return joined(f"For {row_name(top)}, {amount}.", standing(effects, ranking, None))
 
     def views(self, scores: "Scores") -> list[View]:
         table = scores.to_frame()
@@ -81,8 +81,14 @@ def by_size(table: pd.DataFrame, column: str = "effect") -> pd.DataFrame:
 
 def measured_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Without the rows of a screened result that are only estimates, unless there are no others."""
-    exact = table.get("exact")
-    return table[exact] if pd.api.types.is_bool_dtype(exact) and exact.any() else table
+    estimated = estimated_rows(table)
+    return table if estimated.all() else table[~estimated]
+
+
+def measured_first(table: pd.DataFrame) -> pd.DataFrame:
+    """By size, with any estimates last."""
+    table = by_size(table)
+    return table.iloc[estimated_rows(table).to_numpy().argsort(kind="stable")]
 
 
 def tied_with(table: pd.DataFrame, top: pd.Series) -> pd.DataFrame:

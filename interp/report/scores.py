@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import safetensors.torch
 from torch import Tensor
@@ -16,10 +17,12 @@ from interp.edits.circuit import Circuit
 from interp.errors import InputError, shown, whole_number
 from interp.ledger import as_path
 from interp.report import examples, stored
+from interp.report.maps import estimated_rows
 from interp.report.output import SUMMARY, write_output
 from interp.report.page import Report
-from interp.report.presenter import Drawn, Presenter, by_size
+from interp.report.presenter import Drawn, Presenter, measured_first
 from interp.report.views import Displayed, Profile, Section, Table, View
+from interp.results import verdicts
 from interp.results.effects import Effects
 
 DIRECTIONS_FILE = "directions.safetensors"
@@ -74,18 +77,23 @@ class Scores(Displayed):
         return table
 
     def top(self, count: int = 5) -> list[str]:
-        """The rows with the largest effects of either sign: names that any analysis accepts, or your own for edits."""
-        return list(self._ranked or dict.fromkeys(by_size(self._table).component))[: whole_number("count", count, 0)]
+        """The rows with the largest effects of either sign: names that any analysis accepts, or your own for edits.
+
+        Measured rows come before any that are only estimates.
+        """
+        ranked = self._ranked or dict.fromkeys(measured_first(self._table).component)
+        return list(ranked)[: whole_number("count", count, 0)]
 
     def __getitem__(self, component: str) -> float:
-        """One component's effect."""
+        """One component's effect. One that is only an estimate says so when it is printed."""
         names = self._table.component
         rows = self._table[
             names == component if component in set(names) else names.str.lower() == str(component).lower()
         ]
         if len(rows) != 1:
             raise InputError(f"these scores have {len(rows)} rows for {component!r}; see to_frame()")
-        return float(rows.effect.iloc[0])
+        effect = float(rows.effect.iloc[0])
+        return _Estimate(effect) if estimated_rows(rows).any() else effect
 
     @property
     def per_example(self) -> pd.DataFrame:
@@ -98,7 +106,9 @@ class Scores(Displayed):
 
     def split(self, column: str | Iterable[object]) -> Self:
         """The same result, whose report also shows `by(column)`."""
-        return replace(self, tables={**self.tables, "by": self.by(column)})
+        groups = [effects for _, effects in self.effects.groups(column)[1]]
+        table = self.by(column).assign(leads=np.concatenate([_leads(each, len(groups)) for each in groups]))
+        return replace(self, tables={**self.tables, "by": table})
 
     def __sub__(self, other: "Scores") -> "Scores":
         """Each effect less the other result's, paired by example."""
@@ -108,6 +118,7 @@ class Scores(Displayed):
         if units[0] != units[1]:
             own, theirs = (f"a {each._presenter.label} ({each.summary.get('metric')})" for each in (self, other))
             raise InputError(f"one effect is {own} and the other {theirs}; measure both in the same way")
+        _require_one_shape(self, other)
         effects = self.effects - other.effects
         summary = {key: value for key, value in self.summary.items() if key in ("metric", "score", "examples", "seed")}
         summary |= {"about": self.summary["about"]} if "about" in self.summary else {}
@@ -158,7 +169,9 @@ class Scores(Displayed):
         return _from_tables(folder, name)
 
     def __repr__(self) -> str:
-        table = self.to_frame() if "removed" in self._table else by_size(self.to_frame())  # pruning has its own order
+        table = (
+            self.to_frame() if "removed" in self._table else measured_first(self.to_frame())
+        )  # pruning has its own order
         return f"{super().__repr__()}\n{table.head(10).to_string(index=False)}"
 
     @cached_property
@@ -185,6 +198,28 @@ class CircuitScores(Scores):
     circuit: Circuit = field(default_factory=lambda: Circuit([]))
 
 
+class _Estimate(float):
+    def __repr__(self) -> str:
+        return f"{float(self)!r} (an estimate)"
+
+
+def _leads(effects: Effects, groups: int) -> np.ndarray:
+    """True for a row whose effect is shown to be the largest in its group."""
+    ranking = verdicts.rank(replace(effects, chosen_from=groups * verdicts.rows_looked_at(effects)), None)
+    return (np.arange(len(effects.rows)) == ranking.top) & ranking.is_clear
+
+
+def _require_one_shape(first: Scores, second: Scores) -> None:
+    """In models of two shapes, components of one name have nothing to do with each other."""
+    own, theirs = (each.summary.get("about", {}) for each in (first, second))
+    for key in ("shape", "widths"):
+        if key in own and key in theirs and own[key] != theirs[key]:
+            raise InputError(
+                f"these results are of models of different shapes ({own[key]}; {theirs[key]}), so their components do "
+                "not pair up. Read them side by side, as in Report(title, first, second)"
+            )
+
+
 def _settings(scores: Scores) -> dict[str, Any]:
     return {key: value for key, value in scores.summary.items() if key != "about"}
 
@@ -192,7 +227,8 @@ def _settings(scores: Scores) -> dict[str, Any]:
 def main_table(scores: Scores) -> pd.DataFrame:
     """The columns of `scores.csv`."""
     table = scores.to_frame()
-    return table[[name for name in ("component", "effect", "low", "high", "position") if name in table]]
+    names = [name for name in ("component", "effect", "low", "high", "position") if name in table]
+    return table[[*names, "exact"] if estimated_rows(table).any() else names]
 
 
 def as_section(scores: Scores, **changes: Any) -> Section:

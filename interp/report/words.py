@@ -1,7 +1,7 @@
 """Numbers, lists and tokens as a reader should see them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _VISIBLE = {ord(" "): "\u2423", ord("\n"): "\u21b5", ord("\t"): "\u21e5", ord("\xa0"): "\u237d"}
 _VISIBLE = {code: chr(0x2400 + code) for code in range(32)} | _VISIBLE
@@ -41,5 +41,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def with_interval(value: float, low: float, high: float) -> str:
-    return number(value, 3) + ("" if math.isnan(low) else f" (95% interval {number(low, 3)} to {number(high, 3)})")
+def with_interval(value: float, low: float, high: float, form: Callable[[float], str] = lambda x: number(x, 3)) -> str:
+    return form(value) + ("" if math.isnan(low) else f" (95% interval {form(low)} to {form(high)})")
