@@ -19,7 +19,7 @@ MEANINGS = {
     "diagonal": "attention to the query's own position",
     "entropy": "entropy of attention, in nats",
 }
-_OVER_CHANCE = 2
+_OVER_CHANCE = 1.5
 
 
 def head_scores(

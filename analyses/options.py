@@ -4,8 +4,9 @@ import inspect
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, cast
 
+from interp.arithmetic import exact
 from interp.backends.backend import Choice
 from interp.data.batch import Batch
 from interp.edits import positions
@@ -22,21 +23,21 @@ _SHARED = {
     "reference": "Examples to take means from, in place of the analysed ones.",
     "screen": "Estimate every edit from the gradient, and measure only this many of the largest.",
     "metric": 'A name such as `"logit_diff"`, or a function of the logits and the batch. By default it suits the data.',
-    "seed": "Fixes the intervals and any random choice.",
+    "seed": "Fixes any random choice.",
     "executor": '`"engine"` is fast, `"hooks"` runs the model\'s own code, and `"auto"` takes the engine where it can.',
 }
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def documented(function: Function) -> Function:
-    """Adds the options that analyses share to the `Args:` of a docstring, and puts all in the signature's order."""
+    """For a public analysis: it runs with `exact` arithmetic, and its docstring gets the options that all share."""
     before, found, after = re.split(r"(?s)Args:\n(.*?)\n\n", inspect.getdoc(function) or "Args:\n\n\n", maxsplit=1)
     texts = _SHARED | dict(re.findall(r"(?ms)^    (\w+): (.*?)(?=\n    \w|\Z)", found))
     entries = "".join(
         f"    {name}: {texts[name]}\n" for name in inspect.signature(function).parameters if name in texts
     )
     function.__doc__ = f"{before}Args:\n{entries}\n{after}"
-    return function
+    return cast(Function, exact(function))
 
 
 def _positions(text: str) -> str:
@@ -54,7 +55,7 @@ Metric = Annotated[
     MetricSpec,
     Flag("default: accuracy for a task, logit_diff with wrong answers, else logprob", choices=tuple(METRICS)),
 ]
-Seed = Annotated[int, Flag("of data, intervals, and a task that is trained", metavar="N", type=at_least(0))]
+Seed = Annotated[int, Flag("of data, splits, and a task that is trained", metavar="N", type=at_least(0))]
 Executor = Annotated[Choice, Flag("what runs the model: the fast engine where it can, or TransformerLens's hooks")]
 Positions = Annotated[
     positions.Positions,

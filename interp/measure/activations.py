@@ -5,6 +5,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+from interp.arithmetic import exact
 from interp.backends.backend import Choice, choose_backend
 from interp.backends.hooks import check_neurons
 from interp.data.batch import Batch
@@ -19,6 +20,7 @@ from interp.models.sites import Names, parse, parse_name, split_names
 from interp.models.tokens import at_positions
 
 
+@exact
 def activations(
     model: Model, data: Batch, components: Names, *, positions: Positions = None, executor: Choice = "auto"
 ) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
+from interp.arithmetic import exact
 from interp.backends.backend import Choice, choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
@@ -29,6 +30,7 @@ _RIGHT = {
 }
 
 
+@exact
 def read_prompts(
     path: Source,
     model: Model,
