@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from interp.models.turns import turn
+
 _KNOWN_CODE = ("torch.", "transformers.", "transformer_lens.", "interp.")
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -15,13 +17,20 @@ def fingerprint(root: nn.Module) -> list[object] | None:
 
     A write through a tensor's `.data` does not show, so never let this vouch for a copy of a weight.
     """
+    with turn(root):
+        return _fingerprint(root)
+
+
+def is_users_code(code: Any) -> bool:
+    return not str(getattr(getattr(code, "func", code), "__module__", "")).startswith(_KNOWN_CODE)
+
+
+def _fingerprint(root: nn.Module) -> list[object] | None:
     found: list[object] = []
     for module in root.modules():
         own = vars(module)
         code = [type(module), type(module).forward, *_overrides(module)]
-        if not all(
-            str(getattr(getattr(each, "func", each), "__module__", "")).startswith(_KNOWN_CODE) for each in code
-        ):
+        if any(is_users_code(each) for each in code):
             return None
         settings = [item for item in own.items() if type(item[1]) in _PLAIN and item[0][0] != "_"]
         tensors = [each for each in chain(own["_parameters"].values(), own["_buffers"].values()) if each is not None]

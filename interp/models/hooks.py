@@ -1,8 +1,9 @@
 """Which hook each site is, and running a model with ours attached."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -15,7 +16,11 @@ from interp.models.lens import Model, is_bridge
 from interp.models.rotary import rows_rotated_as_if_alone
 from interp.models.sites import Component, Kind, Site
 from interp.models.tokens import at_positions
+from interp.models.turns import turn
 from interp.models.weight_names import block_name
+
+Callback = Callable[[Site, Tensor], Tensor]
+"""From a site and its activation to the activation that the model goes on with."""
 
 HOOKS: dict[Kind, str] = {
     "resid_pre": "hook_resid_pre",
@@ -48,7 +53,7 @@ def hook_names(site: Site) -> tuple[str, ...]:
     return name, f"{block_name(site).replace('.', '_blocks.')}.{hook}"
 
 
-def _has_wide_norm(model: Model, site: Site) -> bool:
+def has_wide_norm(model: Model, site: Site) -> bool:
     """Whether one norm spans all heads' queries or keys, as in OLMo 2. Before it, an edit to one head moves all."""
     if site.kind not in ("q", "k") or site.stack or isinstance(model.cfg, Config):
         return False
@@ -70,35 +75,70 @@ def is_mixture(model: Model, site: Site) -> bool:
 
 def has_user_hooks(model: Model) -> bool:
     """A bridge hangs torch hooks of its own on the modules that it wraps, so there only hook points count."""
-    modules = model.hook_dict.values() if is_bridge(model) else model.modules()
-    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+    with turn(model):
+        modules = model.hook_dict.values() if is_bridge(model) else model.modules()
+        return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
-@contextmanager
-def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Tensor], Tensor]) -> Iterator[None]:
-    """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
-    points, watched = model.hook_dict, set(watched)
-    # On a bridge, a tensor returned at hook_resid_mid reaches only the MLP. The same change to attn_out reaches all.
-    rerouted = {site for site in watched if site.kind == "resid_mid" and is_bridge(model)}
+def hook_point(model: Model, site: Site, points: Mapping[str, Any]) -> Any:
+    """`points` is the model's `hook_dict`, which a bridge makes anew each time."""
+    names = _after_norm(site) if has_wide_norm(model, site) else hook_names(site)
+    for name in names:
+        if name in points:
+            return points[name]
+    raise InputError(f"this model has no hook for {Component(site)} ({names[-1]})")
+
+
+def around_the_middle(watched: Iterable[Site], callback: Callback) -> tuple[set[Site], Callback]:
+    """The sites to hook and what to call there, for a model in which no hook can change `resid_mid`.
+
+    On a bridge, a tensor returned at hook_resid_mid reaches only the MLP. The same change to attn_out reaches all.
+    """
+    watched = set(watched)
+    middles = {site for site in watched if site.kind == "resid_mid"}
     entering: dict[Site, Tensor] = {}
 
     def visit(site: Site, value: Tensor) -> Tensor:
-        if site in watched and site.kind == "pattern":
-            return callback(site, value.transpose(1, 2)).transpose(1, 2)
         value = callback(site, value) if site in watched else value
-        middle = site.at("resid_mid") if site.stack != "cross" else None
-        if middle in rerouted and site.kind == "resid_pre":
+        middle = site.at("resid_mid")
+        if middle in middles and site.kind == "resid_pre":
             entering[middle] = value
-        elif middle in rerouted and site.kind == "attn_out":
+        elif middle in middles and site.kind == "attn_out":
             stream = entering.pop(middle) + value
             value = value + (callback(middle, stream) - stream)
         return value
 
+    neighbours = {site.at(kind) for site in middles for kind in ("resid_pre", "attn_out")}
+    return (watched - middles) | neighbours, visit
+
+
+@contextmanager
+def attached(model: Model, watched: Iterable[Site], callback: Callback) -> Iterator[None]:
+    """Call back at some sites in this thread's calls of the model, while other threads' analyses wait."""
+    thread = get_ident()
+
+    def visit(site: Site, value: Tensor) -> Tensor:
+        return callback(site, value) if get_ident() == thread else value
+
+    with turn(model), hooked(model, watched, visit):
+        yield
+
+
+@contextmanager
+def hooked(model: Model, watched: Iterable[Site], callback: Callback) -> Iterator[None]:
+    """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
+    if is_bridge(model):
+        watched, callback = around_the_middle(watched, callback)
+
     def hook_for(site: Site) -> Callable[..., Tensor | None]:
         def function(value: Tensor, hook: Any) -> Tensor | None:
-            flat = site.kind in ("q", "k") and value.ndim == 3 and _has_wide_norm(model, site)
-            result = visit(site, value.unflatten(2, (-1, model.cfg.d_head)) if flat else value)
-            return None if result.data_ptr() == value.data_ptr() else result.flatten(2) if flat else result
+            if site.kind == "pattern":
+                result = callback(site, value.transpose(1, 2)).transpose(1, 2)
+            elif site.kind in ("q", "k") and value.ndim == 3 and has_wide_norm(model, site):
+                result = callback(site, value.unflatten(2, (-1, model.cfg.d_head))).flatten(2)
+            else:
+                result = callback(site, value)
+            return None if result.data_ptr() == value.data_ptr() else result
 
         return function
 
@@ -107,11 +147,9 @@ def attached(model: Model, watched: Iterable[Site], callback: Callable[[Site, Te
         point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
 
     with ExitStack() as stack:
-        for site in (watched - rerouted) | {site.at(kind) for site in rerouted for kind in ("resid_pre", "attn_out")}:
-            names = _after_norm(site) if _has_wide_norm(model, site) else hook_names(site)
-            point = next((points[name] for name in names if name in points), None)
-            if point is None:
-                raise InputError(f"this model has no hook for {Component(site)} ({names[-1]})")
+        points = model.hook_dict
+        for site in set(watched):
+            point = hook_point(model, site, points)
             # Permanent, so that the clean-up at the end of the user's own run_with_cache leaves it in place.
             point.add_hook(hook_for(site), is_permanent=True)
             stack.callback(detach, point, point.fwd_hooks[-1])
@@ -141,10 +179,12 @@ def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool, gra
 
     def keep_scored(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
         nonlocal narrowed
+        if OWN_FEED.get() is not feed:  # another thread is calling the model
+            return None
         narrowed = bool(inputs) and inputs[0].shape[:-1] == feed.tokens.shape
         return (at_positions(inputs[0], feed.scored), *inputs[1:]) if narrowed else None
 
-    with ExitStack() as stack:
+    with turn(model), ExitStack() as stack:
         if narrow and isinstance(unembed := getattr(model, "unembed", None), torch.nn.Module):
             stack.enter_context(unembed.register_forward_pre_hook(keep_scored))
         logits = call(model, config, feed, gradients)
@@ -154,7 +194,7 @@ def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool, gra
 def call(model: Model, config: Config, feed: Feed, gradients: bool = False) -> Tensor:
     """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
     tokens = feed.tokens.clamp(min=0)
-    with _announced(feed), evaluating(model, gradients), rows_rotated_as_if_alone(model, feed.tokens):
+    with turn(model), _announced(feed), evaluating(model, gradients), rows_rotated_as_if_alone(model, feed.tokens):
         if feed.source is None:
             return model(tokens)
         if is_bridge(model):

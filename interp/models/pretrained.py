@@ -20,6 +20,7 @@ from interp.models.feed import Feed
 from interp.models.hooks import call
 from interp.models.lens import CACHE_UPDATE, Model, caching_layers, major_version, with_cache_found
 from interp.models.precision import HALF, compute_in_float32
+from interp.models.to_tokens import tokenise_as_analyses_do
 from interp.models.tokens import lengths
 
 Storage = Literal["float32", "bfloat16", "float16"]
@@ -62,6 +63,7 @@ def load_pretrained(
         original, tokenizer, warnings = read_checkpoint(name, getattr(torch, storage), revision, target)
     model = wrapped(name, original, tokenizer)
     setattr(model, _WARNINGS, warnings)
+    tokenise_as_analyses_do(model)
     return model if target.type == "cpu" else model.to(target)
 
 

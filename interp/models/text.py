@@ -257,3 +257,10 @@ def with_options(codec: Codec, *, bos: bool, literal: bool, chat: bool = False) 
     if not bos:
         raise InputError(f"a chat template decides on the BOS itself; leave out {option('bos', False)}")
     return replace(codec, literal=literal, chat=ChatTemplate(codec.tokenizer))
+
+
+def chat_settings(codec: Codec) -> dict[str, str]:
+    """For a summary: the date that a chat template has written in the prompts, if any."""
+    if isinstance(codec, TokenizerCodec) and codec.chat and codec.chat.written_date:
+        return {"chat_date": codec.chat.written_date.isoformat()}
+    return {}
