@@ -16,7 +16,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HEADWISE_CACHE") or Path.home() / ".cache" / "headwise")
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_files(folder: Path, files: Mapping[str, bytes], *, durable: bool = True) -> None:
     """Write all the files beside their places, and only then move them in, in order. A failure changes nothing."""
     drafts = {folder / name: (folder / name).with_name(f".{Path(name).name}.{os.getpid()}.tmp") for name in files}
     try:
@@ -24,8 +24,9 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
             draft.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
         for path, draft in drafts.items():
             draft.replace(path)
     finally:

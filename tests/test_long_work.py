@@ -50,12 +50,12 @@ class Killed(BaseException):
 
 @pytest.fixture
 def scorings(monkeypatch):
-    """Counts each scoring of logits, and ends the program at the one numbered `fatal`. It saves at every chance."""
+    """Counts the rows of logits that are scored, and ends the program after `fatal`. It saves at every chance."""
     state, scores = {"count": 0, "fatal": None}, Reader.scores
 
     def counted(*arguments):
-        state["count"] += 1
-        if state["count"] == state["fatal"]:
+        state["count"] += len(arguments[1])
+        if state["fatal"] and state["count"] >= state["fatal"]:
             raise Killed
         return scores(*arguments)
 
@@ -93,9 +93,10 @@ def test_the_same_command_goes_on_from_where_it_was_killed(command, flags, run, 
 def test_progress_is_not_reused_for_other_weights(run, scorings, tmp_path):
     arguments = [str(tmp_path / "model"), "--examples", "12", "--by-position", "--out"]
     tasks.load(run).save(tmp_path / "model")
-    scorings["fatal"] = 30
+    scorings["fatal"] = 360
     with pytest.raises(Killed):
         patch.main([*arguments, str(tmp_path / "cut")])
+    scorings["fatal"] = None
     assert list((tmp_path / "cut" / ".progress").rglob("*.safetensors"))
     tasks.load(run).at(15).save(tmp_path / "earlier")
     (tmp_path / "model").rename(tmp_path / "later")

@@ -276,8 +276,8 @@ def test_a_killed_command_goes_on(command, addition_run, tmp_path, monkeypatch):
 
     def run(out, fatal=None):
         def counted(*arguments):
-            calls.append(out)
-            if calls.count(out) == fatal:
+            calls.extend([out] * len(arguments[1]))
+            if fatal and len(calls) >= fatal:
                 raise KeyboardInterrupt
             return scores(*arguments)
 
@@ -289,7 +289,7 @@ def test_a_killed_command_goes_on(command, addition_run, tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "_SHARE_OF_TIME", 1e9)
     assert run("whole") == 0
     whole = len(calls)
-    assert run("cut", whole - 3) == 130 and run("cut") == 0 and len(calls) < whole / 2
+    assert run("cut", whole - 12) == 130 and run("cut") == 0 and len(calls) < whole / 2
     pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / out / "scores.csv") for out in ("cut", "whole")), atol=1e-5)
 
 

@@ -12,14 +12,13 @@ from analyses.cli.parser import parser_for
 from analyses.cli.techniques import TECHNIQUES
 from analyses.cli.unused_flags import unused_flags
 from analyses.views.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names, steps_of
+from interp.content import content_hash
 from interp.data.header import Naming
 from interp.data.promptfile import Row
 from interp.errors import InputError, exit_status
-from interp.files import versions
 from interp.flags import command_line, passed_to
 from interp.jobs import run_jobs
-from interp.measure.journal import digest, discard, journalled
-from interp.models.describe import weights_digest
+from interp.measure.journal import Journal, discard
 from interp.progress import ProgressLines
 from interp.report.output import check_folder, write_output
 from interp.report.page import Report
@@ -43,9 +42,10 @@ class _Job:
 
     @property
     def journal(self) -> Path:
-        """Where the command saves its progress. Where the work runs has no bearing on its result."""
+        """Where it saves its progress. The name only keeps commands apart; what is reused, the journal decides."""
         asked = {key: value for key, value in vars(self.given).items() if key not in ("out", "workers", "scheduler")}
-        return self.given.out / ".progress" / digest(self.technique, sorted(asked.items()), versions())[:16]
+        name = content_hash(self.technique, sorted(asked.items()), self.model, self.step, self.revision)
+        return self.given.out / ".progress" / name[:16]
 
     def check_folder(self) -> None:
         check_folder(self.out, analysis_files(self.technique, self.given), self.inputs)
@@ -99,7 +99,8 @@ def _run(first: _Job) -> None:
         jobs = []
     if jobs:
         _run_many(jobs)
-    discard(first.journal)
+    for job in jobs or [first]:
+        discard(job.journal)
 
 
 def _run_many(jobs: list[_Job]) -> None:
@@ -132,11 +133,10 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     given = job.given
     hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
     opened = replace(OpenedModel.open(job.model, given, job.step, job.revision, hooked=hooked), files=files or {})
-    with journalled(job.journal, lambda: weights_digest(opened.model)) as journal:
-        command = TECHNIQUES[job.technique].command
-        results = command(opened, given, **passed_to(command, given))
-        if job.out != given.out:  # one of many, which need not be done again if a later one is cut off
-            journal.save()
+    command = TECHNIQUES[job.technique].command
+    journal = Journal(job.journal, opened.model)
+    results = journal.run(lambda: command(opened, given, **passed_to(command, given)))
+    journal.save()  # in case this is cut off while it writes, or a later job of the same command is
     if given.by and job.technique != "weights" and not getattr(given, "text", None):
         results = {name: result.split(given.by) for name, result in results.items()}
     main = results["scores"]

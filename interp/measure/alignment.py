@@ -12,12 +12,11 @@ from torch.nn import functional
 from interp.backends.backend import Backend
 from interp.backends.resuming import kept_sites
 from interp.data.batch import Batch
-from interp.data.repeats import fingerprint
 from interp.edits.operations import Operation, Rows, Tokens
 from interp.edits.writes import Pass
 from interp.errors import InputError
 from interp.measure.interchange import Basis, Pairs, orthonormal, random_basis
-from interp.measure.journal import open_page
+from interp.measure.journal import State, open_entry
 from interp.measure.metrics import LOGIT_DIFF, Metric
 from interp.measure.places import Place
 from interp.measure.reader import Reader, needs_two_runs
@@ -25,6 +24,7 @@ from interp.measure.recording import source_run
 from interp.progress import progress_bar
 
 BATCH, RATE = 32, 0.1
+_MOMENTUM = 0.8
 _HELD_FLOATS = 128_000_000
 """The unedited runs of as many pairs as this allows are held at once, and take their share of the steps."""
 _FEWEST_HELD = 4
@@ -65,6 +65,32 @@ class _Minibatch:
         return -(functional.logsigmoid(scores) if self._objective is LOGIT_DIFF else scores).sum() / BATCH
 
 
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """How far the search at one place has come."""
+
+    basis: Basis
+    velocity: Basis
+    steps: int
+
+    @classmethod
+    def starting(cls, basis: Basis) -> "_Search":
+        return cls(basis.contiguous(), torch.zeros_like(basis), 0)
+
+    @classmethod
+    def of(cls, state: State, number: int, start: Basis) -> "_Search":
+        """As it was saved, if it was."""
+        if f"steps/{number}" not in state:
+            return cls.starting(start)
+        basis = state[f"basis/{number}"].to(start.device)
+        velocity = state[f"velocity/{number}"].to(start.device)
+        return cls(basis, velocity, int(state[f"steps/{number}"]))
+
+    def state(self, number: int) -> dict[str, Tensor]:
+        parts = {"basis": self.basis, "velocity": self.velocity, "steps": torch.tensor(self.steps)}
+        return {f"{name}/{number}": tensor for name, tensor in parts.items()}
+
+
 @torch.no_grad()
 def learn_subspaces(
     backend: Backend, pairs: Pairs, places: Sequence[Place], objective: Metric, *, rank: int, steps: int, seed: int
@@ -74,34 +100,44 @@ def learn_subspaces(
     Every step has a gradient of length 1, so learning goes on when all pairs are won. Adam would do that too, but it
     scales each coordinate by itself, which tilts the direction towards the diagonals of the model's own basis.
     """
-    bases = [random_basis(rank, place.width(backend.config), seed).contiguous() for place in places]
-    done = torch.zeros(len(places), dtype=torch.bool)
-    page = open_page(
-        {"done": done, **{str(number): basis for number, basis in enumerate(bases)}},
-        lambda: (fingerprint(pairs.base), fingerprint(pairs.source), places, objective.name, rank, steps, seed),
-    )
-    wanted = [number for number in range(len(places)) if not done[number]]
-    learnt = {number: bases[number].to(backend.device, copy=True).requires_grad_() for number in wanted}
-    optimisers = {number: torch.optim.SGD([basis], RATE, momentum=0.8) for number, basis in learnt.items()}
-    with progress_bar("Learning directions", steps * len(wanted)) as advance:
-        for groups, schedule in _stages(backend, pairs, places, steps, seed) if wanted else ():
+    stages = list(_stages(backend, pairs, places, steps, seed))
+    entry = open_entry(backend, pairs, places, objective, rank, steps, seed, stages)
+    starts = [random_basis(rank, place.width(backend.config), seed).to(backend.device) for place in places]
+    state = dict(entry.saved)
+    if state:
+        groups, schedule = stages[0]
+        first = _Minibatch(backend, pairs[groups[schedule[0][1]]], places, objective)
+        _, loss = _step(first, places[0], _Search.starting(starts[0]), 0.0)
+        entry.confirm({"loss": state["first_loss"]}, {"loss": loss})
+    searches = [_Search.of(state, number, start) for number, start in enumerate(starts)]
+
+    with progress_bar("Learning directions", sum(steps - search.steps for search in searches)) as advance:
+        for groups, schedule in stages:
+            if min(search.steps for search in searches) > schedule[-1][0]:
+                continue
             held = [_Minibatch(backend, pairs[rows], places, objective) for rows in groups]
-            for number, optimiser in optimisers.items():
+            for number, place in enumerate(places):
                 for step, turn in schedule:
-                    optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
-                    with torch.enable_grad():
-                        loss = held[turn].loss(places[number], orthonormal(learnt[number]))
-                        (gradient,) = torch.autograd.grad(loss, learnt[number], materialize_grads=True)
-                    learnt[number].grad = functional.normalize(gradient.double(), dim=1, eps=1e-100).float()
-                    optimiser.step()
-                    learnt[number].copy_(functional.normalize(learnt[number], dim=1))
+                    if step < searches[number].steps:
+                        continue
+                    searches[number], loss = _step(held[turn], place, searches[number], RATE * (1 - step / steps))
+                    state = {"first_loss": loss} | state | searches[number].state(number)
+                    entry.keep(state)
                     advance(1)
-                if schedule[-1][0] == steps - 1:
-                    bases[number].copy_(_checked(orthonormal(learnt[number]), places[number]))
-                    done[number] = True
-                    page.keep()
             held.clear()
-    return bases
+    return [_checked(orthonormal(search.basis).cpu(), place) for search, place in zip(searches, places, strict=True)]
+
+
+def _step(minibatch: _Minibatch, place: Place, search: _Search, rate: float) -> tuple[_Search, Tensor]:
+    """The search after one step of gradient descent with momentum, and the loss before it."""
+    basis = search.basis.detach().requires_grad_()
+    with torch.enable_grad():
+        loss = minibatch.loss(place, orthonormal(basis))
+        (gradient,) = torch.autograd.grad(loss, basis, materialize_grads=True)
+    direction = functional.normalize(gradient.double(), dim=1, eps=1e-100).float()
+    velocity = _MOMENTUM * search.velocity + direction
+    moved = functional.normalize(search.basis.add(velocity, alpha=-rate), dim=1)
+    return _Search(moved, velocity, search.steps + 1), loss.detach()
 
 
 def _stages(

@@ -1,34 +1,33 @@
 """Edges over many examples, a chunk at a time, so that memory does not grow with their number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from zlib import crc32
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.backend import Backend
-from interp.backends.chunking import in_chunks
 from interp.backends.engine.edge_routes import Routes, in_order
 from interp.backends.engine.edges import EdgeRun
 from interp.backends.engine.suffixes import Suffixes
 from interp.data.batch import Batch
-from interp.data.repeats import copies, example_numbers, fingerprint
+from interp.data.repeats import copies, example_numbers
 from interp.errors import InputError
-from interp.measure.journal import open_page
+from interp.measure.chunked import fill_table, sum_chunks
 from interp.measure.metrics import KL, Metric
 from interp.measure.reader import Reader, finite, needs_two_runs
 from interp.models.graph import Graph, Mask
-from interp.progress import progress_bar
 
 CHUNK_FLOATS = 60_000_000
 """Of a chunk's inputs to readers and outputs of senders."""
 _KEPT_FLOATS = 100_000_000
 _LOGITS = 6_000_000
 """Several sets of edges are unembedded in one product, up to this many logits."""
+_SETS = 16
+"""And up to this many sets, since none of them can be saved before that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +45,9 @@ class Estimates:
 
 def estimate_edges(backend: Backend, graph: Graph, batch: Batch, metric: Metric, stops: Sequence[float]) -> Estimates:
     """Gradients are averaged over `stops` on the way from the corrupt embeddings (0) to the clean ones (1)."""
-    zeros, done = partial(torch.zeros, dtype=torch.float64), torch.zeros(len(batch), dtype=torch.bool)
-    found = Estimates(zeros(3, len(graph)), zeros(3, len(graph.senders)), zeros(len(batch)), zeros(len(batch)))
-    page = open_page({**vars(found), "done": done}, lambda: (fingerprint(batch), metric.name, stops))
     counts = torch.from_numpy(copies(example_numbers(batch))).double()
 
-    def work(backend: Backend, rows: Tensor) -> list[Tensor]:
+    def work(backend: Backend, rows: Tensor) -> dict[str, Tensor]:
         reader, run = _edge_run(backend, graph, batch, rows, [metric])
 
         def total(logits: Tensor, clean: Tensor) -> Tensor:
@@ -62,21 +58,20 @@ def estimate_edges(backend: Backend, graph: Graph, batch: Batch, metric: Metric,
         scores, clean_logits = run.attribution(total, stops)
         scores = scores.double().cpu().unflatten(2, (-1, len(rows))).sum(2)  # a wrong answer's run is a row of its own
         clean, corrupt = (finite(reader.scores(x, clean_logits))[0] for x in (clean_logits, run.corrupt_logits))
-        sums = [
-            torch.stack([x.sum(1), x.square() @ counts[rows], x @ (counts[rows] * (clean - corrupt))])
-            for x in (scores[graph.full], scores.sum(0))
-        ]
-        return [*sums, clean, corrupt]
 
-    with progress_bar("Estimating edges", int((~done).sum())) as advance:
-        chunks = _chunks(backend, graph, batch, [metric], done, len(graph.readers) + len(graph.senders))
-        for rows, (edges, senders, *ends) in in_chunks(backend, chunks, work):
-            found.edges.add_(edges)
-            found.senders.add_(senders)
-            found.clean[rows], found.corrupt[rows] = ends
-            done[rows] = True
-            page.keep()
-            advance(len(rows))
+        def sums(x: Tensor) -> Tensor:
+            return torch.stack([x.sum(1), x.square() @ counts[rows], x @ (counts[rows] * (clean - corrupt))])
+
+        zeros = torch.zeros(len(batch), dtype=torch.float64)
+        return {
+            "edges": sums(scores[graph.full]),
+            "senders": sums(scores.sum(0)),
+            "clean": zeros.index_copy(0, rows, clean),
+            "corrupt": zeros.index_copy(0, rows, corrupt),
+        }
+
+    chunks = _chunks(backend, graph, batch, [metric], len(graph.readers) + len(graph.senders))
+    found = Estimates(**sum_chunks(backend, work, chunks, "Estimating edges"))
     if not found.edges.isfinite().all():
         raise InputError(f"the gradient of {metric.name} is not finite")
     return found
@@ -95,37 +90,27 @@ class EdgePatcher:
     @torch.no_grad()
     def measure(self, masks: Sequence[Mask], title: str) -> Float[Tensor, "metric mask example"]:
         """The metrics when only each mask's edges carry the clean prompt, and all others the corrupt one."""
-        graph, batch, metrics = self.graph, self.batch, self.metrics
-        values = torch.zeros(len(metrics), len(masks), len(batch), dtype=torch.float64)
-        done = torch.zeros(len(batch), dtype=torch.bool)
-        routes = [Routes(graph, mask) for mask in masks]
-        order = in_order(routes)
+        ports = [port for stage in self.graph.stages for port in stage.ports]
+        streams = len(self.graph.senders) + 2 * max(port.readers.stop - port.readers.start for port in ports)
+        chunks = _chunks(self.backend, self.graph, self.batch, self.metrics, streams)
+        shape = (len(self.metrics), len(masks), len(self.batch))
+        routes = [Routes(self.graph, mask) for mask in masks]
+        return fill_table(self.backend, partial(self._measure_rows, routes), chunks, shape, title)
 
-        def description() -> object:
-            return fingerprint(batch), [metric.name for metric in metrics], [crc32(m.numpy().tobytes()) for m in masks]
-
-        def work(backend: Backend, rows: Tensor) -> Tensor:
-            reader, run = self._run(backend, rows)
-            full = [Routes(graph, graph.full)] * (KL in metrics)  # no other metric reads the clean logits
-            hidden, found = run.hidden([*full, *(routes[number] for number in order)]), []
-            clean = run.logits(next(hidden)) if full else None
-            each = reader.feed.scored.numel() * graph.config.outputs
-            while some := list(islice(hidden, max(1, int(backend.memory_budget * _LOGITS // each)))):
-                found += [reader.scores(x, x if clean is None else clean) for x in run.logits(torch.stack(some))]
-            return finite(torch.stack(found, 1))[:, torch.tensor(order).argsort()]
-
-        page = open_page({"values": values, "done": done}, description)
-        width = len(graph.senders) + 2 * max(
-            port.readers.stop - port.readers.start for s in graph.stages for port in s.ports
-        )
-        with progress_bar(title, int((~done).sum())) as advance:
-            for rows, scores in in_chunks(
-                self.backend, _chunks(self.backend, graph, batch, metrics, done, width), work
-            ):
-                values[:, :, rows], done[rows] = scores, True
-                page.keep()
-                advance(len(rows))
-        return values
+    def _measure_rows(
+        self, routes: Sequence[Routes], backend: Backend, rows: Tensor, wanted: Sequence[int]
+    ) -> Iterator[tuple[int, Tensor]]:
+        reader, run = self._run(backend, rows)
+        order = [wanted[place] for place in in_order([routes[number] for number in wanted])]
+        full = [Routes(self.graph, self.graph.full)] if KL in self.metrics else []  # it alone reads the clean logits
+        hidden = run.hidden([*full, *(routes[number] for number in order)])
+        clean = run.logits(next(hidden)) if full else None
+        logits_each = reader.feed.scored.numel() * self.graph.config.outputs
+        at_once = min(_SETS, max(1, int(backend.memory_budget * _LOGITS // logits_each)))
+        numbers = iter(order)
+        while some := list(islice(hidden, at_once)):
+            for logits in run.logits(torch.stack(some)):
+                yield next(numbers), reader.scores(logits, logits if clean is None else clean)
 
     def _run(self, backend: Backend, rows: Tensor) -> tuple[Reader, EdgeRun]:
         if short_of_memory := backend.memory_budget < self.backend.memory_budget:
@@ -139,16 +124,13 @@ class EdgePatcher:
         return reader, run
 
 
-def _chunks(
-    backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metric], done: Tensor, streams: int
-) -> list[Tensor]:
+def _chunks(backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metric], streams: int) -> list[Tensor]:
     """`streams` is how many tensors as wide as the residual stream are held for each token that is computed."""
     c, feed = graph.config, batch.feed(graph.config)
     computed = Suffixes.of(c, feed, feed.tokens != batch.corrupted().feed(c).tokens).mask
     share = float((computed.sum(1) / feed.mask(False).sum(1)).max())
     per_token = (share * streams + 2 * c.n_layers) * c.d_model * (1 + needs_two_runs(batch, metrics))
-    chunks = batch.chunks(c, int(backend.memory_budget * min(CHUNK_FLOATS // per_token, 4096)))
-    return [rows[~done[rows]] for rows in chunks if not done[rows].all()]
+    return list(batch.chunks(c, int(backend.memory_budget * min(CHUNK_FLOATS // per_token, 4096))))
 
 
 def _edge_run(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,23 +11,23 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.backend import Backend
-from interp.backends.chunking import in_chunks
 from interp.backends.engine.replay import CHUNK_FLOATS, INPUT_SITES
 from interp.backends.protocol import Run
 from interp.data.batch import Batch
-from interp.data.repeats import fingerprint
 from interp.edits.edit import BoundEdit
 from interp.edits.writes import Pass, SourceRun, Write
-from interp.measure.journal import Page, open_page
+from interp.measure.chunked import fill_table
 from interp.measure.metrics import Metric
 from interp.measure.paths import along_paths
-from interp.measure.reader import Reader, finite, needs_two_columns, needs_two_runs
+from interp.measure.reader import Reader, needs_two_columns, needs_two_runs
 from interp.measure.recording import source_run, source_sites
 from interp.models.sites import Component
-from interp.progress import progress_bar
 
 Trial = Sequence[BoundEdit]
 """Edits that are made together, in order."""
+
+_UNEDITED = 2
+"""The clean and the corrupt run come before the trials in a table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,51 +121,37 @@ class Sweep:
         memory: float = 1.0,
     ) -> Measured:
         """The trials with these numbers. The method needs `memory` times the room of a replay."""
-        values = torch.full((len(self.metrics), 2 + len(wanted), len(self.clean)), torch.nan, dtype=torch.float64)
-        values[:, 1] = 0
-        page = open_page({"values": values}, lambda: (self.description(), wanted)) if wanted else Page({}, tuple)
         chunks = list(self.chunks(replace(self.backend, memory_budget=self.backend.memory_budget / memory)))
-        if check and len(chunks) > 1:
-            unedited = sweep(self.backend, self.clean, [], self.metrics, corrupt=self.corrupt)
+        if check and (self.corrupt is not None or len(chunks) > 1):
+            unedited = self._unedited(chunks)
             check(unedited.clean[0], unedited.corrupt[0])
+        return self._measured(wanted, method, chunks, title)
 
-        def work(backend: Backend, rows: Tensor) -> None:
-            missing = ~values[:, :, rows].isfinite().all(2).all(0)
-            if not missing.any():
-                return
-            found, places = values[:, :, rows].to(backend.device), missing[2:].nonzero()[:, 0].tolist()
-            try:
-                chunk = self._chunk(backend, rows)
-                found[:, : len(chunk.unedited)] = torch.stack(chunk.unedited, 1)
-                if check and self.corrupt is not None and len(rows) == len(self.clean):
-                    check(*finite(found[0, :2]))
-                for number, scores in method(chunk, [chunk.edited.writes(self.trials[wanted[n]]) for n in places]):
-                    found[:, 2 + places[number]] = scores
-                    advance(len(rows))
-                    if page.due:
-                        values[:, :, rows] = found.cpu()
-                        page.keep()
-            finally:  # if memory ran out, what was measured need not be measured again
-                values[:, :, rows] = found.cpu()
-            finite(values[:, :, rows])
+    def _unedited(self, chunks: Sequence[Tensor]) -> Measured:
+        if len(chunks) == 1:  # its runs then serve the trials too
+            return self._measured([], replayed, chunks)
+        return sweep(self.backend, self.clean, [], self.metrics, corrupt=self.corrupt)
 
-        with progress_bar(title or "", int(values[0, 2:].isnan().sum()), show=title is not None) as advance:
-            for _ in in_chunks(self.backend, chunks, work):
-                page.keep()
-        return Measured(values[:, 0], values[:, 1], values[:, 2:])
+    def _measured(
+        self, wanted: Sequence[int], method: Method, chunks: Sequence[Tensor], title: str | None = None
+    ) -> Measured:
+        shape = (len(self.metrics), _UNEDITED + len(wanted), len(self.clean))
+        table = fill_table(self.backend, partial(self._measure_rows, list(wanted), method), chunks, shape, title)
+        return Measured(table[:, 0], table[:, 1], table[:, _UNEDITED:])
 
-    def description(self) -> object:
-        edits = [edit for trial in (self.persistent, *self.trials) for edit in trial]
-        batches = [self.clean, *source_sites(edits)]
-        means = {id(edit.means): edit.means for edit in edits if edit.means}.values()
-        names = {name for edit in edits for name in edit.names}
-        return (
-            [fingerprint(batch) for batch in batches],
-            [(edit.components, edit.operation.fingerprint, edit.positions) for edit in edits],
-            [sorted(f"{table.double().norm():.5g}" for table in each.tables.values()) for each in means],
-            [metric.name for metric in self.metrics],
-            [self.clean.described.span(name).tolist() for name in sorted(names)],
-        )
+    def _measure_rows(
+        self, wanted: Sequence[int], method: Method, backend: Backend, rows: Tensor, columns: Sequence[int]
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Some columns of the table, for some examples: the clean run, the corrupt run, and then each wanted trial."""
+        chunk = self._chunk(backend, rows)
+        unedited = [*chunk.unedited, torch.zeros_like(chunk.unedited[0])]
+        yield from ((column, unedited[column]) for column in columns if column < _UNEDITED)
+        edited = [column for column in columns if column >= _UNEDITED]
+        if not edited:
+            return
+        writes = [chunk.edited.writes(self.trials[wanted[column - _UNEDITED]]) for column in edited]
+        for number, scores in method(chunk, writes):
+            yield edited[number], scores
 
     def chunks(self, backend: Backend) -> Iterator[Tensor]:
         patterns = any(part.site.kind == "pattern" for t in self.trials for edit in t for part in edit.components)

@@ -1,6 +1,5 @@
 """What a model is: its shape and its device."""
 
-import hashlib
 import math
 import re
 from collections.abc import Iterator
@@ -108,12 +107,14 @@ def sample_weight(model: Model) -> torch.Tensor:
     return next(_tensors(model))
 
 
-def weights_digest(model: Model) -> str:
-    """Differs between two models whose weights differ anywhere."""
-    digest = hashlib.sha256(repr(describe(model)).encode())
-    for weight in _tensors(model):
-        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+def all_of(model: Model) -> object:
+    """Everything that decides a loaded model's output, as plain values and tensors."""
+    if isinstance(model, ModelState):
+        return model.config, sorted(model.tensors.items())
+    root = inner(model)
+    settings = root.config.to_dict() if is_hugging_face(model) else vars(model.cfg)
+    kinds = [(name, type(module).__qualname__) for name, module in root.named_modules()]
+    return describe(model), settings, kinds, list(root.named_parameters()), list(root.named_buffers())
 
 
 def _tensors(model: Model) -> Iterator[torch.Tensor]:
