@@ -143,7 +143,7 @@ class Sweep:
         self, wanted: Sequence[int], method: Method, backend: Backend, rows: Tensor, columns: Sequence[int]
     ) -> Iterator[tuple[int, Tensor]]:
         """Some columns of the table, for some examples: the clean run, the corrupt run, and then each wanted trial."""
-        chunk = self._chunk(backend, rows)
+        chunk = self.chunk(backend, rows)
         unedited = [*chunk.unedited, torch.zeros_like(chunk.unedited[0])]
         yield from ((column, unedited[column]) for column in columns if column < _UNEDITED)
         edited = [column for column in columns if column >= _UNEDITED]
@@ -162,7 +162,7 @@ class Sweep:
         for rows in backend.chunks(self.clean, patterns=patterns):
             yield from rows.chunk(max(2 if self.two_runs and len(rows) > 16 else 1, math.ceil(len(rows) / most)))
 
-    def _chunk(self, backend: Backend, rows: Tensor) -> Chunk:
+    def chunk(self, backend: Backend, rows: Tensor) -> Chunk:
         whole = len(rows) == len(self.clean) and backend is self.backend
         if whole and self._only_chunk:
             return self._only_chunk[0]
