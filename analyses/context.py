@@ -7,7 +7,7 @@ from typing import Literal
 from interp.data.batch import Batch
 from interp.edits.edit import Edit
 from interp.edits.operations import Mean, Zero
-from interp.edits.positions import Positions
+from interp.edits.positions import Positions, from_end
 from interp.errors import InputError, require_choice
 from interp.measure.edited import editing
 from interp.models.lens import Model
@@ -39,5 +39,7 @@ def ablated(
     require_choice("method", method, ("mean", "zero"))
     if (method == "mean") != (reference is not None):
         raise InputError("pass reference=EXAMPLES to average over for mean ablation, or method='zero' without it")
-    with editing(model, [Edit(components, Zero() if reference is None else Mean(reference), positions)], True):
+    edit = Edit(components, Zero() if reference is None else Mean(reference), positions)
+    # A mean at every token is lined up at the prompt's end, which must then stay where it is.
+    with editing(model, [edit], moving_end=bool(from_end(edit.positions))):
         yield model

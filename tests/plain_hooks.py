@@ -1,6 +1,7 @@
 """Every operation again, as a plain hook on one unpadded example. It shares no code with `Edit`."""
 
 import re
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -35,9 +36,13 @@ class Example:
     def logprob(self):
         return float(self.logits().log_softmax(1)[range(len(self.answer)), self.answer].sum())
 
+    def extent(self, on_source):
+        """The number of tokens, and of those in the prompt."""
+        return (len(self.source),) * 2 if on_source else (len(self.fed), len(self.prompt))
+
     def places(self, on_source, positions):
         """Of each position that this example has, its place."""
-        size, end = (len(self.source),) * 2 if on_source else (len(self.fed), len(self.prompt))
+        size, end = self.extent(on_source)
         places = {p: p if p >= 0 else end + p for p in (range(size) if positions is None else positions)}
         return {position: place for position, place in places.items() if 0 <= place < size}
 
@@ -94,16 +99,60 @@ def as_wide(values, like):
     return torch.nn.functional.pad(values, (0, like.shape[-1] - values.shape[-1]))
 
 
-def mean_of(model, reference, analysed, name, position, positions):
-    examples = [Example(model, reference, row) for row in range(len(reference))]
-    every = examples + [Example(model, analysed, row) for row in range(len(analysed))]
-    aligned = len({len(e.source if on_source(name) else e.fed) for e in every}) == 1
-    if positions is None and not (aligned and examples[0].places(on_source(name), [position])):
-        rows = [x for example in examples for x in example.activation(name)]
+def opening_share(examples, side, place):
+    """Of the other distinct prompts, the share that agree up to this place with one that begins in the commonest way."""
+    prompts = {tuple(example.source if side else example.prompt) for example in examples}
+    openings = Counter(prompt[: place + 1] for prompt in prompts if len(prompt) > place)
+    return (max(openings.values(), default=1) - 1) / max(len(prompts) - 1, 1)
+
+
+def counterparts(example, other, examples, side, place):
+    """The places in `other` that stand for this place, each with its weight. None where `other` has no such token."""
+    if place == 0:
+        return [(0, 1)]
+    size, end = other.extent(side)
+    own_end = example.extent(side)[1]
+    share = opening_share(examples, side, place) if place < own_end - 1 else 0
+    weighted = [(place, share), (place - own_end + end, 1 - share)]
+    return [(at if 0 < at < size else None, weight) for at, weight in weighted if weight]
+
+
+def on_keys_of(example, other, examples, side, pattern, from_start):
+    """One query's pattern in `other`, over the keys of `example`; and last, what it summed to."""
+    keys = range(example.extent(side)[0])
+    if from_start:
+        moved = as_wide(pattern, torch.zeros(len(keys)))
     else:
-        found = [(example, example.places(on_source(name), [position])) for example in examples]
-        rows = [example.activation(name)[places[position]] for example, places in found if places]
-    return torch.stack([as_wide(x, max(rows, key=len)) for x in rows]).mean(0)
+        weighted = [counterparts(example, other, examples, side, key) for key in keys]
+        moved = torch.tensor([sum(float(pattern[at]) * w for at, w in own if at is not None) for own in weighted])
+    return torch.cat([moved.float(), pattern.sum()[None]])
+
+
+def mean_of(example, reference, name, position, positions, causal):
+    examples = [Example(example.model, reference, row) for row in range(len(reference))]
+    side, (stack, _, _, kind) = on_source(name), parts_of(name)
+    key_side, from_start = stack in ("enc", "cross"), causal and positions is not None and position >= 0
+    first_counts = (example.source is not None and not side) or all(e.extent(side)[0] == 1 for e in examples)
+    terms = {}
+    for other in examples:
+        values = other.activation(name)
+        if kind == "pattern":
+            values = torch.stack([on_keys_of(example, other, examples, key_side, x, from_start) for x in values])
+        if positions is not None:
+            terms.setdefault((0, 1), []).extend(values[at] for at in other.places(side, [position]).values())
+            continue
+        for way, (at, weight) in enumerate(counterparts(example, other, examples, side, position)):
+            if at is not None:
+                terms.setdefault((way, weight), []).append(values[at])
+            elif len(values) > 1 or first_counts:
+                terms.setdefault((way, weight), []).append(values[1:].mean(0) if len(values) > 1 else values[0])
+    mean = sum(weight * torch.stack(rows).mean(0) for (_, weight), rows in terms.items())
+    if kind != "pattern":
+        return mean
+    pattern, total = mean[:-1], mean[-1]
+    if causal and positions is None:
+        pattern[position + 1 :] = 0
+    return pattern * total / pattern.sum() if pattern.any() else pattern
 
 
 def changer(example, data, name, edit):
@@ -118,7 +167,7 @@ def changer(example, data, name, edit):
         given = {at: values[min(max(p if p >= 0 else end + p, 0), len(values) - 1)] for at, p in places.items()}
         given = {at: x[: at + 1] if causal else x for at, x in given.items()}
     if isinstance(op, interp.Mean):
-        given = {at: mean_of(model, op.reference or data, data, name, p, edit.positions) for at, p in places.items()}
+        given = {at: mean_of(example, op.reference or data, name, p, edit.positions, causal) for at, p in places.items()}
 
     def new(x, place):
         match op:

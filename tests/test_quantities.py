@@ -67,7 +67,7 @@ def test_a_mean_at_a_position_is_that_positions_whatever_the_lengths(model, posi
 
 
 def test_the_summary_says_which_mean_was_taken(model):
-    assert [ablate(model, data).summary["mean"] for data in (EVEN, ONE_LONGER)] == ["by position", "over all tokens"]
+    assert [ablate(model, data).summary["mean"] for data in (EVEN, ONE_LONGER)] == ["by position"] * 2
 
 
 def test_resampling_the_last_token_takes_the_other_examples_last(model):

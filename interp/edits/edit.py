@@ -7,6 +7,7 @@ from typing import cast
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.edits.lineup import Lineup
 from interp.edits.operations import Function, Operation
 from interp.edits.positions import Indices, Positions, as_indices, names_in
 from interp.errors import InputError, shown
@@ -58,8 +59,10 @@ class Means:
     """The mean activations that one edit needs."""
 
     tables: Mapping[Site, Float[Tensor, "slot *feature"]]
-    """A row for each of the edit's positions. For an edit of all tokens, a row for each position if the examples
-    have one length, and then the mean over all tokens, which stands for any other position."""
+    """A row for each of the edit's positions. For an edit of all tokens, a row for each slot of the lineup. A pattern's
+    keys are in slots too."""
+    lineups: Mapping[bool, Lineup]
+    """For the encoder's rows (True) and the decoder's."""
     bos: bool
     """Whether position 0 is a BOS. It is unlike any other token, so it enters no mean and is left as it is."""
     kind: str

@@ -108,8 +108,8 @@ class Zero(Operation):
 class Mean(Operation):
     """The activation becomes its mean.
 
-    At given positions it is the mean at each. Otherwise it is taken by position if all examples have one length, and
-    over all tokens if not.
+    At given positions it is the mean at each. Otherwise it is taken by position, with examples of unequal lengths lined
+    up at the ends of their prompts.
 
     Args:
         reference: The examples to average over. By default, the ones being measured.

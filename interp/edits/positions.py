@@ -76,6 +76,10 @@ def from_start(indices: Indices) -> list[int]:
     return [index for index in indices or () if isinstance(index, int) and index >= 0]
 
 
+def from_end(indices: Indices) -> list[int]:
+    return [index for index in indices or () if isinstance(index, int) and index < 0]
+
+
 def prompt_ends(feed: Feed, on_source: bool) -> Int[Tensor, " row"]:
     """What negative positions count back from."""
     return lengths(feed.side(True)) if on_source else feed.prompt_lengths

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
+from interp.edits.lineup import Lineup, Slots
 from interp.edits.operations import fitted
 from interp.edits.positions import Indices, Position, bounds, from_start, names_in, prompt_ends, slots
 from interp.models.config import Config
@@ -111,6 +112,7 @@ class Pass:
     persistent: Sequence[Write] = ()
     """Made already. After them, the pass differs even from a source run on its own tokens."""
     _slots: dict[tuple[bool, Indices], Tensor] = field(default_factory=dict)
+    _lined_up: dict[Lineup, Slots] = field(default_factory=dict)
 
     def writes(self, edits: Iterable[BoundEdit]) -> list[Write]:
         return [self._write(edit, *place) for edit in edits for place in self._indices(edit).items()]
@@ -134,6 +136,11 @@ class Pass:
         if (on_source, indices) not in self._slots:
             self._slots[on_source, indices] = slots(self.feed, on_source, indices)
         return self._slots[on_source, indices]
+
+    def lined_up(self, lineup: Lineup) -> Slots:
+        if lineup not in self._lined_up:
+            self._lined_up[lineup] = lineup.slots(self.feed)
+        return self._lined_up[lineup]
 
     @cached_property
     def alignments(self) -> dict[Batch, "_Alignment"]:
@@ -285,11 +292,37 @@ class _Tokens:
         return self.edited.visible(self.site, fitted(values, self.features), self.row, self.position)
 
     def mean(self) -> Tensor:
-        assert self.edit.means is not None
-        site, indices = self.site, self.edit.positions
-        table = self.edit.means.tables[site][:, self.index]
-        slot = self.position if indices is None else self.edited.slots(site.on_source, indices)[self.row, self.position]
-        return fitted(table.index_select(0, slot.clamp(0, len(table) - 1)), self.features)
+        means = self.edit.means
+        assert means is not None
+        table = means.tables[self.site][:, self.index]
+        place = self.row, self.position
+        if self.edit.positions is None:
+            slots = self.edited.lined_up(means.lineups[self.site.on_source])
+            by_start = table.index_select(0, slots.start[place])
+            by_end = table.index_select(0, slots.end[place])
+            values = by_end.lerp(by_start, slots.start_weight[place][:, None].to(table.dtype))
+        else:
+            slot = self.edited.slots(self.site.on_source, self.edit.positions)[place]
+            values = table.index_select(0, slot.clamp(min=0))
+        if self.site.kind == "pattern":
+            return self._on_own_keys(values, means.lineups[self.site.keys_on_source])
+        return values
+
+    def _on_own_keys(self, mean: Float[Tensor, "token slot"], lineup: Lineup) -> Float[Tensor, "token key"]:
+        """A mean pattern over each token's own keys. Attention to keys that its row lacks is shared among the rest."""
+        mean = mean.to(torch.promote_types(mean.dtype, torch.float32))
+        slots = self.edited.lined_up(lineup)
+        weight = slots.start_weight[self.row].to(mean.dtype)
+        absolute = tuple(from_start(self.edit.positions))
+        if absolute and self.edited.config.causal and not self.site.keys_on_source:
+            # Such a query sees only what stands before it, so its keys are counted from the start as it is.
+            counted_from_start = self.edited.slots(False, absolute) >= 0
+            weight = weight.masked_fill(counted_from_start[self.row, self.position, None], 1)
+        pattern = mean.gather(1, slots.end[self.row]).lerp(mean.gather(1, slots.start[self.row]), weight)
+        if self.edit.positions is None:
+            pattern = self.edited.visible(self.site, pattern, self.row, self.position)
+        kept = pattern.sum(1, keepdim=True)
+        return pattern * (lineup.total(mean) / kept.masked_fill(kept == 0, 1))
 
     def keys(self) -> Bool[Tensor, "token key"]:
         return self.edited.slots(self.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0

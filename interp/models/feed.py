@@ -26,6 +26,8 @@ class Feed:
     """For a named position, where it starts and stops in the input of each example that is known by name."""
     span_rows: Int[Tensor, " row"] | None = None
     """Which of those examples each row is."""
+    may_hold_answers: bool = False
+    """Whether these are a user's own rows, in which `prompt_lengths` may count an answer that follows the prompt."""
 
     def repeated(self, copies: int) -> "Feed":
         return self._with_rows(lambda values: torch.cat([values] * copies))
