@@ -8,6 +8,7 @@ from typing import Annotated, get_args
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from analyses import options
@@ -18,15 +19,18 @@ from analyses.views.attribute import AttributionView
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
 from interp.backends.engine.activations import soft_capped
+from interp.backends.protocol import Outcome
 from interp.data.batch import Batch, first_difference
 from interp.data.repeats import copies
 from interp.edits.checks import TooFewExamples
-from interp.edits.writes import Pass, apply_writes
+from interp.edits.writes import Activations, Pass, apply_writes
 from interp.errors import InputError, option, require_choice, shown
 from interp.flags import Flag
 from interp.measure.decomposition import Readout
 from interp.measure.recording import source_run, source_sites
+from interp.models.feed import Feed
 from interp.models.lens import Model
+from interp.models.tokens import PAD
 from interp.report.presenter import by_size
 from interp.report.scores import Scores
 from interp.results import intervals
@@ -46,8 +50,8 @@ def attribute(
 ) -> Scores:
     """Direct logit attribution: what the embeddings, each head, each MLP and the biases write to the answer.
 
-    Longer answers are explained at the first token where they differ from the wrong one. With no wrong answer, the
-    quantity explained is the answer's first logit less the mean logit.
+    With no wrong answer, the quantity explained is the answer's logit less the mean logit, summed over its tokens.
+    With one, it is the logit difference at the first token where the two differ. The summary's `explained` says which.
 
     Args:
         total: Also ablate each component, for its total effect. Pass an ablation of the same examples to reuse it.
@@ -62,7 +66,7 @@ def attribute(
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
     data = evaluator.batch
-    evaluator, readout = replace(evaluator, batch=_one_token(data)), Readout.of(evaluator.backend.model)
+    evaluator, readout = replace(evaluator, batch=_at_first_difference(data)), Readout.of(evaluator.backend.model)
     writers, ablation, doubts = readout.writers, None, list[str]()
     try:
         ablation = Ablation.prepare(evaluator, writers, method) if total else None
@@ -75,10 +79,13 @@ def attribute(
     effects = evaluator.effects(["embed", *map(str, writers), "bias"], parts.shares)
     table = effects.means()
     if ablation:
-        totals = _total_effects(evaluator, ablation, readout, total if evaluator.batch is data else True, parts.whole)
+        # An ablation of longer answers has another metric than the one explained here.
+        known = total if _longest_answer(data) == 1 else True
+        totals = _total_effects(evaluator, ablation, readout, known, parts.whole)
         doubts += ablation.edit.warnings
         table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, totals, np.nan]
     summary = evaluator.summary(parts.whole, method=method if ablation else None, logit_soft_cap=readout.cap)
+    summary["explained"] = _explained(data)
     if ablation and ablation.edit.means:
         summary["mean"] = ablation.edit.means.kind
     if readout.cap:
@@ -96,13 +103,30 @@ def attribute(
 
 
 def centred_logit(logits: Tensor, batch: Batch) -> Tensor:
-    return logits[:, 0].gather(1, batch.answers.to(logits.device))[:, 0] - logits[:, 0].mean(1)
+    """The answer's logit less the mean logit, summed over its tokens."""
+    answers = batch.answers.to(logits.device)
+    centred = logits.gather(2, answers.clamp(min=0)[:, :, None])[:, :, 0] - logits.mean(2)
+    return centred.masked_fill(answers == PAD, 0).sum(1)
 
 
-def _one_token(data: Batch) -> Batch:
+def _longest_answer(data: Batch) -> int:
+    return max(answers.shape[1] for answers in (data.answers, data.wrong) if answers is not None)
+
+
+def _explained(data: Batch) -> str | None:
+    """In words, what part of the answers is explained. None if they are one token each, and so need no words."""
+    if data.scale:
+        return "the least of the right answers"
+    if _longest_answer(data) == 1:
+        return None
     if data.wrong is None:
-        return data if data.answers.shape[1] == 1 else replace(data, answers=data.answers[:, :1])
-    if data.answers.shape[1] == data.wrong.shape[1] == 1:
+        return "the whole answer, summed over its tokens"
+    return "the first token at which the right and wrong answers differ"
+
+
+def _at_first_difference(data: Batch) -> Batch:
+    """After that token the two answers are scored in separate runs, and their difference is no sum of parts."""
+    if data.wrong is None or _longest_answer(data) == 1:
         return data
     batch, decided = first_difference(data)
     if not decided.all():
@@ -119,6 +143,7 @@ class _Parts:
     lost: Tensor
     lens: Tensor
     ranks: Tensor
+    """Of an answer's worst token, so 1 only if the whole answer is right."""
     neurons: pd.DataFrame
 
 
@@ -131,37 +156,69 @@ def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None
 
     def work(backend: Backend, rows: Tensor) -> dict[int, Tensor]:
         chunk = batch[rows]
-        feed, answer = backend.feed(chunk), chunk.answers.to(backend.device)
-        wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(backend.device)
+        feed = backend.feed(chunk)
         outcome = backend.run(feed, record={*stream, *readout.neuron_sites, *(part.site for part in writers)}).outcome
-        seen = outcome.activations
-        direction = readout.direction(seen, feed, answer[:, 0], wrong)
-        direct = direction.of_writers(seen)
-        shares = torch.cat([direction.of_stream(seen[stream[0]])[None], direct, direction.of_biases()[None]]).cpu()
-        found["shares"][:, rows] = shares
-        if ablation:
-            read = source_sites([ablation.edit])
-            sources = {source: source_run(backend, source[rows], sites) for source, sites in read.items()}
-            writes = Pass(evaluator.config, feed, sources).writes([ablation.edit])
-            replaced = {write.site: apply_writes([write], write.site, seen[write.site]) for write in writes}
-            found["lost"][:, rows] = (direct - direction.of_writers(replaced)).cpu()
-        for depth, site in enumerate(stream):
-            logits = readout.logits(seen[site], feed)
-            found["lens"][depth, rows] = evaluator.metric.function(logits[:, None], chunk, logits).double().cpu()
-            found["ranks"][depth, rows] = (logits > logits.gather(1, answer)).sum(1).double().cpu() + 1
-        _check(
-            shares,
-            found["lens"][-1, rows],
-            soft_capped(logits, readout.cap),
-            outcome.logits[:, 0],
-        )
-        each = {site.layer: direction.of_neurons(site, seen[site]).double().cpu() for site in readout.neuron_sites}
+        replaced = _ablated(backend, ablation, rows, feed, outcome.activations) if ablation else None
+        sums: dict[str | int, Tensor] = {}
+        for index in range(chunk.answers.shape[1]):
+            present = chunk.answers[:, index] != PAD
+            for name, values in _of_token(evaluator, readout, chunk, index, feed, outcome, replaced).items():
+                values = values.double().cpu() * present
+                so_far = sums.get(name, torch.zeros_like(values))
+                sums[name] = so_far.maximum(values) if name == "ranks" else so_far + values
+        for name in found.keys() & sums.keys():
+            found[name][:, rows] = sums[name]
         weights = counts[rows]
-        return {layer: torch.stack([x.sum(0), weights @ x.square(), weights @ x]) for layer, x in each.items()}
+        neurons = {site.layer: sums[site.layer] for site in readout.neuron_sites}
+        return {layer: torch.stack([x.sum(1), x.square() @ weights, x @ weights]) for layer, x in neurons.items()}
 
-    for _, sums in in_chunks(evaluator.backend, evaluator.backend.chunks(batch), work):
-        moments = {layer: moments.get(layer, 0) + more for layer, more in sums.items()}
+    for _, more in in_chunks(evaluator.backend, evaluator.backend.chunks(batch), work):
+        moments = {layer: moments.get(layer, 0) + values for layer, values in more.items()}
     return _Parts(found["lens"][-1], neurons=_neuron_table(moments, evaluator), **found)
+
+
+def _ablated(backend: Backend, ablation: Ablation, rows: Tensor, feed: Feed, seen: Activations) -> Activations:
+    """What the ablation puts in place of each component's output."""
+    read = source_sites([ablation.edit])
+    sources = {source: source_run(backend, source[rows], sites) for source, sites in read.items()}
+    writes = Pass(backend.config, feed, sources).writes([ablation.edit])
+    return {write.site: apply_writes([write], write.site, seen[write.site]) for write in writes}
+
+
+def _of_token(
+    evaluator: Evaluator,
+    readout: Readout,
+    chunk: Batch,
+    index: int,
+    feed: Feed,
+    outcome: Outcome,
+    replaced: Activations | None,
+) -> dict[str | int, Float[Tensor, "part row"]]:
+    """For one token of the answers: the fields of `_Parts` by name, and each layer's neurons by its number."""
+    if chunk.answers.shape[1] > 1:
+        feed = replace(feed, scored=feed.scored[:, index, None])
+        chunk = replace(chunk, answers=chunk.answers[:, index, None].clamp(min=0))
+    seen, device = outcome.activations, feed.tokens.device
+    answer = chunk.answers.to(device)
+    wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(device)
+    direction = readout.direction(seen, feed, answer[:, 0], wrong)
+    direct = direction.of_writers(seen)
+    embed = direction.of_stream(seen[readout.stream[0]])
+    shares = torch.cat([embed[None], direct, direction.of_biases()[None]])
+
+    lens, ranks = [], []
+    for site in readout.stream:
+        logits = readout.logits(seen[site], feed)
+        lens.append(evaluator.metric.function(logits[:, None], chunk, logits))
+        ranks.append((logits > logits.gather(1, answer)).sum(1) + 1)
+    _check(shares, lens[-1], soft_capped(logits, readout.cap), outcome.logits[:, index])
+
+    found: dict[str | int, Tensor] = {"shares": shares, "lens": torch.stack(lens), "ranks": torch.stack(ranks)}
+    if replaced is not None:
+        found["lost"] = direct - direction.of_writers(replaced)
+    for site in readout.neuron_sites:
+        found[site.layer] = direction.of_neurons(site, seen[site]).T
+    return found
 
 
 def _check(shares: Tensor, whole: Tensor, rebuilt: Tensor, actual: Tensor) -> None:

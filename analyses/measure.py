@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
 from analyses import options
 from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, token_table
 from analyses.views.measure import EditsView
 from interp.data.batch import Batch
-from interp.edits.edit import Edit, edit_list
+from interp.edits.edit import BoundEdit, Edit, edit_list
+from interp.edits.operations import Knockout
+from interp.edits.reach import Cut
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.sweep import sweep
@@ -44,18 +50,35 @@ def measure(
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
     measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric], title="Measuring")
     clean = measured.clean[0]
-    effects = evaluator.drops(list(named), clean, measured.edited[0])
+    effects = evaluator.drops(list(named), clean, measured.edited[0], counted=_counted(evaluator, trials))
     means = "; ".join(dict.fromkeys(edit.means.kind for edit in every if edit.means))
     summary = evaluator.summary(clean, **({"mean": means} if means else {}))
-    table = effects.means().assign(edited=measured.edited[0].mean(1).numpy())
+    table = effects.means().assign(edited=effects.mean_of(measured.edited[0]))
     table["components"] = [_components(trial) for trial in named.values()]
-    warnings = [*dict.fromkeys(text for edit in every for text in edit.warnings), *evaluator.warnings(clean)]
+    warnings = [*dict.fromkeys(text for edit in every for text in edit.warnings), *evaluator.warnings(clean, effects)]
     view = EditsView(
         label=f"drop in {evaluator.metric.name}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table.assign(component=table.components)),
+        sign=evaluator.metric.sign,
     )
     return Scores("Edits", table, effects, view, summary, warnings)
+
+
+def _counted(evaluator: Evaluator, trials: list[list[BoundEdit]]) -> Bool[Tensor, "trial example"]:
+    """The examples that each trial edits. A knockout needs a key to cut, as well as a query."""
+    config, counted = evaluator.config, evaluator.reached(trials)
+    feed = evaluator.batch.feed(config)
+    for row, trial in zip(counted, trials, strict=True):
+        if not trial or not all(isinstance(edit.operation, Knockout) for edit in trial):
+            continue
+        touched = torch.zeros_like(row)
+        for edit in trial:
+            for site in {part.site for part in edit.components}:
+                touched |= Cut.of(config, feed, site, edit.positions, edit.operation.key_positions).touched
+        if touched.any():
+            row &= touched
+    return counted
 
 
 def _components(trial: list[Edit]) -> str:

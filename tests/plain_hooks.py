@@ -100,7 +100,7 @@ def as_wide(values, like):
 
 
 def opening_share(examples, side, place):
-    """Of the other distinct prompts, the share that agree up to this place with one that begins in the commonest way."""
+    """The share of other distinct prompts that agree up to this place with one that begins in the commonest way."""
     prompts = {tuple(example.source if side else example.prompt) for example in examples}
     openings = Counter(prompt[: place + 1] for prompt in prompts if len(prompt) > place)
     return (max(openings.values(), default=1) - 1) / max(len(prompts) - 1, 1)
@@ -167,7 +167,9 @@ def changer(example, data, name, edit):
         given = {at: values[min(max(p if p >= 0 else end + p, 0), len(values) - 1)] for at, p in places.items()}
         given = {at: x[: at + 1] if causal else x for at, x in given.items()}
     if isinstance(op, interp.Mean):
-        given = {at: mean_of(example, op.reference or data, name, p, edit.positions, causal) for at, p in places.items()}
+        given = {
+            at: mean_of(example, op.reference or data, name, p, edit.positions, causal) for at, p in places.items()
+        }
 
     def new(x, place):
         match op:

@@ -130,8 +130,9 @@ def test_neither_chunks_nor_order_nor_copies_change_a_mean(model, name, monkeypa
 
 @pytest.mark.parametrize("cache", [True, False])
 @pytest.mark.parametrize("context", ["edited", "ablated"])
-def test_generation_goes_on_past_the_reference(model, context, cache):
-    reference = examples(prompts(6, 4), prompts(6, 2, 1))
+def test_generation_goes_on_past_the_reference(family, context, cache):
+    model = family("gpt2").model
+    reference = examples((torch.tensor(prompts(6, 4)) + 5).tolist(), [[7, 8]] * 6)
     values = own(model, reference, "L0.mlp").mean(0)
     average = values[1:].mean(0)
     expected = torch.stack([values[0], average, average, *values[1:], average, average])
@@ -140,10 +141,20 @@ def test_generation_goes_on_past_the_reference(model, context, cache):
     else:
         ablation = hw.ablated(model, "L0.mlp", reference=reference)
     seen = []
-    with ablation, model.hooks([("blocks.0.hook_mlp_out", lambda value, hook: seen.append(value[0]))]):
+    record = Edit("L0.mlp", lambda x: seen.append(x) or x)
+    with ablation, hw.edited(model, record):
+        seen.clear()
         options = {"do_sample": False, "stop_at_eos": False, "verbose": False, "use_past_kv_cache": cache}
-        model.generate(torch.tensor(prompts(1, 6, 2)), max_new_tokens=4, **options)
+        model.generate(torch.tensor(prompts(1, 6, 2)) + 5, max_new_tokens=4, **options)
     assert_close(torch.cat(seen[-4:]) if cache else seen[-1], expected)
+
+
+def test_a_call_on_prompts_with_their_answers_is_lined_up_as_the_reference_is(model):
+    reference = examples(prompts(6, 4), prompts(6, 3, 1))
+    seen = []
+    with hw.edited(model, Edit("L0.mlp", Mean(reference)), Edit("L0.mlp", lambda x: seen.append(x) or x)):
+        model(torch.tensor(prompts(1, 6, 2)))
+    assert_close(seen[-1], own(model, reference, "L0.mlp").mean(0))
 
 
 @pytest.mark.slow

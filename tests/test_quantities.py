@@ -84,7 +84,7 @@ def test_a_position_that_few_examples_have(model):
     with pytest.raises(InputError, match="reference has no example with position 6"):
         ablate(model, ONE_LONGER, positions=[6], reference=EVEN)
     for scores in (ablate(model, ONE_LONGER, positions=[6], method="zero"), patch(model, ONE_LONGER, positions=6)):
-        assert says(scores, "Only 1 of the 10 examples has position 6; 9 are not edited at all")
+        assert (scores.to_frame().examples == 1).all() and not says(scores, "zero effect")
         assert scores.summary["examples_edited"] == 1
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.columns import Columns, Described, one_for_each
-from interp.data.ids import kept, read_ids, rows_named
+from interp.data.ids import is_flat, is_one_id, kept, read_ids, rows_named
 from interp.errors import InputError, shown
 from interp.models.config import Config
 from interp.models.feed import Feed
@@ -20,6 +19,10 @@ from interp.models.text import Codec, IdCodec, TokenizerCodec, labels_of
 from interp.models.tokens import PAD, joined, lengths, stacked, trimmed, unpadded
 
 _TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
+_FLAT = (
+    "`{name}` and `answers` are flat lists of {count} ids each, and are read as {count} examples of one token. Write "
+    "one example as [[1, 2, 3]], or several as [[1], [2], [3]]."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +80,14 @@ class Batch:
     ) -> "Batch":
         """From tensors, arrays, lists or DataFrames of token ids, or a tokenizer's output, padded on either side.
 
-        Rows may differ in length, and an answer may be one id. `mask` is 1 for tokens and 0 for padding, in the source
-        if there is one, else in the prompts.
+        Rows may differ in length, and an answer may be one id. With one answer, a flat list of ids is one prompt.
+        `mask` is 1 for tokens and 0 for padding, in the source if there is one, else in the prompts.
         """
         optional = {"wrong": wrong, "corrupt": corrupt, "source": source}
         given = {"prompts": prompts, "answers": answers} | {name: x for name, x in optional.items() if x is not None}
         question = "prompts" if source is None else "source"
-        inputs, real = read_ids(given.pop(question), question, mask)
-        read = {question: (inputs, real)}
-        for name, rows in given.items():
-            one_id = isinstance(rows, Integral) or getattr(rows, "ndim", None) == 0
-            read[name] = read_ids([rows] * len(inputs) if one_id else rows, name)
+        read = _read_fields(given, question, mask)
+        inputs, real = read[question]
         tensors: dict[str, Any] = {}
         for name, (tokens, own) in read.items():
             if len(tokens) != len(inputs):
@@ -101,7 +101,10 @@ class Batch:
             negative = ((tokens >= 0) != (torch.arange(tokens.shape[1]) < lengths(tokens)[:, None])).any(1)
             if (odd := negative | (lengths(tokens) == 0)).any():
                 raise InputError(f"{rows_named(odd)} of {name}: a row is empty or holds a negative token id")
-        batch = cls(**tensors, unmasked=tuple(name for name, (_, own) in read.items() if own is None))
+        unmasked = tuple(name for name, (_, own) in read.items() if own is None)
+        ambiguous = len(inputs) > 1 and is_flat(given[question]) and is_flat(answers)
+        warnings = (_FLAT.format(name=question, count=len(inputs)),) if ambiguous else ()
+        batch = cls(**tensors, unmasked=unmasked, warnings=warnings)
         batch.check_pairs()
         return batch
 
@@ -270,6 +273,23 @@ class Batch:
 
 class _NoSuchRows(InputError, IndexError):
     """An IndexError too, since that is what ends a loop over a batch."""
+
+
+def _read_fields(given: Mapping[str, Any], question: str, mask: Any) -> dict[str, tuple[Tensor, Tensor | None]]:
+    """Each field's ids and mask, the question's first. A single id serves every row."""
+    answers = given["answers"]
+    read_answers = None if is_one_id(answers) else read_ids(answers, "answers")
+    if is_flat(given[question]) and (read_answers is None or len(read_answers[0]) == 1):
+        given = {name: [rows] if is_flat(rows) else rows for name, rows in given.items()}
+        mask = [mask] if is_flat(mask) else mask
+    read = {question: read_ids(given[question], question, mask)}
+    count = len(read[question][0])
+    for name, rows in given.items():
+        if name == "answers" and read_answers is not None:
+            read[name] = read_answers
+        elif name != question:
+            read[name] = read_ids([rows] * count if is_one_id(rows) else rows, name)
+    return read
 
 
 def _row_index(rows: Any, count: int) -> Tensor | slice:

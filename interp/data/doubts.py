@@ -2,18 +2,22 @@
 
 import math
 import re
+import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from interp.data.batch import Batch
 from interp.data.ids import padded
 from interp.data.promptfile import Row
 from interp.data.reading import Reading, read_example
 from interp.data.spacing import joined_text, open_boundary
+from interp.data.templates import check_filled
 from interp.errors import InputError, option, shown
 from interp.models.config import Config
 from interp.models.describe import describe, sample_weight
@@ -30,6 +34,13 @@ _ASKED_ROWS, _ASKED_TOKENS = 16, 1024
 """The most that the model is asked about, so that reading a file takes a moment whatever its size."""
 _MUCH_LIKELIER = 3.0
 """In nats: twenty times."""
+_ID_COLUMN = re.compile(r"(?<![a-z])(ids?|idx|idxs|tokens?|toks?)(?![a-z])", re.IGNORECASE)
+_SMALL_NUMBER = 255
+"""Answers up to this are counts or labels. As ids they would be single characters."""
+_NO_NUMBER = 0.01
+"""A model expects no number where it gives all of them together less than this probability."""
+_LIKELIEST = 200
+"""How many tokens are searched for numbers."""
 
 Example = tuple[Row, Reading]
 
@@ -40,6 +51,7 @@ def doubts(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> 
     yield from _cut_tokens(examples)
     if not codec.literal:
         yield from _unseen_characters(examples)
+        yield from _fields_left(examples)
     if has_user_hooks(model):  # they would be called with inputs that their owner never sent
         return
     config = describe(model)
@@ -60,6 +72,12 @@ def _unseen_characters(examples: Sequence[Example]) -> Iterator[str]:
             f"In {len(odd):,} of {len(examples):,} rows an answer holds a no-break space or an invisible character, "
             f"which is scored with it. The first is {odd[0].place}."
         )
+
+
+def _fields_left(examples: Sequence[Example]) -> Iterator[str]:
+    places = [row.place for row, _ in examples]
+    for role in ("clean", "corrupt"):
+        yield from check_filled(role, [getattr(row, role) or "" for row, _ in examples], places)
 
 
 def _unknown_tokens(examples: Sequence[Example], codec: TokenizerCodec) -> Iterator[str]:
@@ -93,20 +111,55 @@ def _answers_as_ids(examples: Sequence[Example], codec: TokenizerCodec, model: M
     """Numbers are good answers too, so the model is asked which it expects."""
     if not all(_IDS.fullmatch(row.answer) for row, _ in examples):
         return
-    if max(max(_numbers(row.answer)) for row, _ in examples) >= config.outputs:
-        return
+    largest = max(max(_numbers(row.answer)) for row, _ in examples)
     asked = _few(examples)
+    row = asked[0][0]
+    scored = f"{row.place} is scored on the characters {shown(row.answer)}"
+    if largest < config.outputs and _expects_ids(asked, codec, model, config):
+        yield (
+            f"Every answer looks like token ids, but is read as text: {scored}, not on the token "
+            f"{shown(codec.decode(_numbers(row.answer)))}. If ids were meant, write their text, or use "
+            "Batch.from_tokens."
+        )
+    elif largest > _SMALL_NUMBER and (sign := _sign_of_other_ids(asked, codec, model, config)):
+        yield (
+            f"Every answer is a number, and {sign}. They may be another model's token ids: {scored}. If so, write "
+            "their text, as the tokenizer that made them decodes it."
+        )
+
+
+def _expects_ids(asked: Sequence[Example], codec: TokenizerCodec, model: Model, config: Config) -> bool:
     pairs = [(reading, replace(reading, answer=_numbers(row.answer))) for row, reading in asked]
     scores = [found for pair in pairs if (found := _logprobs(pair, codec, model, config))]
     # In arithmetic any one token beats a long number that the model cannot work out, so there the ids must be likely.
     floor = -math.log(config.outputs) / 2 if all(re.search(r"\d", row.clean) for row, _ in asked) else -math.inf
-    if sum(as_ids - max(as_text, floor) for as_text, as_ids in scores) > 0:
-        row = asked[0][0]
-        yield (
-            f"Every answer looks like token ids, but is read as text: {row.place} is scored on the characters "
-            f"{shown(row.answer)}, not on the token {shown(codec.decode(_numbers(row.answer)))}. If ids were meant, "
-            "write their text, or use Batch.from_tokens."
-        )
+    if sum(as_ids - max(as_text, floor) for as_text, as_ids in scores) <= 0:
+        return False
+    # One token beats several by chance too. Ids that are no likelier than a guess are not this model's.
+    guesses = sum(len(ids.answer) for _, ids in pairs) / len(pairs) * -math.log(config.outputs)
+    return sum(as_ids for _, as_ids in scores) / len(scores) > guesses
+
+
+def _sign_of_other_ids(asked: Sequence[Example], codec: TokenizerCodec, model: Model, config: Config) -> str | None:
+    """Ids of another vocabulary mean nothing to this model, as ids or as text."""
+    for name in asked[0][0].others or ():
+        if _ID_COLUMN.search(name) and all(str((row.others or {}).get(name)) == row.answer for row, _ in asked):
+            return f"their column is called {shown(name)}"
+    chances = [_chance_of_a_number(reading, codec, model, config) for _, reading in asked]
+    known = [chance for chance in chances if chance is not None]
+    if known and statistics.median(known) < _NO_NUMBER:
+        return "the model expects no number after these prompts"
+    return None
+
+
+def _chance_of_a_number(reading: Reading, codec: TokenizerCodec, model: Model, config: Config) -> float | None:
+    """Some tokenizers begin a number with a lone space, so the answer's own first token counts too."""
+    logprobs = _predictions([replace(reading, answer=reading.answer[:1])], codec, model, config)
+    if logprobs is None:
+        return None
+    chances, tokens = logprobs[0, 0].exp().topk(min(_LIKELIEST, config.outputs))
+    numeric = [token == reading.answer[0] or codec.decode([token]).strip().isdigit() for token in tokens.tolist()]
+    return float(chances[torch.tensor(numeric)].sum() / chances.sum())
 
 
 def _other_spacing(examples: Sequence[Example], codec: TokenizerCodec, model: Model, config: Config) -> Iterator[str]:
@@ -159,15 +212,26 @@ def _few(examples: Sequence[Example], *, spread: bool = True) -> list[Example]:
     return chosen
 
 
-def _logprobs(readings: Iterable[Reading], codec: TokenizerCodec, model: Model, config: Config) -> list[float]:
-    """Of each reading's answer, in one pass. Nothing, if the model cannot be asked about one of them."""
-    prompts, answers = zip(*((reading.clean, reading.answer) for reading in readings), strict=True)
-    batch = replace(Batch.unanswered(padded(prompts), codec, config), answers=padded(answers))
+def _logprobs(readings: Sequence[Reading], codec: TokenizerCodec, model: Model, config: Config) -> list[float]:
+    """Of each reading's answer. Nothing, if the model cannot be asked about one of them."""
+    logprobs = _predictions(readings, codec, model, config)
+    if logprobs is None:
+        return []
+    answers = padded([reading.answer for reading in readings])
+    picked = logprobs.gather(2, answers.clamp(min=0)[:, :, None])[:, :, 0]
+    return torch.where(answers == PAD, 0, picked).sum(1).tolist()
+
+
+def _predictions(
+    readings: Sequence[Reading], codec: TokenizerCodec, model: Model, config: Config
+) -> Float[Tensor, "reading answer token"] | None:
+    """The log-probabilities at each token of the answers, from one pass."""
+    prompts = padded([reading.clean for reading in readings])
+    answers = padded([reading.answer for reading in readings])
+    batch = replace(Batch.unanswered(prompts, codec, config), answers=answers)
     try:
         batch.check_fits(config)
         feed = batch.feed(config, sample_weight(model).device)
     except InputError:
-        return []
-    logprobs = scored_logits(model, config, feed, narrow=True).float().log_softmax(2).cpu()
-    picked = logprobs.gather(2, batch.answers.clamp(min=0)[:, :, None])[:, :, 0]
-    return torch.where(batch.answers == PAD, 0, picked).sum(1).tolist()
+        return None
+    return scored_logits(model, config, feed, narrow=True).float().log_softmax(2).cpu()

@@ -1,6 +1,7 @@
 """Token ids in whatever container the user holds them, to one tensor padded on the right."""
 
 from collections.abc import Iterable, Mapping, Set
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def read_ids(rows: Any, name: str, mask: Any = None) -> tuple[Int[Tensor, "row p
         rows = {key: [row.get(key) for row in rows] for key in rows[0]}
     elif hasattr(rows, "columns") and "input_ids" in rows.columns:
         rows = dict(rows.items())
-    elif isinstance(rows, Mapping) and _is_flat(rows.get("input_ids")):  # the output for one text
+    elif isinstance(rows, Mapping) and is_flat(rows.get("input_ids")):  # the output for one text
         rows = {key: [row] for key, row in rows.items()}
     if isinstance(rows, Mapping):
         if "input_ids" not in rows:
@@ -33,6 +34,18 @@ def read_ids(rows: Any, name: str, mask: Any = None) -> tuple[Int[Tensor, "row p
         rows, mask = rows["input_ids"], rows.get("attention_mask") if mask is None else mask
     tokens = padded(rows, name)
     return tokens, None if mask is None else _real(tokens, mask, name)
+
+
+def is_flat(rows: Any) -> bool:
+    """Whether these are single ids, and not rows of them."""
+    if not isinstance(rows, list | tuple | range) and getattr(rows, "ndim", None) != 1:
+        return False
+    first = next(iter(rows), ())
+    return isinstance(first, Number) or getattr(first, "ndim", None) == 0
+
+
+def is_one_id(rows: Any) -> bool:
+    return isinstance(rows, Integral) or getattr(rows, "ndim", None) == 0
 
 
 def kept(tokens: Int[Tensor, "row position"], real: Bool[Tensor, "row position"]) -> Int[Tensor, "row position"]:
@@ -60,10 +73,6 @@ def _real(tokens: Tensor, mask: Any, name: str) -> Bool[Tensor, "row position"]:
     if (holed := (real[:, 1:] & ~real[:, :-1]).sum(1) + real[:, :1].sum(1) > 1).any():
         raise InputError(f"{rows_named(holed)}: the mask of {name} has a gap; padding may stand only at either end")
     return real
-
-
-def _is_flat(rows: Any) -> bool:
-    return isinstance(rows, Iterable) and np.ndim(next(iter(rows), ())) == 0
 
 
 def _table(rows: Any, name: str, kinds: str) -> Int[Tensor, "row position"]:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from interp.data.header import OPTIONAL, REQUIRED, ROLES, Naming, Record
 from interp.data.tables import excel_records, held_records, parquet_records
+from interp.data.templates import filled
 from interp.data.textrecords import Number, text_records
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, too_many_rows
@@ -54,6 +55,17 @@ def read_rows(source: Source, naming: Naming | None = None) -> list[Row]:
         theirs = f" (the column {naming.given[role]!r})" if naming.given.get(role) else ""
         raise InputError(f"{odd.place}: `{role}`{theirs} is empty")
     rows[0] = replace(rows[0], notes=(*rows[0].notes, *notes.values()))
+    return _with_fields_filled(rows, used)
+
+
+def _with_fields_filled(rows: list[Row], roles: Iterable[str]) -> list[Row]:
+    """The subject is the clean prompt's, so `{}` is filled there alone."""
+    others = [row.others or {} for row in rows]
+    for role in roles:
+        texts = [getattr(row, role) for row in rows]
+        if any("{" in text for text in texts):
+            changes: list[dict[str, Any]] = [{role: text} for text in filled(texts, others, unnamed=role == "clean")]
+            rows = [replace(row, **change) for row, change in zip(rows, changes, strict=True)]
     return rows
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from interp.data.spacing import joins_a_word
 from interp.errors import InputError, shown
+from interp.models.feed import GENERATED, GENERATED_SPAN
 from interp.models.text import Codec, TokenizerCodec
 from interp.models.tokens import lengths, unpadded
 
@@ -39,7 +40,12 @@ class Locator:
         """`NAME`, one end of it as `NAME:first` or `NAME:last`, or a token beside it as `NAME+1` or `NAME-1`."""
         match = None if self._spelt(name) else _NAME.fullmatch(name)
         base, part, step = match.groups() if match else (name, None, None)
-        if (spelt := self._spelt(base)) is None:
+        spelt = self._spelt(base)
+        if spelt is None and base.lower() == GENERATED:
+            if match:
+                raise InputError(f"{GENERATED} can be named only as a whole, not as {shown(name)}; its first is 'last'")
+            return torch.tensor(GENERATED_SPAN).expand(len(self.inputs), 2), {}
+        if spelt is None:
             names = [*self.known, *(str(column) for column in self.table if column not in ("clean", "answer"))]
             choices = f"choose from {', '.join(names)}" if names else "add a column that holds its text or token index"
             raise InputError(
@@ -82,9 +88,10 @@ class Locator:
     def _of_text(self, name: str, texts: list[str]) -> Found:
         prompts = self.table.clean if "clean" in self.table else [None] * len(texts)
         found = [self._span(*example) for example in zip(self.inputs, prompts, texts, strict=True)]
+        hint = f". For the positions that predict the answer, write {GENERATED}" if name == "answer" else ""
         codes = torch.tensor([span if isinstance(span, int) else 0 for span in found])
         faults = {
-            f"in ROWS, the text of {name}, such as {shown(texts[int(rows.int().argmax())])}, {fault}": rows
+            f"in ROWS, the text of {name}, such as {shown(texts[int(rows.int().argmax())])}, {fault}{hint}": rows
             for code, fault in _FAULTS.items()
             if (rows := codes == code).any()
         }

@@ -1,5 +1,8 @@
 """Whether an edit would measure what the user means on these examples. Each check refuses, or gives warnings."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -7,15 +10,16 @@ from interp.data.batch import Batch
 from interp.data.repeats import distinct_numbers
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Knockout
-from interp.edits.positions import Indices, bounds, from_start, names_in, present, prompt_ends
+from interp.edits.positions import Indices, bounds, from_start, names_in, present, prompt_ends, slots
 from interp.errors import InputError, option
 from interp.models.config import Config
-from interp.models.feed import Feed
+from interp.models.feed import GENERATED, ONWARD, Feed
 from interp.models.sites import Component, features
 from interp.models.tokens import lengths, stacked
 
 FEW = 8
 """With fewer different examples, each is so large a part of the mean that its effect shrinks by over an eighth."""
+_ANSWER = re.compile(r"answer(:first|:last|[+-]\d+)?", re.IGNORECASE)
 
 
 class TooFewExamples(InputError):
@@ -41,25 +45,54 @@ def check_operation(edit: BoundEdit, config: Config, examples: int | None) -> No
         raise InputError(f"{name} needs one row for each of the {examples} examples, but has {rows}")
 
 
-def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = "position") -> list[str]:
+def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = "position") -> None:
+    """That some example has each. Those that lack one are left out of the effect there."""
     if indices is None:
-        return []
-    found, total = present(feed, sides, indices), len(feed.tokens)
-    counts = found.sum(0)
-    rarest, count = indices[int(counts.argmin())], int(counts.min())
-    if not count and isinstance(rarest, str):
-        raise InputError(f"no example has a token at {what} {rarest} here; a name is a place in the model's input")
-    if not count:
+        return
+    for index, found in zip(indices, present(feed, sides, indices).any(0), strict=True):
+        if found:
+            continue
+        if isinstance(index, str):
+            raise InputError(
+                f"no example has a token at {what} {index} here; a name is a place in the model's input, and "
+                f"{GENERATED} one in its output"
+            )
         back = max(int(prompt_ends(feed, side).max()) for side in sides)
         ahead = max(feed.side(side).shape[1] for side in sides)
-        raise InputError(f"no example has {what} {rarest}; choose from {-back} to {ahead - 1}")
-    if count == total:
+        raise InputError(f"no example has {what} {index}; choose from {-back} to {ahead - 1}")
+
+
+def check_names(edit: BoundEdit, config: Config, batch: Batch) -> list[str]:
+    """`answer` is a column like any other, so it names its text in the prompt, which not everyone expects."""
+    if not config.generates and any((batch.described.span(name)[:, 1] == ONWARD).any() for name in edit.names):
+        raise InputError(f"this model does not write its answer token by token, so it has no position {GENERATED}")
+    # An answer of one token is never fed to the model, so as a key it can only mean the prompt's copy.
+    names = edit.names if batch.answers.shape[1] > 1 else names_in(edit.positions)
+    if not any(_ANSWER.fullmatch(name) for name in names):
         return []
-    untouched = total - int(found.any(1).sum())
-    effect = f"; {untouched} are not edited at all, and count as zero effect in the average" if untouched else ""
     return [
-        f"Only {count} of the {total} examples {'has' if count == 1 else 'have'} {what} {rarest}{effect}. To measure "
-        "the effect there, keep only those examples, or count from the end, as in -1."
+        "The position `answer` is taken to be where the answer's text stands in the prompt. For the positions that "
+        f"predict the answer, write {GENERATED}."
+    ]
+
+
+def check_knockout(edit: BoundEdit, config: Config, batch: Batch) -> list[str]:
+    """A cut at the prompt's last token, however that is written, leaves the rest of a longer answer free."""
+    on_output = any(not part.site.on_source for part in edit.components)
+    if not isinstance(edit.operation, Knockout) or edit.positions is None or not on_output or not config.generates:
+        return []
+    free = torch.zeros(len(batch), dtype=torch.bool)
+    for answers in (batch.answers, batch.wrong):
+        if answers is not None:
+            feed = replace(batch, answers=answers).feed(config)
+            cut = (slots(feed, False, edit.positions) >= 0).gather(1, feed.scored)
+            free |= cut[:, 0] & ~cut.all(1)
+    if not free.any():
+        return []
+    return [
+        f"In {batch.described.named(free)} the answer has several tokens. The cut is at the prompt's last token, and "
+        "later ones are predicted from positions that can still attend. To cut them all, cut from the position "
+        f"{GENERATED}."
     ]
 
 

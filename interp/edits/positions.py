@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.errors import InputError, shown
-from interp.models.feed import Feed
+from interp.models.feed import ONWARD, Feed
 from interp.models.tokens import PAD, lengths
 
 Positions = int | str | Iterable[int | str] | None
@@ -88,14 +88,18 @@ def prompt_ends(feed: Feed, on_source: bool) -> Int[Tensor, " row"]:
 def bounds(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> Int[Tensor, "row index 2"]:
     """Where each position starts and stops in each row, whether or not the row has tokens there.
 
-    A name is of the input, so it covers none of an encoder-decoder's output.
+    In an encoder-decoder, `generated` covers none of the input, and any other name none of the output.
     """
     numbers = torch.tensor([index if isinstance(index, int) else 0 for index in indices], device=feed.tokens.device)
     start = torch.where(numbers < 0, prompt_ends(feed, on_source)[:, None] + numbers, numbers)
     found = torch.stack([start, start + 1], 2)
     for slot, index in enumerate(indices):
         if isinstance(index, str):
-            found[:, slot] = feed.span(index) * (on_source or feed.source is None)
+            span = feed.span(index)
+            generated = span[:, 1:] == ONWARD
+            in_output = (span + feed.prompt_lengths[:, None]) * (not on_source)
+            in_input = span * (on_source or feed.source is None)
+            found[:, slot] = torch.where(generated, in_output, in_input)
     return found
 
 
@@ -117,6 +121,7 @@ def located(
     A position has one column, unless it is a span of several tokens.
     """
     start, stop = bounds(feed, on_source, indices).unbind(2)
+    stop = stop.clamp(max=feed.side(on_source).shape[1])
     widths = (stop - start).amax(0).clamp(min=1).tolist() if names_in(indices) else [1] * len(indices)
     columns = [(slot, step) for slot, width in enumerate(widths) for step in range(width)]
     slot, step = torch.tensor(columns, device=start.device).T

@@ -43,7 +43,9 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
 
     @cache
     def warnings(reference: Batch | None, source: Batch | None, sides: tuple[bool, ...], indices: Indices) -> list[str]:
-        found = [] if batch is None else checks.check_positions(feed_of(batch), {*sides}, indices)
+        found = []
+        if batch is not None:
+            checks.check_positions(feed_of(batch), {*sides}, indices)
         if reference is not None:
             found += checks.check_reference(config, reference, batch, {*sides}, indices)
         if source is not None and batch is not None:
@@ -59,7 +61,8 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
         sides = tuple(sorted({part.site.on_source for part in made.components}))
         doubts = warnings(references[-1], operation.source_batch, sides, edit.positions)
         if batch is not None:
-            doubts = [*doubts, *_check_reach(made, feed_of(batch))]
+            _check_reach(made, feed_of(batch))
+            doubts = [*doubts, *checks.check_names(made, config, batch), *checks.check_knockout(made, config, batch)]
         spares = operation.spares_bos and edit.positions is None and _begins_with_bos(backend, batch)
         bound.append(replace(made, warnings=tuple(doubts), spares_bos=spares))
 
@@ -92,12 +95,11 @@ def _reference(operation: Operation, batch: Batch | None) -> Batch | None:
     return batch if operation.reference is None else operation.reference
 
 
-def _check_reach(edit: BoundEdit, feed: Feed) -> list[str]:
+def _check_reach(edit: BoundEdit, feed: Feed) -> None:
     """An edit that could do nothing to one of its components is an error."""
     sides = {part.site.on_source: part for part in edit.components}
     for side, part in sides.items():
         if len(sides) > 1 and edit.positions and not present(feed, [side], edit.positions).any():
             raise InputError(f"{part} has no token at any of the positions {', '.join(map(str, edit.positions))}")
     if keys := edit.operation.key_positions:
-        return checks.check_positions(feed, {p.site.keys_on_source for p in edit.components}, keys, "key position")
-    return []
+        checks.check_positions(feed, {p.site.keys_on_source for p in edit.components}, keys, "key position")

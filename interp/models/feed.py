@@ -11,6 +11,12 @@ from torch import Tensor
 from interp.errors import InputError
 from interp.models.tokens import PAD
 
+GENERATED = "generated"
+"""The name of every position that predicts a token of the answer: the prompt's last, and all that follow."""
+ONWARD = 2**40
+GENERATED_SPAN = (-1, ONWARD)
+"""Its start and stop. Unlike those of other names, they are counted from the prompt's end."""
+
 
 @dataclass(frozen=True, eq=False)
 class Feed:
@@ -40,6 +46,8 @@ class Feed:
         return replace(self, **parts)
 
     def span(self, name: str) -> Int[Tensor, "row 2"]:
+        if self.spans is None and name.lower() == GENERATED:
+            return self.tokens.new_tensor(GENERATED_SPAN).expand(len(self.tokens), 2)
         if self.spans is None or self.span_rows is None:
             raise InputError(
                 f"the position {name!r} needs examples that name it, as in edited(model, edit, data=batch)"
