@@ -96,7 +96,6 @@ def attribute(
         label=f"direct effect on {summary['metric']}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table),
-        one_of_several=evaluator.batch is not data,
     )
     warnings, ranked = [*evaluator.warnings(parts.whole), *doubts], list(by_size(table[1:-1]).component)
     return Scores("Attribution", table, effects, view, summary, warnings, tables, ranked)

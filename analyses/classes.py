@@ -31,7 +31,7 @@ class Damage:
     metric: Metric
 
     def shown(self, looked_at: int | None = None) -> verdicts.Shown:
-        return self._as_shares(verdicts.judge(self.drops, looked_at))
+        return self.as_shares(verdicts.judge(self.drops, looked_at))
 
     def classes(self, looked_at: int | None = None) -> NDArray[np.object_]:
         """None for an estimate, which is never judged."""
@@ -39,9 +39,9 @@ class Damage:
 
     def examples_needed(self) -> int | None:
         """To give half of the unclear rows a class."""
-        return verdicts.examples_needed(self.drops, lambda shown: _classes(self._as_shares(shown)) != "unclear")
+        return verdicts.examples_needed(self.drops, lambda shown: _classes(self.as_shares(shown)) != "unclear")
 
-    def _as_shares(self, shown: verdicts.Shown) -> verdicts.Shown:
+    def as_shares(self, shown: verdicts.Shown) -> verdicts.Shown:
         assert self.drops.baseline is not None
         baseline = self.drops.mean_of(self.drops.baseline)
         ends = [damage(self.metric, baseline, end) for end in (shown.low, shown.high)]

@@ -27,6 +27,7 @@ from interp.models.describe import sample_weight
 from interp.models.lens import Model
 from interp.models.pretrained import loading_warnings, name_of
 from interp.models.sites import Component, Kind, Names, components, parse
+from interp.models.text import chat_settings
 from interp.report.about import describe_setting
 from interp.report.words import counted, number
 from interp.results import verdicts
@@ -146,6 +147,7 @@ class Evaluator:
             "executor_reason": self.backend.reason,
             "seconds": time.perf_counter() - self.started,
             **settings,
+            **chat_settings(self.batch.codec),
             "seed": self.seed,
             "device": str(self.backend.device),
             "dtype": str(sample_weight(self.backend.model).dtype).removeprefix("torch."),

@@ -81,7 +81,7 @@ Places = Annotated[
 ]
 Group = Annotated[
     str | None,
-    Flag("rows with one value of this column are held out together; default: template or pair", metavar="COLUMN"),
+    Flag("rows with one value of this column are held out together; default: related rows are found", metavar="COLUMN"),
 ]
 Reference = Annotated[Batch | None, Flag("take means from these examples, not the analysed ones", metavar="NAME|FILE")]
 Screen = Annotated[

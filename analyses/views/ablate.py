@@ -69,16 +69,16 @@ class AblationView(Presenter):
         else:
             verb = findings.agreeing(helping, "helps", "help")
             sentences = [f"Of {every}, {len(helping):,} clearly {verb}: {findings.named(helping, most=_NAMED)}."]
+        if len(helping) or len(unclear):
             sentences += self._largest(scores, scores.effects)
         if len(critical):
-            verb = findings.agreeing(critical, "is", "are each")
+            verb = findings.agreeing(critical, "is", "are")
             sentences.append(f"{findings.named(critical, findings.row_name)} {verb} critical.")
         if len(opposing):
             verb = findings.agreeing(opposing, "works", "work")
             sentences.append(f"{findings.named(opposing)} {verb} against the answer.")
         if len(redundant):
-            verb = findings.agreeing(redundant, "is", "are each")
-            sentences.append(f"{len(redundant):,} {verb} redundant.")
+            sentences.append(f"Taken alone, {len(redundant):,} {findings.agreeing(redundant, 'is', 'are')} redundant.")
         needed = Damage(scores.effects, self.metric).examples_needed()
         return [*sentences, findings.the_rest(scores.effects, len(unclear), needed)]
 

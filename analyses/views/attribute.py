@@ -1,7 +1,5 @@
 """How direct effects and the logit lens are shown."""
 
-from dataclasses import dataclass
-
 from interp.report import figures, findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter, by_size
@@ -22,21 +20,13 @@ _REPAIR = (
 )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class AttributionView(Presenter):
-    one_of_several: bool
-    """Whether the answers have more tokens than the one explained."""
-
     def finding(self, scores: Scores) -> str:
         return _finding(scores)
 
     def views(self, scores: Scores) -> list[View]:
         table, name = scores.to_frame(), scores.summary["metric"]
         views: list[View] = [*component_maps("Direct effect", table, name)]
-        if self.one_of_several:
-            views.insert(
-                0, Text("Answers have several tokens; this explains the first in which right and wrong differ.")
-            )
         if cap := scores.summary["logit_soft_cap"]:
             views.insert(0, Text(_CAPPED.format(cap=number(cap))))
         curve = scores.tables["lens"].rename(columns={"effect": name, "layers": "layers applied"})
@@ -82,4 +72,6 @@ def _finding(scores: Scores) -> str:
             f"Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, and costs the model "
             f"{number(top.total, 3)}{capped}."
         )
+    if explained := scores.summary["explained"]:
+        sentences.append(f"This explains {explained}.")
     return findings.joined(*sentences)
