@@ -9,6 +9,7 @@ from analyses.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.measure.patterns import aligning_head, axis_tokens
 from interp.models.sites import Component, Site
+from interp.report.left_out import evidence
 from interp.report.maps import STACK_NAMES
 from interp.report.panels import PAGE_WEIGHTS, example_panels, panel, weights_per_head
 from interp.report.views import Panel
@@ -25,6 +26,7 @@ class Patterns:
     heads: int
 
 
+@evidence("the alignments", ())
 def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel]:
     """For each of the first examples, the cross-attention of the head that best shows its alignment."""
     crossing, batch = [head for head in heads if head.site.stack == "cross"], evaluator.batch[:_EXAMPLES_DRAWN]
@@ -33,6 +35,7 @@ def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel
     return example_panels(evaluator.backend, batch, {"": [aligning_head(evaluator.backend, batch, crossing)]})
 
 
+@evidence("the attention patterns", Patterns((), 0, 0, 0, 0))
 def pattern_panels(
     evaluator: Evaluator, ranked: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
 ) -> Patterns:

@@ -9,11 +9,13 @@ from interp.data.batch import Batch
 from interp.models.sites import components, is_head, is_neuron
 from interp.models.text import labels_of
 from interp.models.tokens import unpadded
+from interp.report.left_out import evidence
 from interp.report.panels import PAGE_WEIGHTS, leading_panels
 from interp.report.presenter import by_size
 from interp.report.views import Panel
 
 
+@evidence("the attention patterns", ())
 def head_panels(evaluator: Evaluator, table: pd.DataFrame) -> list[Panel]:
     """The attention of as many heads as fit, those with the largest effects first."""
     if all(map(is_neuron, table.component)):
@@ -24,6 +26,7 @@ def head_panels(evaluator: Evaluator, table: pd.DataFrame) -> list[Panel]:
     return leading_panels(evaluator.backend, evaluator.batch, ranked, PAGE_WEIGHTS // 6)
 
 
+@evidence("the first example's tokens")
 def token_table(evaluator: Evaluator) -> pd.DataFrame:
     """The first example as the model reads it."""
     batch, rows = evaluator.batch[0], []

@@ -8,9 +8,11 @@ from analyses.unit_evidence import SHOWN, Units, unit_tables
 from interp.edits.positions import Indices
 from interp.measure.decomposition import Readout
 from interp.models.sites import Site, is_neuron, parse
+from interp.report.left_out import evidence
 from interp.report.presenter import by_size
 
 
+@evidence("the top examples and promoted tokens", {})
 def neuron_tables(evaluator: Evaluator, table: pd.DataFrame, positions: Indices) -> dict[str, pd.DataFrame]:
     """`top-examples` and `promoted`, for the neurons with the largest effects, if the table has any."""
     if not (names := [name for name in dict.fromkeys(by_size(table).component) if is_neuron(name)]):

@@ -19,6 +19,7 @@ from interp.measure.recording import finite_activations, outcomes
 from interp.models.sites import Site
 from interp.models.text import labels_of
 from interp.models.tokens import unpadded
+from interp.report.left_out import evidence
 
 SHOWN = 100
 _EXAMPLES, _TOKENS, _CONTEXT = 5, 10, 12
@@ -37,6 +38,7 @@ class Units:
     """What an activation of 1 adds to the residual stream."""
 
 
+@evidence("the top examples and promoted tokens", {})
 def unit_tables(
     evaluator: Evaluator, groups: Sequence[Units], order: Sequence[str], positions: Indices
 ) -> dict[str, pd.DataFrame]:

@@ -1,8 +1,11 @@
 """The one error that means "your input", and how a command line shows it."""
 
 import io
+import signal
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 
@@ -51,13 +54,52 @@ def is_out_of_memory(error: BaseException) -> bool:
     return named or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs))
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, as from a scheduler. It ends a command as Ctrl-C does, so that its progress is saved."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+@contextmanager
+def _handled(number: int, handler: Callable[..., None]) -> Iterator[None]:
+    """Signals reach the main thread alone. One that is ignored, or is handled outside Python, is left so."""
+    before = signal.getsignal(number)
+    if threading.current_thread() is not threading.main_thread() or before in (None, signal.SIG_IGN):
+        yield
+        return
+    signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect at its end."""
+    arrived: list[int] = []
+
+    def wait(number: int, _: object) -> None:
+        arrived.append(number)
+
+    try:
+        with _handled(signal.SIGINT, wait), _handled(signal.SIGTERM, wait):
+            yield
+    finally:
+        if arrived:
+            signal.raise_signal(arrived[0])
+
+
 def exit_status(command: Callable[[], None]) -> int:
     """Run a command. A user's mistake, or a file that cannot be read or written, is one message and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a finding can hold any token, whatever the console can show
         sys.stdout.reconfigure(errors="backslashreplace")
     token = UNDER_COMMAND.set(True)
     try:
-        command()
+        with _handled(signal.SIGTERM, _terminate):
+            command()
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -66,9 +108,9 @@ def exit_status(command: Callable[[], None]) -> int:
             raise
         print("error: there is too little memory; try fewer or shorter examples", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         print("interrupted", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT)
     finally:
         UNDER_COMMAND.reset(token)
     return 0

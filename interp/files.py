@@ -3,12 +3,15 @@
 import json
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from interp.errors import uninterrupted
 
 
 def cache_folder() -> Path:
@@ -16,23 +19,38 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HEADWISE_CACHE") or Path.home() / ".cache" / "headwise")
 
 
-def write_files(folder: Path, files: Mapping[str, bytes], *, durable: bool = True) -> None:
-    """Write all the files beside their places, and only then move them in, in order. A failure changes nothing."""
+def write_files(
+    folder: Path, files: Mapping[str, bytes], *, durable: bool = True, clear: Callable[[], None] = lambda: None
+) -> None:
+    """Write all the files beside their places, and only then move them in, in order. A failure changes nothing.
+
+    `clear` is called between the two, to remove what they replace. From then on, Ctrl-C and SIGTERM wait.
+    `durable` files survive a loss of power.
+    """
     drafts = {folder / name: (folder / name).with_name(f".{Path(name).name}.{os.getpid()}.tmp") for name in files}
     try:
-        for draft, content in zip(drafts.values(), files.values(), strict=True):
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(content)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-        for path, draft in drafts.items():
-            draft.replace(path)
+        for (path, draft), content in zip(drafts.items(), files.values(), strict=True):
+            try:
+                _write(draft, content, durable)
+            except OSError as error:  # a full disk names no file, and the draft's name would mean nothing
+                raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        with uninterrupted():
+            clear()
+            for path, draft in drafts.items():
+                draft.replace(path)
     finally:
         for draft in drafts.values():
-            if draft.exists():
+            with suppress(OSError):
                 draft.unlink()
+
+
+def _write(path: Path, content: bytes, durable: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

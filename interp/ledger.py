@@ -4,17 +4,22 @@ import hashlib
 import json
 import os
 import re
+import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+
+from filelock import FileLock, Timeout
 
 from interp.errors import InputError, shown
 from interp.files import json_bytes, write_files
 
 SUFFIX = ".headwise"
+LOCK = ".headwise.lock"
+_QUIET_WAIT = 2.0
 MOMENT = 10.0
 """Files whose times differ by fewer seconds than this were written, or copied, together."""
 
@@ -30,6 +35,8 @@ class Ledger:
     name: str
     recognise: Callable[[Path], Iterable[str]]
     """Names the thing's files in a folder that has no ledger of it, as Headwise 0.1 wrote none."""
+    mark: str | None = None
+    """The file that is there only while the thing is whole."""
 
     @property
     def path(self) -> Path:
@@ -54,6 +61,46 @@ class Ledger:
         self.check(name for name, content in files.items() if _hash(self.folder / name) != _digest(content))
         hashes = _merged(self._hashes(), {name: {_digest(content)} for name, content in files.items()})
         write_files(self.folder, {self.path.name: _to_bytes(hashes), **files})
+
+    def replace(
+        self, files: Mapping[str, bytes], keep: Collection[str] = (), clear: Callable[[], None] = lambda: None
+    ) -> None:
+        """Make these files, with those to `keep`, all that there is of the thing.
+
+        Once the new files are on the disk, `clear` is called and the old ones are removed, the mark first. Only then
+        are the new moved in, the mark last. So a kill leaves at worst a part of one or the other, and never a mixture.
+        """
+        self.check(name for name, content in files.items() if _hash(self.folder / name) != _digest(content))
+        others = self._others()
+        old = {name: {str(_hash(self.folder / name))} for name in self.files()}
+        stale = [name for name in old if name not in keep and not old[name] & others.get(name, set())]
+        hashes = {name: old[name] for name in keep if name in old}
+        hashes |= {name: {_digest(content)} for name, content in files.items()}
+
+        def remove_old() -> None:
+            clear()
+            for name in sorted({*stale, *files}, key=lambda name: name != self.mark):
+                (self.folder / name).unlink(missing_ok=True)
+
+        if old and not self.path.exists():  # until now, the mark has vouched for the others
+            write_files(self.folder, {self.path.name: _to_bytes(old)})
+        ordered = dict(sorted(files.items(), key=lambda item: item[0] == self.mark))
+        for name in {*self._hashes(), *files, self.path.name}:
+            _remove_drafts(self.folder / name)
+        write_files(self.folder, {self.path.name: _to_bytes(hashes), **ordered}, clear=remove_old)
+
+    def is_whole(self) -> bool:
+        """Whether the mark is as we wrote it. If not, the record may be of some earlier thing in this folder."""
+        return self.mark is not None and _hash(self.folder / self.mark) in _read(self.path).get(self.mark, ())
+
+    def require_intact(self, name: str, content: bytes) -> None:
+        """Refuse a file's content if we hold a hash that says that it has changed."""
+        hashes = _read(self.path).get(name)
+        if hashes and _digest(content) not in hashes and self.is_whole():
+            raise InputError(
+                f"{self.folder / name} is damaged: it is not as Headwise wrote it. If you changed it on purpose, "
+                f"delete {self.path}, which holds its hash"
+            )
 
     def keep_only(self, names: Collection[str]) -> None:
         """Remove the other files, but for any that the user has changed, or has since saved by name."""
@@ -92,6 +139,27 @@ def save_file(path: object, content: bytes, looks_ours: Callable[[Path], bool]) 
     ledger.add({file.name: content})
     ledger.keep_only([file.name])
     return file
+
+
+@contextmanager
+def one_writer(folder: Path) -> Iterator[None]:
+    """Waits for any other writer of the folder. The operating system holds the lock, so a kill leaves none behind."""
+    require_writable(folder)
+    if not is_vacant(folder / LOCK):
+        raise in_the_way(folder, [LOCK])
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=_QUIET_WAIT)
+    except Timeout:
+        print(f"Waiting for another command that is writing to {folder}", file=sys.stderr)
+        lock.acquire()
+    except NotImplementedError:  # some clusters' file systems have no locks
+        pass
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def as_path(what: str, value: object) -> Path:

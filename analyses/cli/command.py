@@ -20,9 +20,11 @@ from interp.flags import command_line, passed_to
 from interp.jobs import run_jobs
 from interp.measure.journal import Journal, discard
 from interp.progress import ProgressLines
-from interp.report.output import check_folder, write_output
+from interp.report.left_out import attempt
+from interp.report.output import REPORT, Comparison, check_folder, output_files, save_output
 from interp.report.page import Report
 from interp.report.scores import main_table, stored_name, to_bytes
+from interp.report.views import Section
 
 
 @dataclass(frozen=True)
@@ -86,16 +88,10 @@ def _run(first: _Job) -> None:
             replace(first, model=model, out=given.out / name) for model, name in zip(given.models, folders, strict=True)
         ]
     else:
-        brief = _analyse(first, files)
-        print(
-            "\n".join(
-                [
-                    *(f"Warning: {text}" for text in brief.warnings),
-                    *brief.findings,
-                    f"Wrote {given.out / 'report.html'}",
-                ]
-            )
-        )
+        brief, output = _analyse(first, files)
+        save_output(given.out, output, first.inputs)
+        warnings = [f"Warning: {text}" for text in brief.warnings]
+        print("\n".join([*warnings, *brief.findings, f"Wrote {given.out / REPORT}"]))
         jobs = []
     if jobs:
         _run_many(jobs)
@@ -109,27 +105,38 @@ def _run_many(jobs: list[_Job]) -> None:
     for job in jobs:
         job.check_folder()
     progress = ProgressLines("Checkpoints" if jobs[0].step is not None else "Models", len(jobs))
-    for outcome in run_jobs(_analyse, jobs, workers=workers, scheduler=given.scheduler):
-        name = outcome.job.out.name
-        if outcome.result is None:
-            failures[name] = str(outcome.error)
-            print(f"{name} failed: {outcome.error}", file=sys.stderr)
-        else:
-            briefs[outcome.index] = outcome.result
-            print(f"{name}: {outcome.result.findings[0]}", flush=True)
-        progress.advance(1)
-    if briefs:
-        ordered = [briefs[index] for index in sorted(briefs)]
-        section = (across_models if jobs[0].step is None else across_steps)(ordered, failures)
-        report = Report(section.title, section, command=jobs[0].command)
-        keep = [*jobs[0].inputs, *(job.out for job in jobs)]
-        path = write_output(given.out, report, section.summary, section.tables, keep)
-        print("\n".join([*(f"Warning: {text}" for text in section.warnings[len(failures) :]), f"Wrote {path}"]))
+    with Comparison(given.out, jobs[0].command, jobs[0].inputs) as comparison:
+        for outcome in run_jobs(_analyse, jobs, workers=workers, scheduler=given.scheduler):
+            name = outcome.job.out.name
+            if outcome.result is None:
+                failures[name] = str(outcome.error)
+                print(f"{name} failed: {outcome.error}", file=sys.stderr)
+            else:
+                briefs[outcome.index], output = outcome.result
+                comparison.add(outcome.job.out, output)
+                print(f"{name}: {briefs[outcome.index].findings[0]}", flush=True)
+            progress.advance(1)
+        if briefs:
+            section = _compared([briefs[index] for index in sorted(briefs)], failures)
+            report = Report(section.title, section, command=jobs[0].command)
+            comparison.finish(output_files(report, section.summary, section.tables))
+            warnings = [f"Warning: {text}" for text in section.warnings[len(failures) :]]
+            print("\n".join([*warnings, f"Wrote {given.out / REPORT}"]))
     if failures:
         raise InputError(f"{len(failures)} of {len(jobs)} failed: {', '.join(failures)}")
 
 
-def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Brief:
+def _compared(briefs: list[Brief], failures: dict[str, str]) -> Section:
+    compare = across_models if briefs[0].step is None else across_steps
+
+    def instead(note: str) -> Section:
+        return Section("Comparison", note, summary={"analysed": [brief.name for brief in briefs]})
+
+    return attempt("the comparison", lambda: compare(briefs, failures), instead)
+
+
+def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> tuple[Brief, dict[str, bytes]]:
+    """What a comparison needs of the job's results, and the files of their folder."""
     given = job.given
     hooked = job.technique == "weights" or getattr(given, "executor", None) == "hooks"
     opened = replace(OpenedModel.open(job.model, given, job.step, job.revision, hooked=hooked), files=files or {})
@@ -157,7 +164,5 @@ def _analyse(job: _Job, files: Mapping[str, Sequence[Row]] | None = None) -> Bri
     title = f"{'Report' if job.technique == 'report' else main.title}: {subtitle}"
     report = Report(title, *results.values(), command=job.command)
     stored = {stored_name(name): to_bytes(result) for name, result in results.items()}
-    write_output(job.out, report, summary, tables, job.inputs, stored)
-    warnings = list(dict.fromkeys(text for result in results.values() for text in result.warnings))
-    findings = [result.finding for result in results.values()]
-    return Brief(job.out.name, job.step, main.title, findings, warnings, dict(main.summary), tables["scores"])
+    brief = Brief.of(job.out.name, job.step, list(results.values()))
+    return brief, output_files(report, summary, tables, stored)

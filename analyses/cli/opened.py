@@ -2,10 +2,11 @@
 
 import atexit
 import gc
+import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -137,8 +138,7 @@ def _file_rows(name: str, given: Namespace) -> Sequence[Row]:
 def open_run(name: str, given: Namespace) -> "Run | None":
     """The run that MODEL stands for, trained now if it is a task's name; None if it is a pretrained model."""
     folder = Path(name)
-    signs = RUN_FILES if (folder / "config.json").exists() else (*RUN_FILES, "model.safetensors")
-    is_run = folder.is_dir() and any((folder / sign).exists() for sign in signs)
+    is_run = _is_run(folder)
     if not is_run and name not in TASK_NAMES and (":" not in name or folder.exists()):
         return None
     require_our_tasks()
@@ -156,6 +156,15 @@ def open_run(name: str, given: Namespace) -> "Run | None":
     settings = parse_settings(given.set)
     configure(name, settings)
     return train_once(name, seed=given.seed, device=given.device, **settings)
+
+
+def _is_run(folder: Path) -> bool:
+    """A Hugging Face folder has a config, and may hold its trainer's logs under any name."""
+    if not (folder / "config.json").exists():
+        return any((folder / sign).exists() for sign in (*RUN_FILES, "model.safetensors"))
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        return "headwise" in json.loads((folder / "run.json").read_bytes())["versions"]
+    return (folder / "checkpoints/resume.safetensors").exists()
 
 
 @contextmanager

@@ -98,7 +98,12 @@ class Circuit:
             if "cfg" in parts or isinstance(parts.get("edges"), dict):
                 file = mib.read(parts, text)
                 return with_origin(file.edges(), file=file)
-            if (version := parts.pop("format", FORMAT)) != FORMAT:
+            version = parts.pop("format", FORMAT)
+            if isinstance(version, bool) or not isinstance(version, int | float):
+                raise InputError(
+                    f"its format must be the number {FORMAT}, without quotes, not {json.dumps(version)[:40]}"
+                )
+            if version != FORMAT:
                 raise InputError(f"it has format {version}, but this Headwise reads format {FORMAT}")
             for key, names in parts.items():
                 require_choice("key", key, ("heads", "nodes", "edges"))

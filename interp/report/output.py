@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,14 @@ import pandas as pd
 
 from interp.errors import InputError
 from interp.files import csv_bytes, json_bytes, versions
-from interp.ledger import MOMENT, Ledger
+from interp.ledger import LOCK, MOMENT, Ledger, one_writer
+from interp.report.left_out import attempt
 from interp.report.page import Report, is_report
+from interp.report.views import Section
 
 REPORT, SUMMARY = "report.html", "summary.json"
+_COMPARING = ".comparing.json"
+"""Stands in for the summary of a comparison that is under way, or was cut off, to say which sub-folders are its own."""
 
 
 def check_folder(folder: Path, names: Iterable[str] = (), inputs: Collection[Path] = ()) -> None:
@@ -25,7 +29,13 @@ def check_folder(folder: Path, names: Iterable[str] = (), inputs: Collection[Pat
     names = [REPORT, SUMMARY, *names]
     if read := _among(folder, names, inputs):
         raise InputError(f"{folder / read[0]} is an input, and the output would overwrite it; choose another folder")
-    _ledger(folder).check(names)
+    try:
+        _ledger(folder).check(names)
+    except InputError:
+        if not (folder / LOCK).exists():
+            raise
+        with one_writer(folder):  # another command may have been in the middle of its save
+            _ledger(folder).check(names)
 
 
 def write_output(
@@ -36,26 +46,85 @@ def write_output(
     keep: Collection[Path] = (),
     files: Mapping[str, bytes] | None = None,
 ) -> Path:
-    """Earlier output is replaced only once all of the new is written. Returns the report's path.
-
-    What is left of it would pass for part of this result, and is removed, but for the files and sub-folders in `keep`.
-    """
-    files = {**(files or {}), REPORT: report.html().encode()}
-    files |= {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
-    files |= {name: content for result in report.results for name, content in result.files.items()}
-    record = {**summary, "command": report.command, "versions": versions(), "files": sorted(files)}
-    ledger, parts = _ledger(folder), [part for part in _compared(folder) if part not in keep]
-    ledger.add(files | {SUMMARY: json_bytes(record)})
-    ledger.keep_only({*files, SUMMARY, *_among(folder, ledger.files(), keep)})
-    for part in parts:
-        _ledger(part).keep_only(_among(part, _ledger(part).files(), keep))
-        if not any(part.iterdir()):
-            part.rmdir()
+    """As `output_files` and then `save_output`. Returns the report's path."""
+    save_output(folder, output_files(report, summary, tables, files), keep)
     return folder / REPORT
 
 
+def output_files(
+    report: Report,
+    summary: Mapping[str, Any],
+    tables: Mapping[str, pd.DataFrame],
+    files: Mapping[str, bytes] | None = None,
+) -> dict[str, bytes]:
+    """The content of an output folder, by name."""
+
+    def bare_page(note: str) -> str:
+        return Report(report.title, Section(report.title, note), command=report.command).html()
+
+    files = {**(files or {}), REPORT: attempt("the findings and figures", report.html, bare_page).encode()}
+    files |= {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
+    files |= {name: content for result in report.results for name, content in result.files.items()}
+    record = {**summary, "command": report.command, "versions": versions(), "files": sorted(files)}
+    return files | {SUMMARY: json_bytes(record)}
+
+
+def save_output(folder: Path, files: Mapping[str, bytes], keep: Collection[Path] = ()) -> None:
+    """Earlier output is replaced only once all of the new is written.
+
+    What is left of it would pass for part of this result, and is removed, but for the files and sub-folders in `keep`.
+    """
+    if not (folder / LOCK).exists():  # so that a refusal leaves no trace
+        check_folder(folder, files)
+    with one_writer(folder):
+        _replace(folder, files, keep)
+
+
+class Comparison(ExitStack):
+    """Writes a sub-folder for each analysis as it ends, and then the page that compares them.
+
+    With the first, the folder's earlier output goes, and other commands have to wait until this is closed.
+    """
+
+    def __init__(self, folder: Path, command: str, inputs: Collection[Path]) -> None:
+        super().__init__()
+        self._folder = folder
+        self._command = command
+        self._inputs = inputs
+        self._parts: list[Path] = []
+
+    def add(self, part: Path, files: Mapping[str, bytes]) -> None:
+        if not self._parts:
+            self.enter_context(one_writer(self._folder))
+            _replace(self._folder, {_COMPARING: json_bytes({"command": self._command})}, self._inputs)
+        self._parts.append(part)
+        save_output(part, files, self._inputs)
+
+    def finish(self, files: Mapping[str, bytes]) -> None:
+        _replace(self._folder, files, [*self._inputs, *self._parts])
+
+
+def require_intact(folder: Path, name: str) -> None:
+    """Refuse a file of an output folder that is not as we wrote it."""
+    _ledger(folder).require_intact(name, (folder / name).read_bytes())
+
+
+def _replace(folder: Path, files: Mapping[str, bytes], keep: Collection[Path]) -> None:
+    ledger = _ledger(folder)
+    parts = [part for part in _compared(folder) if part not in keep]
+
+    def remove_parts() -> None:
+        for part in parts:
+            _ledger(part).keep_only(_among(part, _ledger(part).files(), keep))
+            if all(path.name == LOCK for path in part.iterdir()):
+                (part / LOCK).unlink(missing_ok=True)
+                part.rmdir()
+
+    ledger.replace(files, _among(folder, ledger.files(), keep), remove_parts)
+
+
 def _ledger(folder: Path) -> Ledger:
-    return Ledger(folder, "output", _listed_in_summary)
+    return Ledger(folder, "output", _listed_in_summary, SUMMARY)
 
 
 def _among(folder: Path, names: Iterable[str], paths: Collection[Path]) -> list[str]:
@@ -79,10 +148,13 @@ def _summary(folder: Path) -> dict[str, Any]:
 def _compared(folder: Path) -> list[Path]:
     """The sub-folders that the same command wrote, if the folder holds a comparison."""
     record = _summary(folder)
-    if "analysed" not in record or not record.get("command"):
+    command = record.get("command") if "analysed" in record else None
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        command = json.loads((folder / _COMPARING).read_bytes())["command"]
+    if not command:
         return []
     parts = (part for part in folder.iterdir() if not part.is_symlink())
-    return [part for part in parts if _summary(part).get("command") == record["command"]]
+    return [part for part in parts if _summary(part).get("command") == command]
 
 
 def _listed_in_summary(folder: Path) -> list[str]:

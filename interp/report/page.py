@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
@@ -15,8 +16,9 @@ from interp.files import versions
 from interp.ledger import save_file
 from interp.report.about import facts
 from interp.report.contents import Contents
+from interp.report.left_out import attempt
 from interp.report.markup import TEMPLATES, settings_rows
-from interp.report.views import Displayed
+from interp.report.views import Displayed, Text, View
 
 _SCRIPTS = ("base", "selection", "exports", "heatmap", "plots", "attention", "tables", "diagram", "inspector", "page")
 """They share one scope, in this order."""
@@ -59,22 +61,34 @@ def render(title: str, results: Sequence[Displayed], contents: Contents, command
             "title": result.title,
             "about": facts(result.summary),
             "finding": result.finding,
-            "views": [contents.view(view) for view in result.views if getattr(view, "drawn", True)],
+            "views": [_described(view, contents) for view in result.views if getattr(view, "drawn", True)],
             "settings": settings_rows({key: value for key, value in result.summary.items() if key != "about"}),
         }
         for result in results
     ]
+    notes = [warning for result in results for warning in result.warnings]
+
+    def without_profiles(note: str) -> dict[str, Any]:
+        notes.append(note)
+        return contents.data([])
+
+    data = attempt("the account of a selected head", lambda: contents.data(results), without_profiles)
     return TEMPLATES.get_template("page.html").render(
         title=title,
         embedded=not contents.libraries,
-        warnings=dict.fromkeys(warning for result in results for warning in result.warnings),
+        warnings=dict.fromkeys(notes),
         sections=sections,
         command=command,
         versions=", ".join(f"{name} {version}" for name, version in versions().items()),
         style=_asset("page.css"),
-        data=to_json_plotly(contents.data(results)).replace("<", "\\u003c"),
+        data=to_json_plotly(data).replace("<", "\\u003c"),
         scripts=_scripts(contents.used),
     )
+
+
+def _described(view: View, contents: Contents) -> dict[str, Any]:
+    what = f'"{getattr(view, "title", "a view")}"'
+    return attempt(what, lambda: contents.view(view), lambda note: contents.view(Text(note)))
 
 
 def is_report(path: Path) -> bool:

@@ -1,42 +1,89 @@
-"""Whether a task still gives the data that a run was trained on. Its settings do not tell: its code can change."""
+"""Whether a task would still train the run that it once did. Its settings do not tell: its code can change."""
 
 import hashlib
 import json
 import math
+import random
 from dataclasses import replace
+from types import FunctionType
 
+import numpy as np
 import torch
 
+from interp.content import UnreadableContent, content_hash
 from interp.measure.metrics import LOSS
 from interp.measure.sweep import sweep
 from tasks.registry import TASKS
-from tasks.training.runs import Run, Spec, backend_for
-from tasks.training.trainer import EVALUATED
+from tasks.task import Task
+from tasks.training.recipe import Recipe
+from tasks.training.runs import Run, Spec, backend_for, model_state
+from tasks.training.trainer import EVALUATED, Trainer, initial_state, torch_threads
 from tasks.translation import Translation
 
 _SAMPLE = 64
 
 
 def with_digest(spec: Spec) -> Spec:
-    """With a hash of the training and validation data, if they come from the user's code or files.
+    """With hashes of all that training takes from the user's code or files: data, initial weights and schedule.
 
-    A task that draws other data each time, because it ignores its `rng`, gets none.
+    What comes out differently each time, because it ignores its `rng`, is stood for by the code that makes it.
     """
     task = spec.task
-    if type(task) in TASKS.values() and not (isinstance(task, Translation) and task.data_):
-        return spec
-    if not isinstance(task, Translation) and _digest(spec, _SAMPLE) != _digest(spec, _SAMPLE):
-        return spec
-    return replace(spec, data_digest=_digest(spec, spec.recipe.pool))
+    if type(task) in TASKS.values():
+        own_files = isinstance(task, Translation) and task.data_
+        return replace(spec, data_digest=_digest(spec, spec.recipe.pool)) if own_files else spec
+    repeats = isinstance(task, Translation) or _digest(spec, _SAMPLE) == _digest(spec, _SAMPLE)
+    code = [_start(spec), type(spec.recipe) is Recipe or type(spec.recipe), repeats or type(task)]
+    data_digest = _digest(spec, spec.recipe.pool) if repeats else None
+    return replace(spec, data_digest=data_digest, code_digest=_code_digest(code))
 
 
 def same_data(run: Run, spec: Spec) -> bool:
     """A run that has no hash is asked for the validation loss that its history ends with."""
     if spec.data_digest is None or run.spec.data_digest is not None:
         return spec.data_digest in (None, run.spec.data_digest)
+    return still_scores(run, spec)
+
+
+def same_start(run: Run, spec: Spec) -> bool:
+    """A run that has no hash is asked for its first checkpoint. Without one, only our own start is taken on trust."""
+    if spec.code_digest is None or run.spec.code_digest is not None:
+        return spec.code_digest in (None, run.spec.code_digest)
+    if not has_own_start(spec) or isinstance(_start(spec), FunctionType):
+        return True
+    if 0 not in run.steps:
+        return False
+    first = model_state(run.at(0), torch.device("cpu")).tensors
+    return all(first[name].allclose(now, atol=1e-6) for name, now in Trainer(spec, torch.device("cpu")).state().items())
+
+
+def has_own_start(spec: Spec) -> bool:
+    return type(spec.task).initialise is not Task.initialise
+
+
+def still_scores(run: Run, spec: Spec) -> bool:
+    """Whether the run's validation loss, measured again, is the one that its history ends with."""
     batch = spec.task.data("validation", EVALUATED)
     loss = sweep(backend_for(run, batch, torch.device("cpu")), batch, [], [LOSS]).clean.mean()
     return math.isclose(float(loss), run.history.validation_loss.iloc[-1], rel_tol=1e-2, abs_tol=1e-4)
+
+
+def _start(spec: Spec) -> object:
+    """The initial weights, if they are the task's own; or its `initialise`, if they differ each time."""
+    if not has_own_start(spec):
+        return None
+    with torch.random.fork_rng(devices=[]), torch_threads(1):
+        first, second = (sorted(initial_state(spec).items()) for _ in range(2))
+    return first if content_hash(first) == content_hash(second) else type(spec.task).initialise
+
+
+def _code_digest(code: object) -> str | None:
+    """A generator that the code names is in another state each time, and is left out."""
+    generators = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+    try:
+        return content_hash(code, stand_in=lambda value: None if isinstance(value, generators) else value)
+    except UnreadableContent:
+        return None
 
 
 def _digest(spec: Spec, pool: int) -> str:

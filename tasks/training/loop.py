@@ -4,8 +4,6 @@ import hashlib
 import json
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +13,9 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from interp.arithmetic import exact
 from interp.backends.build import check_buildable
+from interp.content import content_hash
 from interp.devices import Device, checked_device
 from interp.errors import InputError, option, whole_number
 from interp.files import cache_folder, write_files
@@ -24,9 +24,9 @@ from interp.ledger import as_path
 from interp.models.config import Config
 from interp.models.weight_names import State
 from interp.progress import progress_bar
-from tasks.registry import TaskSpec, configure, from_settings, task_name
+from tasks.registry import TASKS, TaskSpec, configure, from_settings, task_name
 from tasks.task import require_flag
-from tasks.training.data_digest import same_data, with_digest
+from tasks.training.data_digest import has_own_start, same_data, same_start, still_scores, with_digest
 from tasks.training.recipe import Recipe
 from tasks.training.run_files import (
     RESUME,
@@ -42,13 +42,15 @@ from tasks.training.run_files import (
     run_ledger,
 )
 from tasks.training.runs import PLANTED, Run, Spec, is_planted, load, write_run
-from tasks.training.trainer import DivergedError, Trainer
+from tasks.training.trainer import DivergedError, Trainer, torch_threads
 
 RESUME_SECONDS = 3.0
 """The most work that a kill can lose."""
 _OTHER_DATA = "a run on other data: the task's code or files have changed since it was trained"
+_OTHER_CODE = "a run of other code: the task's initial weights, schedule or data have changed since it was trained"
 
 
+@exact
 def train(
     task: TaskSpec,
     *,
@@ -80,11 +82,11 @@ def train(
     )
 
 
-@torch.inference_mode(False)  # this turns gradients on too, which a notebook has often turned off
+@exact
 def train_spec(spec: Spec, *, out: Path | None, overwrite: bool, device: str, progress: bool) -> Run:
     if out and (overwrite or not (out / RUN).exists()):
         check_run_folder(out, spec.recipe)
-    spec = spec if spec.data_digest else with_digest(spec)
+    spec = spec if spec.data_digest or spec.code_digest else with_digest(spec)
     if out is None:
         return _fit(Trainer(spec, checked_device(device)), None, progress)
     if (out / RUN).exists() and not overwrite:
@@ -126,13 +128,27 @@ def _as_begun(folder: Path, spec: Spec) -> Spec:
     return begun
 
 
+@exact
 def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings: Any) -> Run:
     """Train on first use, and keep the run in the user's cache."""
     spec = with_digest(make_spec(task, seed, settings))
-    out, unhashed = _cached(spec), _cached(replace(spec, data_digest=None))
-    if not out.exists() and unhashed.exists() and (not (unhashed / RUN).exists() or same_data(load(unhashed), spec)):
-        out = unhashed
-    return train_spec(spec, out=out, overwrite=False, device=device, progress=True)
+    out = _cached(spec)
+    if not out.exists():
+        with_fewer_hashes = [replace(spec, code_digest=None), replace(spec, code_digest=None, data_digest=None)]
+        out = next((folder for folder in map(_cached, with_fewer_hashes) if _serves(folder, spec)), out)
+    was_finished = (out / RUN).exists()
+    run = train_spec(spec, out=out, overwrite=False, device=device, progress=True)
+    if was_finished and type(spec.task) in TASKS.values() and not still_scores(run, spec):  # our own code has changed
+        return train_spec(spec, out=out, overwrite=True, device=device, progress=True)
+    return run
+
+
+def _serves(folder: Path, spec: Spec) -> bool:
+    """Whether a run that an earlier Headwise cached is the one that is asked for."""
+    if not (folder / RUN).exists():
+        return folder.exists() and not has_own_start(spec)
+    run = load(folder)
+    return same_data(run, spec) and same_start(run, spec)
 
 
 def _cached(spec: Spec) -> Path:
@@ -147,13 +163,16 @@ def _finished(folder: Path, spec: Spec) -> Run:
     try:
         run = load(folder)
     except InputError:
-        check_run_folder(folder, spec.recipe)  # the files may be the user's, and no damaged run
+        if not run_ledger(folder).is_whole():  # the files may be the user's, and no damaged run
+            check_run_folder(folder, spec.recipe)
         raise
     _require_same(folder, run.spec.to_json(), spec)
     if run.step != spec.recipe.steps:
         raise _taken(folder, f"only step {run.step} of this run")
     if not same_data(run, spec):
         raise _taken(folder, _OTHER_DATA)
+    if not same_start(run, spec):
+        raise _taken(folder, _OTHER_CODE)
     return run
 
 
@@ -198,8 +217,10 @@ def _fit(trainer: Trainer, folder: Path | None, progress: bool) -> Run:
             elif recipe.keeps(step):
                 kept[step] = trainer.state()
             if folder and (files or time.monotonic() - saved_at >= RESUME_SECONDS):
-                note = json.dumps({"spec": spec.to_json(), "step": step, "history": history, "threads": threads})
-                resume = safetensors.torch.save(trainer.snapshot(), {"training": note})
+                snapshot = trainer.snapshot()
+                note = {"spec": spec.to_json(), "step": step, "history": history, "threads": threads}
+                note["checksum"] = content_hash(sorted(snapshot.items()))
+                resume = safetensors.torch.save(snapshot, {"training": json.dumps(note)})
                 saved_at = time.monotonic()
             loss = trainer.advance()
             if folder and resume:  # only now is it known that these weights give a finite loss
@@ -216,7 +237,10 @@ def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int
         with safe_open(folder / RESUME, "pt") as file:
             note = json.loads(file.metadata()["training"])
         _require_same(folder, note["spec"], trainer.spec)
-        trainer.restore(note["step"], safetensors.torch.load((folder / RESUME).read_bytes()))
+        snapshot = safetensors.torch.load((folder / RESUME).read_bytes())
+        if "checksum" in note and note["checksum"] != content_hash(sorted(snapshot.items())):
+            raise RuntimeError("it is not as Headwise wrote it")
+        trainer.restore(note["step"], snapshot)
         return note["history"], note["threads"]
     except (SafetensorError, KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
         raise InputError(f"{folder / RESUME} is damaged ({error}); delete it to start again") from error
@@ -243,14 +267,5 @@ def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
             raise _taken(folder, f"a run with {what}")
     if spec.data_digest and found.get("data_digest", spec.data_digest) != spec.data_digest:
         raise _taken(folder, _OTHER_DATA)
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Sums are split among threads, so a run keeps the number that it began with."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    if spec.code_digest and found.get("code_digest", spec.code_digest) != spec.code_digest:
+        raise _taken(folder, _OTHER_CODE)

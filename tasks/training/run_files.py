@@ -38,7 +38,7 @@ def checkpoint_files(folder: Path, recipe: Recipe, before: int | None = None) ->
 
 def run_ledger(folder: Path) -> Ledger:
     """Of all but the resume file, which changes every few seconds and says itself what it is."""
-    return Ledger(folder, "run", _recognise)
+    return Ledger(folder, "run", _recognise, RUN)
 
 
 def check_run_folder(folder: Path, recipe: Recipe, before: int | None = None) -> None:

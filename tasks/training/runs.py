@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from interp.arithmetic import exact
 from interp.backends.backend import Backend, choose_backend
 from interp.backends.build import build, check_buildable
 from interp.data.batch import Batch
@@ -62,11 +63,14 @@ class Spec:
     data_digest: str | None = None
     """A hash of the task's data, where that comes from the user's code or files."""
     planted: bool = False
+    code_digest: str | None = None
+    """A hash of what else a user's task decides: the initial weights and the schedule."""
 
     def to_json(self) -> dict[str, Any]:
         task = {"name": task_name(type(self.task)), "settings": settings_of(self.task)}
         whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
         whole |= {"data_digest": self.data_digest} if self.data_digest else {}
+        whole |= {"code_digest": self.code_digest} if self.code_digest else {}
         whole |= {"start": "random"} if task["name"] in ONCE_PLANTED and not self.planted else {}
         return json.loads(json.dumps(whole))
 
@@ -98,6 +102,7 @@ class Run:
         return self.spec.task
 
     @cached_property
+    @exact
     def model(self) -> Model:
         """The TransformerLens model."""
         return build(self.spec.config, self._state, self.task)
@@ -137,7 +142,9 @@ class Run:
 
     def _checkpoint(self, step: int) -> State:
         source = self._checkpoints[step]
-        return read_weights(source, self.spec.config) if isinstance(source, Path) else source
+        if not isinstance(source, Path):
+            return source
+        return read_weights(source.parents[1], f"{source.parent.name}/{source.name}", self.spec.config)
 
     def _current_state(self) -> State:
         if "model" not in vars(self):
@@ -170,21 +177,26 @@ def write_run(folder: Path, run: Run) -> None:
         HISTORY: csv_bytes(run.history),
         RUN: json_bytes(record),
     }
-    run_ledger(folder).add(files)
-    clear_run(folder, keep=[*files, *map(checkpoint_name, run._checkpoints)])
+    kept = [*map(checkpoint_name, run._checkpoints)]
+    run_ledger(folder).replace(files, kept)
+    clear_run(folder, keep=[*files, *kept])
 
 
-def read_weights(path: Path, config: Config) -> State:
+def read_weights(folder: Path, name: str, config: Config) -> State:
+    path = folder / name
     try:
-        state = safetensors.torch.load(path.read_bytes())
+        content = path.read_bytes()
+        state = safetensors.torch.load(content)
         check_state(config, state)
         if not all(tensor.is_floating_point() and tensor.isfinite().all() for tensor in state.values()):
             raise InputError("some weights are not finite numbers")
     except (OSError, SafetensorError, InputError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    return {name: tensor.float() for name, tensor in state.items()}
+    run_ledger(folder).require_intact(name, content)
+    return {key: tensor.float() for key, tensor in state.items()}
 
 
+@exact
 def load(
     folder: Folder,
     *,
@@ -225,7 +237,9 @@ def load(
         check_buildable(config)
         settings, digest = record["task"]["settings"], record.get("data_digest")
         seed, digest = int(record["seed"]), digest and str(digest)
-        spec = Spec(from_settings(kind, settings), config, recipe, seed, digest, is_planted(record))
+        spec = Spec(
+            from_settings(kind, settings), config, recipe, seed, digest, is_planted(record), record.get("code_digest")
+        )
         step = int(record["step"])
         if len(spec.task.tokens()) != config.d_vocab:
             raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")
@@ -233,7 +247,7 @@ def load(
         history = pd.read_csv(io.BytesIO((folder / HISTORY).read_bytes()), float_precision="round_trip")
         if not len(history) or history[HISTORY_COLUMNS].astype(float).isna().any(axis=None):
             raise InputError("some values are missing")
-    return Run(spec, history, step, read_weights(folder / WEIGHTS, config), checkpoint_files(folder, recipe, step))
+    return Run(spec, history, step, read_weights(folder, WEIGHTS, config), checkpoint_files(folder, recipe, step))
 
 
 def as_run(run: object) -> Run:

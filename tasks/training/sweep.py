@@ -20,8 +20,9 @@ from interp.ledger import in_the_way, is_vacant, require_writable
 from interp.progress import ProgressLines
 from tasks.training.evaluation import evaluate
 from tasks.training.grid import Grid, Point
-from tasks.training.loop import torch_threads, train_spec
+from tasks.training.loop import train_spec
 from tasks.training.run_files import HISTORY_COLUMNS, RESUME, RUN, Folder, check_run_folder
+from tasks.training.trainer import torch_threads
 
 TIMING = "timing.json"
 _FAILURES_NAMED = 10

@@ -1,6 +1,8 @@
 """The arithmetic of training: initial weights, one step, one evaluation, and all the state that a restart needs."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -47,6 +49,17 @@ def initial_state(spec: Spec) -> State:
         std = recipe.embed_std if part in ("W_E", "W_pos") else recipe.init_std or inputs**-0.5
         state[name] = torch.from_numpy(rng.normal(0, std, shape)).float()
     return spec.task.initialise(state, rng)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Sums are split among threads, so a run keeps the number that it began with."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _is_bias(name: str) -> bool:
