@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from interp.report import left_out
 from interp.report.findings import joined, row_name, standing
 from interp.report.maps import component_maps, estimated_rows, position_maps
 from interp.report.views import Panel, Table, View
@@ -63,7 +64,8 @@ class Drawn(Presenter):
     @classmethod
     def of(cls, presenter: Presenter, scores: "Scores", sentence: str, made: Sequence[View]) -> "Drawn":
         shared = {field.name: getattr(presenter, field.name) for field in fields(Presenter)}
-        return cls(sentence=sentence, made=made, heads=presenter.profiled(scores), **shared)
+        heads = left_out.attempt("the selected head's effects", lambda: presenter.profiled(scores), lambda _: None)
+        return cls(sentence=sentence, made=made, heads=heads, **shared)
 
     def finding(self, scores: "Scores") -> str:
         return self.sentence

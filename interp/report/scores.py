@@ -16,9 +16,9 @@ from torch import Tensor
 from interp.edits.circuit import Circuit
 from interp.errors import InputError, shown, whole_number
 from interp.ledger import as_path
-from interp.report import examples, stored
+from interp.report import examples, left_out, stored
 from interp.report.maps import estimated_rows
-from interp.report.output import SUMMARY, write_output
+from interp.report.output import SUMMARY, require_intact, write_output
 from interp.report.page import Report
 from interp.report.presenter import Drawn, Presenter, measured_first
 from interp.report.views import Displayed, Profile, Section, Table, View
@@ -53,6 +53,10 @@ class Scores(Displayed):
     _ranked: Sequence[str] | None = None
     """The components from most to least important, where that is not by the size of the effect."""
     files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, value in left_out.settled(self._presenter, self.tables, self.warnings).items():
+            object.__setattr__(self, name, value)
 
     @property
     def baseline(self) -> float | None:
@@ -133,17 +137,18 @@ class Scores(Displayed):
 
     @cached_property
     def finding(self) -> str:  # type: ignore[override]
-        return self._presenter.finding(self)
+        return left_out.attempt("the finding", lambda: self._presenter.finding(self), str)
 
     @cached_property
     def views(self) -> Sequence[View]:  # type: ignore[override]
-        label, tokens = self._presenter.label, self._presenter.tokens
-        return [
-            *self._own_views,
-            *(examples.groups(self.tables["by"], label) if "by" in self.tables else ()),
-            *(examples.extremes(self._effects, self._presenter) if self._effects else ()),
-            *([] if tokens is None else [Table("The first example as the model reads it", tokens)]),
-        ]
+        presenter, views = self._presenter, list(self._own_views)
+        if "by" in self.tables:
+            views += left_out.drawn("the groups", lambda: examples.groups(self.tables["by"], presenter.label))
+        if self._effects:
+            views += left_out.drawn("the examples", lambda: examples.extremes(self.effects, presenter))
+        if presenter.tokens is not None:
+            views.append(Table("The first example as the model reads it", presenter.tokens))
+        return views
 
     @cached_property
     def profile(self) -> Profile | None:  # type: ignore[override]
@@ -160,6 +165,7 @@ class Scores(Displayed):
         """What `save` or a command wrote. A command's other results go by the `name` of their table, as `pruning`."""
         folder = as_path("folder", folder)
         if (folder / stored_name(name)).is_file():
+            require_intact(folder, stored_name(name))
             record = stored.read(folder / stored_name(name))
             if "circuit" in record:
                 return CircuitScores(circuit=Circuit(record.pop("circuit")), **record)
@@ -176,7 +182,8 @@ class Scores(Displayed):
 
     @cached_property
     def _own_views(self) -> Sequence[View]:
-        return self._presenter.views(self)
+        presenter = self._presenter
+        return left_out.drawn("its figures", lambda: presenter.views(self), lambda: Presenter.views(presenter, self))
 
     @property
     def effects(self) -> Effects:
