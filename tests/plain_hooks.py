@@ -155,6 +155,36 @@ def mean_of(example, reference, name, position, positions, causal):
     return pattern * total / pattern.sum() if pattern.any() else pattern
 
 
+def source_places(example, source, side):
+    """The source example's places, laid under this example's with a gap of None where its prompt is the shorter."""
+    everyone = [Example(None, source, row) for row in range(len(source))]
+    (size, end), (_, their_end) = example.extent(side), everyone[example.row].extent(side)
+    shared = 1
+    while shared < min(end, their_end) - 1 and opening_share(everyone, side, shared) > 0.5:
+        shared += 1
+    rest = [None] * end + list(range(min(shared, their_end - 1), their_end))
+    prompt = [*range(shared), *rest[len(rest) - (end - shared) :]]
+    return prompt + list(range(their_end, their_end + size - end))
+
+
+def in_source(example, source, name, place, position, positions, causal):
+    other, side = Example(example.model, source, example.row), on_source(name)
+    values, (stack, _, _, kind) = other.activation(name), parts_of(name)
+    if positions is None:
+        at = next(at for at in source_places(example, source, side)[place:] if at is not None)
+        at = max(at, 1) if 0 < place < example.extent(side)[1] - 1 else at
+    else:
+        at = position if position >= 0 else other.extent(side)[1] + position
+    x = values[min(max(at, 0), len(values) - 1)]
+    key_side = stack in ("enc", "cross")
+    even = example.extent(key_side)[1] == other.extent(key_side)[1]
+    if kind != "pattern" or even or (causal and positions is not None and position >= 0):
+        return x[: place + 1] if causal else x
+    keys = source_places(example, source, key_side)[: place + 1 if causal else None]
+    moved = torch.tensor([0.0 if key is None or key >= len(x) else float(x[key]) for key in keys])
+    return moved * x.sum() / moved.sum() if moved.any() else moved
+
+
 def changer(example, data, name, edit):
     """Everything is worked out before any hook is attached."""
     model, op, side = example.model, edit.operation, on_source(name)
@@ -162,10 +192,7 @@ def changer(example, data, name, edit):
     stack, _, _, kind = parts_of(name)
     given, causal = {}, kind == "pattern" and stack in (None, "dec") and model.cfg.attention_dir == "causal"
     if source := getattr(op, "batch", None) or getattr(op, "source", None):
-        other = Example(model, source, example.row)
-        values, end = other.activation(name), len(other.source if side else other.prompt)
-        given = {at: values[min(max(p if p >= 0 else end + p, 0), len(values) - 1)] for at, p in places.items()}
-        given = {at: x[: at + 1] if causal else x for at, x in given.items()}
+        given = {at: in_source(example, source, name, at, p, edit.positions, causal) for at, p in places.items()}
     if isinstance(op, interp.Mean):
         given = {
             at: mean_of(example, op.reference or data, name, p, edit.positions, causal) for at, p in places.items()

@@ -157,6 +157,23 @@ def test_a_call_on_prompts_with_their_answers_is_lined_up_as_the_reference_is(mo
     assert_close(seen[-1], own(model, reference, "L0.mlp").mean(0))
 
 
+@pytest.mark.parametrize("executor", ["engine", "hooks"])
+def test_a_source_of_another_length_is_lined_up_in_the_same_way(model, executor):
+    batch = examples([[1, 2, 3, 4, 5, 6], [1, 2, 7, 8]], [[3, 4]] * 2)
+    source = batch[[1, 0]]
+    edit = Edit("L0.mlp", hw.Resample(source))
+    with hw.edited(model, edit):
+        found = own(model, batch, "L0.mlp")
+    theirs = own(model, source, "L0.mlp")
+    assert_close(found[0], theirs[0, [0, 1, 2, 2, 2, 3, 4]])
+    assert_close(found[1, :5], theirs[1, [0, 1, 4, 5, 6]])
+    for each in (edit, Edit("L0H0.pattern", edit.operation), Edit("L0H0.pattern", edit.operation, [1, -1])):
+        scores = hw.measure(model, batch, {"edit": each}, executor=executor)
+        expected = plain_hooks.logprobs(model, batch, [each]).mean()
+        assert scores.baseline - scores["edit"] == pytest.approx(float(expected), abs=1e-5)
+    assert "another length" not in str(hw.measure(model, batch, edit).warnings)
+
+
 @pytest.mark.slow
 def test_one_longer_prompt_barely_moves_the_others_in_gpt2():
     gpt2 = hw.load_pretrained("gpt2")

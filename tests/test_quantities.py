@@ -132,9 +132,10 @@ def test_a_reversal_is_not_chance(model):
 def test_a_component_that_works_against_the_answer_is_named_so(model):
     scores = ablate(model, replace(EVEN, answers=EVEN.wrong, wrong=EVEN.answers), components="all", method="zero")
     table = scores.to_frame()
-    against = table[table.effect < -0.01 * abs(scores.baseline)].sort_values("effect")
+    against = table[(table.effect < -0.01 * abs(scores.baseline)) & (table.high < 0)].sort_values("effect")
     assert len(against) and table["class"].eq("opposing").equals(table.component.isin(against.component))
-    assert f"{against.component.iloc[0]} works against the answer" in scores.finding
+    (sentence,) = [text for text in scores.finding.split(". ") if "against the answer" in text]
+    assert sentence.startswith(against.component.iloc[0])
 
 
 def test_the_labels_of_positions_are_one_examples_tokens(model):

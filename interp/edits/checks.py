@@ -100,11 +100,11 @@ def check_source(feed: Feed, source: Feed, sides: set[bool], indices: Indices) -
     """Counted from the start, a token of a longer or shorter prompt may be another word altogether."""
     uneven = torch.stack([prompt_ends(feed, side) != prompt_ends(source, side) for side in sides]).any(0)
     found = []
-    if uneven.any() and (indices is None or from_start(indices)):
+    if uneven.any() and any(from_start(indices)):
         found.append(
-            f"In {int(uneven.sum())} of {len(uneven)} examples the source prompt has another length. Its tokens are "
-            "matched from the start, and its last stands in for any that it lacks. Negative and named positions match "
-            "their like."
+            f"In {int(uneven.sum())} of {len(uneven)} examples the source prompt has another length. A position "
+            "counted from the start may be another word there, and its last token stands in for any that it lacks. "
+            "Negative and named positions match their like."
         )
     for name in names_in(indices):
         own, theirs = (bounds(each, True, (name,)).diff().flatten() for each in (feed, source))

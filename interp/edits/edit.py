@@ -82,6 +82,8 @@ class BoundEdit:
     warnings: tuple[str, ...] = ()
     spares_bos: bool = False
     """Whether position 0 is a BOS that the operation leaves as it is."""
+    source_openings: Mapping[bool, int] | None = None
+    """If the source's prompts may have other lengths: on each side, how many tokens are matched from the start."""
 
     @property
     def names(self) -> list[str]:

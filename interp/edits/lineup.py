@@ -1,8 +1,8 @@
-"""Which tokens of rows of other lengths correspond to a token, for a mean over the rows.
+"""Which tokens of rows of other lengths correspond to a token, for a mean over the rows or a source run.
 
 Rows are lined up at the ends of their prompts, where the answer is read. Two things are lined up from the start
-instead: the first token, on which attention rests, and an opening that the prompts share, such as a system prompt. An
-opening that only some of them share counts in proportion, so that no single row changes the rule for the rest.
+instead: the first token, on which attention rests, and an opening that the prompts share, such as a system prompt. In a
+mean, an opening that only some of them share counts in proportion, so that no single row changes the rule for the rest.
 """
 
 from collections.abc import Sequence
@@ -52,11 +52,9 @@ class Lineup:
         cls, reference: Feed, analysed: Feed | None, on_source: bool, least_opening: int, device: torch.device
     ) -> "Lineup":
         """At least `least_opening` positions get a slot counted from the start."""
-        tokens = reference.side(on_source)
         ends = prompt_ends(reference, on_source)
-        sizes = lengths(tokens)
-        prompts = tokens.masked_fill(torch.arange(tokens.shape[1]) >= ends[:, None], PAD)
-        opening = _shared_opening(prompts)
+        sizes = lengths(reference.side(on_source))
+        opening = _shared_opening(reference, on_source)
         opening += [0.0] * (least_opening - len(opening))
         known = [prompt_ends(feed, on_source) for feed in (reference, analysed) if feed is not None]
         return cls(
@@ -99,10 +97,31 @@ class Lineup:
         return torch.where(ends <= longest, self.prompt_within[ends.clamp(max=longest)], ends)
 
 
-def _shared_opening(prompts: Int[Tensor, "row position"]) -> list[float]:
+def opening_length(feed: Feed, on_source: bool) -> int:
+    """How many tokens most of these prompts begin with alike; at least the first."""
+    return sum(share > 0.5 for share in _shared_opening(feed, on_source))
+
+
+def matched(own: Feed, other: Feed, on_source: bool, opening: int) -> Int[Tensor, "row position"]:
+    """For each token, its place in the same row of `other`, or -1 if that prompt is too short to have one."""
+    own_end = prompt_ends(own, on_source)[:, None]
+    other_end = prompt_ends(other, on_source)[:, None]
+    if own.may_hold_answers:
+        with_answer = (other_end <= own_end) & (own_end <= lengths(other.side(on_source))[:, None])
+        own_end = torch.where(with_answer, other_end, own_end)
+    position = torch.arange(own.side(on_source).shape[1], device=own_end.device)
+    shared = (own_end.minimum(other_end) - 1).clamp(min=1, max=opening)
+    by_end = position + other_end - own_end
+    lacking = (by_end < shared) & (position < own_end - 1)
+    return torch.where(position < shared, position, by_end.masked_fill(lacking, -1))
+
+
+def _shared_opening(feed: Feed, on_source: bool) -> list[float]:
     """For each position, the share of the other prompts that agree up to there with one that begins in the commonest
     way. It is 1 at the first token, and stops where no two agree."""
-    prompts = prompts.unique(dim=0)
+    tokens = feed.side(on_source)
+    in_answer = torch.arange(tokens.shape[1]) >= prompt_ends(feed, on_source)[:, None]
+    prompts = tokens.masked_fill(in_answer, PAD).unique(dim=0)
     groups = prompts[:, 0].unique(return_inverse=True)[1]
     ids = int(prompts.max()) + 2
     shares = [1.0]

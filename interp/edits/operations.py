@@ -88,11 +88,6 @@ class Operation(ABC):
         """Whether it takes all a layer's heads at once, as `[token, head, feature]`."""
         return False
 
-    @property
-    def fingerprint(self) -> object:
-        """What must be the same for an interrupted analysis to go on from its saved results."""
-        return type(self).__name__
-
 
 @dataclass(frozen=True)
 class Zero(Operation):
@@ -129,6 +124,8 @@ class Mean(Operation):
 @dataclass(frozen=True)
 class Resample(Operation):
     """The activation becomes its value in a run on other prompts.
+
+    A prompt of another length is lined up at its end.
 
     Args:
         batch: One example for each one edited, such as `data.corrupted()`.

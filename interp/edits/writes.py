@@ -11,9 +11,9 @@ from torch import Tensor
 
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
-from interp.edits.lineup import Lineup, Slots
+from interp.edits.lineup import Lineup, Slots, matched
 from interp.edits.operations import fitted
-from interp.edits.positions import Indices, Position, bounds, from_start, names_in, prompt_ends, slots
+from interp.edits.positions import Indices, Position, bounds, from_end, from_start, names_in, prompt_ends, slots
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.sites import Component, Site
@@ -163,7 +163,8 @@ class Pass:
         changes = where
         if (source := operation.source_batch) is not None:
             alignment = self.alignments[source]
-            if alignment.shifts(site, edit.positions):
+            lines_up = edit.source_openings is not None and (edit.positions is None or site.kind == "pattern")
+            if lines_up or alignment.shifts(site, edit.positions):
                 marks = (self._row_marks,)
             else:
                 changes, marks = where & alignment.differs(site), marks or (alignment.tokens,)
@@ -192,6 +193,12 @@ class _Alignment:
     edited: Pass
     run: SourceRun
     _bounds: dict[tuple[bool, Indices], tuple[Tensor, Tensor]] = field(default_factory=dict)
+    _matched: dict[tuple[bool, int], Tensor] = field(default_factory=dict)
+
+    def matched(self, side: bool, opening: int) -> Int[Tensor, "row position"]:
+        if (side, opening) not in self._matched:
+            self._matched[side, opening] = matched(self.edited.feed, self.run.feed, side, opening)
+        return self._matched[side, opening]
 
     def shifts(self, site: Site, indices: Indices) -> bool:
         """Whether a position stands at another place in the source run."""
@@ -201,10 +208,15 @@ class _Alignment:
             return not torch.equal(*self._both_bounds(site.on_source, indices))
         return not self._same_ends[site.on_source]
 
-    def values(self, site: Site, index: Index, indices: Indices, row: Numbers, position: Numbers) -> Tensor:
-        """Spans are matched from their ends. A source row that is too short gives its last token's activation."""
-        side = site.on_source
-        if indices is not None and (names_in(indices) or self.shifts(site, indices)):
+    def values(self, site: Site, index: Index, edit: BoundEdit, row: Numbers, position: Numbers) -> Tensor:
+        """Prompts and spans are matched from their ends. A source row that lacks a token gives its nearest."""
+        side, indices = site.on_source, edit.positions
+        if indices is None and edit.source_openings is not None:
+            opening = edit.source_openings[side]
+            theirs = self.matched(side, opening)[row, position]
+            after_opening = (prompt_ends(self.run.feed, side)[row] - 1).clamp(min=1, max=opening)
+            position = torch.where(theirs < 0, after_opening, theirs)
+        elif indices is not None and (names_in(indices) or self.shifts(site, indices)):
             slot = self.edited.slots(side, indices)[row, position]
             own, theirs = (each[row, slot] for each in self._both_bounds(side, indices))
             position = (position + theirs[:, 1] - own[:, 1]).maximum(theirs[:, 0])
@@ -286,10 +298,24 @@ class _Tokens:
     def in_source(self) -> Tensor:
         source = self.edit.operation.source_batch
         assert source is not None
-        values = self.edited.alignments[source].values(
-            self.site, self.index, self.edit.positions, self.row, self.position
-        )
-        return self.edited.visible(self.site, fitted(values, self.features), self.row, self.position)
+        alignment = self.edited.alignments[source]
+        values = alignment.values(self.site, self.index, self.edit, self.row, self.position)
+        by_start = self.edited.visible(self.site, fitted(values, self.features), self.row, self.position)
+        if self.site.kind != "pattern" or self.edit.source_openings is None:
+            return by_start
+        return self._on_matched_keys(values, by_start, alignment, self.edit.source_openings[self.site.keys_on_source])
+
+    def _on_matched_keys(self, pattern: Tensor, by_start: Tensor, alignment: _Alignment, opening: int) -> Tensor:
+        """A source's pattern over each token's own keys, in the rows whose prompts differ in length."""
+        side = self.site.keys_on_source
+        keys = alignment.matched(side, opening)[self.row]
+        there = (keys >= 0) & (keys < pattern.shape[1])
+        moved = pattern.gather(1, keys.masked_fill(~there, 0)) * there
+        moved = self.edited.visible(self.site, moved, self.row, self.position)
+        lined_up = (keys != torch.arange(keys.shape[1], device=keys.device)).any(1)
+        if self.edit.positions is not None and self._hides_later_keys:
+            lined_up &= self._is_at(from_end(self.edit.positions))
+        return torch.where(lined_up[:, None], _summing_to(moved, pattern.sum(1, keepdim=True)), by_start)
 
     def mean(self) -> Tensor:
         means = self.edit.means
@@ -313,16 +339,28 @@ class _Tokens:
         mean = mean.to(torch.promote_types(mean.dtype, torch.float32))
         slots = self.edited.lined_up(lineup)
         weight = slots.start_weight[self.row].to(mean.dtype)
-        absolute = tuple(from_start(self.edit.positions))
-        if absolute and self.edited.config.causal and not self.site.keys_on_source:
+        if self._hides_later_keys and (absolute := from_start(self.edit.positions)):
             # Such a query sees only what stands before it, so its keys are counted from the start as it is.
-            counted_from_start = self.edited.slots(False, absolute) >= 0
-            weight = weight.masked_fill(counted_from_start[self.row, self.position, None], 1)
+            weight = weight.masked_fill(self._is_at(absolute)[:, None], 1)
         pattern = mean.gather(1, slots.end[self.row]).lerp(mean.gather(1, slots.start[self.row]), weight)
         if self.edit.positions is None:
             pattern = self.edited.visible(self.site, pattern, self.row, self.position)
-        kept = pattern.sum(1, keepdim=True)
-        return pattern * (lineup.total(mean) / kept.masked_fill(kept == 0, 1))
+        return _summing_to(pattern, lineup.total(mean))
+
+    @property
+    def _hides_later_keys(self) -> bool:
+        return self.edited.config.causal and not self.site.keys_on_source
+
+    def _is_at(self, chosen: Sequence[int]) -> Bool[Tensor, " token"]:
+        """Whether each token is edited as one of these among the edit's positions."""
+        slot = self.edited.slots(self.site.on_source, self.edit.positions)[self.row, self.position]
+        flags = torch.tensor([index in chosen for index in self.edit.positions or ()], device=slot.device)
+        return flags[slot]
 
     def keys(self) -> Bool[Tensor, "token key"]:
         return self.edited.slots(self.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0
+
+
+def _summing_to(pattern: Float[Tensor, "token key"], total: Float[Tensor, "token 1"]) -> Tensor:
+    kept = pattern.sum(1, keepdim=True)
+    return pattern * (total / kept.masked_fill(kept == 0, 1))

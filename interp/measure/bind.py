@@ -11,8 +11,9 @@ from interp.data.binding import for_model
 from interp.data.repeats import fingerprint
 from interp.edits import checks
 from interp.edits.edit import BoundEdit, Edit
+from interp.edits.lineup import opening_length
 from interp.edits.operations import Mean, Operation
-from interp.edits.positions import Indices, names_in, present
+from interp.edits.positions import Indices, names_in, present, prompt_ends
 from interp.errors import InputError
 from interp.measure.means import measure_means
 from interp.models.codec import codec_of
@@ -52,6 +53,12 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
             found += checks.check_source(feed_of(batch), feed_of(source), {*sides}, indices)
         return found
 
+    @cache
+    def openings(source: Batch | None) -> dict[bool, int] | None:
+        if source is None or (batch is not None and _same_lengths(feed_of(batch), feed_of(source))):
+            return None
+        return {side: opening_length(feed_of(source), side) for side in (False, True)}
+
     bound, references = [], list[Batch | None]()
     for edit in edits:
         operation = with_batches_prepared(edit.operation) if _holds_batch(edit.operation) else edit.operation
@@ -64,7 +71,8 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
             _check_reach(made, feed_of(batch))
             doubts = [*doubts, *checks.check_names(made, config, batch), *checks.check_knockout(made, config, batch)]
         spares = operation.spares_bos and edit.positions is None and _begins_with_bos(backend, batch)
-        bound.append(replace(made, warnings=tuple(doubts), spares_bos=spares))
+        source_openings = openings(operation.source_batch)
+        bound.append(replace(made, warnings=tuple(doubts), spares_bos=spares, source_openings=source_openings))
 
     wanted: dict[Batch, dict[Indices, set[Site]]] = {}
     for made, reference in zip(bound, references, strict=True):
@@ -81,6 +89,10 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
 def _begins_with_bos(backend: Backend, batch: Batch | None) -> bool:
     """Of examples that are not known yet, whether the model's prompts do."""
     return codec_of(backend.model).special("bos") is not None if batch is None else batch.begins_with_bos
+
+
+def _same_lengths(feed: Feed, other: Feed) -> bool:
+    return all(prompt_ends(feed, side).equal(prompt_ends(other, side)) for side in (False, True))
 
 
 def _holds_batch(operation: Operation) -> bool:
