@@ -17,7 +17,9 @@ from interp.results.effects import Effects
 
 FRACTIONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """Of the edges: where the MIB benchmark measures."""
-_SIZES_A_ROUND, _ROUNDING = 7, 1e-5
+ROUNDING = 1e-5
+_SIZES_A_ROUND = 7
+_STANDARD_SIZES_A_ROUND = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class CircuitEvaluator:
     graph: Graph
     clean: Tensor
     corrupt: Tensor
-    doubts: list[str]
+    warnings: list[str]
     patcher: EdgePatcher
 
     @classmethod
@@ -58,29 +60,45 @@ class CircuitEvaluator:
         kinds = {"circuit": self._tops(descending(np.abs(scores))), "signed": self._tops(descending(scores))}
         return self._of_sizes(sorted({*standard_sizes(self.graph)}), kinds)[0]
 
-    def helpful_is_negative(self, scores: np.ndarray) -> bool:
-        """Whether the edges with negative scores are clearly more faithful together than those with positive ones."""
-        if scores.min() >= 0 or scores.max() <= 0:  # no sign to go by, as with a mask's weights or log-probabilities
-            return False
-        halves = [self.graph.mask(torch.from_numpy(np.flatnonzero(sign * scores > 0))) for sign in (1, -1)]
-        positive, negative = self.measure(halves, ["positive", "negative"])[0].itertuples()
-        return bool(negative.faithfulness > positive.faithfulness and not negative.low <= positive.high)
+    def lead_of_negative_edges(self, scores: np.ndarray) -> Effects:
+        """How much more faithful the edges with negative scores are together than those with positive ones."""
+        masks = [self.graph.mask(torch.from_numpy(np.flatnonzero(chosen))) for chosen in (scores < 0, scores > 0)]
+        effects = self.measure(masks, ["negative", "positive"])[1]
+        return effects.take([0]).less(effects.take([1]))
 
-    def curve(self, ranked: Tensor, signed: Tensor, target: float) -> tuple[pd.DataFrame, int]:
-        """The top edges at the standard sizes, and at more around the first that reaches the target; and that size.
+    def curve(self, ranked: Tensor, signed: Tensor, size: int) -> pd.DataFrame:
+        """The top edges, with their controls, at the standard sizes; and alone at `size`.
 
         The top edges of `signed` are measured at the standard sizes, in the same runs.
         """
         table, _ = self.with_controls(self._tops(ranked), signed=self._tops(signed))
-        while True:
-            own = table[table.kind == "circuit"]
-            high = int(own.edges[(own.faithfulness >= target - _ROUNDING) | (own.edges == len(ranked))].min())
-            low = int(np.r_[0, own.edges[own.edges < high]].max())
+        if size not in standard_sizes(self.graph):
+            table = pd.concat([table, self._top_edges(ranked, [size])])
+        return table.sort_values(["kind", "edges"], ignore_index=True)
+
+    def search(self, ranked: Tensor, target: float) -> tuple[pd.DataFrame, int]:
+        """The sizes that were tried, and the fewest top edges among them that reach the target.
+
+        Standard sizes are tried from the smallest up, and then ever closer ones below the first that reaches it.
+        """
+        untried = sorted({*standard_sizes(self.graph)})
+        sizes = untried[:_STANDARD_SIZES_A_ROUND]
+        tried = []
+        while sizes:
+            tried.append(self._top_edges(ranked, sizes))
+            table = pd.concat(tried).sort_values("edges", ignore_index=True)
+            reaching = table.edges[(table.faithfulness >= target - ROUNDING) | (table.edges == len(ranked))]
+            if reaching.empty:
+                untried = untried[_STANDARD_SIZES_A_ROUND:]
+                sizes = untried[:_STANDARD_SIZES_A_ROUND]
+                continue
+            high = int(reaching.min())
+            low = int(max(table.edges[table.edges < high], default=0))
             sizes = sorted({int(size) for size in np.linspace(low, high, _SIZES_A_ROUND + 2)} - {low, high})
-            if not sizes:
-                return table.sort_values(["kind", "edges"], ignore_index=True), high
-            more, _ = self.measure([self.graph.mask(ranked[:size]) for size in sizes], ["circuit"] * len(sizes))
-            table = pd.concat([table, more.assign(edges=sizes)])
+        return table.drop(columns="kind"), high
+
+    def _top_edges(self, ranked: Tensor, sizes: list[int]) -> pd.DataFrame:
+        return self._of_sizes(sizes, {"circuit": [self.graph.mask(ranked[:size]) for size in sizes]})[0]
 
     def _tops(self, ranked: Tensor) -> list[Mask]:
         return [self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)})]

@@ -11,23 +11,26 @@ import torch
 from torch import Tensor
 
 from analyses import options
-from analyses.classes import damage
 from analyses.evaluator import Evaluator
 from analyses.evidence import token_table
 from analyses.places import choose_places, directions_file, rows_of
-from analyses.views.probe import USED, ProbeView
+from analyses.probe_verdicts import ProbeVerdicts, at_chosen_places
+from analyses.views.places import place_name
+from analyses.views.probe import ProbeView
 from interp.data.batch import Batch
-from interp.data.labels import Labels, Numbers, related
+from interp.data.labels import Labels, Numbers
+from interp.data.splits import Fold, find_groups
 from interp.edits.operations import Add, Project
 from interp.errors import InputError, option, shown
 from interp.flags import Flag
 from interp.measure.places import Place, values_at
-from interp.measure.probes import Activations, CrossValidated, Fold, Probe, folds_for
+from interp.measure.probes import Activations, CrossValidated, Probe, check_labels, inner_scores
 from interp.measure.sweep import Trial, sweep
 from interp.models.lens import Model
 from interp.models.sites import Component, Site, sites
 from interp.progress import progress_bar
 from interp.report.scores import Scores
+from interp.results.effects import Effects
 
 __all__ = ["main", "probe"]
 
@@ -54,7 +57,7 @@ def probe(
         label: The column of `data` to predict.
         components: `"heads"`, `"mlps"`, or names. By default, the embeddings and each layer's `resid_post`.
         positions: The tokens to probe, each by itself: indices, `"last"`, or names such as `"subject:last"`.
-        group: A column whose rows stay in one fold when they share its value. By default, `template` or `pair`.
+        group: A column whose rows stay in one fold when they share its value. By default, related rows are found.
 
     Returns:
         `Scores` whose effect is cross-validated accuracy. The table also has the accuracy on `shuffled` labels and of
@@ -62,39 +65,50 @@ def probe(
         `readable` and `used`. `directions` has the probes that were fitted to all the examples.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
-    labels, (groups, grouped_by) = Labels.of(evaluator.batch, label), related(evaluator.batch, group)
-    folds = folds_for(labels, groups, evaluator.seed)
+    labels = Labels.of(evaluator.batch, label)
+    check_labels(labels)
+    groups = find_groups([evaluator.batch], group, labels)
+    folds = groups.folds(labels.numbers, evaluator.seed)
     places = choose_places(evaluator, components, positions, _stream(evaluator))
-    doubts = _check_classes(labels, folds, grouped_by)
+    rare_classes = _check_classes(labels, folds, groups.column)
     shuffled = np.random.default_rng(evaluator.seed).permutation(labels.numbers)
+    can_choose = len(places) > 1 and len(folds) > 2
     probed = []
+    inner = []
     with progress_bar("Probing", len(places)) as advance:
         for x in _activations(evaluator, places):
             probed.append(_Probed.of(x, labels.numbers, shuffled, folds))
+            if can_choose:
+                inner.append(inner_scores(x, labels.numbers, folds))
             advance(1)
 
-    rows, right = rows_of(places), torch.from_numpy(np.array([each.real.right for each in probed]))
-    effects = replace(evaluator.effects(rows, right), of_share=True)
-    table = effects.table.assign(
-        shuffled=[each.control.right.mean() for each in probed],
-        majority=np.bincount(labels.numbers).max() / len(labels.numbers),
-    )
-    table["readable"] = table.low > np.maximum(table.shuffled, table.majority)
-    clean, use = _use(evaluator, rows, places, probed, folds)
-    table = table.join(use).assign(used=table.readable & use.used, remaining=[each.remaining for each in probed])
-    chosen = {"label": labels.column, "classes": labels.classes, "folds": len(folds), "group": grouped_by}
+    rows = rows_of(places)
+    right = np.array([each.real.right for each in probed])
+    accuracy = _shares(evaluator, rows, right)
+    majority = np.bincount(labels.numbers).max() / len(labels.numbers)
+    clean, drops, shuffled_drops = _use(evaluator, rows, places, probed, folds)
+    verdicts = ProbeVerdicts(accuracy, majority, drops, shuffled_drops, evaluator.metric, groups)
+    table = _table(verdicts, probed)
+    settings = {"label": labels.column, "classes": labels.classes, "folds": len(folds), **groups.summary()}
+    best = None
+    if can_choose:
+        place, read = at_chosen_places(right, np.array(inner), folds)
+        best = verdicts.table(_shares(evaluator, rows.iloc[[place]], read[None])).iloc[0].rename(place)
+        settings |= {"best": place_name(best), "best_accuracy": float(best.effect)}
     view = ProbeView(
         label="probe accuracy",
         tokens=token_table(evaluator),
         extremes_title="Examples that the probe at {} reads rightly and wrongly",
+        verdicts=verdicts,
+        best=best,
     )
     return Scores(
         "Probes",
         table,
-        effects,
+        accuracy,
         view,
-        evaluator.summary(clean, score="probe accuracy", **chosen),
-        [*labels.warnings, *doubts, *evaluator.warnings(clean)],
+        evaluator.summary(clean, score="probe accuracy", **settings),
+        [*labels.warnings, *rare_classes, *evaluator.warnings(clean)],
         {"probes": table},
         files=directions_file(places, [torch.from_numpy(each.final.directions) for each in probed]),
     )
@@ -113,6 +127,25 @@ class _Probed:
         real, control = (CrossValidated.of(x, own, folds) for own in (labels, shuffled))
         remaining = float(CrossValidated.of(x, labels, folds, without=real).right.mean())
         return cls(real, control, remaining, Probe.fit(x, labels))
+
+
+def _shares(evaluator: Evaluator, rows: pd.DataFrame, right: np.ndarray) -> Effects:
+    return replace(evaluator.effects(rows, torch.from_numpy(right)), of_share=True)
+
+
+def _table(verdicts: ProbeVerdicts, probed: Sequence[_Probed]) -> pd.DataFrame:
+    drops = verdicts.table(verdicts.drops)
+    return verdicts.table(verdicts.accuracy).assign(
+        shuffled=[each.control.right.mean() for each in probed],
+        majority=verdicts.majority,
+        readable=verdicts.readable(),
+        drop=drops.effect,
+        drop_low=drops.low,
+        drop_high=drops.high,
+        shuffled_drop=verdicts.shuffled_drops.mean,
+        used=verdicts.used(),
+        remaining=[each.remaining for each in probed],
+    )
 
 
 def _stream(evaluator: Evaluator) -> list[Component]:
@@ -146,8 +179,11 @@ def _activations(evaluator: Evaluator, places: Sequence[Place]) -> Iterator[Acti
 
 def _use(
     evaluator: Evaluator, rows: pd.DataFrame, places: Sequence[Place], probed: Sequence[_Probed], folds: Sequence[Fold]
-) -> tuple[Tensor, pd.DataFrame]:
-    """The unedited metric, and what it loses. Each example is edited by the probes that were not fitted to it."""
+) -> tuple[Tensor, Effects, Effects]:
+    """The unedited metric, and what it loses without each probe's direction, and without its control's.
+
+    Each example is edited by the probes that were not fitted to it.
+    """
     batch, metric = evaluator.batch, evaluator.metric
     clean, edited = torch.empty(len(batch)).double(), torch.empty(2 * len(places), len(batch)).double()
     for number, fold in enumerate(map(torch.from_numpy, folds)):
@@ -159,11 +195,7 @@ def _use(
         title = f"Projecting out, fold {number + 1} of {len(folds)}"
         measured = sweep(evaluator.backend, batch[fold], trials, [metric], title=title)
         clean[fold], edited[:, fold] = measured.clean[0], measured.edited[0]
-    real, control = evaluator.drops(rows, clean, edited[::2]), evaluator.drops(rows, clean, edited[1::2])
-    drop, beyond = real.table, evaluator.effects(rows, metric.sign * (edited[1::2] - edited[::2])).table
-    table = pd.DataFrame({"drop": drop.effect, "drop_low": drop.low, "drop_high": drop.high})
-    used = (beyond.low > 0) & (damage(metric, float(clean.mean()), drop.effect) >= USED)
-    return clean, table.assign(shuffled_drop=control.means().effect, used=used)
+    return clean, evaluator.drops(rows, clean, edited[::2]), evaluator.drops(rows, clean, edited[1::2])
 
 
 def _projected_out(place: Place, fitted: Probe) -> Trial:

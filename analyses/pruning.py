@@ -1,23 +1,29 @@
 """Joint pruning. Heads that are each dispensable need not be dispensable together."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from analyses import options
 from analyses.ablation import Ablation
 from analyses.classes import REDUNDANT, damage
 from analyses.evaluator import Evaluator
+from analyses.holdout import Holdout
 from analyses.neurons import layers_to_rank, rank_neurons
 from analyses.views.pruning import PruningView
 from interp.data.batch import Batch
-from interp.edits.positions import as_indices
+from interp.edits.positions import Indices, as_indices
+from interp.errors import InputError
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, Metric
 from interp.models.lens import Model
-from interp.models.sites import Component, Names, group_name, split_names
+from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
 from interp.progress import progress_bar
 from interp.report.scores import Scores
+from interp.results.effects import Effects
 
+_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
+_NOUNS: dict[Kind, str] = {"z": "head", "mlp_out": "MLP", "neurons": "neuron"}
 _SINGLY, _STEPS = 32, 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
 
@@ -28,6 +34,7 @@ def prune_heads(
     data: Batch,
     *,
     validation: Batch | None = None,
+    group: str | None = None,
     heads: Names | None = None,
     method: options.Method = "mean",
     metric: options.Metric = None,
@@ -40,61 +47,117 @@ def prune_heads(
 
     Args:
         validation: Examples that choose the order, while `data` measures it. By default, a random half of `data`.
-        heads: The heads or neurons to remove. `"neurons"` takes the 100 with the largest estimated effects.
+        group: A column whose rows are held out together when they share its value. By default, related rows are found.
+        heads: What to remove: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"` takes the 100 with the largest
+            estimated effects.
 
     Returns:
         `Scores` in the order of removal. A row's effect is that of its heads and all before them.
         `summary["removable"]` names the most heads that can go together at a cost under 1% on validation data.
     """
-    evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
-    evaluator, validation = evaluator.held_out(validation)
-    if heads is None:
-        layers, parts = [], evaluator.reaching(evaluator.select(None, "z"), places)
-    else:
-        layers = layers_to_rank(evaluator, heads := split_names(heads), places)
-        parts = layers or evaluator.select(heads, "z", "neurons")
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    places = as_indices(positions)
+    holdout = Holdout.of(evaluator, validation, group)
+    choosing, reporting = holdout.choosing, holdout.reporting
+    names = split_names("heads" if heads is None else heads)
+    parts, are_layers = _named(reporting, names, places)
     if method == "mean" and reference is None:
-        reference = validation  # the means are part of the pruned model, so they too must not see the test data
-    chooser = Ablation.prepare(replace(evaluator, batch=validation), parts, method, places, reference)
-    parts = rank_neurons(evaluator, validation, chooser.edit)[1] if layers else parts
-    tester = Ablation.prepare(evaluator, parts, method, places, reference)
+        reference = choosing.batch  # the means are part of the pruned model, so they too must not see the test data
+    chooser = Ablation.prepare(choosing, parts, method, places, reference)
+    candidates = len(parts) * evaluator.config.d_mlp if are_layers else len(parts)
+    if are_layers:
+        parts = rank_neurons(choosing, choosing.batch, chooser.edit)[1]
     steps = _greedy_order(chooser, parts, evaluator.metric)
-    removed = [[head for step in steps[: count + 1] for head in step] for count in range(len(steps))]
-    chosen = chooser.measure(removed, [evaluator.metric])
-    measured = tester.measure([*removed, *([head] for head in removed[-1])], [evaluator.metric, ACCURACY])
-    clean = measured.clean[0]
-    drops, counts = clean - measured.edited[0], np.array([len(gone) for gone in removed])
-    effects = evaluator.drops(list(map(group_name, steps)), clean, measured.edited[0, : len(steps)])
-    table = effects.means()
-    predicted = float(clean.mean()) - drops[len(steps) :].mean(1).cumsum(0).numpy()[counts - 1]
-    table = table.assign(
-        removed=counts,
-        measured=float(clean.mean()) - table.effect,
-        predicted=predicted.clip(0, 1) if evaluator.metric.is_share_right else predicted,
-        validation=chosen.edited[0].mean(1).numpy(),
-        accuracy=measured.edited[1, : len(steps)].mean(1).numpy(),
+    chosen = _Curve.of(choosing, chooser, steps)
+    tester = Ablation.prepare(reporting, parts, method, places, reference)
+    curve = _Curve.of(reporting, tester, steps)
+
+    order = [str(part) for step in steps for part in step]
+    table = curve.drops.means().assign(
+        removed=np.cumsum([len(step) for step in steps]),
+        measured=curve.measured,
+        predicted=curve.predicted,
+        validation=chosen.measured,
     )
-    start = float(chosen.clean.mean())
-    cheap = np.flatnonzero(damage(evaluator.metric, start, start - table.validation) < REDUNDANT)
-    removable = [str(head) for head in removed[cheap[-1]]] if len(cheap) else []
-    summary = evaluator.summary(clean, **tester.summary(), validation_examples=len(validation), removable=removable)
+    if curve.accuracy is not None:
+        table["accuracy"] = curve.accuracy
+    cheap = np.flatnonzero(damage(evaluator.metric, chosen.baseline, chosen.drops.mean) < REDUNDANT)
+    summary = reporting.summary(
+        curve.clean,
+        **tester.summary(),
+        validation_examples=len(choosing.batch),
+        **holdout.split.summary(),
+        candidates=candidates,
+        removable=order[: table.removed[cheap[-1]]] if len(cheap) else [],
+    )
     kinds = {part.site.kind for part in parts}
     view = PruningView(
-        noun="component" if len(kinds) > 1 else "head" if kinds == {"z"} else "neuron",
+        noun=_NOUNS.get(parts[0].site.kind, "component") if len(kinds) == 1 else "component",
         label=f"drop in {evaluator.metric.name}",
         extremes_title="Examples that pruning as far as {} costs most and least on",
-        bounded=evaluator.metric.is_share_right,
+        metric=evaluator.metric,
+        surprise=curve.surprise,
+        surprising_step=int(np.abs(chosen.surprise.mean).argmax()),
     )
-    warnings, ranked = (
-        [*evaluator.warnings(clean), *tester.edit.warnings],
-        [str(head) for head in reversed(removed[-1])],
-    )
-    if layers and (others := len(layers) * evaluator.config.d_mlp - len(parts)):
-        warnings.append(
-            f"Only the {len(parts)} neurons with the largest estimated effects on validation data are pruned; the "
-            f"other {others:,} stay in place. To prune others, name them."
-        )
-    return Scores("Pruning", table, effects, view, summary, warnings, {}, ranked)
+    warnings = [*holdout.split.warnings, *reporting.warnings(curve.clean), *tester.edit.warnings]
+    return Scores("Pruning", table, curve.drops, view, summary, warnings, {}, order[::-1])
+
+
+def _named(evaluator: Evaluator, names: tuple[str, ...], places: Indices) -> tuple[list[Component], bool]:
+    """The components, and whether they are layers whose neurons are still to be ranked."""
+    if kinds := _SETS.get(",".join(names).lower()):
+        parts = evaluator.reaching(evaluator.select(None, *kinds), places)
+        if not parts:
+            raise InputError("this model is attention-only: it has no MLPs")
+        return parts, False
+    if layers := layers_to_rank(evaluator, names, places):
+        return layers, True
+    return list(parse(names, evaluator.config)), False
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """Each step of an order of removal, on some examples."""
+
+    clean: Tensor
+    drops: Effects
+    surprise: Effects
+    """The drop, less what the single ablations of the same components add up to."""
+    accuracy: np.ndarray | None
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, ablation: Ablation, steps: list[list[Component]]) -> "_Curve":
+        order = [part for step in steps for part in step]
+        counts = np.cumsum([len(step) for step in steps])
+        joint = [order[:count] for count in counts]
+        has_one_answer = not evaluator.batch.scale
+        metrics = [evaluator.metric, ACCURACY] if has_one_answer else [evaluator.metric]
+        measured = ablation.measure([*joint, *([part] for part in order)], metrics)
+        clean = measured.clean[0]
+        jointly, singly = measured.edited[0].split([len(joint), len(order)])
+        names = list(map(group_name, steps))
+        counted = evaluator.reached([ablation.of(parts) for parts in joint])
+        drops = evaluator.drops(names, clean, jointly, counted=counted)
+        predicted = clean - (clean - singly).cumsum(0)[counts - 1]
+        if evaluator.metric.is_share_right:  # nobody would predict a share outside 0 to 1
+            for row, mean in zip(predicted, drops.mean_of(predicted), strict=True):
+                if not 0 <= mean <= 1:
+                    row.fill_(mean.clip(0, 1))
+        surprise = evaluator.effects(names, predicted - jointly, counted=counted)
+        accuracy = drops.mean_of(measured.edited[1, : len(joint)]) if has_one_answer else None
+        return cls(clean, drops, surprise, accuracy)
+
+    @property
+    def baseline(self) -> np.ndarray:
+        return self.drops.mean_of(self.clean)
+
+    @property
+    def measured(self) -> np.ndarray:
+        return self.baseline - self.drops.mean
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.measured + self.surprise.mean
 
 
 def _greedy_order(ablation: Ablation, heads: list[Component], metric: Metric) -> list[list[Component]]:

@@ -2,27 +2,28 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from analyses import options
 from analyses.evaluator import Evaluator
 from analyses.evidence import token_table
-from analyses.interchange import STEPS, Criterion, interchange_table, learnt_bases, site_warnings
+from analyses.holdout import Holdout
+from analyses.interchange import STEPS, Criterion, Swaps, learnt_bases, ranked_places
 from analyses.places import choose_places, directions_file
 from analyses.steering_evidence import BOTH_WAYS, steering_tables
+from analyses.views.places import place_name
 from analyses.views.steer import SteeringView
 from interp.data.batch import Batch
 from interp.data.binding import for_model
-from interp.data.labels import Labels, related
+from interp.data.labels import Labels
 from interp.errors import InputError, option, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.interchange import Basis, Pairs, coordinates, mean_differences, orthonormal
 from interp.measure.metrics import ACCURACY
+from interp.measure.places import Place
 from interp.measure.sweep import sweep
 from interp.models.lens import Model
 from interp.report.scores import Scores
@@ -63,16 +64,16 @@ def steer(
         components: `"heads"`, `"mlps"`, or names. By default, each layer's `resid_post`.
         positions: The tokens to try, each by itself: indices, `"last"`, or names such as `"subject:last"`.
         label: A column of two values that says which way each pair goes, if the pairs go both ways.
-        group: A column whose rows are held out together when they share its value. By default, `template` or `pair`.
+        group: A column whose rows are held out together when they share its value. By default, related rows are found.
         steps: Of training, for `"das"`.
-        validation: Pairs to find the directions on. By default, a random half of `data`.
+        validation: Pairs to find the directions on, and to choose the best. By default, a random half of `data`.
         reference: Unrelated prompts, on which to measure what steering costs. A language model has some built in.
 
     Returns:
         `Scores` whose effect is interchange accuracy: the share of held-out corrupt prompts that give the clean answer
         once the direction's coordinate is taken from the clean run. The table has the same for a `random` subspace and
-        for the `whole` activation. `tables` holds `strengths`, `cost` and `generations` for the best direction, and
-        `directions` has them all.
+        for the `whole` activation. `tables` holds `strengths`, `cost` and `generations` for the direction that did best
+        on the validation pairs, which is `top(1)`; `directions` has them all.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     require_choice("method", method, get_args(Method))
@@ -82,82 +83,87 @@ def steer(
     evaluator.batch.corrupted()
     stream = evaluator.select(None, "resid_post")
     places = choose_places(evaluator, components, positions, stream)
-    evaluator, fitting, grouped_by = _split(evaluator, validation, group)
+    to_balance = None if label is None or validation is not None else Labels.of(evaluator.batch, label)
+    holdout = Holdout.of(evaluator, validation, group, to_balance)
+    fitting, evaluator = holdout.choosing, holdout.reporting
     if validation is not None:
-        choose_places(replace(evaluator, batch=fitting), components, positions, stream)
+        choose_places(fitting, components, positions, stream)
     backend, batch, criterion = evaluator.backend, evaluator.batch, Criterion.of(evaluator)
     reference = None if reference is None else for_model(reference, backend.model)
-    labels = None if label is None else _two_labels(fitting, label)
+    labels = None if label is None else _two_labels(fitting.batch, label)
     unedited = sweep(backend, batch, [], [evaluator.metric, criterion.met, ACCURACY], corrupt=batch.corrupted())
-    doubts = [*evaluator.check_gap(unedited.clean[0], unedited.corrupt[0]), *criterion.warnings(unedited.clean[1])]
+    warnings = [*holdout.split.warnings, *evaluator.check_gap(unedited.clean[0], unedited.corrupt[0])]
+    warnings += criterion.warnings(unedited.clean[1])
 
-    training, test = Pairs.of(fitting), Pairs.of(batch)
-    signs = None if labels is None else torch.from_numpy(2.0 * labels.numbers - 1).float()
-    if method == "das":
-        bases = learnt_bases(evaluator, training, places, criterion, rank, steps)
-        moves = coordinates(backend, training, places, bases)
-        bases = [_led_by_shift(basis, own, signs) for basis, own in zip(bases, moves, strict=True)]
-    else:
-        bases = mean_differences(backend, training, places, torch.ones(len(training)) if signs is None else signs)
-    effects, table = interchange_table(evaluator, test, places, bases, criterion)
-    sides = [own[:, 0].sign() for own in coordinates(backend, test, places, bases)]
-    if not (varied := [number for number, basis in enumerate(bases) if basis.any()]):
-        if any(each.any() for each in mean_differences(backend, training[torch.tensor([0])], places, torch.ones(1))):
-            raise InputError(
-                f"the pairs' differences cancel exactly, so their mean is no direction. {_remedy(fitting)}"
-            )
-        raise InputError(
-            "the clean and corrupt prompts have the same activations here, so there is no direction; choose later "
-            "positions or components"
-        )
-    best = int(table.effect[varied].idxmax())
+    bases = _directions(fitting, places, labels, criterion, method, rank, steps)
+    ranked = ranked_places(fitting, places, bases, criterion)
+    best = ranked[0]
+    swaps = Swaps.of(evaluator, places, bases, criterion)
+    sides = [own[:, 0].sign() for own in coordinates(backend, Pairs.of(batch), places, bases)]
     if method != "das" and labels is None:
-        doubts += _check_cancelling([sides[number] for number in varied], fitting)
+        warnings += _check_cancelling([sides[number] for number in ranked], fitting.batch)
     if method != "das" and steps != STEPS:
-        doubts.append(f"{option('steps', steps)} has no effect on a difference of means, which is not trained.")
+        warnings.append(f"{option('steps', steps)} has no effect on a difference of means, which is not trained.")
+    warnings += [*swaps.site_warnings(best, places[best]), *(labels.warnings if labels else ())]
 
-    chosen = {"method": method, "rank": rank, "steps": steps if method == "das" else None, "group": grouped_by}
-    chosen |= {"label": labels.column, "direction": " to ".join(labels.classes)} if labels else {}
-    rates = {"clean_right": float(unedited.clean[1].mean()), "corrupt_right": float(unedited.corrupt[1].mean())}
-    rates["clean_first_choice"] = float(unedited.clean[2].mean())
-    tables = steering_tables(evaluator, places[best], bases[best][0], sides[best], reference)
+    table = swaps.table()
+    tables = {"interchange": table} | steering_tables(evaluator, places[best], bases[best][0], sides[best], reference)
     summary = evaluator.summary(
-        unedited.clean[0], score=criterion.name, training_examples=len(training), **chosen, **rates
+        unedited.clean[0],
+        score=criterion.name,
+        training_examples=len(fitting.batch),
+        method=method,
+        rank=rank,
+        steps=steps if method == "das" else None,
+        **holdout.split.summary(),
+        **({"label": labels.column, "direction": " to ".join(labels.classes)} if labels else {}),
+        best=place_name(table.iloc[best]),
+        clean_right=float(unedited.clean[1].mean()),
+        corrupt_right=float(unedited.corrupt[1].mean()),
+        clean_first_choice=float(unedited.clean[2].mean()),
     )
     view = SteeringView(
         label="interchange accuracy",
         tokens=token_table(evaluator),
         extremes_title="Pairs on which the swap at {} works and fails",
         best=best,
+        lead_over_random=swaps.lead_over_random(best),
         counts=criterion.meaning,
     )
-    return Scores(
-        "Steering",
-        table,
-        effects,
-        view,
-        summary,
-        [
-            *doubts,
-            *site_warnings(table, places, best),
-            *(labels.warnings if labels else ()),
-            *evaluator.warnings(unedited.clean[0]),
-        ],
-        {"interchange": table, **tables},
-        files=directions_file(places, bases),
+    warnings += evaluator.warnings(unedited.clean[0])
+    order = list(dict.fromkeys([*table.component[ranked], *table.component]))
+    files = directions_file(places, bases)
+    return Scores("Steering", table, swaps.found, view, summary, warnings, tables, order, files=files)
+
+
+def _directions(
+    fitting: Evaluator,
+    places: Sequence[Place],
+    labels: Labels | None,
+    criterion: Criterion,
+    method: Method,
+    rank: int,
+    steps: int,
+) -> list[Basis]:
+    """One for each place, of zeros where the pairs do not differ. They differ somewhere."""
+    backend = fitting.backend
+    pairs = Pairs.of(fitting.batch)
+    signs = None if labels is None else torch.from_numpy(2.0 * labels.numbers - 1).float()
+    if method == "das":
+        bases = learnt_bases(fitting, pairs, places, criterion, rank, steps)
+        moves = coordinates(backend, pairs, places, bases)
+        bases = [_led_by_shift(basis, own, signs) for basis, own in zip(bases, moves, strict=True)]
+    else:
+        bases = mean_differences(backend, pairs, places, torch.ones(len(pairs)) if signs is None else signs)
+    if any(basis.any() for basis in bases):
+        return bases
+    if any(each.any() for each in mean_differences(backend, pairs[torch.tensor([0])], places, torch.ones(1))):
+        remedy = _remedy(fitting.batch)
+        raise InputError(f"the pairs' differences cancel exactly, so their mean is no direction. {remedy}")
+    raise InputError(
+        "the clean and corrupt prompts have the same activations here, so there is no direction; choose later "
+        "positions or components"
     )
-
-
-def _split(evaluator: Evaluator, validation: Batch | None, group: str | None) -> tuple[Evaluator, Batch, str | None]:
-    """An evaluator of the held-out pairs, the pairs to find directions on, and the column that kept rows together."""
-    if validation is not None:
-        if group is not None:
-            raise InputError(f"directions are found on the validation data, so {option('group', group)} splits nothing")
-        return *evaluator.held_out(validation), None
-    groups, column = related(evaluator.batch, group)
-    count = int(groups.max()) + 1
-    fits = torch.from_numpy(np.random.default_rng(evaluator.seed).permutation(count)[groups] < count // 2)
-    return replace(evaluator, batch=evaluator.batch[~fits]), evaluator.batch[fits], column
 
 
 def _two_labels(batch: Batch, column: str) -> Labels:

@@ -67,7 +67,7 @@ def _added(place: Place, vector: Tensor, strength: float) -> Trial:
     return place.trial(Add(strength * vector)) if strength else []
 
 
-def _curve(name: str, values: Float[Tensor, "strength example"], batch: Batch, seed: int) -> pd.DataFrame:
+def _curve(name: str, values: Float[Tensor, "strength example"], batch: Batch) -> pd.DataFrame:
     low, high = Means.of(values.numpy(), example_numbers(batch)).bounds()
     columns = {name: values.mean(1).numpy(), "low": low, "high": high, "examples": len(batch)}
     return pd.DataFrame({"strength": STRENGTHS, **columns})
@@ -80,9 +80,7 @@ def _strengths(evaluator: Evaluator, place: Place, vector: Tensor, against: Tens
     ).edited[0]
     groups = {"along the direction": ~against, "against it": against} if against.any() else {"all": ~against}
     curves = [
-        _curve("value", values[:, rows], batch[rows], evaluator.seed).assign(pairs=name)
-        for name, rows in groups.items()
-        if rows.any()
+        _curve("value", values[:, rows], batch[rows]).assign(pairs=name) for name, rows in groups.items() if rows.any()
     ]
     return pd.concat(curves, ignore_index=True)
 
@@ -93,7 +91,7 @@ def _cost(evaluator: Evaluator, place: Place, vector: Tensor, unrelated: Batch) 
     if isinstance(index, str) or not present(feed, [place.component.site.on_source], (index,)).all():
         place = Place(place.component, -1)
     trials = [_added(place, vector, strength) for strength in STRENGTHS]
-    return _curve("kl", sweep(evaluator.backend, unrelated, trials, [KL]).edited[0], unrelated, evaluator.seed)
+    return _curve("kl", sweep(evaluator.backend, unrelated, trials, [KL]).edited[0], unrelated)
 
 
 def _built_in(evaluator: Evaluator) -> Batch | None:

@@ -12,7 +12,7 @@ from models import answer_length, configs, random_batch, random_model, random_st
 
 from analyses.circuit import Circuit, check_circuit, find_circuit, main
 from analyses.patch import patch
-from interp import Config, InputError
+from interp import Batch, Config, InputError
 from interp.backends.backend import choose_backend
 from interp.backends.build import build
 from interp.edits.circuit import to_mask
@@ -50,7 +50,7 @@ def test_exactly_the_planted_edges_are_found(method):
     found = find_circuit(wired.model(), wired.pairs(40, 0), validation=wired.pairs(40, 1), method=method)
     assert set(found.circuit.edges) == set(found.top(3)) == wired.PLANTED
     assert found.to_frame().effect[3:].abs().max() < 1e-4
-    assert found.to_frame().exact[:3].tolist() == pytest.approx([1, 1, 1], abs=1e-3)
+    assert found.to_frame().measured[:3].tolist() == pytest.approx([1, 1, 1], abs=1e-3)
     assert found.tables["controls"].faithfulness.tolist() == pytest.approx([1, 0, 0], abs=1e-3)
     assert found.summary["accuracy"] == 1
     assert set(found.tables["nodes"].component[:3]) == {"embed", "L0H1", "L1H2"}
@@ -153,7 +153,8 @@ def test_an_interval_from_running_sums_is_that_of_the_values():
 def test_an_exact_edge_into_the_logits_is_a_path_patch_where_no_mlp_follows():
     model = random_model(d_mlp=0)
     batch = random_batch(describe(model), rows=12)
-    exact = find_circuit(model, batch, validation=batch, exact=99).to_frame().set_index("component").exact
+    other = Batch.from_tokens([[5, 6, 7], [7, 8, 9]], [1, 2], wrong=[3, 4], corrupt=[[5, 6, 8], [7, 8, 3]])
+    exact = find_circuit(model, batch, validation=other, exact=99).to_frame().set_index("component").measured
     assert exact["L0H1->logits"] == pytest.approx(patch(model, batch, to="logits", direction="noise")["L0H1"], abs=1e-4)
 
 
@@ -212,7 +213,9 @@ def test_the_command_saves_a_circuit_that_tests_as_reported(family, tmp_path):
     misses = (1 - own[(fractions * summary["graph_edges"]).astype(int)]).abs()
     assert summary["cmd"] == pytest.approx(np.trapezoid(misses, fractions))
     assert own[summary["top_edges"]] == pytest.approx(summary["faithfulness"], abs=1e-4)
-    assert own[summary["top_edges"] - 1] < 0.9 <= summary["faithfulness"]
+    tried = pd.read_csv(first / "search.csv").set_index("edges").faithfulness
+    assert tried[summary["top_edges"] - 1] < 0.9 <= tried[summary["top_edges"]]
+    assert not pd.read_csv(first / "scores.csv").exact.any() and not pd.read_csv(first / "nodes.csv").exact.any()
     assert (summary["examples"], summary["validation_examples"]) == (8, 8)
     assert main([*shared, "--test", str(first / "circuit.json"), "--out", str(second)]) == 0
     assert json.loads((second / "summary.json").read_text())["edges"] == summary["edges"]

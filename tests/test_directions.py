@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import wired_directions as wired
+from held_out import unrelated
 from models import random_batch, random_model
 from pretend_gpu import pretend_gpu
 from scipy.stats import binomtest
@@ -17,12 +18,11 @@ from test_commands import run
 import headwise as hw
 from interp.backends.backend import choose_backend
 from interp.backends.engine import forward
-from interp.data.labels import Labels, related
+from interp.data.splits import find_groups
 from interp.measure import alignment
 from interp.measure.interchange import Pairs, random_basis
 from interp.measure.metrics import LOGPROB
 from interp.measure.places import Place
-from interp.measure.probes import folds_for
 from interp.models.describe import describe
 from interp.models.sites import parse
 
@@ -51,9 +51,8 @@ def test_a_probe_reads_both_variables_and_calls_only_one_used():
         assert row.low == pytest.approx(binomtest(200, 200).proportion_ci(method="wilson").low, abs=2e-3)
         assert cosine(scores.directions[SITE], direction) > 0.97
         assert not row_of(scores, "embed").readable and "embed" not in scores.directions
-    assert (
-        "uses the probe's direction at L0.resid_post" in true.finding and "no sign that the model uses" in decoy.finding
-    )
+    assert "uses the probe's direction at L0.resid_post" in true.finding
+    assert "uses the probe's" not in decoy.finding and "costs under 5%" in decoy.finding
     assert row_of(true)["drop"] == pytest.approx(true.baseline, rel=0.1)
 
 
@@ -64,7 +63,7 @@ def test_a_probe_scores_what_scikit_learn_does_on_plain_activations():
     batch = labelled(batch, y=y)
     x = np.stack([plain_hooks.Example(model, batch, row).activation("L1.resid_mid")[-1] for row in range(60)])
     right = np.zeros(60)
-    for held in folds_for(Labels.of(batch, "y"), related(batch, None)[0], 0):
+    for held in find_groups([batch]).folds(y, 0):
         scaled = (x - x[~held].mean(0)) / (x[~held] - x[~held].mean(0)).std()
         right[held] = LogisticRegression(max_iter=500).fit(scaled[~held], y[~held]).predict(scaled[held]) == y[held]
     for executor in ("engine", "hooks"):
@@ -179,6 +178,7 @@ def test_layers_below_the_site_do_not_run_at_each_step(monkeypatch):
 def test_interchange_accuracy_equals_plain_hooks():
     model = random_model()
     fitting, test = (random_batch(describe(model), rows=20, seed=seed) for seed in (1, 2))
+    fitting = unrelated(fitting)
     found = hw.steer(model, test, validation=fitting, components=SITE, method="das", rank=2, metric="pair_accuracy")
     basis, expected = found.directions[SITE], []
     for row in range(len(test)):

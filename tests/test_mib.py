@@ -8,8 +8,8 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 import wired
+from held_out import unrelated
 from models import random_batch, random_model
 
 from analyses.circuit import Circuit, check_circuit, find_circuit, main
@@ -101,7 +101,7 @@ def areas(scores, faithfulness):
 def found():
     models = {shape: model_of(shape) for shape in SHAPES}
     return {
-        shape: (model, find_circuit(model, pairs(model), validation=pairs(model), exact=1, mib=True))
+        shape: (model, find_circuit(model, pairs(model), validation=unrelated(pairs(model)), exact=1, mib=True))
         for shape, model in models.items()
     }
 
@@ -141,17 +141,42 @@ def test_cmd_ranks_by_absolute_score_and_cpr_by_signed_score(shape, found):
     assert "CPR is" in result.finding and set(result.tables["faithfulness"].kind) == {"circuit", "random", "complement"}
 
 
+def clear_pairs(model):
+    """Pairs on which the clean prompt does better, so that some edges clearly help."""
+    data = random_batch(describe(model), rows=200, ragged=False)
+
+    def logit_diff(prompts):
+        logits = model(prompts)[:, -1]
+        return (logits.gather(1, data.answers) - logits.gather(1, data.wrong))[:, 0]
+
+    return data[logit_diff(data.prompts) > logit_diff(data.corrupt) + 0.1]
+
+
 def test_a_file_whose_helpful_edges_score_negative_gets_the_same_cpr_and_a_warning(opened):
     model = random_model()
-    data = pairs(model)
-    data = data[torch.zeros(8, dtype=torch.long)]  # one pair, so that the sign is beyond doubt
-    result = find_circuit(model, data, validation=data, exact=1, mib=True)
-    record = saved(result)
+    data = clear_pairs(model)
+    record = saved(find_circuit(model, data, exact=1, mib=True))
+    assert record["cfg"]["scores_are_estimates"]
+    result = check_circuit(model, data, opened(record))
     for edge in record["edges"].values():
         edge["score"] *= -3
     again = check_circuit(model, data, opened(record))
-    assert again.summary["cpr"] == pytest.approx(result.summary["cpr"], abs=1e-4) and again.summary["scores_negated"]
+    assert again.summary["cpr"] == pytest.approx(result.summary["cpr"], abs=1e-4)
+    assert again.summary["scores_negated"] and not result.summary["scores_negated"]
     assert any("helpful edges have negative scores" in text for text in again.warnings)
+
+    few = check_circuit(model, data[:2], opened(record))
+    assert not few.summary["scores_negated"] and any("do not show it" in text for text in few.warnings)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_areas_are_called_mibs_only_over_mibs_edges(shape, found):
+    result = found[shape][1]
+    is_mibs = result.summary["graph_edges"] == len(saved(result)["edges"])
+    caption = next(view.caption for view in result.views if view.title == "CMD and CPR")
+    assert is_mibs == (shape != "grouped") == result.summary["areas_as_in_mib"]
+    assert ("MIB benchmark's two areas" in caption) == is_mibs
+    assert ("other edges than MIB's" in result.finding) != is_mibs
 
 
 @pytest.mark.parametrize("name", ["own.json", "own.json.gz"])

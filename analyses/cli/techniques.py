@@ -24,6 +24,7 @@ from interp.edits.sae_files import load_sae
 from interp.errors import InputError
 from interp.flags import Flag, passed_to
 from interp.measure.metrics import OF_PAIRS
+from interp.models.sites import split_names
 from interp.report.scores import Scores
 
 Results = dict[str, Scores]
@@ -48,14 +49,21 @@ class Technique:
 def _ablate(
     opened: OpenedModel,
     given: Namespace,
-    prune: Annotated[bool, Flag("also remove heads jointly, the least needed first")] = False,
+    prune: Annotated[bool, Flag("also remove the components jointly, the least needed first")] = False,
+    keep_together: Annotated[
+        str | None, Flag("for --prune: rows with one value of this column are held out together", metavar="COLUMN")
+    ] = None,
 ) -> Results:
     pairs = given.metric in OF_PAIRS
     data, reference = opened.data(pairs=pairs), opened.data(given.reference) if given.reference else None
     results = {"scores": ablate(opened.model, data, **passed_to(ablate, given, reference=reference))}
     if prune:
-        chosen = passed_to(prune_heads, given, reference=reference)
-        results["pruning"] = prune_heads(opened.model, data, validation=opened.validation(pairs), **chosen)
+        names = given.components
+        if given.groups:
+            names = list(dict.fromkeys(name for members in given.groups for name in split_names(members)))
+        validation = None if keep_together else opened.validation(pairs)
+        chosen = passed_to(prune_heads, given, reference=reference, heads=names, group=keep_together)
+        results["pruning"] = prune_heads(opened.model, data, validation=validation, **chosen)
     return results
 
 
@@ -114,7 +122,7 @@ def _circuit(
         circuit, data = Circuit.load(test), opened.data(pairs=True, examples=_CIRCUIT_PAIRS)
         return {"scores": check_circuit(opened.model, data, circuit, **passed_to(check_circuit, given))}
     data = opened.data(pairs=True, examples=(5 if opened.task else 2) * _CIRCUIT_PAIRS)
-    validation = opened.validation(True, 5 * _CIRCUIT_PAIRS)
+    validation = None if given.group else opened.validation(True, 5 * _CIRCUIT_PAIRS)
     return {"scores": find_circuit(opened.model, data, validation=validation, **passed_to(find_circuit, given))}
 
 
@@ -178,7 +186,7 @@ TECHNIQUES = {
         "Find the edges that do a task, and prove it by ablating all the others.",
         find_circuit,
         _circuit,
-        "nodes exact faithfulness controls",
+        "nodes exact search faithfulness controls",
     ),
     "probe": Technique(
         "Find where a label can be read by a linear probe, and whether the model uses it.", probe, _probe, "probes"

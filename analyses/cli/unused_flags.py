@@ -31,6 +31,8 @@ def _unused(technique: str, given: Namespace, of_task: bool) -> Iterator[tuple[s
         yield "task", "on a pretrained model"
     if {given.data, getattr(given, "reference", None)} <= {None, *DATASETS, *SPLITS}:
         yield "literal columns unequal chat", "without a prompt file"
+    if technique == "ablate" and not given.prune:
+        yield "keep_together", "without --prune"
     if technique == "attention":
         yield ("examples metric by only_correct", "with --text") if given.text else ("max_tokens", "without --text")
     if technique == "weights":

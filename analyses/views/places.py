@@ -27,6 +27,11 @@ def share_with_interval(row: pd.Series) -> str:
     return percent(row.effect) + bounds
 
 
+def would_settle(needed: int | None, examples: str = "examples") -> str:
+    """The end of a sentence about what is unclear, with `needed` from `verdicts.examples_needed`."""
+    return "" if needed is None else f"; about {needed:,} {examples} would settle it"
+
+
 def by_place(
     title: str, table: pd.DataFrame, y_title: str, own: str, controls: Mapping[str, str], caption: str
 ) -> list[View]:

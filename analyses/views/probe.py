@@ -2,42 +2,83 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from analyses.views.places import by_place, place_name, share_with_interval
-from interp.report.presenter import Presenter, by_size
+from analyses.probe_verdicts import USED, ProbeVerdicts
+from analyses.views.places import by_place, place_name, share_with_interval, would_settle
+from interp.report.findings import named
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Table, View
-from interp.report.words import listed, number, percent, with_interval
-
-USED = 0.05
-"""The least share of its performance that the model must lose with a direction, for it to count as used."""
+from interp.report.words import counted, number, percent
 
 _COLUMNS = (
-    "Effect is the probe's accuracy on held-out examples, with its 95% interval. It is readable if that interval lies "
-    "above both controls. Drop is what the metric loses when the probe's direction is projected out. It is used if "
-    f"that costs at least {USED:.0%} of the model's performance, and reliably more than the direction of the probe for "
-    "shuffled labels. Remaining is the accuracy of a second probe after the projection."
+    "Effect is the probe's accuracy on held-out examples, with its 95% interval. Readable means that it is shown to "
+    "beat the commonest class. Drop is what the metric loses when the probe's direction is projected out. Used means "
+    f"that this is shown to cost over {USED:.0%} of the model's performance, and more than the direction of the probe "
+    "for shuffled labels. Both allow for the number of places, and False is only not shown. Remaining is the accuracy "
+    "of a second probe after the projection."
 )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProbeView(Presenter):
+    verdicts: ProbeVerdicts
+    best: pd.Series | None
+    """The place that was chosen for most folds, with the accuracy of each fold at its own choice."""
+
     def finding(self, scores: Scores) -> str:
-        table, summary = scores.to_frame(), scores.summary
-        readable, name = table[table.readable], summary["label"]
-        best = by_size(readable if len(readable) else table).iloc[0]
-        reading = (
-            f"{share_with_interval(best)}, where shuffled labels give {percent(best.shuffled)} and the commonest class "
-            f"{percent(best.majority)}"
-        )
-        if readable.empty:
-            return f"No probe reads {name} reliably. The best, at {place_name(best)}, scores {reading}."
-        where = f" at {len(readable)} of {len(table)} places. For example," * (len(table) > 1)
+        table = scores.to_frame()
+        sentences = [self._where(table, scores.summary["label"]), self._how_well(table)]
+        if table.readable.any():
+            sentences += self._use(table, scores.summary["metric"])
+        return " ".join(sentences)
+
+    def _where(self, table: pd.DataFrame, label: str) -> str:
+        count = int(table.readable.sum())
+        if len(table) == 1:
+            where = place_name(table.iloc[0])
+        elif count:
+            where = f"{count} of {len(table)} places"
+        else:
+            where = f"any of {len(table)} places"
+        if count:
+            return f"A probe can read {label} at {where}."
+        needed = self.verdicts.needed_to_read(0 if self.best is None else int(self.best.name))
+        return f"No probe is shown to read {label} at {where}{would_settle(needed)}."
+
+    def _how_well(self, table: pd.DataFrame) -> str:
+        chance = f"the commonest class is {percent(self.verdicts.majority)} of the examples"
+        if len(table) == 1:
+            return f"It scores {share_with_interval(table.iloc[0])}; {chance}."
+        if self.best is None:
+            return f"The probes score {percent(table.effect.min())} to {percent(table.effect.max())}; {chance}."
         return (
-            f"A probe can read {name}{where or ':'} at {place_name(best)} it scores {reading}. "
-            f"{_use(readable, summary['metric'])}"
+            f"At the place that other examples choose, most often {place_name(self.best)}, it scores "
+            f"{share_with_interval(self.best)}; {chance}."
         )
+
+    def _use(self, table: pd.DataFrame, metric: str) -> list[str]:
+        used = table[table.used]
+        unused = table[self.verdicts.unused()]
+        unclear = (table.readable & ~table.used).to_numpy() & ~self.verdicts.unused()
+        sentences = []
+        if len(used):
+            drops = " to ".join(dict.fromkeys(number(drop, 3) for drop in (used["drop"].min(), used["drop"].max())))
+            sentences.append(
+                f"The model uses the probe's direction at {named(used, place_name, 3)}: projecting it out gives a drop "
+                f"in {metric} of {drops}."
+            )
+        if len(unused):
+            sentences.append(
+                f"At {_places(unused)}, projecting it out costs under {USED:.0%} of the model's performance, though "
+                "the model may read the label in other directions."
+            )
+        if np.any(unclear):
+            needed = self.verdicts.needed_to_tell_use(unclear)
+            sentences.append(f"Whether it is used at {_places(table[unclear])} is unclear{would_settle(needed)}.")
+        return sentences
 
     def views(self, scores: Scores) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
@@ -53,18 +94,5 @@ class ProbeView(Presenter):
         ]
 
 
-def _use(readable: pd.DataFrame, metric: str) -> str:
-    used = readable[readable.used]
-    top = by_size(used if len(used) else readable, "drop").iloc[0]
-    cost = f"a drop in {metric} of {with_interval(top['drop'], top.drop_low, top.drop_high)} at {place_name(top)}"
-    if len(used):
-        names = [place_name(row) for _, row in used.head(4).iterrows()] + [f"{len(used) - 4} more"] * (len(used) > 4)
-        return f"The model uses the probe's direction at {listed(names)}. Projecting it out gives {cost}."
-    doubt = (
-        f" A second probe still scores {percent(top.remaining)} there, so the model may read the label in other "
-        "directions."
-    )
-    return (
-        f"There is no sign that the model uses a probe's direction: the largest change on projecting it out is {cost}, "
-        f"beside {number(top.shuffled_drop, 3)} for shuffled labels.{doubt * bool(top.remaining > top.majority + 0.1)}"
-    )
+def _places(rows: pd.DataFrame) -> str:
+    return named(rows, place_name) if len(rows) <= 2 else counted(len(rows), "readable place")

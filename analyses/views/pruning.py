@@ -1,15 +1,21 @@
 """How joint pruning is shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from analyses.classes import REDUNDANT, Damage
+from analyses.views.places import would_settle
+from interp.measure.metrics import Metric
 from interp.report import figures
+from interp.report.findings import change
 from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number
+from interp.results import verdicts
+from interp.results.effects import Effects
 
 _CAPTION = (
     "Each row removes its {}s along with all above it. The order was chosen on the validation examples; "
@@ -19,18 +25,58 @@ _CAPTION = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PruningView(Presenter):
-    bounded: bool
-    """Whether the metric lies between 0 and 1."""
+    metric: Metric
+    surprise: Effects
+    """At each step, the drop less what single ablations predict."""
+    surprising_step: int
+    """Where that was largest on the validation examples."""
     noun: str = "head"
     """What is pruned."""
 
     def finding(self, scores: Scores) -> str:
-        summary = scores.summary
-        return _finding(scores.to_frame(), summary["baseline"], summary["metric"], len(summary["removable"]), self.noun)
+        return f"{self._removable(scores)} {self._against_single_ablations(scores.to_frame())}".strip()
+
+    def _removable(self, scores: Scores) -> str:
+        table, summary = scores.to_frame(), scores.summary
+        pruned = int(table.removed.iloc[-1])
+        total = counted(pruned, self.noun)
+        if pruned < summary["candidates"]:
+            total = f"the {total} with the largest estimates, of {summary['candidates']:,},"
+        if not summary["removable"]:
+            return f"On the validation examples, no step of pruning {total} cost under {REDUNDANT:.0%}."
+        step = int(np.flatnonzero(table.removed == len(summary["removable"]))[0])
+        row = table.iloc[step]
+        held_out = counted(summary["examples"], "held-out example")
+        return (
+            f"On the validation examples, {row.removed} of {total} could go together at a cost under {REDUNDANT:.0%}. "
+            f"On {held_out}, that {change(self.metric.name, row, row.measured)}. "
+            f"{self._cost(scores.effects.take([step]))}"
+        )
+
+    def _cost(self, drop: Effects) -> str:
+        damage = Damage(drop, self.metric)
+        if damage.shown().below(REDUNDANT)[0]:
+            return f"So the cost is under {REDUNDANT:.0%} there too."
+        if damage.shown().above(REDUNDANT)[0]:
+            return f"So it costs more than {REDUNDANT:.0%} there."
+        needed = verdicts.examples_needed(drop, lambda shown: damage._as_shares(shown).apart_from(REDUNDANT))
+        return f"Whether it costs under {REDUNDANT:.0%} there is unclear{would_settle(needed, 'held-out examples')}."
+
+    def _against_single_ablations(self, table: pd.DataFrame) -> str:
+        surprise = self.surprise.take([self.surprising_step])
+        if self.metric.is_share_right and np.isin(surprise.values, (-1, 0, 1)).all():
+            surprise = replace(surprise, of_accuracy=True)
+        if not verdicts.judge(surprise).apart_from()[0]:
+            return ""
+        row = table.iloc[self.surprising_step]
+        return (
+            f"Single ablations mislead: with {row.removed} removed they predict {number(row.predicted, 3)}, and the "
+            f"model gives {number(row.measured, 3)}."
+        )
 
     def views(self, scores: Scores) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
-        curve = _curve(table, summary["baseline"], summary["metric"], self.bounded, self.noun)
+        curve = _curve(table, summary["baseline"], summary["metric"], self.metric.is_share_right, self.noun)
         return [curve, Table("Order of removal", table, _CAPTION.format(self.noun))]
 
     def profiled(self, scores: Scores) -> None:
@@ -42,7 +88,7 @@ def _curve(table: pd.DataFrame, baseline: float, metric: str, bounded: bool, nou
         columns = {f"{noun}s removed": np.r_[0, table.removed], metric: np.r_[baseline, values]}
         return pd.DataFrame(columns | bounds).assign(curve=name)
 
-    low, high = (np.r_[baseline, baseline - bound] for bound in (table.high, table.low))
+    low, high = (np.r_[baseline, table.measured + table.effect - bound] for bound in (table.high, table.low))
     if bounded:
         low, high = low.clip(0, 1), high.clip(0, 1)
     curves = [
@@ -54,23 +100,4 @@ def _curve(table: pd.DataFrame, baseline: float, metric: str, bounded: bool, nou
     )
     return figures.lines(
         "Pruning curve", pd.concat(curves), x=f"{noun}s removed", y=metric, by="curve", caption=caption
-    )
-
-
-def _finding(table: pd.DataFrame, baseline: float, metric: str, removable: int, noun: str) -> str:
-    total = counted(int(table.removed.iloc[-1]), noun)
-    if removable:
-        kept = number(table.measured[table.removed == removable].iloc[0])
-        lead = (
-            f"{removable} of {total} can go together at a cost under 1% on validation data; on held-out examples "
-            f"{metric} then goes from {number(baseline)} to {kept}."
-        )
-    else:
-        lead = f"Even the first step of pruning the {total} costs 1% or more on validation data."
-    gap = table.loc[(table.predicted - table.measured).abs().idxmax()]
-    if abs(gap.predicted - gap.measured) < 1e-9:
-        return lead
-    return (
-        f"{lead} Single ablations mislead most with {gap.removed} removed: they predict {number(gap.predicted, 3)}, "
-        f"and the model gives {number(gap.measured, 3)}."
     )

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
-from analyses.views.places import by_place, place_name, share_with_interval
+import pandas as pd
+
+from analyses.views.places import by_place, place_name, share_with_interval, would_settle
 from interp.report import figures
-from interp.report.presenter import Presenter, leaders, tied_with
+from interp.report.findings import named
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
 from interp.report.words import counted, percent
+from interp.results import verdicts
+from interp.results.effects import Effects
 
 _UNIT = "A strength of 1 is the mean difference between a pair's two prompts along the direction."
 
@@ -15,29 +20,45 @@ _UNIT = "A strength of 1 is the mean difference between a pair's two prompts alo
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SteeringView(Presenter):
     best: int
-    """The row whose direction was added."""
+    """The row whose direction did best on the pairs that it was found on, and was added."""
+    lead_over_random: Effects
     counts: str
     """When a swap counts as having worked."""
 
     def finding(self, scores: Scores) -> str:
         table, summary = scores.to_frame(), scores.summary
-        top, thing = table.iloc[self.best], _thing(scores)
-        rivals, strict = tied_with(table, top), ""
-        overlap = f" The best places are {leaders(top, rivals, place_name)}." if len(rivals) else ""
+        top = table.iloc[self.best]
+        verb = "prefer" if "first_choice" in top else "give"
+        control = "direction" if summary["rank"] == 1 else "subspace"
+        sentences = [
+            f"With the {_thing(scores)} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
+            f"{summary['examples']:,} held-out corrupt prompts {verb} the clean answer.",
+            f"Unedited, {percent(summary['corrupt_right'])} do; with a random {control}, {percent(top.random)}; and "
+            f"with the whole activation, {percent(top.whole)}.",
+        ]
+        if not verdicts.judge(self.lead_over_random).above()[0]:
+            needed = verdicts.examples_needed(self.lead_over_random, verdicts.Shown.above)
+            sentences.append(f"It is not shown to beat the random one{would_settle(needed, 'held-out pairs')}.")
+        elif len(table) > 1:
+            sentences.append(self._among_places(scores.effects, table))
         if "first_choice" in top:
-            strict = (
-                f" The clean answer is the first choice in {percent(top.first_choice)} of the swaps, and in "
-                f"{percent(summary['clean_first_choice'])} of the clean runs."
-            )
-        way = f" The direction points from {summary['direction']}." if summary.get("direction") else ""
-        rank = f", the most of {len(table)} places" * (len(table) > 1 and not overlap)
-        return (
-            f"With the {thing} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
-            f"{summary['examples']:,} held-out corrupt prompts {'prefer' if strict else 'give'} the clean answer"
-            f"{rank}. Unedited, {percent(summary['corrupt_right'])} "
-            f"do; with a random {'direction' if summary['rank'] == 1 else 'subspace'}, {percent(top.random)}; and with "
-            f"the whole activation, {percent(top.whole)}.{strict}{overlap}{way}"
-        )
+            sentences.append(f"The clean answer is the first choice in {percent(top.first_choice)} of the swaps.")
+        if summary.get("direction"):
+            sentences.append(f"The direction points from {summary['direction']}.")
+        return " ".join(sentences)
+
+    def _among_places(self, effects: Effects, table: pd.DataFrame) -> str:
+        others = table.drop(index=self.best).sort_values("effect", ascending=False, kind="stable")
+        leads = effects.take(others.index).less(effects.take([self.best]))
+        shown = verdicts.judge(leads)
+        chosen = f"Other pairs chose this place of {len(table)}"
+        if shown.below().all():
+            return f"{chosen}, and it is clearly the best here too."
+        if shown.above().any():
+            return f"{chosen}, but here it does worse than {named(others[shown.above()], place_name, 2)}."
+        needed = verdicts.examples_needed(leads.take([0]), looked_at=len(others))
+        rivals = named(others[~shown.below()], place_name, 2)
+        return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, 'held-out pairs')}."
 
     def views(self, scores: Scores) -> list[View]:
         table, summary, tables = scores.to_frame(), scores.summary, scores.tables

@@ -79,6 +79,11 @@ class MibGraph:
             )
 
 
+def has_same_graph(config: Config) -> bool:
+    """Whether MIB gives this model the edges that we do, so that areas over them are the benchmark's."""
+    return not config.has_encoder and bool(config.d_mlp) and _group(config) == 1
+
+
 def cfg_of(config: Config) -> dict[str, Any]:
     if config.has_encoder or not config.d_mlp:
         raise InputError(
@@ -131,6 +136,8 @@ def to_bytes(graph: Graph, mask: Mask, scores: np.ndarray | None) -> bytes:
             if inside:
                 used |= {senders[sender], name.partition("<")[0]}
     nodes = {name: {"in_graph": name in used} for name in [*senders, "logits"]}
+    if scores is not None:
+        cfg["scores_are_estimates"] = True
     return json.dumps({"cfg": cfg, "nodes": nodes, "edges": edges}, allow_nan=False).encode()
 
 

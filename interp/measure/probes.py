@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from interp.data.labels import Labels, Numbers
+from interp.data.splits import Fold
 from interp.errors import InputError
 
 Array = np.ndarray
 Activations = Float[Array, "example feature"]
-Fold = Bool[Array, " example"]
-"""The examples that are held out."""
 
-FOLDS, MAX_CLASSES = 5, 100
+MAX_CLASSES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +77,24 @@ class CrossValidated:
         return cls(probes, right)
 
 
-def folds_for(labels: Labels, groups: Numbers, seed: int) -> list[Fold]:
-    """Each group is in one fold, and the classes are spread as evenly as that allows."""
-    from sklearn.model_selection import StratifiedGroupKFold
+def inner_scores(x: Activations, labels: Numbers, folds: Sequence[Fold]) -> Int[Array, " fold"]:
+    """For each fold, a score by which to choose among places that owes nothing to the fold's own examples.
 
-    classes, count = len(labels.classes), len(labels.numbers)
+    It is the number of right answers in the two neighbouring folds, from probes fitted to neither them nor it.
+    """
+    scores = np.zeros(len(folds), dtype=int)
+    for first in range(len(folds)):
+        second = (first + 1) % len(folds)
+        fitting = ~(folds[first] | folds[second])
+        right = Probe.fit(x[fitting], labels[fitting]).predict(x) == labels
+        scores[first] += right[folds[second]].sum()
+        scores[second] += right[folds[first]].sum()
+    return scores
+
+
+def check_labels(labels: Labels) -> None:
+    classes = len(labels.classes)
+    count = len(labels.numbers)
     if classes < 2:
         raise InputError(
             f"the column {labels.column} is {labels.classes[0]!r} in every example; a probe needs two values"
@@ -92,8 +104,3 @@ def folds_for(labels: Labels, groups: Numbers, seed: int) -> list[Fold]:
             f"the column {labels.column} has {classes:,} different values in {count:,} examples. A probe tells up to "
             f"{MAX_CLASSES} classes apart, each with several examples; put numbers into bins first, as with pandas.qcut"
         )
-    splits = min(FOLDS, int(groups.max()) + 1, int(np.bincount(labels.numbers).max()))
-    with warnings.catch_warnings(action="ignore"):  # of a class with fewer examples than there are folds
-        found = StratifiedGroupKFold(splits, shuffle=True, random_state=seed % 2**32)
-        tests = [test for _, test in found.split(groups, labels.numbers, groups)]
-    return [np.isin(np.arange(count), test) for test in tests if len(test)]
