@@ -30,6 +30,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.small_calls
 	$(BIN)/python -m benchmarks.large
 	$(BIN)/python -m benchmarks.circuit
+	$(BIN)/python -m benchmarks.screening
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.memory

@@ -4,26 +4,28 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
+import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from analyses import options
 from analyses.ablation import Ablation
 from analyses.classes import Damage
 from analyses.context import ablated
-from analyses.estimates import Screening
 from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, questions, token_table
 from analyses.neuron_evidence import neuron_tables
-from analyses.neurons import layers_to_rank, rank_neurons
+from analyses.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.pruning import prune_heads
+from analyses.ranking import Ranking
 from analyses.views.ablate import AblationView
 from interp.data.batch import Batch
-from interp.edits.positions import as_indices
+from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option
 from interp.flags import Flag
-from interp.measure.screening import screened_sweep
-from interp.measure.sweep import Measured
+from interp.measure.candidates import Candidates, Neurons, Trials
+from interp.measure.screening import Screened, screened_sweep
 from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
 from interp.models.tokens import unpadded
@@ -32,6 +34,8 @@ from interp.report.presenter import by_size, measured_rows
 from interp.report.scores import Scores
 
 __all__ = ["ablate", "ablate_heads", "ablated", "main", "prune_heads"]
+
+Group = Sequence[Component]
 
 _SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
 
@@ -96,80 +100,114 @@ def ablate(
     """Ablate heads, MLPs or neurons, one at a time or in groups, and measure what the metric loses.
 
     Args:
-        components: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"`, or `"L11.neurons"` for one layer, ranks neurons
-            by gradient and measures the top 100, or `screen`.
+        components: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"`, or `"L11.neurons"` for one layer, screens
+            neurons and gives the largest 100, or `screen`.
         groups: Sets of components that are each ablated as a whole, such as `["L9H6,L9H9"]`.
         method: `"mean"` takes the average over `data` or `reference`, and `"zero"` zero. `"resample"` takes the corrupt
             prompt's activation or, without one, another example's.
 
     Returns:
         `Scores` with a row for each component or group. The effect is the baseline less the ablated value.
-        `tables["estimates"]` has the estimates of whatever was ranked by gradient.
+        `tables["estimates"]` has the estimates of whatever was screened.
     """
-    evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
-    listed_groups = [] if groups is None else groups if isinstance(groups, Iterable) else [groups]
-    joint = [list(parse(group, evaluator.config)) for group in ([groups] if isinstance(groups, str) else listed_groups)]
-    kinds = _SETS.get(components.lower()) if isinstance(components, str) else None
-    if joint and kinds != _SETS["heads"]:
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    places = as_indices(positions)
+    components = components if isinstance(components, str) else split_names(components)
+    joint = _groups(evaluator, groups, components)
+    ablation = Ablation.prepare(evaluator, _parts(evaluator, components, joint, places), method, places, reference)
+    candidates, labels = _candidates(evaluator, ablation, joint)
+    screened = screened_sweep(
+        evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, title="Ablating"
+    )
+    ranking = Ranking(screened, labels)
+    settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
+    summary = evaluator.summary(screened.clean, **settings, screen=screen, **ranking.summary)
+
+    trials = [candidates.trial(number) for number in screened.rows]
+    effects = evaluator.drops(ranking.rows, screened.clean, screened.edited, counted=evaluator.reached(trials))
+    effects = ranking.chosen(effects)
+    table = effects.table.copy() if joint else effects.means()
+    table["ablated"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
+    table["class"] = Damage(effects, evaluator.metric).classes()
+    main_rows = table[: len(joint)] if joint else table
+    singles = table[len(joint) :]
+
+    tables = {"classes": main_rows.filter(["component", "ablated", "class", "exact"])}
+    if joint:
+        tables["members"] = singles
+    tables |= ranking.tables | neuron_tables(evaluator, singles, places)
+    view = _view(evaluator, ablation, screened, [trial[0].components for trial in trials], table, len(joint))
+    warnings = [*ranking.warnings, *evaluator.warnings(screened.clean), *ablation.edit.warnings]
+    return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
+
+
+def _kinds(components: Names) -> tuple[Kind, ...] | None:
+    """What a word such as `heads` stands for. None for names."""
+    return _SETS.get(components.lower()) if isinstance(components, str) else None
+
+
+def _groups(evaluator: Evaluator, groups: Sequence[Names] | str | None, components: Names) -> list[Group]:
+    if groups is None:
+        return []
+    listed = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
+    joint: list[Group] = [parse(group, evaluator.config) for group in listed]
+    if joint and _kinds(components) != _SETS["heads"]:
         raise InputError(
             f"give {option('components', 'NAMES')} to ablate each alone, or groups to ablate several together, but not "
             "both; a group's members are always measured alone too"
         )
-    layers, ranking = [], None
-    if joint:
-        parts = list(dict.fromkeys(part for group in joint for part in group))
-    elif kinds is None:
-        names = split_names(components)
-        parts = (layers := layers_to_rank(evaluator, names, places)) or list(parse(names, evaluator.config))
-    elif not (parts := evaluator.reaching(evaluator.select(None, *kinds), places)):
-        raise InputError("this model is attention-only: it has no MLPs")
-    ablation = Ablation.prepare(evaluator, parts, method, places, reference)
-    if layers:
-        ranking, parts = rank_neurons(evaluator, evaluator.batch, ablation.edit, screen)
-    edited, metrics = [*joint, *([part] for part in parts)], ranking.metrics if ranking else [evaluator.metric]
-    trials, count = [ablation.of(group) for group in edited], None if ranking else screen
-    measured = screened_sweep(evaluator.backend, evaluator.batch, trials, metrics, count, title="Ablating")
-    clean = measured.clean[0]
-    rows = pd.DataFrame({"component": [group_name(group) for group in edited]})
-    averaged = None if reference is None else len(reference)
-    screening = Screening.of(rows, measured, clean, -1)
-    settings = ablation.summary() | {"reference_examples": averaged, "screen": screen}
-    summary, estimates = evaluator.summary(clean, **settings, **screening.summary), screening.tables
-    warnings = [*screening.warnings, *evaluator.warnings(clean), *ablation.edit.warnings]
-    if ranking:
-        estimates = {"estimates": ranking.table((measured.edited[-1] - measured.clean[-1]).mean(1), -1)}
-        summary |= ranking.summary(estimates["estimates"])
-        warnings += ranking.warnings(estimates["estimates"])
+    return joint
 
-    effects = evaluator.drops(rows, clean, measured.edited[0])
-    table = effects.table.copy() if joint else effects.means()
-    table["ablated"] = summary["baseline"] - table.effect
-    table["class"] = Damage(effects, evaluator.metric).classes()
-    main_rows, singles = (table[: len(joint)], table[len(joint) :]) if joint else (table, table)
+
+def _parts(evaluator: Evaluator, components: Names, joint: list[Group], places: Indices) -> list[Component]:
+    """All that will be ablated."""
+    if joint:
+        return list(dict.fromkeys(part for group in joint for part in group))
+    kinds = _kinds(components)
+    if kinds is None:
+        return layers_to_rank(evaluator, components, places) or list(parse(components, evaluator.config))
+    parts = evaluator.reaching(evaluator.select(None, *kinds), places)
+    if not parts:
+        raise InputError("this model is attention-only: it has no MLPs")
+    return parts
+
+
+def _candidates(evaluator: Evaluator, ablation: Ablation, joint: list[Group]) -> tuple[Candidates, pd.DataFrame]:
+    """The groups, and then each component alone; or the neurons of whole layers. With their labels."""
+    parts = ablation.edit.components
+    if not joint and is_layer(parts[0]):
+        neurons = Neurons(ablation.edit, evaluator.config.d_mlp)
+        return neurons, neuron_labels(neurons)
+    groups = [*joint, *([part] for part in parts)]
+    labels = pd.DataFrame({"component": [group_name(group) for group in groups]})
+    return Trials([ablation.of(group) for group in groups]), labels
+
+
+def _view(
+    evaluator: Evaluator, ablation: Ablation, screened: Screened, edited: list[Group], table: pd.DataFrame, groups: int
+) -> AblationView:
+    """`edited` is what each row of the table ablates. The first rows are those of the `groups`, if there are any."""
+    main_rows = table[:groups] if groups else table
     worst = int((evaluator.metric.sign * measured_rows(main_rows).effect).idxmax())
-    heads = [part for row in by_size(singles).index if (part := edited[row][0]).site.kind == "z"][:6]
-    view = AblationView(
+    singles = [edited[row][0] for row in by_size(measured_rows(table[groups:])).index]
+    heads = [part for part in singles if part.site.kind == "z"][:6]
+    return AblationView(
         label=f"drop in {evaluator.metric.name}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table),
         metric=evaluator.metric,
         top_heads=leading_panels(evaluator.backend, evaluator.batch, heads, PAGE_WEIGHTS // 4),
-        predictions=_predictions(evaluator, ablation, measured, worst, edited[worst]),
+        predictions=_predictions(evaluator, ablation, edited[worst], screened.clean, screened.edited[worst]),
     )
-    tables = {"classes": main_rows[["component", "ablated", "class"]]} | ({"members": singles} if joint else {})
-    tables |= estimates | neuron_tables(evaluator, singles, places)
-    return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
 
 
-def _predictions(
-    evaluator: Evaluator, ablation: Ablation, measured: Measured, edit: int, parts: list[Component]
-) -> pd.DataFrame:
-    before, after = measured.clean[0], measured.edited[0, edit]
+def _predictions(evaluator: Evaluator, ablation: Ablation, parts: Group, before: Tensor, after: Tensor) -> pd.DataFrame:
+    """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
     order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
     rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
     batch, name = evaluator.batch[rows], evaluator.metric.name
 
-    def texts(tokens: torch.Tensor) -> list[str]:
+    def texts(tokens: Tensor) -> list[str]:
         return [batch.codec.decode(unpadded(row)) for row in tokens]
 
     frame = {

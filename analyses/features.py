@@ -3,8 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 import pandas as pd
@@ -20,14 +18,14 @@ from analyses.unit_evidence import SHOWN, Units, unit_tables
 from analyses.views.features import FeaturesView
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
-from interp.edits.sae import SAE, Features, RemoveFeatures, tokens_at_once
+from interp.edits.sae import SAE, Features, tokens_at_once
 from interp.edits.sae_files import check_fits, load_sae
-from interp.errors import InputError, option
+from interp.errors import InputError, option, whole_number
 from interp.flags import Flag, at_least
+from interp.measure import candidates
 from interp.measure.bind import bind
 from interp.measure.decomposition import Readout
-from interp.measure.estimates import estimate_features
-from interp.measure.sweep import sweep
+from interp.measure.screening import UNITS, screened_sweep
 from interp.models.lens import Model
 from interp.report.presenter import by_size
 from interp.report.scores import Scores
@@ -55,7 +53,7 @@ def features(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """Rank a sparse autoencoder's features by attribution, and remove each of the top ones exactly.
+    """Screen a sparse autoencoder's features, and remove each of the top ones exactly.
 
     The reconstruction error is kept, so the unedited model is the model itself.
 
@@ -76,48 +74,52 @@ def features(
     check_fits(sae, evaluator.config)
     if components is not None and screen is not None:
         raise InputError(f"named features are all measured, so {option('screen', screen)} has nothing to choose")
-    chosen = list(sae.numbers(0 if components is None else components))
-    (edit,) = bind(backend, batch, [sae.remove(chosen, positions)])
-    fit, ranking = Fit.of(evaluator, sae, edit), None
-    if components is None:
-        ranking = _ranked(evaluator, sae, edit, fit.fired, screen)
-        chosen = ranking.top
-    trials = [[replace(edit, operation=RemoveFeatures(sae, (number,)))] for number in chosen]
-    measured = sweep(backend, batch, trials, ranking.metrics if ranking else [evaluator.metric], title="Ablating")
-    clean = measured.clean[0]
-    effects = evaluator.drops(list(map(_name, chosen)), clean, measured.edited[0])
-    table = effects.means().assign(ablated=measured.edited[0].mean(1).numpy(), active_tokens=fit.fired[chosen].numpy())
+    named = None if components is None else sae.numbers(components)
+    (edit,) = bind(backend, batch, [sae.remove(named or 0, positions)])
+    fit = Fit.of(evaluator, sae, edit)
+    ranking = _screened(evaluator, sae, edit, fit.fired, screen) if named is None else _all(evaluator, sae, edit, named)
+    screened = ranking.screened
+    effects = evaluator.drops(ranking.rows, screened.clean, screened.edited, counted=evaluator.reached([[edit]]))
+    effects = ranking.chosen(effects)
+    table = effects.means()
+    table["ablated"] = effects.mean_of(screened.edited.numpy())
+    table["active_tokens"] = fit.fired[list(named or screened.rows)].numpy()
     about = {"sae": sae.name, "kind": sae.kind, "site": sae.component, "features": len(sae), "centre": sae.centre}
-    summary = evaluator.summary(clean, positions=edit.positions, **about, **fit.summary)
+    summary = evaluator.summary(screened.clean, positions=edit.positions, **about, **fit.summary, **ranking.summary)
     summary["features_active"] = int((fit.fired > 0).sum())
-    warnings, tables = [*fit.warnings, *evaluator.warnings(clean), *edit.warnings], dict[str, pd.DataFrame]()
-    if ranking:
-        tables["estimates"] = estimates = ranking.table((measured.edited[-1] - measured.clean[-1]).mean(1), -1)
-        summary |= ranking.summary(estimates)
-        warnings += ranking.warnings(estimates[: summary["features_active"]])
+    warnings = [*fit.warnings, *evaluator.warnings(screened.clean), *edit.warnings, *ranking.warnings]
     names = by_size(table).component[:SHOWN].tolist()
-    tables |= unit_tables(evaluator, [_units(sae, names)], names, edit.positions)
+    tables = ranking.tables | unit_tables(evaluator, [_units(sae, names)], names, edit.positions)
     view = FeaturesView(
         label=f"drop in {evaluator.metric.name}", tokens=token_table(evaluator), sign=evaluator.metric.sign
     )
     return Scores("SAE features", table, effects, view, summary, warnings, tables)
 
 
-def _name(number: int) -> str:
-    return f"F{number}"
+def _labels(numbers: Sequence[int]) -> pd.DataFrame:
+    return pd.DataFrame({"component": [f"F{number}" for number in numbers]})
 
 
-def _ranked(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, count: int | None) -> Ranking:
-    """Removing a feature that is never active changes nothing, so those come last and are not measured."""
+def _all(evaluator: Evaluator, sae: SAE, edit: BoundEdit, numbers: Sequence[int]) -> Ranking:
+    """Each of these features is measured."""
+    every = candidates.Features(edit, sae)
+    trials = candidates.Trials([every.trial(number) for number in numbers])
+    screened = screened_sweep(evaluator.backend, evaluator.batch, trials, evaluator.metric, None, title="Ablating")
+    return Ranking(screened, _labels(numbers))
+
+
+def _screened(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, count: int | None) -> Ranking:
+    """Removing a feature that is never active changes nothing, so those get no row."""
     if not fired.any():
         raise InputError(
             f"no feature of {sae.name} is active at these tokens; check that the SAE is for this model, or choose "
             "other positions"
         )
-    estimate = partial(estimate_features, evaluator.backend, evaluator.batch, sae, edit)
-    ranking = Ranking.of("feature", evaluator.metric, estimate, _name, count)
-    order = ranking.order[(fired[ranking.order] == 0).argsort(stable=True)]
-    return replace(ranking, order=order, count=min(ranking.count, int((fired > 0).sum())))
+    count = UNITS if count is None else whole_number("screen, the number of features to measure,", count, 1)
+    count = min(count, int((fired > 0).sum()))
+    every = candidates.Features(edit, sae)
+    screened = screened_sweep(evaluator.backend, evaluator.batch, every, evaluator.metric, count, title="Ablating")
+    return Ranking(screened, _labels(range(len(sae))))
 
 
 def _units(sae: SAE, names: list[str]) -> Units:

@@ -1,15 +1,20 @@
-"""A model has too many neurons to edit each in turn. So all are ranked by gradient, and the top ones are measured."""
+"""A model has too many neurons to edit each in turn, so the names of whole layers of them ask for a screen."""
 
-from functools import partial
+import pandas as pd
 
 from analyses.evaluator import Evaluator
-from analyses.ranking import Ranking
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.positions import Indices
 from interp.errors import InputError
-from interp.measure.estimates import estimate_neurons
+from interp.measure.candidates import Neurons
+from interp.measure.screening import Screened, screened_sweep
 from interp.models.sites import Component, Names, parse, split_names
+
+
+def is_layer(part: Component) -> bool:
+    """Whether it is all the neurons of a layer."""
+    return part.site.kind == "neurons" and part.neuron is None
 
 
 def layers_to_rank(evaluator: Evaluator, names: Names | None, positions: Indices) -> list[Component]:
@@ -21,7 +26,7 @@ def layers_to_rank(evaluator: Evaluator, names: Names | None, positions: Indices
             raise InputError("this model is attention-only: it has no neurons")
         return layers
     parts = parse(names, evaluator.config)
-    layers = [part for part in parts if part.site.kind == "neurons" and part.neuron is None]
+    layers = [part for part in parts if is_layer(part)]
     if layers and len(layers) < len(parts):
         raise InputError(
             f"{layers[0]} ranks that layer's neurons, so it cannot be listed with other components; "
@@ -30,15 +35,12 @@ def layers_to_rank(evaluator: Evaluator, names: Names | None, positions: Indices
     return layers
 
 
-def rank_neurons(
-    evaluator: Evaluator, edited: Batch, edit: BoundEdit, count: int | None = None
-) -> tuple[Ranking, list[Component]]:
-    """The ranking, and its top neurons. `edit` is of whole layers, and is made in the run on `edited`."""
+def neuron_labels(neurons: Neurons) -> pd.DataFrame:
+    return pd.DataFrame({"component": [str(neurons.component(number)) for number in range(len(neurons))]})
 
-    def neuron(number: int) -> Component:
-        layer, index = divmod(number, evaluator.config.d_mlp)
-        return Component(edit.components[layer].site, neuron=index)
 
-    estimate = partial(estimate_neurons, evaluator.backend, edited, edit)
-    ranking = Ranking.of("neuron", evaluator.metric, estimate, neuron, count)
-    return ranking, list(map(neuron, ranking.top))
+def rank_neurons(evaluator: Evaluator, batch: Batch, edit: BoundEdit) -> tuple[Screened, list[Component]]:
+    """The screen of an edit of whole layers on these examples, and the neurons with the largest effects."""
+    neurons = Neurons(edit, evaluator.config.d_mlp)
+    screened = screened_sweep(evaluator.backend, batch, neurons, evaluator.metric, None, title="Ranking neurons")
+    return screened, [neurons.component(number) for number in screened.rows]

@@ -1,40 +1,42 @@
 """Activation and path patching: move activations between a clean and a corrupt run."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, cast
 
+import numpy as np
 import pandas as pd
 
 from analyses import options
-from analyses.estimates import Screening
 from analyses.evaluator import Evaluator
 from analyses.evidence import head_panels, token_table
 from analyses.neuron_evidence import neuron_tables
-from analyses.neurons import layers_to_rank, rank_neurons
+from analyses.neurons import is_layer, layers_to_rank, neuron_labels
+from analyses.ranking import Ranking
 from analyses.views.patch import PatchingView
 from interp.data.batch import Batch
-from interp.edits.edit import Edit
+from interp.edits.edit import BoundEdit, Edit
 from interp.edits.operations import Resample
 from interp.edits.positions import Indices, as_indices, located, position_label, present, prompt_ends
 from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.bind import bind
+from interp.measure.candidates import Candidates, Neurons, Trials
 from interp.measure.screening import screened_sweep
 from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, split_names
 from interp.report.scores import Scores
 from interp.report.words import listed
+from interp.results.effects import Effects
 
 __all__ = ["main", "patch"]
 
 SITES = ("head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "resid_mid", "resid_post")
 _KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in SITES}
-_UNEVEN = (
-    "The examples differ in length, so some positions are missing from the shorter ones, which count as zero effect "
-    "there. The column `examples` says how many have each position. To line the examples up, name positions."
-)
+
+Receivers = Sequence[Component] | None
+"""Where paths end: at some inputs of heads or, if it is empty, at the logits. None for the whole effect."""
 
 
 @options.documented
@@ -66,7 +68,7 @@ def patch(
         data: Examples with corrupt prompts.
         site: What to patch in each layer: `"head"`, `"q"`, `"k"`, `"v"`, `"pattern"`, `"attn_out"`, `"mlp_out"`,
             `"resid_pre"`, `"resid_mid"` or `"resid_post"`.
-        components: Names to patch in place of a site, or `"neurons"` to rank neurons and measure the top 100.
+        components: Names to patch in place of a site, or `"neurons"` to screen neurons and give the largest 100.
         by_position: Patch each position by itself.
         direction: `"denoise"` puts a clean activation into the corrupt run, and asks whether it is enough. `"noise"`
             does the reverse, and asks whether it is needed.
@@ -78,86 +80,117 @@ def patch(
     """
     require_choice("site", site, _KINDS)
     require_choice("direction", direction, ("denoise", "noise"))
-    evaluator, places = Evaluator.of(model, data, metric, executor, seed), as_indices(positions)
-    data, corrupt, named = evaluator.batch, evaluator.batch.corrupted(), components is not None
-    names = None if components is None else split_names(components)
-    if (layers := layers_to_rank(evaluator, names, places)) and (by_position or to is not None):
-        raise InputError(
-            f"neurons are ranked by their whole effect, without {option('by_position')} or {option('to', 'NAMES')}; "
-            "rank them first, and then name the top ones"
-        )
-    if not (parts := layers or evaluator.select(names, *((*_KINDS.values(), "neurons") if named else [_KINDS[site]]))):
-        raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
-    if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
-        raise InputError(
-            f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
-            f"{next(iter(evaluator.select(None, _KINDS[site])), 'L0H0.q')}, so name the components alone"
-        )
-    receivers = None if to is None else () if _is_logits(to) else tuple(evaluator.select(to, "q", "k", "v"))
-    parts = parts if receivers is None else _senders(parts, receivers, named)
-    parts, denoise = parts if named else evaluator.reaching(parts, places), direction == "denoise"
-    source = data if denoise else corrupt
-    (whole,) = bind(evaluator.backend, data, [Edit(list(map(str, parts)), Resample(source), places)])
-    whole = replace(whole, operation=Resample(source))  # the sweep knows the run by its very batch
-    axes = {side: _axis(evaluator, side, places) for side in {p.site.on_source for p in parts}} if by_position else {}
-    ranking, edited = rank_neurons(evaluator, corrupt if denoise else data, whole, screen) if layers else (None, parts)
-    edits = [whole.only([part]) for part in edited]
-    if by_position:
-        edits = [replace(e, positions=(at,)) for e in edits for at in axes[e.components[0].site.on_source]["index"]]
-    measured = screened_sweep(
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    places = as_indices(positions)
+    denoise = direction == "denoise"
+    corrupt = evaluator.batch.corrupted()
+    receivers = _receivers(evaluator, to)
+    parts = _parts(evaluator, site, components, places, receivers, by_position)
+    edit = _resampling(evaluator, parts, evaluator.batch if denoise else corrupt, places)
+    sides = {part.site.on_source for part in parts} if by_position else set()
+    axes = {side: _axis(evaluator, side, places) for side in sides}
+    candidates, labels = _candidates(evaluator, edit, axes)
+    screened = screened_sweep(
         evaluator.backend,
-        data,
-        [[edit] for edit in edits],
-        ranking.metrics if ranking else [evaluator.metric],
-        None if ranking else screen,
+        evaluator.batch,
+        candidates,
+        evaluator.metric,
+        screen,
         corrupt=corrupt,
         edit_corrupt=denoise,
         to=receivers,
         check=evaluator.check_gap,
         title="Patching",
     )
-    clean, corrupted, patched = measured.clean[0], measured.corrupt[0], measured.edited[0]
-    doubts = [*evaluator.check_gap(clean, corrupted), *whole.warnings]
-    moved = patched - corrupted if denoise else clean - patched
-    rows, counts = pd.DataFrame({"component": [str(edit.components[0]) for edit in edits]}), [len(data)]
-    if by_position:
-        rows["position"] = [position_label(edit.positions[0], places) for edit in edits if edit.positions]
-        sides = [axes[edit.components[0].site.on_source] for edit in edits]
-        counts = [axis.examples[at] for axis, at in zip(sides, rows.position, strict=True)]
-    start, end = (measured.corrupt, measured.clean)[:: 1 if denoise else -1]
-    screening = Screening.of(rows, measured, start[0], float(1 / (end - start)[0].mean()))
-    doubts += screening.warnings
-    effects = evaluator.effects(rows, moved, gaps=clean - corrupted)
-    table = effects.means()
-    if min(counts) < len(data):
-        table["examples"] = counts
-        doubts += [_UNEVEN] if places is None else []
-    table["patched"] = patched.mean(1).numpy()
-    target = None if receivers is None else [str(part) for part in receivers] or ["logits"]
-    chosen = {
-        "site": None if named else site,
+    ranking = Ranking(screened, labels)
+    settings = {
+        "corrupt": float(screened.corrupt.mean()),
+        "site": site if components is None else None,
         "direction": direction,
         "by_position": by_position,
         "positions": places,
-        "to": target,
+        "to": None if receivers is None else [str(part) for part in receivers] or ["logits"],
         "screen": screen,
     }
-    summary = evaluator.summary(clean, corrupt=float(corrupted.mean()), **chosen, **screening.summary)
-    tables = screening.tables
-    if ranking:
-        changes = (measured.edited[-1] - start[-1]).mean(1)
-        tables["estimates"] = ranking.table(changes, float(1 / (end - start)[-1].mean()))
-        summary |= ranking.summary(tables["estimates"])
-        doubts += ranking.warnings(tables["estimates"])
-    tables |= neuron_tables(evaluator, table, places)
+    summary = evaluator.summary(screened.clean, **settings, **ranking.summary)
+
+    effects = _shares(evaluator, candidates, ranking, denoise)
+    table = effects.means()
+    table["patched"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
+    tables = ranking.tables | neuron_tables(evaluator, table, places)
     view = PatchingView(
         label=f"share {'restored' if denoise else 'destroyed'}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table),
         axes=axes,
     )
-    title = "Patching" if to is None else "Path patching"
-    return Scores(title, table, effects, view, summary, [*evaluator.warnings(clean), *doubts], tables)
+    about_gap = evaluator.check_gap(screened.clean, screened.corrupt)
+    warnings = [*evaluator.warnings(screened.clean), *about_gap, *edit.warnings, *ranking.warnings]
+    return Scores("Patching" if to is None else "Path patching", table, effects, view, summary, warnings, tables)
+
+
+def _receivers(evaluator: Evaluator, to: Names | None) -> Receivers:
+    if to is None:
+        return None
+    names = split_names(to)
+    if [name.lower() for name in names] == ["logits"]:
+        return ()
+    return tuple(evaluator.select(names, "q", "k", "v"))
+
+
+def _parts(
+    evaluator: Evaluator, site: str, components: Names | None, places: Indices, receivers: Receivers, by_position: bool
+) -> list[Component]:
+    """All that will be patched."""
+    if components is None:
+        parts = evaluator.select(None, _KINDS[site])
+        if not parts:
+            raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
+        return evaluator.reaching(parts if receivers is None else _senders(parts, receivers, named=False), places)
+    names = split_names(components)
+    layers = layers_to_rank(evaluator, names, places)
+    if layers and (by_position or receivers is not None):
+        raise InputError(
+            f"neurons are ranked by their whole effect, without {option('by_position')} or {option('to', 'NAMES')}; "
+            "rank them first, and then name the top ones"
+        )
+    parts = layers or evaluator.select(names, *_KINDS.values(), "neurons")
+    if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
+        raise InputError(
+            f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
+            f"{next(iter(evaluator.select(None, _KINDS[site])), 'L0H0.q')}, so name the components alone"
+        )
+    return parts if receivers is None else _senders(parts, receivers, named=True)
+
+
+def _resampling(evaluator: Evaluator, parts: list[Component], source: Batch, places: Indices) -> BoundEdit:
+    (edit,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), Resample(source), places)])
+    return replace(edit, operation=Resample(source))  # the sweep knows the run by its very batch
+
+
+def _candidates(
+    evaluator: Evaluator, edit: BoundEdit, axes: Mapping[bool, pd.DataFrame]
+) -> tuple[Candidates, pd.DataFrame]:
+    """Each component alone, at each position if there are `axes`; or the neurons of whole layers. With their labels."""
+    if is_layer(edit.components[0]):
+        neurons = Neurons(edit, evaluator.config.d_mlp)
+        return neurons, neuron_labels(neurons)
+    if not axes:
+        labels = pd.DataFrame({"component": list(map(str, edit.components))})
+        return Trials([[edit.only([part])] for part in edit.components]), labels
+    cells = [(part, index) for part in edit.components for index in axes[part.site.on_source]["index"]]
+    trials = [[replace(edit, components=(part,), positions=(index,))] for part, index in cells]
+    named = [(str(part), position_label(index, edit.positions)) for part, index in cells]
+    return Trials(trials), pd.DataFrame(named, columns=["component", "position"])
+
+
+def _shares(evaluator: Evaluator, candidates: Candidates, ranking: Ranking, denoise: bool) -> Effects:
+    """How much of the gap between the clean and the corrupt run each patch restores or destroys."""
+    screened = ranking.screened
+    moved = screened.edited - screened.corrupt if denoise else screened.clean - screened.edited
+    reached = evaluator.reached([candidates.trial(number) for number in screened.rows])
+    effects = evaluator.effects(ranking.rows, moved, gaps=screened.clean - screened.corrupt, counted=reached)
+    return ranking.chosen(effects)
 
 
 def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:
@@ -173,10 +206,6 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
         lost = listed(part for part in parts if part not in senders) if named else "any component of this kind"
         raise InputError(f"no direct path leads from {lost} to {target}")
     return senders
-
-
-def _is_logits(to: Names) -> bool:
-    return [name.lower() for name in split_names(to)] == ["logits"]
 
 
 def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFrame:

@@ -1,72 +1,72 @@
-"""Neurons or SAE features in the order of their estimated effects, of which the top ones are then measured."""
+"""What a screen adds to a result: which rows are estimates, and every estimate beside any measurement of it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
-from jaxtyping import Float, Int
-from torch import Tensor
 
-from analyses.estimates import agreement, ranking_warnings
-from interp.errors import InputError, option, whole_number
-from interp.measure.metrics import ACCURACY, KL, LOGIT_DIFF, LOGPROB, PAIR_ACCURACY, Metric
-
-MEASURED = 100
+from interp.errors import option
+from interp.measure.screening import Screened
+from interp.report.words import counted
+from interp.results.effects import Effects
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    unit: str
-    """`neuron` or `feature`."""
-    named: Callable[[int], object]
-    changes: Float[Tensor, " unit"]
-    """The estimated change in the last of `metrics`."""
-    metrics: Sequence[Metric]
-    """To measure: the user's and, if that has no gradient, the one that ranked in its place."""
-    order: Int[Tensor, " unit"]
-    count: int
+    """If nothing was estimated, it adds nothing."""
 
-    @classmethod
-    def of(
-        cls,
-        unit: str,
-        metric: Metric,
-        estimate: Callable[[Metric], Tensor],
-        named: Callable[[int], object],
-        count: int | None,
-    ) -> "Ranking":
-        count = MEASURED if count is None else whole_number(f"screen, the number of {unit}s to measure,", count, 1)
-        if metric is KL:
-            raise InputError(
-                f"kl cannot rank {unit}s, since its gradient is zero in the clean run; rank them with "
-                f"{option('metric', 'logprob')}, and then measure the top ones by name"
-            )
-        smooth = {ACCURACY: LOGPROB, PAIR_ACCURACY: LOGIT_DIFF}.get(metric, metric)
-        changes = estimate(smooth).flatten()
-        order = changes.abs().argsort(descending=True, stable=True)
-        return cls(unit, named, changes, [*dict.fromkeys([metric, smooth])], order, count)
+    screened: Screened
+    labels: pd.DataFrame
+    """`component`, and `position` where it applies, for every candidate."""
 
     @property
-    def top(self) -> list[int]:
-        """Those to be measured, by the size of their estimates."""
-        return self.order[: self.count].tolist()
+    def rows(self) -> pd.DataFrame:
+        """The labels of the result's rows, with `exact` if some are estimates."""
+        rows = self.labels.iloc[list(self.screened.rows)].reset_index(drop=True)
+        return rows if self.screened.exact is None else rows.assign(exact=self.screened.exact.numpy())
 
-    def table(self, measured: Float[Tensor, " top"], scale: float) -> pd.DataFrame:
-        """Every unit's `estimate`, and beside the top ones what was `measured`. Both are a change times `scale`."""
-        table = pd.DataFrame({"component": [str(self.named(number)) for number in self.order.tolist()]})
-        table["estimate"] = self.changes[self.order].numpy() * scale + 0.0
-        table["measured"] = pd.Series(measured.numpy() * scale + 0.0)
-        return table
+    def chosen(self, effects: Effects) -> Effects:
+        """The rows were picked on the examples that report them, which their verdicts must allow for."""
+        return effects if self.screened.ranked is None else replace(effects, chosen_from=len(self.labels))
 
-    def summary(self, table: pd.DataFrame) -> dict[str, Any]:
-        counts = {f"{self.unit}s_ranked": len(table), f"{self.unit}s_measured": int(table.measured.notna().sum())}
-        return counts | {"ranked_by": self.metrics[-1].name} | agreement(table)
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """`estimates` has what was measured first, by size, and then the others by the size of their estimates."""
+        ranked = self.screened.ranked
+        if ranked is None:
+            return {}
+        table = self.labels.assign(estimate=ranked.estimate.numpy() + 0.0, measured=ranked.measured.numpy() + 0.0)
+        table = table.sort_values(["measured", "estimate"], key=abs, ascending=False, kind="stable", ignore_index=True)
+        return {"estimates": table}
 
-    def warnings(self, table: pd.DataFrame) -> list[str]:
-        if self.changes.any():
-            return ranking_warnings(table, f"a {self.unit}")
-        return [
-            f"Every {self.unit}'s estimate is zero, so those measured are merely the first. The edit changes nothing "
-            "that the metric reads, or the metric is flat."
-        ]
+    @property
+    def summary(self) -> dict[str, Any]:
+        ranked = self.screened.ranked
+        if ranked is None:
+            return {}
+        both = self.tables["estimates"].dropna(subset="measured")
+        varied = len(both) > 2 and both.estimate.nunique() > 1 and both.measured.nunique() > 1
+        size = float(both.measured.abs().sum())
+        return {
+            f"{ranked.noun}s_ranked": len(self.labels),
+            f"{ranked.noun}s_measured": len(both),
+            "ranked_by": ranked.metric.name,
+            "estimate_correlation": float(both.estimate.corr(both.measured)) if varied else None,
+            "estimate_error": float((both.estimate - both.measured).abs().sum()) / size if size else None,
+        }
+
+    @property
+    def warnings(self) -> list[str]:
+        ranked = self.screened.ranked
+        if ranked is None:
+            return list(self.screened.warnings)
+        measured = self.tables["estimates"].measured.dropna()
+        if ranked.undecided:
+            return [
+                f"The screen stopped after measuring {counted(len(measured), ranked.noun)}, with {ranked.undecided:,} "
+                f"left that could be among the largest. To spend more time on them, raise {option('screen', 'N')}."
+            ]
+        if not measured.any():
+            return [f"No {ranked.noun} that was measured changes {ranked.metric.name}, so their order means nothing."]
+        return []

@@ -143,17 +143,20 @@ def test_only_measured_neurons_have_an_effect(analysis, kind, tmp_path):
     scores = analysis(model, batch, components="neurons", screen=4)
     table, estimates = scores.to_frame(), scores.tables["estimates"]
     assert len(estimates) == (40 if kind == "encoder-decoder" else 20) and "effect" not in estimates
-    assert estimates.estimate.abs().is_monotonic_decreasing
-    assert list(table.component) == list(estimates.dropna().component) == list(estimates.component[:4])
+    assert estimates.measured.dropna().abs().is_monotonic_decreasing
+    assert estimates.estimate[estimates.measured.isna()].abs().is_monotonic_decreasing
+    assert list(table.component) == list(estimates.component[:4])
     assert set(scores.per_example.component) == set(scores.top(99)) == set(table.component)
     named = analysis(model, batch, components=list(table.component)).to_frame()
-    pd.testing.assert_frame_equal(table, named, atol=1e-5)
+    judged = ["class"] * (analysis is hw.ablate)  # the screen's verdicts allow for its choice of rows
+    pd.testing.assert_frame_equal(table.drop(columns=judged), named.drop(columns=judged), atol=1e-5)
+    assert scores.effects.chosen_from == len(estimates)
     assert estimates.measured[:4].tolist() == pytest.approx(table.effect.tolist())
     on_hooks = analysis(model, batch, components="neurons", screen=4, executor="hooks").tables["estimates"]
     pd.testing.assert_frame_equal(estimates[:10], on_hooks[:10], atol=1e-4)
     with pytest.raises(hw.InputError, match="0 rows"):
         scores[estimates.component[4]]
-    assert "the top 4 were measured exactly" in scores.finding
+    assert "the largest 4 were judged" in scores.finding
     scores.save(tmp_path)
     assert len(pd.read_csv(tmp_path / "scores.csv")) == 4
     assert hw.Scores.load(tmp_path).finding == scores.finding
@@ -163,7 +166,7 @@ def test_an_accuracy_is_ranked_by_a_metric_that_has_a_gradient():
     model, batch = small(rows=12)
     smooth, counted = (hw.ablate(model, batch, components="neurons", metric=m) for m in ("logit_diff", "pair_accuracy"))
     pd.testing.assert_frame_equal(smooth.tables["estimates"], counted.tables["estimates"])
-    assert "gradient of logit_diff" in counted.finding and set(counted.per_example.effect) <= {-1, 0, 1}
+    assert counted.summary["ranked_by"] == "logit_diff" and set(counted.per_example.effect) <= {-1, 0, 1}
 
 
 def test_attributions_names_are_accepted_and_a_last_neurons_path_is_its_whole_effect():
@@ -206,7 +209,6 @@ def test_a_neurons_top_examples_and_promoted_tokens():
         (lambda m, b: hw.ablate(m, b, components="L1N10"), "no component 'L1N10'.*L0N0 to L1N9"),
         (lambda m, b: hw.ablate(m, b, components="L2N0"), "no component 'L2N0'"),
         (lambda m, b: hw.ablate(m, b, components="L1.neurons,L0H0"), "L1.mlp is the layer's MLP"),
-        (lambda m, b: hw.ablate(m, b, components="neurons", metric="kl"), "kl cannot rank"),
         (lambda m, b: hw.ablate(m, b, components="neurons", metric=lambda x, _: x[:, 0].argmax(1)), "no gradient"),
         (lambda m, b: hw.ablate(m, b, components="neurons", screen=0), "at least 1"),
         (lambda m, b: hw.ablate(random_model(d_mlp=0), b, components="neurons"), "attention-only"),
@@ -245,7 +247,7 @@ def test_the_command_and_a_neuron_in_its_report(family, browser, tmp_path):
     arguments = [str(family("gpt2").folder), "--data", "ioi", "--examples", "8", "--components", "neurons"]
     assert main([*arguments, "--out", str(tmp_path)]) == 0
     scores = hw.Scores.load(tmp_path)
-    (name,), unmeasured = scores.top(1), scores.tables["estimates"].component[100]
+    (name,), unmeasured = scores.top(1), scores.tables["estimates"].query("measured.isna()").component.iloc[0]
     with browsing.opened(browser, tmp_path / "report.html") as page:
         browsing.draw_all(page)
         assert page.get_by_role("cell", name=unmeasured, exact=True).count() == 1

@@ -4,23 +4,25 @@ from interp.report import figures
 from interp.report.presenter import row_name
 from interp.report.scores import Scores
 from interp.report.views import View
-from interp.report.words import counted, number, percent
+from interp.report.words import counted
 
 
-def ranking_sentence(scores: Scores, noun: str = "edit") -> str:
+def ranking_sentence(scores: Scores) -> str:
     """To follow a finding. Empty unless something was ranked by its estimate."""
     if "estimates" not in scores.tables:
         return ""
-    summary, table = scores.summary, scores.tables["estimates"]
-    correlation, error = summary["estimate_correlation"], summary["estimate_error"]
-    agreement = [] if correlation is None else [f"correlate with the measurements at {number(correlation, 3)}"]
-    agreement += [] if error is None else [f"are off by {percent(error)} of their size"]
-    noun = next((unit for unit in ("neuron", "feature") if f"{unit}s_ranked" in summary), noun)
-    return (
-        f" Of {counted(len(table), noun)} ranked by the gradient of "
-        f"{summary.get('ranked_by', summary['metric'])}, the top {table.measured.notna().sum():,} were measured exactly"
-        + (f"; their estimates {' and '.join(agreement)}." if agreement else ".")
-    )
+    table = scores.tables["estimates"]
+    noun = next((unit for unit in ("neuron", "feature") if f"{unit}s_ranked" in scores.summary), "edit")
+    measured = int(table.measured.notna().sum())
+    reported = int(scores.effects.measured.sum())
+    sentence = f" Of {counted(len(table), noun)} ranked by estimate, {measured:,} {_were(measured)} measured"
+    if reported < measured:
+        sentence += f", and the largest {reported:,} {_were(reported)} judged"
+    return sentence + "."
+
+
+def _were(count: int) -> str:
+    return "was" if count == 1 else "were"
 
 
 def agreement_views(scores: Scores, label: str) -> list[View]:

@@ -21,8 +21,8 @@ Gradients = dict[Site, tuple[Tensor, Tensor]]
 """Each site's activation and gradient, both `[row, position, ...]`. Both are zero at a token that was skipped."""
 Held = Mapping[Site, Sequence[int] | None]
 """Heads whose activations count as constants; None for a site's all."""
-Moved = Mapping[Site, Tensor]
-"""Activations `[row, position, ...]` that take the place of the model's own. The gradient flows back through them."""
+Moved = Mapping[Site, tuple[Tensor, Tensor]]
+"""Activations `[row, position, ...]`, and a mask of where they replace the model's own. Gradients pass through them."""
 Value = Callable[[Tensor, Callable[[Site], Tensor]], Tensor]
 """Of the logits, and of a function that gives a watched activation as it was before it was held."""
 
@@ -41,7 +41,8 @@ class _Tape:
 
     def visit(self, site: Site, x: Tensor) -> Tensor:
         if site in self.moved:
-            x = x + (self.moved[site].to(x.dtype) - x).detach()
+            values, replaced = self.moved[site]
+            x = x + torch.where(replaced, values.to(x.dtype) - x.detach(), 0)
         self.before[site] = x
         if (heads := self.held.get(site)) is not None:
             chosen = torch.isin(torch.arange(x.shape[-2]), torch.tensor(heads)).to(x.device)
@@ -88,7 +89,7 @@ def on_engine(
         return tape.gradients(
             forward.unembed(w, forward.hidden(w, feed, tape.visit, tape.watched), feed, columns), value
         )
-    tape = _Tape(at, held, {site: only.taken(values) for site, values in moved.items()})
+    tape = _Tape(at, held, {site: (only.taken(x), only.taken(mask)) for site, (x, mask) in moved.items()})
     layout = _Taped(only.mask, only.keys, tape=tape)
     first = min(site.layer for site in tape.watched)
     x = forward.decode(w, layout.taken(only.keys[Site("resid_pre", first)]), layout, None, first)

@@ -1,105 +1,208 @@
-"""What an edit of each neuron or SAE feature alone would do, to first order: attribution, from one backward pass."""
+"""What each of many edits would do alone, from two gradients: one in the unedited run, and one halfway to the edits.
+
+The first is attribution patching, which is right for a small change. The second is taken with every edit half made,
+which is integrated gradients along the edits in one step. It sees what the first misses where the model is saturated.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.backends.backend import Backend
-from interp.backends.chunking import in_chunks
-from interp.data.batch import Batch
-from interp.data.repeats import fingerprint
-from interp.edits.edit import BoundEdit
-from interp.edits.sae import SAE, tokens_at_once
-from interp.edits.writes import Pass, Write, apply_writes
-from interp.errors import InputError, option
-from interp.measure.journal import open_page
-from interp.measure.metrics import Metric
-from interp.measure.reader import Reader, finite, needs_two_runs
-from interp.measure.recording import source_run, source_sites
-from interp.progress import progress_bar
+from interp.backends.gradients import Gradients, Held, Moved, Value
+from interp.edits.writes import Activations, Write
+from interp.errors import InputError
+from interp.measure.candidates import Candidates, Changes
+from interp.measure.chunked import sum_chunks
+from interp.measure.metrics import KL
+from interp.measure.reader import finite
+from interp.measure.surrogates import random_projection
+from interp.measure.sweep import Chunk, Sweep
+from interp.models.sites import Site, by_site, sites
 
-_BACKWARD = 4
-"""A backward pass keeps about this many times the activations that a sweep does."""
+_BACKWARD = 5
+"""Two gradients and a backward pass keep about this many times the activations that a replay does."""
+_CELLS = 2_000_000
+"""The most candidates times examples in one chunk."""
+_NORM_WEIGHT = 0.01
+"""Beside the potential. So the norm alone counts only where both gradients are nearly zero."""
 
-_Change = Callable[[Write, Tensor, Tensor], Tensor]
-"""From the edit at one site, and the activation and gradient there: each unit's change in the metric."""
+
+class NoGradient(Exception):
+    """The metric has none."""
 
 
-def estimate_neurons(backend: Backend, batch: Batch, edit: BoundEdit, metric: Metric) -> Float[Tensor, "layer neuron"]:
-    """The mean change in the metric, as the gradient times what the edit does to the neuron, summed over tokens.
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """An effect is a drop in the metric or, if there is a corrupt run, a share of the gap between the two runs.
 
-    The edit's components are whole layers of neurons.
+    All are means over the examples that have a token which the candidate edits.
     """
 
-    def change(write: Write, x: Tensor, gradient: Tensor) -> Tensor:
-        return ((apply_writes([write], write.site, x) - x).float() * gradient).sum((0, 1))
+    effect: Float[Tensor, "metric candidate"]
+    """By the gradient in the unedited run."""
+    halfway: Float[Tensor, "metric candidate"]
+    """By the gradient with all the edits half made."""
+    disagreement: Float[Tensor, "metric candidate"]
+    """The distance between those two, example by example, so that nothing cancels."""
+    potential: Float[Tensor, " candidate"]
+    """The size of the change in the activations, weighted by the size of the gradients."""
+    norm: Float[Tensor, " candidate"]
+    """The size of that change alone."""
+    scale: Float[Tensor, "metric candidate"]
+    """Turns a change in the metric, summed over the examples, into an effect."""
+    by_example: Float[Tensor, "candidate example"] | None
+    """The change in the first metric that `effect` stands for, if it was asked for."""
 
-    return _mean_changes(backend, batch, edit, metric, change, backend.config.d_mlp, "neurons")
+    @property
+    def uncertainty(self) -> Float[Tensor, "metric candidate"]:
+        """Which estimates may be far off, in no particular unit. It is zero only for an edit that changes nothing."""
+        return _shares(self.disagreement) + _shares(self.potential) + _NORM_WEIGHT * _shares(self.norm)
+
+    @property
+    def unseen(self) -> Bool[Tensor, " candidate"]:
+        """Which edits change activations that have almost no gradient. They do nothing, or meet a saturated model."""
+        return _shares(self.potential) < _NORM_WEIGHT * _shares(self.norm)
 
 
-def estimate_features(
-    backend: Backend, batch: Batch, sae: SAE, edit: BoundEdit, metric: Metric
-) -> Float[Tensor, " feature"]:
-    """The same for the removal of each feature, at the tokens that `edit` reaches."""
+def estimate(job: Sweep, candidates: Candidates, *, by_example: bool = False) -> Estimates:
+    """The job's trials are `candidates.covering`, and its last metric is the one to differentiate.
 
-    def change(write: Write, x: Tensor, gradient: Tensor) -> Tensor:
-        total, size = x.new_zeros(len(sae), dtype=torch.float32), tokens_at_once(sae)
-        own = (each[:, :, write.indices[0]][write.where].flatten(1).float() for each in (x, gradient))
-        for part, slope in zip(*(each.split(size) for each in own), strict=True):
-            active, scale, _ = sae.parts(part)
-            total -= (active * (slope * scale @ sae.weight("W_dec", part).T)).sum(0)
-        return total
+    If it has a metric before that, an example scores 1 in it where the last is positive, and 0 elsewhere. Without
+    `by_example` only sums are kept, so memory does not grow with the number of examples.
+    """
+    assert not job.persistent
+    smaller = replace(job.backend, memory_budget=job.backend.memory_budget / _BACKWARD)
+    most = max(1, _CELLS // len(candidates))
+    chunks = [part for rows in job.chunks(smaller) for part in rows.split(most)]
+    sums = sum_chunks(
+        job.backend, partial(_sums, job, candidates, by_example), chunks, f"Estimating {candidates.noun}s"
+    )
+    if not all(total.isfinite().all() for total in sums.values()):
+        raise InputError(
+            f"the gradient of {job.metrics[0].name} is not finite, so it cannot rank {candidates.noun}s; in half "
+            "precision, load the model in float32"
+        )
+    scale = torch.where(sums["denominator"] == 0, 0, 1 / sums["denominator"])
+    examples = sums["examples"].clamp(min=1)
+    return Estimates(
+        effect=sums["start"] * scale,
+        halfway=sums["halfway"] * scale,
+        disagreement=sums["disagreement"] * scale.abs(),
+        potential=sums["potential"] / examples,
+        norm=sums["norm"] / examples,
+        scale=scale,
+        by_example=sums.get("by_example"),
+    )
 
-    return _mean_changes(backend, batch, edit, metric, change, len(sae), "features")[0]
+
+def _shares(sizes: Tensor) -> Tensor:
+    return (sizes / sizes.sum(-1, keepdim=True)).nan_to_num()
 
 
 @torch.no_grad()
-def _mean_changes(
-    backend: Backend, batch: Batch, edit: BoundEdit, metric: Metric, change: _Change, width: int, units: str
-) -> Float[Tensor, "site unit"]:
-    """Only the sum over examples is kept, so memory does not grow with their number."""
-    at, two_runs = list(dict.fromkeys(part.site for part in edit.components)), needs_two_runs(batch, [metric])
-    sums, done = torch.zeros(len(at), width, dtype=torch.float64), torch.zeros(len(batch), dtype=torch.bool)
+def _sums(job: Sweep, candidates: Candidates, by_example: bool, backend: Backend, rows: Tensor) -> dict[str, Tensor]:
+    """What some examples add to each field of `Estimates`."""
+    chunk = job.chunk(backend, rows)
+    finite(torch.stack(chunk.unedited))
+    unedited = chunk.unedited[job.edit_corrupt]
+    is_flat = job.metrics[-1] is KL and not job.edit_corrupt  # KL from the clean run is at its minimum there
+    changes = _by_example(_changes(chunk, candidates, is_flat), len(rows))
+    start, halfway = changes.first_order
+    potential = changes.potential.sum(0)
+    if is_flat:
+        start = start.square() / 2
+        potential = changes.potential[1]
+    start = _in_each_metric(start, unedited)
+    halfway = _in_each_metric(halfway, unedited)
+    whole = -torch.ones_like(unedited) if job.corrupt is None else chunk.unedited[not job.edit_corrupt] - unedited
+    sums = {
+        "start": start.sum(2),
+        "halfway": halfway.sum(2),
+        "disagreement": (start - halfway).abs().sum(2),
+        "potential": potential.sum(1),
+        "norm": changes.norm.sum(1),
+        "examples": changes.reached.sum(1),
+        "denominator": whole @ changes.reached.double().T,
+    }
+    if by_example:
+        sums["by_example"] = torch.zeros(len(candidates), len(job.clean), dtype=torch.float64)
+        sums["by_example"][:, rows] = start[0].cpu()
+    return sums
 
-    def description() -> object:
-        batches = [fingerprint(each) for each in (batch, *source_sites([edit]))]
-        means = [f"{edit.means.tables[site].double().norm():.5g}" for site in at] if edit.means else []
-        spans = [batch.described.span(name).tolist() for name in edit.names]
-        return batches, at, edit.operation.fingerprint, edit.positions, means, spans, metric.name
 
-    def work(backend: Backend, rows: Tensor) -> Tensor:
-        reader = Reader(backend, batch[rows], [metric], two_runs, rows)
+def _by_example(changes: Changes, examples: int) -> Changes:
+    """A wrong answer of several tokens is run in a row of its own."""
 
-        def total(logits: Tensor, _: object) -> Tensor:
-            scores = reader.scores(logits, logits.detach())
-            finite(scores.detach())
-            if not scores.requires_grad:
-                raise InputError(
-                    f"{metric.name} has no gradient, so it cannot rank {units}; rank them with "
-                    f"{option('metric', 'logprob')}, and then measure the top ones by name"
-                )
-            return scores.sum()
+    def summed(values: Tensor) -> Tensor:
+        return values.double().unflatten(-1, (-1, examples)).sum(-2)
 
-        sources = {
-            source: source_run(backend, reader.rows_of(source[rows]), read)
-            for source, read in source_sites([edit]).items()
-        }
-        writes = Pass(backend.config, reader.feed, sources).writes([edit])
-        found = backend.gradients(reader.feed, at, reader.columns, total)
-        return torch.stack([change(write, *found.pop(write.site)) for write in writes]).cpu()
+    reached = changes.reached[:, :examples]
+    return Changes(summed(changes.first_order), summed(changes.potential), summed(changes.norm), reached)
 
-    page = open_page({"sums": sums, "done": done}, description)
-    smaller = replace(backend, memory_budget=backend.memory_budget / _BACKWARD / (1 + two_runs))
-    chunks = [rows[~done[rows]] for rows in smaller.chunks(batch) if not done[rows].all()]
-    with progress_bar(f"Estimating {units}", int((~done).sum())) as advance:
-        for rows, more in in_chunks(backend, chunks, work):
-            sums.add_(more)
-            done[rows] = True
-            page.keep()
-            advance(len(rows))
-    if not sums.isfinite().all():
-        raise InputError(f"the gradient of {metric.name} is not finite; in half precision, load the model in float32")
-    return sums / len(batch)
+
+def _in_each_metric(
+    change: Float[Tensor, "candidate row"], unedited: Float[Tensor, "metric row"]
+) -> Float[Tensor, "metric candidate row"]:
+    """From the change in the last metric."""
+    if len(unedited) == 1:
+        return change[None]
+    right, margin = unedited
+    flips = torch.where(change == 0, 0, (margin + change > 0).double() - right)
+    return torch.stack([flips, change])
+
+
+def _changes(chunk: Chunk, candidates: Candidates, is_flat: bool) -> Changes:
+    """With the gradient in the unedited run, and then the one halfway."""
+
+    def metric(logits: Tensor, _: object) -> Tensor:
+        total = chunk.reader.scores(logits, chunk.clean)[-1].sum()
+        if not total.requires_grad:
+            raise NoGradient
+        return total
+
+    def projection(logits: Tensor, _: object) -> Tensor:
+        return random_projection(logits, chunk.reader).sum()
+
+    writes = [chunk.edited.writes(trial) for trial in candidates.covering]
+    every = [write for trial in writes for write in trial]
+    start = _gradients(chunk, every, projection if is_flat else metric, {})
+    activations = {site: activation for site, (activation, _) in start.items()}
+    halfway = _gradients(chunk, every, metric, _halfway(activations, candidates.together(writes, activations)))
+    slopes = {site: torch.stack([start.pop(site)[1], halfway.pop(site)[1]]) for site in activations}
+    return candidates.changes(writes, activations, slopes)
+
+
+def _halfway(before: Activations, after: Activations) -> Moved:
+    """What no edit changes is left to the model, so that it responds to the rest."""
+    return {site: ((before[site] + after[site]) / 2, before[site] != after[site]) for site in after}
+
+
+def _gradients(chunk: Chunk, writes: list[Write], value: Value, moved: Moved) -> Gradients:
+    """Along direct paths, a second pass takes the receivers' gradients back with every head held still."""
+    backend, feed = chunk.backend, chunk.reader.feed
+    edited = list(dict.fromkeys(write.site for write in writes))
+    after = None
+    if backend.config.pads_freely:
+        after = chunk.run, torch.stack([write.changes.expand_as(feed.tokens) for write in writes]).any(0)
+
+    def gradients(at: list[Site], of: Value, held: Held) -> Gradients:
+        return backend.gradients(feed, at, chunk.reader.columns, of, held=held, moved=moved, after=after)
+
+    if chunk.to is None:
+        return gradients(edited, value, {})
+    heads: dict[Site, list[int] | None] = dict.fromkeys(sites(backend.config, "z"))
+    receivers = by_site(chunk.to)
+    if not receivers:
+        return gradients(edited, value, heads)
+    arriving = gradients(list(receivers), value, receivers)
+
+    def received(_: Tensor, activation: Callable[[Site], Tensor]) -> Tensor:
+        products = [(activation(site) * arriving[site][1])[:, :, own].sum() for site, own in receivers.items()]
+        return torch.stack(products).sum()
+
+    return gradients(edited, received, heads | dict.fromkeys(receivers))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from interp.data.batch import Batch
-from interp.measure.metrics import Logits, Metric, Values
+from interp.measure.metrics import LOGIT_DIFF, PAIR_ACCURACY, Logits, Metric, Values
 from interp.measure.reader import Reader
 from interp.models.tokens import PAD
 
@@ -18,6 +18,13 @@ def _margin(logits: Logits, batch: Batch, clean: Logits) -> Values:
 
 
 MARGIN = Metric("margin", _margin)
+
+
+def with_gradient(metric: Metric) -> list[Metric]:
+    """The metric and, if it counts right answers, the margin that is positive where an answer is right."""
+    if not metric.is_share_right:
+        return [metric]
+    return [metric, LOGIT_DIFF if metric is PAIR_ACCURACY else MARGIN]
 
 
 def random_projection(logits: Logits, reader: Reader) -> Values:
