@@ -93,7 +93,7 @@ def test_the_self_check_is_made_again_only_when_the_model_or_the_length_has_chan
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_edited_changes_the_users_own_calls(dtype):
     own, others = original("qwen3").to(dtype), torch.arange(zoo.WIDTH) // 8 != 1
-    plain = copy.deepcopy(own).float()
+    plain = copy.deepcopy(own)
     zoo.Reference(plain).heads(0).register_forward_pre_hook(lambda _, x: x[0] * others)
     with torch.no_grad():
         before = own(TOKENS).logits
@@ -101,8 +101,7 @@ def test_edited_changes_the_users_own_calls(dtype):
             assert inside is own
             torch.testing.assert_close(own(TOKENS).logits, plain(TOKENS).logits, atol=1e-4, rtol=0)
             assert torch.equal(*(each.generate(TOKENS, max_new_tokens=5, do_sample=False) for each in (own, plain)))
-            with pytest.raises(hw.InputError, match="call the whole model"):
-                own.model(TOKENS)
+            torch.testing.assert_close(own.model(TOKENS)[0], plain.model(TOKENS)[0], atol=1e-4, rtol=0)
         assert torch.equal(own(TOKENS).logits, before)
 
 

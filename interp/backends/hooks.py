@@ -14,7 +14,7 @@ from interp.edits.writes import Write, apply_writes
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.hooks import attached, call, has_user_hooks, is_mixture, scored_logits
+from interp.models.hooks import attached, call, has_user_hooks, is_mixture, probing, scored_logits
 from interp.models.lens import Model
 from interp.models.sites import Component, Site, sites
 
@@ -113,6 +113,7 @@ def check_neurons(model: Model, config: Config, feed: Feed, named: Collection[Si
             call(model, config, feed[:1])
 
 
+@probing()
 def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:
     """Some hooks fire and yet drop what they are given. Put NaN in one site of each kind, to see."""
     if isinstance(model.cfg, Config):  # ours drop nothing, though uniform attention has no use for its queries

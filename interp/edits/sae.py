@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arithmetic import exact
 from interp.edits.edit import Edit
 from interp.edits.operations import Operation, Rows, Tokens, finite_number
 from interp.edits.positions import Positions
@@ -57,10 +58,12 @@ class SAE:
         name = str(Component(self.site, self.head))
         return f"{name}.z" if self.site.kind == "z" and self.head is None else name
 
+    @exact
     def encode(self, x: Tensor) -> Float[Tensor, "*token feature"]:
         """The features' activations, from what `activations(model, data, sae.component)` gives."""
         return self.parts(x)[0]
 
+    @exact
     def reconstruct(self, x: Tensor) -> Tensor:
         """What the SAE makes of an activation, in the same shape and on the model's own scale."""
         return self.decoded(*self.parts(x)).reshape(x.shape)

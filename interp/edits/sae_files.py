@@ -11,13 +11,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from interp.arithmetic import exact
+from interp.edits import sae_scaling as scaling
 from interp.edits.sae import SAE, Kind, Normalisation
-from interp.errors import InputError, option, shown
+from interp.edits.sae_catalogue import CENTRED_MODELS, Origin, origin_of
+from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models import sites
 from interp.models.adoption import as_model
-from interp.models.checkpoints import first_line
 from interp.models.config import Config
 from interp.models.describe import describe
+from interp.models.downloads import download_failure, first_line
 from interp.models.hooks import hook_names
 from interp.models.lens import Model
 from interp.models.sites import Component, Site
@@ -29,18 +32,23 @@ CENTRED: tuple[sites.Kind, ...] = ("resid_pre", "resid_mid", "resid_post", "attn
 _READ: tuple[sites.Kind, ...] = (*CENTRED, "z", "neurons")
 _RENAMED = {"hook_point": "hook_name", "hook_point_head_index": "hook_head_index", "activation_fn_str": "activation_fn"}
 """Fields as releases of SAELens before 6 called them."""
+_SCALED, _WHITENED = (True, "expected_average_only_in"), "covariance_whitening"
+"""Values of `normalize_activations`. SAELens replaces them with "none" once it has folded the change in."""
 _BLOCK = re.compile(r"(?:blocks|transformer\.h|(?:gpt_neox|model|model\.language_model)\.layers)\.(\d+)(.*)")
 _IN_BLOCK: dict[str, sites.Kind] = {"": "resid_post", ".hook_in": "resid_pre", ".hook_out": "resid_post"}
 _SUBLAYERS: dict[str, sites.Kind] = {".mlp": "mlp_out", ".mlp.hook_out": "mlp_out", ".attn.hook_out": "attn_out"}
 
 
+@exact
 def load_sae(name: str | os.PathLike[str], model: Model, *, centre: bool | None = None) -> SAE:
     """Load a standard, TopK or JumpReLU sparse autoencoder, as SAELens saves it.
+
+    Its activations are those of sae-lens, with the centring and scale of its catalogue or of a training checkpoint.
 
     Args:
         name: Its folder, or its place on the Hugging Face hub, as in `"owner/repository/blocks.8.hook_resid_pre"`.
         model: The model that it is for. An SAE for a site or width that the model lacks is refused.
-        centre: Whether it was trained on a centred residual stream. By default, its config says.
+        centre: Whether it was trained on a centred residual stream. By default, its config or the catalogue says.
 
     Returns:
         An SAE for `features`. `encode(x)` and `reconstruct(x)` apply it to activations at its `component`;
@@ -51,16 +59,17 @@ def load_sae(name: str | os.PathLike[str], model: Model, *, centre: bool | None 
     if not isinstance(centre, bool | None):
         raise InputError(f"centre is True or False, not {shown(centre)}")
     config, name = describe(as_model(model)), os.fspath(name)
-    fields = _fields(_file(name, CONFIG))
+    origin = origin_of(name)
+    fields = _fields(_file(name, CONFIG), origin.overrides if origin else {})
     kind, normalisation = _kind(name, fields), _normalisation(name, fields)
     site, head = _site(name, fields, config)
     if isinstance(fields.get("d_in"), int):  # before a download of gigabytes
         _check_width(name, fields["d_in"], site, head, config)
-    tensors = _tensors(path := _file(name, WEIGHTS), kind)
-    if fields.get("rescale_acts_by_decoder_norm"):
-        norms = tensors["W_dec"].norm(dim=1)
-        tensors |= {key: tensors[key] * norms for key in ("W_enc", "b_enc")}
-        tensors["W_dec"] = tensors["W_dec"] / norms.clamp(min=1e-30)[:, None]
+    if centre is None and origin is None and normalisation != "layer_norm":
+        _require_known_centring(name, fields, site, config)
+    scaler = _scaler(name, fields, origin)
+    path = _file(name, WEIGHTS)
+    tensors = _folded(name, _tensors(path, kind), fields, scaler)
     k = fields.get("k") if kind == "topk" else None
     if kind == "topk" and not (isinstance(k, int) and 1 <= k <= len(tensors["W_dec"])):
         raise InputError(f"{path.with_name(CONFIG)} is of a TopK SAE, but has no k from 1 to {len(tensors['W_dec'])}")
@@ -100,6 +109,19 @@ def _check_width(name: str, width: int, site: Site, head: int | None, config: Co
         )
 
 
+def _optional_file(name: str, file: str) -> Path | None:
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if Path(name).is_dir():
+        return Path(name, file) if Path(name, file).is_file() else None
+    try:
+        return _file(name, file)
+    except InputError as error:
+        if isinstance(error.__cause__, EntryNotFoundError):
+            return None
+        raise
+
+
 def _file(name: str, file: str) -> Path:
     path, parts = Path(name), name.strip("/").split("/")
     if path.is_file():
@@ -116,19 +138,23 @@ def _file(name: str, file: str) -> Path:
 
     try:
         return Path(hf_hub_download("/".join(parts[:2]), "/".join([*parts[2:], file])))
-    except (OSError, ValueError) as error:
+    except Exception as error:
+        if failure := download_failure(error):
+            raise InputError(f"cannot load {file} of the SAE {name}: {failure}") from error
+        if not isinstance(error, OSError | ValueError):
+            raise
         raise InputError(
             f"there is no folder {name}, and its {file} cannot be had from the hub ({first_line(error)}). An SAE "
             "there is named with its folder in the repository, as in owner/repository/blocks.8.hook_resid_pre"
         ) from error
 
 
-def _fields(path: Path) -> dict[str, Any]:
+def _fields(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The config and its metadata as one mapping, without the fields that are null."""
     text = read_text(path)
     try:
         given = json.loads(text)
-        flat = {**given, **(given.get("metadata") or {})}
+        flat = {**given, **(given.get("metadata") or {}), **overrides}
         flat = {**(flat.get("activation_fn_kwargs") or {}), **flat}
         loading = {**(flat.get("model_from_pretrained_kwargs") or {})}
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -148,12 +174,50 @@ def _kind(name: str, fields: Mapping[str, Any]) -> Kind:
 
 
 def _normalisation(name: str, fields: Mapping[str, Any]) -> Normalisation:
-    """SAELens folds a fixed scale or whitening into the weights when training ends, and applies none afterwards."""
+    """What is done to each token as it comes. A fixed scale or whitening is folded into the weights instead."""
     given = fields.get("normalize_activations", "none")
-    given = "none" if given in (True, False, "expected_average_only_in", "covariance_whitening") else given
+    given = "none" if given in (False, *_SCALED, _WHITENED) else given
     if given not in get_args(Normalisation):
         raise InputError(f"the SAE {name} has normalize_activations={shown(given)}, which Headwise does not know")
     return cast(Normalisation, given)
+
+
+def _scaler(name: str, fields: Mapping[str, Any], origin: Origin | None) -> scaling.Scaler:
+    given = fields.get("normalize_activations")
+    if path := _optional_file(name, scaling.SCALER):
+        return scaling.read_scaler(path)
+    if given == _WHITENED:
+        return scaling.Scaler(has_whitening=True)
+    if given not in _SCALED:
+        return scaling.Scaler()
+    if origin and origin.scale:
+        return scaling.Scaler(origin.scale)
+    raise InputError(
+        f"the SAE {name} was trained on scaled activations (normalize_activations={shown(given)}), but the factor is "
+        f"neither in its folder nor in sae-lens's catalogue. In a local copy, add {scaling.SCALER} with "
+        '{"scaling_factor": FACTOR}; the factor is 1 if it has been folded into the weights'
+    )
+
+
+def _folded(name: str, tensors: scaling.Weights, fields: Mapping[str, Any], scaler: scaling.Scaler) -> scaling.Weights:
+    """In sae-lens's order, on which the features' scale depends."""
+    tensors = scaling.scaled(tensors, scaler.factor)
+    if fields.get("rescale_acts_by_decoder_norm"):
+        tensors = scaling.with_unit_decoder(tensors)
+    if scaler.has_whitening is False:
+        return tensors
+    if not (path := _optional_file(name, scaling.WHITENING)):
+        if scaler.has_whitening:
+            raise InputError(
+                f"the SAE {name} was trained on whitened activations, but has no {scaling.WHITENING}; use the SAE "
+                "that SAELens saved when training ended, or the whole checkpoint"
+            )
+        return tensors
+    whitening, width = _read_tensors(path), len(tensors["b_dec"])
+    shapes = {"mean": (width,), "matrix": (width, width), "inverse_matrix": (width, width)}
+    if {key: tensor.shape for key, tensor in whitening.items() if tensor.isfinite().all()} != shapes:
+        raise InputError(f"{path} is damaged, or of another SAE: it should hold finite tensors of the shapes {shapes}")
+    return scaling.whitened(tensors, whitening, bool(fields.get("apply_b_dec_to_input", True)))
 
 
 def _site(name: str, fields: Mapping[str, Any], config: Config) -> tuple[Site, int | None]:
@@ -177,6 +241,19 @@ def _site(name: str, fields: Mapping[str, Any], config: Config) -> tuple[Site, i
     return site, head
 
 
+def _require_known_centring(name: str, fields: Mapping[str, Any], site: Site, config: Config) -> None:
+    """A folder of unknown origin may be a copy of a release whose centring only the catalogue knows."""
+    major = re.match(r"\d+", str(fields.get("sae_lens_version")))
+    is_old = not major or int(major[0]) < 6
+    is_silent = "center_writing_weights" not in fields["loading"]
+    if is_old and is_silent and fields.get("model_name") in CENTRED_MODELS and can_centre(site, config):
+        raise InputError(
+            f"the {CONFIG} of {name} does not say whether the SAE was trained on a centred stream. jbloom's "
+            "GPT2-Small-SAEs-Reformatted were, for example. Name it as on the hub, owner/repository/folder, or give "
+            f"{option('centre')} or {option('centre', False)}{'' if UNDER_COMMAND.get() else ' to load_sae'}"
+        )
+
+
 def _centre(name: str, fields: Mapping[str, Any], site: Site, config: Config, asked: bool | None) -> bool:
     if site.kind == "z" and fields["loading"].get("fold_value_biases"):
         raise InputError(
@@ -191,11 +268,17 @@ def _centre(name: str, fields: Mapping[str, Any], site: Site, config: Config, as
     return said if asked is None else asked
 
 
-def _tensors(path: Path, kind: Kind) -> dict[str, Tensor]:
+def _read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        found = {key: tensor.float() for key, tensor in safetensors.torch.load_file(path).items()}
+        return safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def _tensors(path: Path, kind: Kind) -> dict[str, Tensor]:
+    found = {key: tensor.float() for key, tensor in _read_tensors(path).items()}
+    if "log_threshold" in found:  # as a JumpReLU is trained
+        found["threshold"] = found.pop("log_threshold").exp()
     if "scaling_factor" in found and torch.equal(found["scaling_factor"], torch.ones_like(found["scaling_factor"])):
         del found["scaling_factor"]
     axes = {"W_enc": "if", "b_enc": "f", "W_dec": "fi", "b_dec": "i"} | (

@@ -1,12 +1,13 @@
 """Running a model yourself, with edits in place."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from interp.arithmetic import plain_torch
 from interp.backends.backend import Backend, choose_backend
 from interp.backends.hooks import check_editable
 from interp.data.batch import Batch
@@ -19,13 +20,17 @@ from interp.edits.writes import Pass, SourceRun, apply_writes
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
-from interp.models.adoption import as_model, redirected
-from interp.models.calls import followed
+from interp.models.adoption import as_model, bare_twin, is_users_own, twins_edited
+from interp.models.calls import Calls, followed
+from interp.models.compiled import running_eagerly, uncompiled
+from interp.models.config import Config
 from interp.models.describe import describe, sample_weight
 from interp.models.feed import Feed
-from interp.models.hooks import OWN_FEED, attached
+from interp.models.hooks import OWN_FEED, PROBING, hooked
 from interp.models.lens import Model
+from interp.models.own_hooks import OwnHooks
 from interp.models.sites import Site
+from interp.models.turns import turn
 
 
 @contextmanager
@@ -33,7 +38,7 @@ def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = Non
     """Make some edits in every call of the model inside a `with` block, generation included.
 
     Args:
-        model: The model to edit.
+        model: The model to edit. A Hugging Face model is itself edited, with torch hooks that are removed afterwards.
         edits: Each an `Edit`; they are made in order. Negative positions count back from the end of each row's prompt,
             so `"last"` is never a generated token.
         data: The examples that named positions, and a `Mean` with no reference, refer to. With it, with a source run,
@@ -49,33 +54,68 @@ def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = Non
 @contextmanager
 def editing(given: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
     """With `moving_end`, negative positions count back from the newest token, while generating too."""
-    model = as_model(given)
-    data = None if data is None else for_model(data, model)
-    backend = _backend(model, edits, data)
-    config, bound = backend.config, bind(backend, data, edits)
-    known = None if data is None else data.feed(config, backend.device)
-    sources = {source: source_run(backend, source, read) for source, read in source_sites(bound).items()}
-    at_site: dict[Site, list[BoundEdit]] = {}
-    for edit in bound:
-        for site in dict.fromkeys(part.site for part in edit.components):
-            at_site.setdefault(site, []).append(edit.only(part for part in edit.components if part.site == site))
-    tokens = torch.zeros(1, min(2, config.n_ctx), dtype=torch.long, device=backend.device)
-    check_editable(model, config, Feed(tokens, tokens, tokens[:, 0], tokens if config.has_encoder else None), at_site)
+    given = uncompiled(given)
+    if not isinstance(given, torch.nn.Module):
+        describe(given)  # which says what is expected
+    with turn(given), ExitStack() as stack:
+        with plain_torch():
+            bare = bare_twin(given) if is_users_own(given) else given
+            editor = _Editor.of(as_model(given) if _batches(edits) else bare, edits, moving_end, data)
+            config, watched = editor.calls.config, editor.at_site.keys()
+            _check_editable(bare, config, watched)
+            own_hooks = None if bare is given else OwnHooks.of(given, bare, config, watched)
+        stack.enter_context(running_eagerly())
+        stack.enter_context(followed(given, editor.calls))
+        if own_hooks:
+            stack.enter_context(own_hooks.on(given, editor.visit))
+            stack.enter_context(twins_edited(given, watched, editor.visit))
+        else:
+            stack.enter_context(hooked(given, watched, editor.visit))
+        yield
 
-    def visit(site: Site, value: Tensor) -> Tensor:
-        feed, positions = calls.layout(site.on_source, value.shape[0], value.shape[1], value.device)
+
+@dataclass(frozen=True, eq=False)
+class _Editor:
+    """Makes the edits in whatever call of the model is under way."""
+
+    calls: Calls
+    at_site: dict[Site, list[BoundEdit]]
+    sources: dict[Batch, SourceRun]
+    known: Feed | None
+    """The examples that the user has said the model will be run on."""
+
+    @classmethod
+    def of(cls, model: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None) -> "_Editor":
+        data = None if data is None else for_model(data, model)
+        backend = _backend(model, edits, data)
+        bound = bind(backend, data, edits)
+        known = None if data is None else data.feed(backend.config, backend.device)
+        sources = {source: source_run(backend, source, read) for source, read in source_sites(bound).items()}
+        at_site: dict[Site, list[BoundEdit]] = {}
+        for edit in bound:
+            for site in dict.fromkeys(part.site for part in edit.components):
+                at_site.setdefault(site, []).append(edit.only(part for part in edit.components if part.site == site))
+        return cls(Calls(model, backend.config, moving_end), at_site, sources, known)
+
+    def visit(self, site: Site, value: Tensor) -> Tensor:
+        if PROBING.get():
+            return value
+        config, edits = self.calls.config, self.at_site[site]
+        feed, positions = self.calls.layout(site.on_source, value.shape[0], value.shape[1], value.device)
         if OWN_FEED.get() is None:
-            for edit in at_site[site]:
+            for edit in edits:
                 check_operation(edit, config, len(value))
-            if known is not None and any(edit.names for edit in at_site[site]):
-                feed = _with_spans(feed, known)
+            if self.known is not None and any(edit.names for edit in edits):
+                feed = _with_spans(feed, self.known)
         if site.kind == "pattern":
             feed = _with_keys(site, feed, positions, value.shape[3])
-        read = {source: _for_examples(sources[source], feed) for source in source_sites(at_site[site])}
-        return apply_writes(Pass(config, feed, read).writes(at_site[site]), site, value, positions)
+        read = {source: _for_examples(self.sources[source], feed) for source in source_sites(edits)}
+        return apply_writes(Pass(config, feed, read).writes(edits), site, value, positions)
 
-    with followed(model, config, moving_end) as calls, attached(model, at_site, visit), redirected(given, model):
-        yield
+
+def _check_editable(model: Model, config: Config, watched: Collection[Site]) -> None:
+    tokens = torch.zeros(1, min(2, config.n_ctx), dtype=torch.long, device=sample_weight(model).device)
+    check_editable(model, config, Feed(tokens, tokens, tokens[:, 0], tokens if config.has_encoder else None), watched)
 
 
 def _with_spans(feed: Feed, known: Feed) -> Feed:
@@ -89,11 +129,16 @@ def _with_spans(feed: Feed, known: Feed) -> Feed:
     return replace(feed, spans=known.spans, span_rows=known.span_rows)
 
 
+def _batches(edits: Sequence[Edit]) -> list[Batch | None]:
+    """The examples that must be run first, for means and sources. None stands for the `data` of `edited`."""
+    operations = [edit.operation for edit in edits]
+    references = [operation.reference for operation in operations if isinstance(operation, Mean)]
+    return [*references, *(operation.source_batch for operation in operations if operation.source_batch is not None)]
+
+
 def _backend(model: Model, edits: Sequence[Edit], data: Batch | None) -> Backend:
     """For the means and source runs, if there are any."""
-    operations = [edit.operation for edit in edits]
-    batches: list[Batch | None] = [op.reference if isinstance(op, Mean) else op.source_batch for op in operations]
-    if given := [batch for batch in (*batches, data) if batch is not None]:
+    if given := [batch for batch in (*_batches(edits), data) if batch is not None]:
         return choose_backend(model, for_model(max(given, key=lambda batch: batch.prompts.shape[1]), model))
     return Backend(describe(model), sample_weight(model).device, model)
 

@@ -1,26 +1,28 @@
 """A Hugging Face model that the user has loaded, as a TransformerLens one.
 
 TransformerLens rewires the model that it wraps. So it is given a twin, with modules of its own and the same tensors,
-and the user's model is left as it was.
+and the user's model is left as it was. Only analyses run the twin: `edited` hooks the user's own modules.
 """
 
-import copy
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from interp.errors import InputError
-from interp.models.calls import replaced
 from interp.models.checkpoints import has_tokenizer
+from interp.models.compiled import uncompiled
+from interp.models.copies import SharedHook, has_hooks, shallow_copy
 from interp.models.describe import require_language_model
 from interp.models.fingerprint import fingerprint
-from interp.models.lens import Model, inner, is_bridge
+from interp.models.hooks import Callback, hooked
+from interp.models.lens import Model, inner
 from interp.models.pretrained import wrapped
+from interp.models.sites import Site
+from interp.models.turns import turn
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,49 +32,87 @@ class _Twin:
 
 
 _TWINS: WeakKeyDictionary[Any, _Twin] = WeakKeyDictionary()
+_EDITS: WeakKeyDictionary[Any, list[tuple[Collection[Site], Callback]]] = WeakKeyDictionary()
 _TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def as_model(given: Any) -> Model:
-    """Every public function passes its model through here first. All but a Hugging Face model come back as they are."""
+    """Every public function passes its model through here first. All but a Hugging Face model come back as they are.
+
+    A Hugging Face model's twin has the user's hooks, and the edits of any `edited` that the model is in.
+    """
+    given = uncompiled(given)
+    if not is_users_own(given):
+        return given
+    with turn(given):
+        if not has_hooks(given) and not _EDITS.get(given):
+            return bare_twin(given)
+        twin = _with_users_hooks(given)
+        edits = vars(twin)["headwise_edits"] = ExitStack()  # never closed: this twin serves one call
+        for watched, callback in _EDITS.get(given, ()):
+            edits.enter_context(hooked(twin, watched, callback))
+        return twin
+
+
+def is_users_own(given: Any) -> bool:
+    """Whether it is a Hugging Face model, and not TransformerLens's."""
     if type(given).__module__.startswith("peft."):
         raise InputError("this model has an adapter, such as a LoRA; pass model.merge_and_unload(), which merges it")
-    if "transformers" not in sys.modules or not isinstance(given, sys.modules["transformers"].PreTrainedModel):
-        return given
+    return "transformers" in sys.modules and isinstance(given, sys.modules["transformers"].PreTrainedModel)
+
+
+def bare_twin(given: Any) -> Model:
+    """With none of the user's hooks, and no edit."""
     tokenizer, modules = _tokenizer(given), fingerprint(given)
     now = modules, given.config.to_json_string(), id(tokenizer), len(tokenizer or ())
     if modules and given in _TWINS and _TWINS[given].made_from == now:
         return _TWINS[given].model
     _TWINS.pop(given, None)
-    model = wrapped(given.name_or_path or type(given).__name__, _twin(given), tokenizer)
+    _check_whole(given)
+    model = wrapped(_name(given), shallow_copy(given)[0], tokenizer)
     if modules and not _holds_copies(model, given):
         _TWINS[given] = _Twin(model, now)
     return model
 
 
 @contextmanager
-def redirected(given: Any, model: Model) -> Iterator[None]:
-    """While it lasts, a call of the user's own model runs its twin, where the hooks are."""
-    if given is model:
+def twins_edited(given: Any, watched: Collection[Site], callback: Callback) -> Iterator[None]:
+    """While it lasts, an analysis of the user's model is one of the edited model."""
+    edits = _EDITS.setdefault(given, [])
+    edits.append((watched, callback))
+    try:
         yield
-        return
-    if not is_bridge(model):
-        raise InputError("under TransformerLens 3, edit the T5 that load_pretrained gives, not Hugging Face's own")
-
-    def refuse(*_: Any, **__: Any) -> None:
-        raise InputError("inside edited(), call the whole model; its parts by themselves would run unedited")
-
-    with ExitStack() as stack:
-        for name in ("forward", "generate"):
-            if hasattr(given, name):
-                method = getattr(model.original_model, name)
-                stack.enter_context(replaced(given, name, lambda _, *args, method=method, **kw: method(*args, **kw)))
-        for part in {given.base_model, getattr(given, "encoder", given)} - {given}:
-            stack.enter_context(replaced(part, "forward", refuse))
-        yield
+    finally:
+        edits.remove((watched, callback))
 
 
-def _twin(given: Any) -> Any:
+def _with_users_hooks(given: Any) -> Model:
+    """`wrapped` runs the model once as it is and once rewired, so a hook that has fired once is being passed by."""
+    _check_whole(given)
+    copied, hooks = shallow_copy(given, users_hooks=True)
+    try:
+        twin = wrapped(_name(given), copied, _tokenizer(given))
+    except InputError:
+        bare_twin(given)  # raises if the hooks are not to blame
+        _refuse_passed_by([hook for hook in hooks if hook.calls == 1])
+        raise
+    _refuse_passed_by([hook for hook in hooks if hook.calls == 1 and hook.has_replaced])
+    return twin
+
+
+def _refuse_passed_by(hooks: list[SharedHook]) -> None:
+    if hooks:
+        raise InputError(
+            f"TransformerLens does not call {hooks[0].path}, so an analysis would leave out your hook on it; make "
+            "its change with an Edit, in edited(), or remove the hook"
+        )
+
+
+def _name(given: Any) -> str:
+    return given.name_or_path or type(given).__name__
+
+
+def _check_whole(given: Any) -> None:
     kind = type(given).__name__
     require_language_model(kind)
     if any(type(module).__module__.startswith("transformer_lens") for module in given.modules()):
@@ -83,10 +123,6 @@ def _twin(given: Any) -> Any:
         raise InputError("this model is quantized; use the model that it was made from")
     if len(devices := {str(weight.device) for weight in given.parameters()}) > 1 or devices == {"meta"}:
         raise InputError(f"this model's weights are on {' and '.join(sorted(devices))}; load it on one real device")
-    shared = chain(given.parameters(), given.buffers(), [getattr(given, "tokenizer", None)])
-    twin = copy.deepcopy(given, {id(each): each for each in shared})
-    twin.set_attn_implementation("eager")
-    return twin.eval()
 
 
 def _holds_copies(model: Model, given: Any) -> bool:

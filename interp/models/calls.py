@@ -3,11 +3,13 @@
 A hook sees a bare tensor. It cannot tell padding from text, or how many tokens are already in the KV cache.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, update_wrapper
 from inspect import signature
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -17,7 +19,7 @@ from torch import Tensor
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED
-from interp.models.lens import CACHE_UPDATE, Model, caching_layers, is_bridge, with_cache_found
+from interp.models.lens import CACHE_UPDATE, Model, caching_layers, inner, with_cache_found
 from interp.models.tokens import PAD
 
 Real = Bool[Tensor, "row position"]
@@ -29,13 +31,13 @@ class Calls:
     config: Config
     moving_end: bool
     """Whether the prompt is taken to end with each call's last token, and not where generation began."""
-    count: int = 0
-    """How many calls there have been."""
     _cached: int = 0
     _given: dict[bool, Real | None] = field(default_factory=dict)
     """The real tokens of this call's own input, for the source (True) and the output, where that is known."""
     _prompt: Real | None = None
     _generating: bool = False
+    _generation_mask: Tensor | None = None
+    """What `generate` was given. With a static cache, it passes the model a mask of another form."""
 
     def layout(self, on_source: bool, rows: int, width: int, device: torch.device) -> tuple[Feed, Tensor]:
         """For an activation of this shape: the rows so far without their padding, and each of its tokens' position."""
@@ -59,7 +61,7 @@ class Calls:
 
     def begin(self, given: dict[str, Any]) -> None:
         """A forward pass begins, with these arguments."""
-        self.count, self._cached = self.count + 1, _cached_tokens(given)
+        self._cached = _cached_tokens(given)
         if not (self._cached or self._generating):
             self._prompt = None
         tokens = _first(given, "input_ids", "input", "source", "tokens")
@@ -67,19 +69,22 @@ class Calls:
             options = {name: given[name] for name in ("prepend_bos", "padding_side") if given.get(name) is not None}
             tokens = self.model.to_tokens(tokens, **options)
         mask = _first(given, "attention_mask", "one_zero_attention_mask")
-        real = mask.bool() if isinstance(mask, Tensor) and mask.ndim == 2 else self._real(tokens)
+        if not _is_flat(mask) and self._generation_mask is not None and not self._cached and tokens is not None:
+            mask = self._generation_mask.repeat_interleave(len(tokens) // len(self._generation_mask), 0)
+        real = mask.bool() if _is_flat(mask) else self._real(tokens)
         self._given = {self.config.has_encoder: real}
         if self.config.has_encoder and isinstance(output := _first(given, "decoder_input"), Tensor):
             self._given[False] = output != PAD
 
     @contextmanager
-    def generating(self) -> Iterator[None]:
+    def generating(self, mask: Any) -> Iterator[None]:
         """Without a KV cache, each step is a whole new pass, and only the first shows where the prompt ends."""
         self._generating, self._prompt = True, None
+        self._generation_mask = mask if _is_flat(mask) else None
         try:
             yield
         finally:
-            self._generating = False
+            self._generating, self._generation_mask = False, None
 
     def _real(self, tokens: Any) -> Real | None:
         """With no mask, padding is a run of the padding token at either end of some row of several."""
@@ -96,34 +101,48 @@ class Calls:
 
 
 @contextmanager
-def followed(model: Model, config: Config, moving_end: bool) -> Iterator[Calls]:
+def followed(model: Model, calls: Calls) -> Iterator[None]:
     """TransformerLens calls `forward` directly, past torch's hooks, so the methods themselves are wrapped."""
-    calls, inner = Calls(model, config, moving_end), model.original_model if is_bridge(model) else model
-    names = list(signature(inner.forward).parameters)
+    running = set[int]()
 
-    def forward(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def forward(names: list[str], original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        if get_ident() in running:  # one part of the model is calling another
+            return original(*arguments, **keywords)
         calls.begin(dict(zip(names, arguments, strict=False)) | keywords)
-        return original(*arguments, **keywords)
+        running.add(get_ident())
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            running.remove(get_ident())
 
     def generate(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        with calls.generating():
+        with calls.generating(keywords.get("attention_mask")):
             return original(*arguments, **keywords)
 
     with ExitStack() as stack:
-        stack.enter_context(replaced(inner, "forward", forward))
-        for owner in {id(model): model, id(inner): inner}.values():
+        for entrance in _entrances(inner(model), calls.config):
+            names = list(signature(entrance.forward).parameters)
+            stack.enter_context(replaced(entrance, "forward", partial(forward, names)))
+        for owner in {model, inner(model)}:
             if hasattr(type(owner), "generate"):
                 stack.enter_context(replaced(owner, "generate", generate))
         for layer in caching_layers(model):
             stack.enter_context(replaced(layer, CACHE_UPDATE, with_cache_found))
-        yield calls
+        yield
+
+
+def _entrances(model: Any, config: Config) -> set[Any]:
+    """The modules that take tokens. A Hugging Face model's body does too, and `generate` calls its encoder alone."""
+    if not hasattr(type(model), "base_model"):
+        return {model}
+    return {model, model.base_model, model.get_encoder() if config.has_encoder else model.get_decoder()}
 
 
 @contextmanager
 def replaced(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """For a while, a method is `wrapper(method, ...)`."""
     original, own = getattr(owner, name), name in vars(owner)
-    vars(owner)[name] = wraps(original)(lambda *arguments, **keywords: wrapper(original, *arguments, **keywords))
+    vars(owner)[name] = _Replacement(original, wrapper)
     try:
         yield
     finally:
@@ -131,6 +150,23 @@ def replaced(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[
             vars(owner)[name] = original
         else:
             del vars(owner)[name]
+
+
+class _Replacement:
+    def __init__(self, method: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
+        update_wrapper(self, method, updated=())  # generation reads its signature
+        self._method, self._wrapper = method, wrapper
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._wrapper(self._method, *arguments, **keywords)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """A copy of the model gets its own method."""
+        return copy.deepcopy(self._method, memo)
+
+
+def _is_flat(mask: Any) -> bool:
+    return isinstance(mask, Tensor) and mask.ndim == 2
 
 
 def _first(given: dict[str, Any], *names: str) -> Any:

@@ -7,6 +7,7 @@ import torch
 
 from interp.errors import InputError, option
 from interp.models.describe import require_language_model
+from interp.models.downloads import download_failure, first_line
 from interp.models.room import require_room
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
@@ -39,9 +40,12 @@ def read_checkpoint(
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
     except InputError:
         raise
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
+    except Exception as error:
+        failure = download_failure(error)
+        if not failure and not isinstance(error, OSError | ValueError | RuntimeError | ImportError | SafetensorError):
+            raise
         at = f" at the revision {revision!r}" if revision else ""
-        raise InputError(f"cannot load the model {name!r}{at}: {_cause(name, settings, error)}") from error
+        raise InputError(f"cannot load the model {name!r}{at}: {failure or _cause(name, settings, error)}") from error
     if missing := sorted(loading["missing_keys"]):  # Transformers would fill them with random numbers
         raise InputError(f"{name!r} is not a whole language model: it has no weights for {', '.join(missing[:3])}")
     if dropped := sorted(key for key in loading["unexpected_keys"] if key.partition(".")[0] in _TASK_HEADS):
@@ -72,10 +76,6 @@ def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
     ]
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
 def _require_model(name: str, revision: str | None) -> None:
     from transformers.utils import find_adapter_config_file
 
@@ -101,18 +101,35 @@ def _require_model(name: str, revision: str | None) -> None:
 
 def _require_safetensors(name: str, revision: str | None, settings: Any) -> Path:
     """Left to find none on the hub, Transformers asks an outside service to convert the model."""
-    from transformers.utils import cached_file
-
     files = [settings.transformers_weights] if getattr(settings, "transformers_weights", None) else _WEIGHTS
     safe = [file for file in files if ".safetensors" in file]
-    found = (cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False) for file in safe)
-    if not (path := next(filter(None, found), None)):
+    if not (path := _first_file(name, safe, revision)):
         raise InputError(
             f"{name!r} has no weights in safetensors, the only format that is read, since a .bin file can run code. "
             "If you trust it, load it with Transformers, save it and its tokenizer with save_pretrained() to a new "
             "folder, and load the folder"
         )
-    return Path(path)
+    return path
+
+
+def _first_file(name: str, files: list[str], revision: str | None) -> Path | None:
+    """Of these, the first that the model has. A file that cannot be reached is not taken to be missing."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    if Path(name).is_dir():
+        return next((Path(name, file) for file in files if Path(name, file).is_file()), None)
+    unreached = None
+    for file in files:
+        try:
+            return Path(hf_hub_download(name, file, revision=revision))
+        except LocalEntryNotFoundError as error:
+            unreached = error
+        except EntryNotFoundError:
+            continue
+    if unreached:
+        raise unreached
+    return None
 
 
 def _head(settings: Any) -> str:

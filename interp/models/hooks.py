@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from threading import get_ident
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from interp.errors import InputError
 from interp.models.config import Config
@@ -38,6 +40,10 @@ HOOKS: dict[Kind, str] = {
 
 OWN_FEED: ContextVar[Feed | None] = ContextVar("own_feed", default=None)
 """What Headwise itself is running the model on, if it is. The hooks of `edited` then need not work it out."""
+PROBING = ContextVar("probing", default=False)
+"""Whether Headwise is finding out what the model's hooks can do. The hooks of `edited` then stand aside."""
+_LAST: set[int] = set()
+"""The ids of the torch hooks now in place that must come last."""
 
 
 def hook_names(site: Site) -> tuple[str, ...]:
@@ -89,70 +95,91 @@ def hook_point(model: Model, site: Site, points: Mapping[str, Any]) -> Any:
     raise InputError(f"this model has no hook for {Component(site)} ({names[-1]})")
 
 
-def around_the_middle(watched: Iterable[Site], callback: Callback) -> tuple[set[Site], Callback]:
-    """The sites to hook and what to call there, for a model in which no hook can change `resid_mid`.
+@dataclass(frozen=True)
+class Hook:
+    site: Site
+    callback: Callback
+    last: bool = False
+    """Whether it must follow every other hook of ours at its site, even one that is added later."""
+
+
+def without_middles(watched: Iterable[Site], callback: Callback) -> list[Hook]:
+    """For a model in which no hook can change `resid_mid`.
 
     On a bridge, a tensor returned at hook_resid_mid reaches only the MLP. The same change to attn_out reaches all.
     """
-    watched = set(watched)
-    middles = {site for site in watched if site.kind == "resid_mid"}
     entering: dict[Site, Tensor] = {}
 
-    def visit(site: Site, value: Tensor) -> Tensor:
-        value = callback(site, value) if site in watched else value
-        middle = site.at("resid_mid")
-        if middle in middles and site.kind == "resid_pre":
-            entering[middle] = value
-        elif middle in middles and site.kind == "attn_out":
-            stream = entering.pop(middle) + value
-            value = value + (callback(middle, stream) - stream)
+    def remember(site: Site, value: Tensor) -> Tensor:
+        entering[site] = value
         return value
 
-    neighbours = {site.at(kind) for site in middles for kind in ("resid_pre", "attn_out")}
-    return (watched - middles) | neighbours, visit
+    def change(site: Site, value: Tensor) -> Tensor:
+        stream = entering.pop(site.at("resid_pre")) + value
+        return value + (callback(site.at("resid_mid"), stream) - stream)
+
+    hooks = []
+    for site in set(watched):
+        if site.kind == "resid_mid":
+            hooks.append(Hook(site.at("resid_pre"), remember, last=True))
+            hooks.append(Hook(site.at("attn_out"), change, last=True))
+        else:
+            hooks.append(Hook(site, callback))
+    return hooks
+
+
+@contextmanager
+def in_order(handle: RemovableHandle, last: bool) -> Iterator[None]:
+    """For a torch hook that has just been added: see `Hook.last`. It is removed at the end."""
+    table: Any = handle.hooks_dict_ref()
+    if last:
+        _LAST.add(handle.id)
+    for key in [key for key in table if key in _LAST]:
+        table.move_to_end(key)
+    try:
+        yield
+    finally:
+        _LAST.discard(handle.id)
+        handle.remove()
 
 
 @contextmanager
 def attached(model: Model, watched: Iterable[Site], callback: Callback) -> Iterator[None]:
     """Call back at some sites in this thread's calls of the model, while other threads' analyses wait."""
-    thread = get_ident()
-
-    def visit(site: Site, value: Tensor) -> Tensor:
-        return callback(site, value) if get_ident() == thread else value
-
-    with turn(model), hooked(model, watched, visit):
+    with turn(model), hooked(model, watched, callback, thread=get_ident()):
         yield
 
 
 @contextmanager
-def hooked(model: Model, watched: Iterable[Site], callback: Callback) -> Iterator[None]:
+def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: int | None = None) -> Iterator[None]:
     """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
-    if is_bridge(model):
-        watched, callback = around_the_middle(watched, callback)
+    hooks = without_middles(watched, callback) if is_bridge(model) else [Hook(site, callback) for site in set(watched)]
 
-    def hook_for(site: Site) -> Callable[..., Tensor | None]:
+    def function_for(site: Site, visit: Callback) -> Callable[..., Tensor | None]:
         def function(value: Tensor, hook: Any) -> Tensor | None:
+            if thread not in (None, get_ident()):
+                return None
             if site.kind == "pattern":
-                result = callback(site, value.transpose(1, 2)).transpose(1, 2)
+                result = visit(site, value.transpose(1, 2)).transpose(1, 2)
             elif site.kind in ("q", "k") and value.ndim == 3 and has_wide_norm(model, site):
-                result = callback(site, value.unflatten(2, (-1, model.cfg.d_head))).flatten(2)
+                result = visit(site, value.unflatten(2, (-1, model.cfg.d_head))).flatten(2)
             else:
-                result = callback(site, value)
+                result = visit(site, value)
             return None if result.data_ptr() == value.data_ptr() else result
 
         return function
 
-    def detach(point: Any, handle: Any) -> None:
-        handle.hook.remove()
+    def forget(point: Any, handle: Any) -> None:
         point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
 
     with ExitStack() as stack:
         points = model.hook_dict
-        for site in set(watched):
-            point = hook_point(model, site, points)
+        for hook in hooks:
+            point = hook_point(model, hook.site, points)
             # Permanent, so that the clean-up at the end of the user's own run_with_cache leaves it in place.
-            point.add_hook(hook_for(site), is_permanent=True)
-            stack.callback(detach, point, point.fwd_hooks[-1])
+            point.add_hook(function_for(hook.site, hook.callback), is_permanent=True)
+            stack.callback(forget, point, point.fwd_hooks[-1])
+            stack.enter_context(in_order(point.fwd_hooks[-1].hook, hook.last))
         yield
 
 
@@ -211,3 +238,12 @@ def _announced(feed: Feed) -> Iterator[None]:
         yield
     finally:
         OWN_FEED.reset(token)
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    token = PROBING.set(True)
+    try:
+        yield
+    finally:
+        PROBING.reset(token)

@@ -10,12 +10,14 @@ from typing import Annotated, Any, Literal, get_args
 
 import torch
 
+from interp.arithmetic import exact
 from interp.devices import Device, checked_device
 from interp.errors import InputError, require_choice, shown
 from interp.flags import Flag
-from interp.models.checkpoints import first_line, read_checkpoint
+from interp.models.checkpoints import read_checkpoint
 from interp.models.codec import CODEC, pretrained_codec
 from interp.models.describe import describe
+from interp.models.downloads import first_line
 from interp.models.feed import Feed
 from interp.models.hooks import call
 from interp.models.lens import CACHE_UPDATE, Model, caching_layers, major_version, with_cache_found
@@ -28,6 +30,7 @@ _NAME = "headwise_name"
 _WARNINGS = "headwise_warnings"
 
 
+@exact
 def load_pretrained(
     name: str | os.PathLike[str],
     *,
@@ -92,10 +95,7 @@ def loading_warnings(model: Model) -> list[str]:
 
 def wrapped(name: str, original: Any, tokenizer: Any) -> Model:
     """A Hugging Face model, which this changes, as a TransformerLens one that is checked to give the same output."""
-    half = any(weight.dtype in HALF for weight in original.parameters())
-    if half:
-        _unround_embedding_scale(original)
-        compute_in_float32(original)
+    widen_arithmetic(original)
     # Two rows that differ in their last token alone.
     tokens = torch.tensor([[3, 4, 5, 6, 7, 8], [3, 4, 5, 6, 7, 9]], device=original.device)
     tokens = tokens % original.config.get_text_config().vocab_size
@@ -118,6 +118,13 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> Model:
     setattr(model, _NAME, name)
     setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
     return model
+
+
+def widen_arithmetic(original: Any) -> None:
+    """A Hugging Face model with weights in half precision computes in float32 from now on."""
+    if any(weight.dtype in HALF for weight in original.parameters()):
+        _unround_embedding_scale(original)
+        compute_in_float32(original)
 
 
 def _unround_embedding_scale(original: Any) -> None:

@@ -1,0 +1,73 @@
+"""A copy of a Hugging Face model that has modules of its own and the same tensors."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from torch import nn
+
+from interp.models.fingerprint import is_users_code
+
+
+class OurHook:
+    """A torch hook that `edited` has put on the user's model. No copy takes it along."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+@dataclass(eq=False)
+class SharedHook:
+    """A hook of the user's, on a copy. It is their own callable, and is handed their own module."""
+
+    hook: Callable[..., Any]
+    module: nn.Module
+    path: str
+    calls: int = 0
+    has_replaced: bool = False
+
+    def __call__(self, _: nn.Module, *arguments: Any) -> Any:
+        result = self.hook(self.module, *arguments)
+        self.calls += 1
+        self.has_replaced |= result is not None
+        return result
+
+
+def has_hooks(given: nn.Module) -> bool:
+    """Whether any is the user's. Torch and Transformers keep some of their own."""
+    tables = (table for module in given.modules() for table in _hook_tables(module))
+    return any(is_users_code(hook) for table in tables for hook in table.values())
+
+
+def shallow_copy(given: Any, *, users_hooks: bool = False) -> tuple[Any, list[SharedHook]]:
+    """In evaluation mode and with eager attention. Also the user's hooks that it has."""
+    kept = chain(given.parameters(), given.buffers(), [getattr(given, "tokenizer", None)])
+    memo: dict[int, Any] = {id(each): each for each in kept}
+    shared = []
+    for path, module in given.named_modules():
+        for table in (module._backward_hooks, module._backward_pre_hooks):
+            memo[id(table)] = OrderedDict(table if users_hooks else ())
+        for table in _hook_tables(module):
+            memo[id(table)] = copied = OrderedDict[int, Any]()
+            for key, hook in table.items():
+                if not is_users_code(hook) and not isinstance(hook, OurHook):
+                    copied[key] = hook
+                elif is_users_code(hook) and users_hooks:
+                    copied[key] = SharedHook(hook, module, path)
+                    shared.append(copied[key])
+    made = copy.deepcopy(given, memo)
+    for module in made.modules():
+        if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):  # compiled, and tied to the original
+            del module.forward
+    made.set_attn_implementation("eager")
+    return made.eval(), shared
+
+
+def _hook_tables(module: nn.Module) -> tuple[dict[int, Any], ...]:
+    return module._forward_pre_hooks, module._forward_hooks
