@@ -62,13 +62,6 @@ class Evaluator:
         """Rows share a number if they are copies of one example."""
         return example_numbers(self.batch)
 
-    def held_out(self, validation: Batch | None) -> tuple["Evaluator", Batch]:
-        """An evaluator to measure with, and examples to choose with: `validation`, or else a random half of these."""
-        measuring = self.batch
-        if validation is None:
-            validation, measuring = self.batch.halves(self.seed)
-        return replace(self, batch=measuring), for_model(validation, self.backend.model)
-
     def select(self, names: Names | None, *kinds: Kind) -> list[Component]:
         """The named components, which must be of these kinds, or all that are."""
         if names is None:

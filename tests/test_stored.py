@@ -3,6 +3,7 @@
 The stored reports have had their scripts and styles emptied, for size.
 """
 
+import json
 import os
 import shutil
 from dataclasses import asdict, replace
@@ -22,6 +23,7 @@ from analyses.circuit import Circuit
 from tasks.training import loop
 
 STORED = Path(__file__).parent / "stored"
+RESULTS = json.loads((STORED / "results-1" / "expected.json").read_text())
 OWN = {"steps": 20, "checkpoint_every": 10}
 
 
@@ -85,6 +87,27 @@ def test_a_result_of_format_1():
     assert (stored - fresh).to_frame()[["effect", "low", "high"]].abs().max(axis=None) < 1e-4
     assert stored.finding.startswith("L0H0 is critical") and list(stored.figures) == ["Effect of ablation"]
     assert "Attention of the top heads" in interp.Report("Again", stored).html()
+
+
+@pytest.mark.parametrize("kind", RESULTS)
+def test_each_kind_of_result_of_format_1_opens_whole(kind, tmp_path):
+    """`expected.json` is what the version that wrote them read back."""
+    expected, stored = RESULTS[kind], interp.Scores.load(STORED / "results-1", kind)
+    stored.save(tmp_path)
+    for scores in (stored, interp.Scores.load(tmp_path)):
+        table = scores.to_frame()
+        assert scores.finding == expected["finding"] and list(table) == expected["columns"]
+        assert [getattr(view, "title", "") for view in scores.views] == expected["views"]
+        assert list(scores.figures) == expected["figures"]
+        assert {name: list(own.shape) for name, own in scores.tables.items()} == expected["tables"]
+        assert list(table.component[:3]) == [row[0] for row in expected["first"]]
+        assert list(table.effect[:3]) == pytest.approx([row[1] for row in expected["first"]], abs=1e-9)
+        assert "Left out of the report" not in interp.Report("Again", scores).html()
+
+
+def test_a_run_of_format_1_with_its_hashes():
+    run = tasks.load(STORED / "run-1-hashed")
+    assert (run.steps, run.task.length) == ([0, 10, 20], 2)
 
 
 def test_released_output_opens_as_its_tables():

@@ -1,6 +1,6 @@
 """How a result is put into words and figures. Each technique has a subclass in `analyses/views/`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from interp.report import left_out
 from interp.report.findings import joined, row_name, standing
 from interp.report.maps import component_maps, estimated_rows, position_maps
 from interp.report.views import Panel, Table, View
-from interp.report.words import listed, with_interval
+from interp.report.words import with_interval
 from interp.results import verdicts
 
 if TYPE_CHECKING:
@@ -91,18 +91,3 @@ def measured_first(table: pd.DataFrame) -> pd.DataFrame:
     """By size, with any estimates last."""
     table = by_size(table)
     return table.iloc[estimated_rows(table).to_numpy().argsort(kind="stable")]
-
-
-def tied_with(table: pd.DataFrame, top: pd.Series) -> pd.DataFrame:
-    """The other measured rows whose intervals overlap that of `top`, the nearest first."""
-    rows = measured_rows(table)
-    rows = rows[(rows.high >= top.low) & (rows.low <= top.high)]
-    others = [row_name(row) != row_name(top) for _, row in rows.iterrows()]
-    return rows.loc[others].sort_values("effect", key=lambda effects: abs(effects - top.effect), kind="stable")
-
-
-def leaders(top: pd.Series, rivals: pd.DataFrame, name: Callable[[pd.Series], str] = row_name) -> str:
-    """Those that the data cannot rank, as in `L5H5, L8H6 and 3 others, whose intervals overlap`."""
-    names = [name(top), *(name(row) for _, row in rivals.head(3 if len(rivals) == 3 else 2).iterrows())]
-    others = [f"{len(rivals) - 2:,} others"] * (len(rivals) > 3)
-    return f"{listed([*names, *others])}, whose intervals overlap"
