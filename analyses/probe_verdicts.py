@@ -52,7 +52,7 @@ class ProbeVerdicts:
     def needed_to_tell_use(self, places: verdicts.Rows) -> int | None:
         damage = Damage(self.drops.take(places), self.metric)
         return verdicts.examples_needed(
-            damage.drops, lambda shown: damage._as_shares(shown).apart_from(USED), len(self.drops.rows)
+            damage.drops, lambda shown: damage.as_shares(shown).apart_from(USED), len(self.drops.rows)
         )
 
     def table(self, effects: Effects) -> pd.DataFrame:

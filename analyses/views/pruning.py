@@ -59,7 +59,7 @@ class PruningView(Presenter):
             return f"So the cost is under {REDUNDANT:.0%} there too."
         if damage.shown().above(REDUNDANT)[0]:
             return f"So it costs more than {REDUNDANT:.0%} there."
-        needed = verdicts.examples_needed(drop, lambda shown: damage._as_shares(shown).apart_from(REDUNDANT))
+        needed = verdicts.examples_needed(drop, lambda shown: damage.as_shares(shown).apart_from(REDUNDANT))
         return f"Whether it costs under {REDUNDANT:.0%} there is unclear{would_settle(needed, 'held-out examples')}."
 
     def _against_single_ablations(self, table: pd.DataFrame) -> str:
