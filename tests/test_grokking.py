@@ -93,10 +93,8 @@ def test_the_table_of_logits_gives_the_evaluated_accuracy_and_loss(run):
     logits = fourier.logit_table(run.task, fourier.weights_of(run))
     for split in ("train", "test"):
         evaluation = tasks.evaluate(run, split=split)
-        assert fourier.score(run.task, logits, split)[1:] == (
-            evaluation.examples - evaluation.wrong,
-            evaluation.examples,
-        )
+        hits = fourier.score(run.task, logits, split)[1].values
+        assert (hits.sum(), hits.size) == (evaluation.examples - evaluation.wrong, evaluation.examples)
     assert fourier.score(run.task, logits, "train")[0] == pytest.approx(run.history.train_loss.iloc[-1], rel=1e-3)
 
 
@@ -114,20 +112,20 @@ def test_the_tables_hold_what_transformer_lens_computes(run, tmp_path):
 def test_a_quick_grokking_study_claims_nothing(settings, tmp_path):
     assert main(["grokking", "--quick", "--out", str(tmp_path), *settings]) == 0
     page = (tmp_path / "report.html").read_text()
-    assert "none fitted its training data" in page and "has not generalised" in page
+    assert "none is shown to fit its training data" in page and "has not generalised" in page
     assert "holds" not in set(pd.read_csv(tmp_path / "claims.csv").verdict)
     assert ("discrete logarithms" in page) == (not settings)
     edits, delay = pd.read_csv(tmp_path / "ablations.csv"), pd.read_csv(tmp_path / "delay.csv")
     assert edits[edits.edit == "nothing"].accuracy.tolist() == pytest.approx(delay["test accuracy"].tolist())
 
 
-def test_a_quick_modular_study_loses_to_its_baseline(tmp_path):
+def test_a_quick_modular_study_does_not_beat_its_baseline(tmp_path):
     assert main(["modular", "--quick", "--seeds", "1", "--out", str(tmp_path)]) == 0
     assert pd.read_csv(tmp_path / "baseline.csv")[["op", "baseline"]].to_numpy().tolist() == [
         ["add", 0.9774],
         ["sub", 0.9555],
     ]
-    assert "beaten in 0 of 2 settings" in (tmp_path / "report.html").read_text()
+    assert "One seed is too few to tell whether the baseline is beaten" in (tmp_path / "report.html").read_text()
     assert main(["modular", "--quick", "--seeds", "1", "--out", str(tmp_path), "--set", "p=7", "op=mul"]) == 0
     assert "Beside the baseline" not in json.loads((tmp_path / "summary.json").read_text())["sections"]
 

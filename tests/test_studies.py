@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import tasks
-from analyses.studies import claims, routes
+from analyses.studies import routes
 from analyses.studies.__main__ import main
 from analyses.studies.addition_carry import carry_pairs
 from analyses.studies.addition_roles import carry_distances, role_routes
-from analyses.studies.claims import HOLDS, NOT_FOUND, NOT_USED, UNTRAINED_TOO
+from analyses.studies.claims import HOLDS
 from analyses.studies.induction import induction_routes
 from analyses.studies.max_digits import digit_routes
 from analyses.studies.max_list import rising_share
@@ -35,8 +35,9 @@ def quick(tmp_path):
     def run(study, *arguments):
         assert main([study, "--quick", "--out", str(tmp_path), *arguments]) == 0
         page = (tmp_path / "report.html").read_text()
-        for part in ("barely trained", "<h3>Loss", "<h3>Sample predictions", "<h3>Errors"):
+        for part in ("quick run", "<h3>Loss", "<h3>Sample predictions", "<h3>Errors"):
             assert part in page
+        assert ("barely trained" in page) != any(word.startswith("steps=") for word in arguments)
         sections = json.loads((tmp_path / "summary.json").read_text())["sections"]
         findings = {title: section["finding"] for title, section in sections.items()}
         assert not re.search(r"\bnan\b|<NA>|\bNone\b", " ".join(findings.values()))
@@ -107,15 +108,6 @@ def test_is_sorted_varies_the_positions_alone():
     assert len(shapes) == len({form.recipe() for form in forms}) == 1
 
 
-@pytest.mark.parametrize(
-    ("trained", "untrained", "effect", "verdict"),
-    [(0.9, 0.1, 0.5, HOLDS), (0.9, 0.6, 0.5, UNTRAINED_TOO), (0.4, 0.1, 0.5, NOT_FOUND), (0.9, 0.1, 0, NOT_USED)],
-)
-def test_one_seed_is_enough_to_sink_a_claim(trained, untrained, effect, verdict):
-    rows = pd.DataFrame({"trained": [1, trained], "untrained": [0, untrained], "effect": [1, effect]})
-    assert claims.verdict(claims.Claim("", "", 0.5, ""), rows) == verdict
-
-
 def test_a_swapped_carry_asks_for_the_digit_that_it_implies(addition_run):
     run = tasks.load(addition_run)
     for digit, unit in enumerate((1000, 100, 10)):
@@ -156,7 +148,10 @@ def test_max_digits(quick):
 
 def test_is_sorted(quick):
     findings, table = quick("is-sorted", "--seeds", "1")
-    assert len(table("accuracy")) == 6 * 2 * 2 and "at length 64 by no scheme" in findings["Accuracy against length"]
+    assert (
+        len(table("accuracy")) == 6 * 2 * 2
+        and "64 with one-swap negatives, no scheme holds" in findings["Accuracy against length"]
+    )
     failures = table("failures")
     assert (failures.answer != failures.output).all() and failures.confidence.between(0.5, 1).all()
     turned = table("positions")["degrees turned"]
@@ -229,9 +224,9 @@ def test_attention_along_a_route_counts_only_the_queries_that_have_it():
     head = routes.Component(routes.Site("z", 0), 0)
     pattern = torch.tensor([[1, 0, 0], [0.2, 0.8, 0], [0.1, 0.6, 0.3]])[None, :, None]
     previous = torch.ones(2).diag(-1).bool()[None]
-    assert routes.attention_along({head.site: pattern}, head, previous) == pytest.approx((0.2 + 0.6) / 2)
-    assert routes.even_share(previous, causal=True) == pytest.approx((1 / 2 + 1 / 3) / 2)
-    assert routes.even_share(previous, causal=False) == pytest.approx(1 / 3)
+    assert routes.attention_along({head.site: pattern}, [head], previous).mean == pytest.approx((0.2 + 0.6) / 2)
+    assert routes.even_share(previous, causal=True).mean == pytest.approx((1 / 2 + 1 / 3) / 2)
+    assert routes.even_share(previous, causal=False).mean == pytest.approx(1 / 3)
 
 
 def test_the_routes_of_a_sum():

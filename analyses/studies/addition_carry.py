@@ -1,6 +1,6 @@
 """The carry as a direction: where a probe first reads it, and where swapping it changes the digit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from analyses.probe import probe
-from analyses.studies.claims import Claim
+from analyses.studies.claims import Claim, Support
 from analyses.studies.common import span, untrained
 from analyses.studies.lab import Lab
 from interp.data.batch import Batch
@@ -21,7 +21,8 @@ from interp.models.sites import parse
 from interp.report import figures
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, percent
-from interp.results.intervals import proportion_interval
+from interp.results import verdicts
+from interp.results.effects import Effects
 from tasks.addition import carries, column_sums
 from tasks.task import Rows, Split
 from tasks.training.runs import Run, backend_for
@@ -37,31 +38,62 @@ _STEPS = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Carries:
+class _Carry:
+    """The carry into one digit, in one model."""
+
     probes: pd.DataFrame
     swaps: pd.DataFrame
-    """`chosen` marks, for each seed and digit, the place that did best on validation pairs."""
+    """`chosen` marks the place that did best on validation pairs. The rest is of that place."""
+    read: Effects
+    read_untrained: Effects
+    swapped: Effects
+    """Less the same for a random direction."""
+
+    @classmethod
+    def of(cls, lab: Lab, run: Run, digit: int) -> "_Carry":
+        batch = _probed_sums(lab, run, digit)
+        trained, read = _probes(run, batch, digit)
+        control, read_untrained = _probes(untrained(run), batch, digit)
+        probes = trained.assign(untrained=control.accuracy)
+        probes["read"] = [_is_read(read[place], read_untrained[place]) for place in probes.place]
+        swaps, swapped = _swaps(lab, run, digit)
+        place = swaps.place[swaps.chosen].iloc[0]
+        for table in (probes, swaps):
+            table.insert(0, "seed", run.spec.seed)
+            table.insert(1, "digit", DIGITS[digit])
+        return cls(probes, swaps, read[place], read_untrained[place], swapped)
+
+
+@dataclass(frozen=True, eq=False)
+class Carries:
+    found: Mapping[tuple[int, str], _Carry]
+    """By seed and digit."""
 
     @classmethod
     def of(cls, lab: Lab, runs: Sequence[Run]) -> "Carries":
-        cases = [(run, digit) for run in runs for digit in range(len(DIGITS))]
-        return cls(*(pd.concat([work(lab, *case) for case in cases], ignore_index=True) for work in (_probes, _swaps)))
+        return cls({(run.spec.seed, name): _Carry.of(lab, run, n) for run in runs for n, name in enumerate(DIGITS)})
 
-    def evidence(self, run: Run) -> dict[Claim, tuple[float, float]]:
-        found = {}
+    @property
+    def probes(self) -> pd.DataFrame:
+        return pd.concat([carry.probes for carry in self.found.values()], ignore_index=True)
+
+    @property
+    def swaps(self) -> pd.DataFrame:
+        return pd.concat([carry.swaps for carry in self.found.values()], ignore_index=True)
+
+    def evidence(self, run: Run) -> Support:
+        support: Support = {}
         for name in DIGITS:
-            own = f"seed == {run.spec.seed} and digit == {name!r}"
-            swap = self.swaps.query(f"{own} and chosen and pairs == {ALL!r}").iloc[0]
-            read = self.probes.query(f"{own} and place == {swap.place!r}").iloc[0]
+            carry = self.found[run.spec.seed, name]
             claim = Claim(
                 f"one direction holds the carry into the {name}",
-                "The accuracy of a probe, at the place where swapping works best",
+                "The accuracy of a probe, at the place where swapping works best on validation pairs",
                 READ,
                 "Swap a learnt direction: the share of digits that follow the new carry, less that for a random one",
                 0.8,
             )
-            found[claim] = read.accuracy if run.step else read.untrained, swap.swapped - swap.random
-        return found
+            support[claim] = carry.read if run.step else carry.read_untrained, carry.swapped
+        return support
 
 
 def at_digit(run: Run, inputs: Rows, digit: int) -> Batch:
@@ -88,53 +120,61 @@ def carry_pairs(run: Run, split: Split, digit: int, count: int) -> tuple[Pairs, 
     return pairs, cascade & (digit < 2)
 
 
-def _probes(lab: Lab, run: Run, digit: int) -> pd.DataFrame:
+def _probed_sums(lab: Lab, run: Run, digit: int) -> Batch:
     """Half of the sums have 9 in the column that carries, so that a probe cannot get by on that column alone."""
     inputs = run.task.data("test", lab.examples(600) * 6).inputs.numpy()
     nines = (column_sums(inputs)[:, digit] == 9) & (digit < 2)
     inputs = np.concatenate([inputs[nines][: lab.examples(600) // 2], inputs[~nines]])[: lab.examples(600)]
-    batch = at_digit(run, inputs, digit).with_columns(carried=carries(inputs)[:, digit])
-    trained, control = (
-        pd.concat(
-            probe(each.model, batch, "carried", components=places, positions=position).to_frame()
-            for places, position in ((_ENCODER, digit), (_DECODER, -1))
-        )
-        for each in (run, untrained(run))
-    )
-    table = trained[["component", "effect", "low", "high", "shuffled"]].assign(untrained=control.effect.to_numpy())
-    table = table.rename(columns={"component": "place", "effect": "accuracy"})
-    return table.assign(seed=run.spec.seed, digit=DIGITS[digit])[["seed", "digit", *table.columns]]
+    return at_digit(run, inputs, digit).with_columns(carried=carries(inputs)[:, digit])
 
 
-def _swaps(lab: Lab, run: Run, digit: int) -> pd.DataFrame:
+def _probes(run: Run, batch: Batch, digit: int) -> tuple[pd.DataFrame, dict[str, Effects]]:
+    """A row for each place, and its accuracy by example."""
+    tables, accuracies = [], {}
+    for places, position in ((_ENCODER, digit), (_DECODER, -1)):
+        scores = probe(run.model, batch, "carried", components=places, positions=position)
+        tables.append(scores.to_frame()[["component", "effect", "low", "high", "shuffled"]])
+        accuracies |= {place: scores.effects.take([row]) for row, place in enumerate(scores.effects.rows.component)}
+    table = pd.concat(tables, ignore_index=True)
+    return table.rename(columns={"component": "place", "effect": "accuracy"}), accuracies
+
+
+def _is_read(trained: Effects, control: Effects) -> bool:
+    looked_at = len(DIGITS) * (len(_ENCODER) + len(_DECODER))
+    read = verdicts.judge(trained, looked_at).above(READ) & verdicts.judge(control, looked_at).below(READ)
+    return bool(read.item())
+
+
+def _swaps(lab: Lab, run: Run, digit: int) -> tuple[pd.DataFrame, Effects]:
+    """Also, at the chosen place, how much better the learnt direction does than a random one."""
     splits: tuple[Split, ...] = ("train", "validation", "test")
     (training, _), (validation, _), (test, cascade) = (carry_pairs(run, s, digit, lab.examples(1000)) for s in splits)
     config, backend = run.spec.config, backend_for(run, test.base, torch.device("cpu"))
     places = [Place(parse(name, config)[0], -1) for name in _DECODER]
     bases = learn_subspaces(backend, training, places, LOGPROB, rank=1, steps=lab.examples(_STEPS), seed=0)
     tried = [validation.swap(place, basis) for place, basis in zip(places, bases, strict=True)]
-    best, rows = int(sweep(backend, validation.base, tried, [ACCURACY]).edited[0].mean(1).argmax()), []
+    best = int(sweep(backend, validation.base, tried, [ACCURACY]).edited[0].mean(1).argmax())
+    groups = {ALL: cascade | True} | ({CASCADE: cascade, DIRECT: ~cascade} if cascade.any() else {})
+    rows, gains = [], []
     for number, (place, basis) in enumerate(zip(places, bases, strict=True)):
         trials = [test.swap(place, basis), test.swap(place, random_basis(1, config.d_model, 1)), test.whole_swap(place)]
-        hits = sweep(backend, test.base, trials, [ACCURACY]).edited[0].numpy()
-        groups = {ALL: cascade | True} | ({CASCADE: cascade, DIRECT: ~cascade} if cascade.any() else {})
+        hits = Effects.of(sweep(backend, test.base, trials, [ACCURACY]).edited[0], of_share=True)
+        gains.append(hits.take([0]).less(hits.take([1])))
         for name, chosen in groups.items():
-            own, count = hits[:, chosen], int(chosen.sum())
-            interval = proportion_interval(int(own[0].sum()), count)
-            rows.append((str(place.component), number == best, name, count, own[0].mean(), *interval, *own[1:].mean(1)))
+            shares = hits.among(chosen).table
+            learnt = shares.loc[0, ["effect", "low", "high"]]
+            rows.append((str(place.component), number == best, name, int(chosen.sum()), *learnt, *shares.effect[1:]))
     columns = ["place", "chosen", "pairs", "examples", "swapped", "low", "high", "random", "whole"]
-    return pd.DataFrame(rows, columns=columns).assign(seed=run.spec.seed, digit=DIGITS[digit])[
-        ["seed", "digit", *columns]
-    ]
+    return pd.DataFrame(rows, columns=columns), gains[best]
 
 
 def carry_section(found: Carries) -> Section:
     chosen, sentences = found.swaps[found.swaps.chosen], []
     for name in reversed(DIGITS):
         probes, swaps = (table[table.digit == name] for table in (found.probes, chosen))
-        first = probes[(probes.accuracy >= READ) & (probes.untrained < READ)].drop_duplicates("seed")
+        first = probes[probes.read].drop_duplicates("seed")
         every, cascades = (swaps[swaps.pairs == kind] for kind in (ALL, CASCADE))
-        read = f"is first read at {_places(first, probes)}" if len(first) else "is read nowhere"
+        read = f"is first clearly read at {_places(first, probes)}" if len(first) else "is not clearly read anywhere"
         through = f", and {span(cascades.swapped, percent)} where a cascade decides it" if len(cascades) else ""
         sentences.append(
             f"The carry into the {name} {read}. Swapping one direction at {_places(every, probes)} sets the digit in "
@@ -142,13 +182,14 @@ def carry_section(found: Carries) -> Section:
         )
     read = (
         f"Cross-validated, at the token that gives the digit, or in the encoder at the first number's digit in the "
-        f"column that carries. A carry counts as read from {READ:.0%}. For the hundreds and thousands, half of the "
-        "sums have 9 in that column, so that its carry depends on the columns to its right."
+        f"column that carries. A carry counts as read if accuracy is shown to be over {READ:.0%}, and under that before "
+        "training. For the hundreds and thousands, half of the sums have 9 in that column, so that its carry depends "
+        "on the columns to its right."
     )
     swapped = (
         "The direction is learnt on training pairs, and its place chosen on validation pairs. The two sums of a pair "
-        "are unrelated, so a swap that moved more than the carry would give a wrong digit, as that of the whole "
-        "activation does. Sums whose own column adds to 9 are left out."
+        "are unrelated, so a swap that also moved the column's own digits would mostly give a wrong digit; “whole” "
+        "swaps the whole activation. Sums whose own column adds to 9 are left out."
     )
     views: list[View] = [
         _by_place("Where the carry can be read", found.probes, "accuracy"),

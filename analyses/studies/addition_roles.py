@@ -1,6 +1,7 @@
 """What each head of an addition model does: a score on validation sums names a role, and a test on others checks it."""
 
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ import torch
 from analyses.attribute import attribute
 from analyses.patch import patch
 from analyses.studies import routes
-from analyses.studies.claims import Claim
+from analyses.studies.claims import Claim, Quantity, Support
 from analyses.studies.common import untrained
 from analyses.studies.lab import Lab
-from analyses.studies.routes import FOLLOWS, Route
+from analyses.studies.routes import FOLLOWS, NO, UNCLEAR, YES, Route
+from analyses.studies.samples import stacked
 from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.models.sites import Stack
@@ -20,6 +22,8 @@ from interp.models.tokens import lengths
 from interp.report import figures
 from interp.report.views import Figure, Section, Table
 from interp.report.words import listed, percent
+from interp.results import verdicts
+from interp.results.effects import Effects, Term
 from tasks.addition import column_sums
 from tasks.training.runs import Run
 
@@ -27,10 +31,13 @@ ALIGNMENT, OPERATOR, DETECTION, PROPAGATION, OUTPUT = ROLES = (
     "digit alignment", "operator", "carry detection", "carry propagation", "output"
 )  # fmt: skip
 WRITES = 0.05
-"""A head is named for output if it writes this share of the logit difference directly."""
+"""A head is named for output if it is shown to write this share of the logit difference directly."""
 CONFIRMS = 0.05
-"""A role is confirmed if the whole interval of its intervention's effect lies above this."""
+"""A role is confirmed if its intervention's effect is shown to lie above this."""
+CONFIRMED, NOT_CONFIRMED = "confirmed", "not confirmed"
 
+_READERS: tuple[Stack, ...] = ("enc", "cross")
+"""The stacks whose keys are the sum's tokens."""
 _CUT = "Cut that attention: the drop in accuracy."
 _METHODS = {
     ALIGNMENT: ("Attention to the digits of the query's own column, itself apart.", _CUT),
@@ -50,52 +57,64 @@ _METHODS = {
 }
 
 
-def role_evidence(lab: Lab, run: Run) -> dict[Claim, tuple[float, float]]:
-    """Of the heads that a score names, the one with the largest effect; so a claim holds if any is confirmed."""
-    table = _scores(lab, run)[0].assign(low=0.0)
-    if run.step:
-        table = table.drop(columns="low").merge(_interventions(lab, run), how="left", on=["role", "component"])
-    table["lead"], found = table.score - table.threshold + FOLLOWS, {}
+@dataclass(frozen=True, eq=False)
+class _Score:
+    """The heads of one stack, scored for one role."""
+
+    role: str
+    values: Effects
+    even: Effects | None = None
+    """For attention, what an even share would be."""
+
+    @property
+    def excess(self) -> Effects:
+        return self.values if self.even is None else self.values.less(self.even)
+
+    @property
+    def threshold(self) -> float:
+        return WRITES if self.even is None else FOLLOWS + self.even.mean.item()
+
+
+def role_evidence(lab: Lab, run: Run) -> Support:
+    """The effect is the largest among the heads that the score names, so a claim holds if any is confirmed."""
+    scores = _attention_scores(lab, run)
+    effects = _interventions(lab, run) if run.step else {}
+    support: Support = {}
     for role in (ALIGNMENT, OPERATOR, DETECTION, PROPAGATION):
         score, test = (text.removesuffix(".") for text in _METHODS[role])
-        rows = table[table.role == role].fillna({"low": 0})
         text = "a head reads the operator" if role == OPERATOR else f"a head does {role}"
-        claim = Claim(
-            text, f"{score}, less an even share", FOLLOWS, f"{test}, at the low end of its interval", CONFIRMS
-        )
-        found[claim] = rows.lead.max(), max(rows.low[rows.lead >= FOLLOWS], default=0.0)
-    return found
+        excess = stacked([each.excess for each in scores if each.role == role])
+        names = excess.rows.component.tolist()
+        effect: Quantity = np.nan
+        if role in effects:
+            named = verdicts.judge(excess, len(ROLES) * len(names)).above(FOLLOWS)
+            candidates = excess.rows.component[named] if named.any() else [names[excess.mean.argmax()]]
+            effect = effects[role].take(effects[role].rows.component.isin(candidates))
+        support[Claim(text, f"{score}, less an even share", FOLLOWS, test, CONFIRMS)] = excess, effect
+    return support
 
 
 def roles_section(lab: Lab, run: Run) -> Section:
-    scores, by_mlps = _scores(lab, run)
-    scores["untrained"] = _scores(lab, untrained(run))[0].score.where(scores.role != OUTPUT)
-    table = scores.merge(_interventions(lab, run), how="left", on=["role", "component"])
-    named = (table.score >= table.threshold) & ~(table.untrained >= table.threshold)
-    table["verdict"] = np.select([named & (table.low > CONFIRMS), named], ["confirmed", "not confirmed"], "")
-    sentences = []
-    for role in ROLES:
-        confirmed, doubtful = (
-            table.component[(table.role == role) & (table.verdict == verdict)].tolist()
-            for verdict in ("confirmed", "not confirmed")
-        )
-        aside = f" (named by the score, but not confirmed: {listed(doubtful)})" if doubtful else ""
-        sentences.append(f"{role.capitalize()}: {listed(confirmed)}{aside}.")
+    table, by_mlps = _role_table(lab, run)
+    sentences = [_sentence(role, table[table.role == role]) for role in ROLES]
+    named = table.named == YES
     finding = (
-        f"For seed {run.spec.seed}, an intervention confirms {(table.verdict == 'confirmed').sum()} of the "
-        f"{named.sum()} roles that the scores name. {' '.join(sentences)} The decoder's MLPs write {percent(by_mlps)} "
-        "of the logit difference directly."
+        f"For seed {run.spec.seed}, an intervention confirms {(table.verdict == CONFIRMED).sum()} of the "
+        f"{named.sum()} roles that the scores name. {' '.join(sentences)}"
     )
+    if not np.isnan(by_mlps):
+        finding += f" The decoder's MLPs write {percent(by_mlps)} of the logit difference directly."
     methods = pd.DataFrame([(role, *how) for role, how in _METHODS.items()], columns=["role", "score", "intervention"])
     rule = (
-        f"A score names a role from its threshold up: an even share of attention plus {FOLLOWS}, or {WRITES} for "
-        "output. Attention that the head had before training names no role. The role is confirmed if the effect's "
-        f"95% interval lies above {CONFIRMS}. Heads are tested singly, so one with a backup can go unconfirmed."
+        f"A score names a role if it is shown to pass its threshold: an even share of attention plus {FOLLOWS}, or "
+        f"{WRITES} for output. Attention that the head had before training names no role. The role is confirmed if "
+        f"the effect is shown to be above {CONFIRMS}, not confirmed if below, and otherwise unclear. Heads are tested "
+        "singly, so one with a backup can go unconfirmed."
     )
     views = [
         _role_map("Scores", table, "score"),
         _role_map("Effects of the interventions", table, "effect"),
-        Table("Roles", table[named], rule),
+        Table("Roles", table[named | (table.named == UNCLEAR)], rule),
         Table("How each role is measured", methods, "Scores are from validation sums, and effects from test sums."),
     ]
     return Section("Roles", finding, views, summary={"written_by_mlps": by_mlps}, tables={"roles": table})
@@ -124,37 +143,88 @@ def carry_distances(pairs: Batch) -> torch.Tensor:
     return (pairs.inputs != pairs.corrupt).int().argmax(1) % 4 - (lengths(pairs.prompts) - 2)
 
 
-def _scores(lab: Lab, run: Run) -> tuple[pd.DataFrame, float]:
+def _sentence(role: str, rows: pd.DataFrame) -> str:
+    heads = {verdict: own.component.tolist() for verdict, own in rows.groupby("verdict")}
+    asides = [f"{verdict}: {listed(heads[verdict])}" for verdict in (NOT_CONFIRMED, UNCLEAR) if verdict in heads]
+    aside = f" ({'; '.join(asides)})" if asides else ""
+    return f"{role.capitalize()}: {listed(heads.get(CONFIRMED, []))}{aside}."
+
+
+def _role_table(lab: Lab, run: Run) -> tuple[pd.DataFrame, float]:
     """Also the share of the logit difference that the MLPs write."""
-    batch, rows = run.task.data("validation", lab.examples(2000)), []
+    scores = _attention_scores(lab, run)
+    written, by_mlps = _written(lab, run)
+    looked_at = sum(len(score.values.rows) for score in [*scores, written])
+    tables = []
+    for score, before in zip(scores, _attention_scores(lab, untrained(run)), strict=True):
+        named = routes.follows(score.excess, before.excess, looked_at)
+        tables.append(_rows(score).assign(untrained=before.values.mean, named=named))
+    shares = verdicts.judge(written.values, looked_at)
+    tables.append(
+        _rows(written).assign(named=np.select([shares.above(WRITES), shares.below(WRITES)], [YES, NO], UNCLEAR))
+    )
+    table = pd.concat(tables, ignore_index=True)
+    tested = max(1, int((table.named == YES).sum()))  # named on other sums, so only these are looked at
+    effects = pd.concat(_judged(role, found, tested) for role, found in _interventions(lab, run).items())
+    table = table.merge(effects, how="left", on=["role", "component"])
+    table["verdict"] = table.verdict.fillna(UNCLEAR).where(table.named == YES, "")
+    return table, by_mlps
+
+
+def _rows(score: _Score) -> pd.DataFrame:
+    return score.values.rows.assign(role=score.role, score=score.values.mean, threshold=score.threshold)
+
+
+def _judged(role: str, effects: Effects, tested: int) -> pd.DataFrame:
+    rows = []
+    for row in range(len(effects.rows)):
+        shown = verdicts.judge(effects.take([row]), tested)
+        rows.append(
+            np.select([shown.above(CONFIRMS), shown.below(CONFIRMS)], [CONFIRMED, NOT_CONFIRMED], UNCLEAR).item()
+        )
+    return effects.table[["component", "effect", "low", "high"]].assign(role=role, verdict=rows)
+
+
+def _attention_scores(lab: Lab, run: Run) -> list[_Score]:
+    batch = run.task.data("validation", lab.examples(2000))
     patterns = routes.patterns_of(run, batch)
-    written = attribute(run.model, run.task.pairs("validation", lab.examples(500)), total=False).to_frame()
-    shares = written.set_index("component").effect / written.effect.sum()
-    for head in routes.heads_of(run):
-        if head.site.stack != "dec":
-            for role, route in role_routes(batch, head.site.stack).items():
-                threshold = routes.even_share(route, causal=False) + FOLLOWS
-                rows.append((str(head), role, routes.attention_along(patterns, head, route), threshold))
-        if head.site.stack != "enc":
-            rows.append((str(head), OUTPUT, shares[str(head)], WRITES))
-    table = pd.DataFrame(rows, columns=["component", "role", "score", "threshold"])
-    return table, float(shares[shares.index.str.endswith(".mlp")].sum())
+    scores = []
+    for stack in _READERS:
+        heads = [head for head in routes.heads_of(run) if head.site.stack == stack]
+        for role, route in role_routes(batch, stack).items():
+            scores.append(
+                _Score(role, routes.attention_along(patterns, heads, route), routes.even_share(route, causal=False))
+            )
+    return scores
 
 
-def _interventions(lab: Lab, run: Run) -> pd.DataFrame:
-    batch, count, tables = run.task.data("test", lab.examples(500)), lab.examples(300), []
-    readers = [head for head in routes.heads_of(run) if head.site.stack != "dec"]
+def _written(lab: Lab, run: Run) -> tuple[_Score, float]:
+    """Each head's share of the logit difference, and that of the MLPs; NaN unless there is a difference to share."""
+    written = attribute(run.model, run.task.pairs("validation", lab.examples(500)), total=False).effects
+    whole = written.values.sum(0)
+    is_real = verdicts.judge(Effects.of(whole)).above().item()
+    values = written.values if is_real else np.full_like(written.values, np.nan)
+    shares = replace(Effects.of(values, written.rows.component.tolist()), terms=[Term(values, whole)])
+    names = shares.rows.component
+    writers = [str(head) for head in routes.heads_of(run) if head.site.stack != "enc"]
+    return _Score(OUTPUT, shares.take(names.isin(writers))), float(shares.mean[names.str.endswith(".mlp")].sum())
+
+
+def _interventions(lab: Lab, run: Run) -> dict[str, Effects]:
+    batch = run.task.data("test", lab.examples(500))
+    readers = [head for head in routes.heads_of(run) if head.site.stack in _READERS]
+    effects = {}
     for role in (ALIGNMENT, OPERATOR):
-        costs = routes.costs_of_cuts(run, batch, [{h: role_routes(batch, h.site.stack)[role]} for h in readers])
-        tables.append(costs.assign(component=list(map(str, readers)), role=role))
+        cuts = {str(head): {head: role_routes(batch, head.site.stack)[role]} for head in readers}
+        effects[role] = routes.drops_under_cuts(run, batch, cuts)
+    count = lab.examples(300)
     pairs = run.task.pairs("test", 20 * count)
     distances = carry_distances(pairs)
     for role, chosen in ((DETECTION, distances == 1), (PROPAGATION, distances > 1), (OUTPUT, distances > 0)):
         with suppress(InputError):  # a model that cannot tell the two sums apart has no effect to confirm
             to = "logits" if role == OUTPUT else None
-            effects = patch(run.model, pairs[chosen.nonzero()[:count, 0]], direction="noise", to=to).to_frame()
-            tables.append(effects[["component", "effect", "low", "high"]].assign(role=role))
-    return pd.concat(tables)
+            effects[role] = patch(run.model, pairs[chosen.nonzero()[:count, 0]], direction="noise", to=to).effects
+    return effects
 
 
 def _role_map(title: str, table: pd.DataFrame, value: str) -> Figure:

@@ -46,12 +46,13 @@ def alignments(run: Run) -> Section:
     )
     head = str(aligning_head(choose_backend(run.model, sample), sample, heads))
     found = [_align(run, task, text, head) for text in texts]
-    finding = f"These greedy translations illustrate {head}, the head that best attends to the words that matter."
+    finding = f"These greedy translations illustrate {head}, which was chosen on {len(sample)} validation sentences."
     if german:
         finding += f" {_progressive(found[0])} {_verb_final(found[1])}"
     table = pd.DataFrame({"source": texts, "translation": [" ".join(item.output[:-1]) for item in found]})
     drawn = [alignment_figure(text, x.weights, x.source, x.output) for text, x in zip(texts, found, strict=True)]
-    views = [*drawn, Table("Translations", table)]
+    caption = "The head is chosen by its attention to the source words on which each output depends."
+    views = [*drawn, Table("Translations", table, caption)]
     return Section("Word alignment", finding, views, summary={"head": head})
 
 

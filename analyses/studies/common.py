@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from analyses.studies.lab import Lab
+from analyses.studies.phrases import harder_slices
 from interp.errors import InputError
 from interp.report import figures
 from interp.report.scores import Scores
@@ -19,6 +20,7 @@ from tasks.training.trainer import initial_state
 
 LEARNT = 0.9
 """Below this accuracy, a report warns that the model may have no algorithm to find."""
+TRAIN_LONGER = "To train for longer, use --set steps=N."
 
 
 def untrained(run: Run) -> Run:
@@ -66,15 +68,13 @@ def accuracy_section(lab: Lab, runs: Mapping[int, Run], examples: int) -> Sectio
         f"Over {counted(len(table), 'seed')}, test accuracy is {span(table.accuracy, percent)}: "
         f"{span(table.wrong, '{:,}'.format)} wrong of {found[weakest].examples:,}."
     )
-    if found[weakest].wrong and len(found[weakest].slices):
-        worst = found[weakest].slices.sort_values("accuracy", kind="stable").iloc[0]
-        finding += (
-            f" Seed {weakest} is weakest on {worst.by}: {worst.value}, with {worst.wrong:,} wrong of "
-            f"{worst.examples:,}."
-        )
+    if harder := harder_slices(found[weakest].slices, len(runs)):
+        finding += f" Seed {weakest}. {harder}"
     views = [
         *training_curves({f"seed {seed}": run for seed, run in runs.items()}),
-        Table("Test accuracy", table, f"The tables below are of seed {weakest}; no other is less accurate."),
+        Table(
+            "Test accuracy", table, f"The tables below are of seed {weakest}, which has no fewer errors than any other."
+        ),
         Table("Accuracy by kind of example", found[weakest].slices),
         *behaviour(runs[weakest], found[weakest]),
     ]
@@ -92,7 +92,11 @@ def tally(evaluation: Evaluation) -> dict[str, float]:
 def unlearnt(accuracies: Mapping[str, float]) -> list[str]:
     """A warning, if some of these models have not learnt their task."""
     weak = [name for name, accuracy in accuracies.items() if accuracy < LEARNT]
-    return [f"Test accuracy is under {LEARNT:.0%} for {listed(weak)}, so there may be little to explain."] * bool(weak)
+    if not weak:
+        return []
+    return [
+        f"Test accuracy is under {LEARNT:.0%} for {listed(weak)}, so there may be little to explain. {TRAIN_LONGER}"
+    ]
 
 
 def analysis_section(title: str, table: str, run: Run, analysis: Callable[[], Scores]) -> Section:
@@ -113,4 +117,6 @@ def for_testing(lab: Lab, *keys: str) -> tuple[Lab, dict[str, Any]]:
 
 def span(values: pd.Series, written: Callable[[Any], str] = str) -> str:
     """`3 to 5`, or `3` if that is all."""
+    if values.isna().all():
+        return "not measured"
     return " to ".join(dict.fromkeys([written(values.min()), written(values.max())]))

@@ -18,6 +18,7 @@ from interp.backends.engine import forward
 from interp.backends.engine.weights import Weights
 from interp.errors import InputError
 from interp.models.sites import Site
+from interp.results.effects import Effects
 from tasks.modular import Modular, least_factor
 from tasks.training.runs import Run, backend_for
 
@@ -132,12 +133,12 @@ def neuron_table(task: Modular, weights: Weights) -> Float[Tensor, "a b neuron"]
     return _over_table(task, weights, Site("neurons", weights.config.n_layers - 1))
 
 
-def score(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tuple[float, int, int]:
-    """Mean loss, right answers and examples."""
+def score(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tuple[float, Effects]:
+    """The mean loss, and the accuracy with each example's part in it."""
     batch = task.data(split, task.p**2)
     a, b = task.operands(batch.prompts.numpy())
     chosen, answers = logits[a, b].double(), batch.answers[:, 0]
-    return functional.cross_entropy(chosen, answers).item(), int((chosen.argmax(1) == answers).sum()), len(batch)
+    return functional.cross_entropy(chosen, answers).item(), Effects.of(chosen.argmax(1) == answers, of_share=True)
 
 
 @torch.no_grad()

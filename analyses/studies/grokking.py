@@ -7,19 +7,22 @@ import pandas as pd
 import torch
 
 from analyses.studies import fourier
-from analyses.studies.claims import Claim, claims_section
-from analyses.studies.common import behaviour, span, training_curves
+from analyses.studies.claims import Claim, Support, claims_section
+from analyses.studies.common import TRAIN_LONGER, behaviour, span, training_curves
 from analyses.studies.fourier import Cycle, Part
 from analyses.studies.lab import Lab
+from analyses.studies.samples import from_counts
 from interp.backends.engine.weights import Weights
 from interp.report import figures
 from interp.report.views import Figure, Section, Table
 from interp.report.words import counted, listed, number, percent
-from interp.results.intervals import proportion_interval
+from interp.results import verdicts
+from interp.results.effects import Effects
 from tasks.modular import Modular
 from tasks.registry import configure
 from tasks.training.evaluation import evaluate
 from tasks.training.runs import Run
+from tasks.training.trainer import EVALUATED
 
 SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers"}
 FITTED, GENERALISED = 0.99, 0.999
@@ -61,18 +64,17 @@ def study(lab: Lab) -> list[Section]:
     ]
 
 
-def _evidence(task: Modular, cycle: Cycle, weights: Weights) -> dict[Claim, tuple[float, float]]:
-    def accuracy(logits: torch.Tensor) -> float:
-        _, right, examples = fourier.score(task, logits, "test")
-        return right / examples
+def _evidence(task: Modular, cycle: Cycle, weights: Weights) -> Support:
+    def accuracy(logits: torch.Tensor) -> Effects:
+        return fourier.score(task, logits, "test")[1]
 
     shares, places = cycle.spectrum(weights.tensors["embed.W_E"]).topk(max(1, len(cycle.frequencies) // 5))
     without = fourier.filtered_weights(cycle, weights, [cycle.frequencies[n] for n in places.tolist()], "excluded")
     logits, tuned = fourier.logit_table(task, weights), _neurons(task, cycle, weights)[0].share >= TUNED
     filtered = cycle.filtered_logits(logits, fourier.key_frequencies(cycle, weights), "excluded")
     return {
-        _SPARSE: (float(shares.sum()), accuracy(logits) - accuracy(fourier.logit_table(task, without))),
-        _NEURONS: (float(tuned.mean()), accuracy(logits) - accuracy(filtered)),
+        _SPARSE: (float(shares.sum()), accuracy(logits).less(accuracy(fourier.logit_table(task, without)))),
+        _NEURONS: (float(tuned.mean()), accuracy(logits).less(accuracy(filtered))),
     }
 
 
@@ -82,8 +84,8 @@ def _delay(runs: Mapping[int, Run]) -> Section:
         {"seed": seed, **_milestones(run.history), "test accuracy": evaluations[seed].accuracy}
         for seed, run in runs.items()
     ).astype({"fitted at step": "Int64", "validation accuracy then": float, "generalised at step": "Int64"})
-    delayed = table[(table["generalised at step"] > table["fitted at step"]).fillna(False)]
-    finding = f"Of {counted(len(table), 'seed')}, none fitted its training data first and generalised later."
+    delayed = table[[_is_delayed(run, len(runs)) for run in runs.values()]]
+    finding = f"Of {counted(len(table), 'seed')}, none is shown to fit its training data first and generalise later."
     if len(delayed):
         finding = (
             f"On {len(delayed)} of {counted(len(table), 'seed')}, training accuracy reaches {FITTED:.0%} at step "
@@ -95,7 +97,7 @@ def _delay(runs: Mapping[int, Run]) -> Section:
     weakest = min(runs, key=lambda seed: evaluations[seed].accuracy)
     warnings = []
     if evaluations[weakest].accuracy < FITTED:
-        warnings.append(f"Seed {weakest} has not generalised, so its frequencies may explain nothing.")
+        warnings.append(f"Seed {weakest} has not generalised, so its frequencies may explain nothing. {TRAIN_LONGER}")
     caption = f"Steps are those at which a run was evaluated. The predictions and errors below are of seed {weakest}."
     views = [
         *training_curves({f"seed {seed}": run for seed, run in runs.items()}, log_x=True),
@@ -104,6 +106,15 @@ def _delay(runs: Mapping[int, Run]) -> Section:
     ]
     summary = {"task": repr(runs[weakest].task), "lowest_test_accuracy": evaluations[weakest].accuracy}
     return Section("Grokking", finding, views, warnings, summary, {"delay": table})
+
+
+def _is_delayed(run: Run, seeds: int) -> bool:
+    """Whether it generalised in the end, and clearly had not when it fitted its training data."""
+    fitted, accuracy, generalised = _milestones(run.history).values()
+    if fitted is None or generalised is None or generalised <= fitted:
+        return False
+    examples = len(run.task.data("validation", EVALUATED))
+    return bool(verdicts.judge(from_counts([round(accuracy * examples)], [examples]), seeds).below(FITTED).item())
 
 
 def _milestones(history: pd.DataFrame) -> dict[str, Any]:
@@ -134,9 +145,8 @@ def _spectra(task: Modular, cycle: Cycle, weights: Weights, keys: Sequence[int],
         )
     neurons, figure = _neurons(task, cycle, weights)
     tuned = int(((neurons.share >= TUNED) & neurons.frequency.isin(keys)).sum())
-    finding += (
-        f" Of {counted(len(neurons), 'active neuron')}, {tuned} have {TUNED:.0%} or more of their variance at one."
-    )
+    active = counted(len(neurons), "active neuron")
+    finding += f" Of {active}, {tuned} have {TUNED:.0%} or more of their variance at one key frequency."
     summary = {"seed": seed, "key_frequencies": list(keys), "generator": cycle.generator, "embedding_share": held}
     tables = {"spectrum": table, "neurons": neurons}
     return Section("Frequencies", finding, [*views, figure], summary=summary, tables=tables)
@@ -180,10 +190,10 @@ def _ablations(task: Modular, cycle: Cycle, weights: Mapping[int, Weights], keys
             edits[f"embedding, {_EDITS[part]}"] = fourier.logit_table(task, edited)
             edits[f"logits, {_EDITS[part]}"] = cycle.filtered_logits(logits, keys[seed], part)
         for edit, found in edits.items():
-            loss, right, examples = fourier.score(task, found, "test")
-            low, high = proportion_interval(right, examples)
+            loss, accuracy = fourier.score(task, found, "test")
+            share, low, high = accuracy.table.loc[0, ["effect", "low", "high"]]
             row = {"seed": seed, "key frequencies": " ".join(map(str, keys[seed])), "edit": edit}
-            rows.append(row | {"accuracy": right / examples, "low": low, "high": high, "loss": loss})
+            rows.append(row | {"accuracy": share, "low": low, "high": high, "loss": loss})
     table = pd.DataFrame(rows)
     whole_model, kept, removed = (
         table[table.edit == edit].accuracy for edit in ["nothing", *(f"embedding, {what}" for what in _EDITS.values())]
@@ -216,8 +226,8 @@ def _progress(task: Modular, cycle: Cycle, run: Run, keys: Sequence[int]) -> Sec
             "restricted": fourier.score(task, cycle.filtered_logits(logits, keys, "restricted"), "test"),
             "excluded": fourier.score(task, cycle.filtered_logits(logits, keys, "excluded"), "train"),
         }
-        for name, (loss, right, examples) in measured.items():
-            rows.append({"step": step, "measure": name, "loss": loss, "accuracy": right / examples})
+        for name, (loss, accuracy) in measured.items():
+            rows.append({"step": step, "measure": name, "loss": loss, "accuracy": accuracy.mean.item()})
         spectra.append(cycle.spectrum(weights.tensors["embed.W_E"]))
     table = pd.DataFrame(rows)
     loss = table.pivot(index="step", columns="measure", values="loss")
@@ -228,7 +238,7 @@ def _progress(task: Modular, cycle: Cycle, run: Run, keys: Sequence[int]) -> Sec
     )
     caption = (
         "Restricted: test data, with only the final key frequencies in the logits. Excluded: training data, without "
-        "them, so it is low only while the model memorises. The filter averages over the whole table, training "
+        "them, so it is low only if something else fits them. The filter averages over the whole table, training "
         "examples too, so a low restricted loss does not by itself show generalisation."
     )
     views = [

@@ -9,11 +9,15 @@ from analyses.studies.claims import claims_section
 from analyses.studies.common import behaviour, for_testing, tally, training_curves
 from analyses.studies.is_sorted_positions import attention_section, embeddings_section, order_evidence
 from analyses.studies.lab import Lab
+from analyses.studies.phrases import would_settle
 from analyses.studies.routes import logits_of
+from analyses.studies.samples import from_counts
 from interp.models.tokens import unpadded
 from interp.report import figures
+from interp.report.findings import agreeing
 from interp.report.views import Section, Table, View
 from interp.report.words import counted, listed, percent
+from interp.results import verdicts
 from tasks.is_sorted import TRAINED, VERDICTS, IsSorted, Positions
 from tasks.registry import configure
 from tasks.training.evaluation import evaluate
@@ -23,7 +27,9 @@ LENGTHS = (8, 16, 32, 64, 128, 256)
 NEGATIVES = ("shuffled", "one-swap")
 FAILURE_LENGTH = 64
 HOLDS = 0.95
-"""A scheme holds at a length if every seed is this accurate there."""
+"""A scheme holds at a length if every seed is shown to be this accurate there."""
+_DRAWN, _JUDGED = 200, 1000
+"""Lists for a point of a curve, and for a verdict: even 200 right answers are too few for one."""
 
 Runs = Mapping[tuple[str, int], Run]
 """By scheme and seed."""
@@ -47,41 +53,69 @@ def study(lab: Lab) -> list[Section]:
     ]
 
 
-def _extrapolation(lab: Lab, runs: Runs, lengths: list[int], negatives: list[str]) -> Section:
+def _accuracies(
+    lab: Lab, runs: Runs, lengths: list[int], negatives: list[str], examples: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """Also each scheme's warnings about its longest lists."""
     rows, warnings = [], {}
     for (scheme, seed), run in runs.items():
         for kind in negatives:
             for length in lengths:
-                found = evaluate(run, examples=lab.examples(200), device=lab.device, length=length, negatives=kind)
+                found = evaluate(run, examples=lab.examples(examples), device=lab.device, length=length, negatives=kind)
                 rows.append({"positions": scheme, "negatives": kind, "length": length, "seed": seed, **tally(found)})
-                warnings[scheme] = found.warnings  # those of the longest lists stay
-    table = pd.DataFrame(rows)
+                warnings[scheme] = found.warnings
+    return pd.DataFrame(rows), [warning for found in warnings.values() for warning in found]
+
+
+def _extrapolation(lab: Lab, runs: Runs, lengths: list[int], negatives: list[str]) -> Section:
+    table, warnings = _accuracies(lab, runs, lengths, negatives, _DRAWN)
+    judged, _ = _accuracies(lab, runs, sorted({TRAINED[-1], lengths[-1]}), negatives, _JUDGED)
     keys = ["negatives", "positions", "length"]
     cells = table.groupby(keys, sort=False).accuracy.agg(accuracy="mean", low="min", high="max").reset_index()
-    sentences, views = [], list[View]()
-    for kind, own in cells.groupby("negatives", sort=False):
-        longest = own[own.length == lengths[-1]].sort_values("accuracy", ascending=False, kind="stable")
-        trained, beyond = (own[(own.length == n) & (own.low >= HOLDS)].positions for n in (TRAINED[-1], lengths[-1]))
-        sentences.append(
-            f"On {kind} negatives, {HOLDS:.0%} is reached on every seed at length {TRAINED[-1]} by {_schemes(trained)}"
-            f", and at length {lengths[-1]} by {_schemes(beyond)}; mean accuracy there is "
-            f"{listed(f'{percent(row.accuracy)} for “{row.positions}”' for row in longest.itertuples())}."
-        )
-        caption = f"The mean of {counted(len(lab.seeds), 'seed')}, in a band from the lowest to the highest."
-        views.append(
-            figures.lines(
-                f"On {kind} negatives", own, x="length", y="accuracy", by="positions", log_x=True, caption=caption
-            )
-        )
+    band = f"The mean of {counted(len(lab.seeds), 'seed')}, in a band from the lowest to the highest."
+    views: list[View] = [
+        figures.lines(f"On {kind} negatives", own, x="length", y="accuracy", by="positions", log_x=True, caption=band)
+        for kind, own in cells.groupby("negatives", sort=False)
+    ]
     wide = cells.pivot(index=["negatives", "positions"], columns="length", values="accuracy").reset_index()
     caption = f"Training lists have {TRAINED[0]} to {TRAINED[-1]} values. Half of the test lists are sorted."
-    views += [Table("Mean accuracy by length", wide, caption), Table("Every seed", table)]
-    flagged = [warning for found in warnings.values() for warning in found]
-    return Section("Accuracy against length", " ".join(sentences), views, flagged, tables={"accuracy": table})
+    views += [
+        Table("Mean accuracy by length", wide, caption),
+        Table("Every seed", table),
+        Table("The larger samples behind the finding", judged),
+    ]
+    tables = {"accuracy": table, "judged": judged}
+    return Section("Accuracy against length", where_schemes_hold(judged), views, warnings, tables=tables)
 
 
-def _schemes(names: pd.Series) -> str:
-    return listed(f"“{name}”" for name in names) if len(names) else "no scheme"
+def where_schemes_hold(table: pd.DataFrame) -> str:
+    sentences = [f"A scheme holds if every seed is over {HOLDS:.0%} accurate."]
+    for (kind, length), rows in table.groupby(["negatives", "length"], sort=False):
+        sentences.append(f"At length {length} with {kind} negatives, {_holding(rows, len(table))}.")
+    return " ".join(sentences)
+
+
+def _holding(rows: pd.DataFrame, looked_at: int) -> str:
+    accuracy = from_counts(rows.examples - rows.wrong, rows.examples)
+    shown = verdicts.judge(accuracy, looked_at)
+    schemes = rows.assign(above=shown.above(HOLDS), below=shown.below(HOLDS)).groupby("positions", sort=False)
+    holds = schemes.above.all()
+    fails = schemes.below.any()
+    unclear = ~holds & ~fails
+    if fails.all():
+        return "no scheme holds"
+    clauses = [f"{_schemes(holds)} {agreeing(holds[holds], 'holds', 'hold')}"] if holds.any() else []
+    if fails.any():
+        clauses.append(f"{_schemes(fails)} {agreeing(fails[fails], 'fails', 'fail')}")
+    if unclear.any():
+        open_rows = accuracy.take(rows.positions.map(unclear).to_numpy())
+        needed = verdicts.examples_needed(open_rows, lambda shown: shown.apart_from(HOLDS), looked_at)
+        clauses.append(f"{_schemes(unclear)} {agreeing(unclear[unclear], 'is', 'are')} unclear{would_settle(needed)}")
+    return "; ".join(clauses)
+
+
+def _schemes(chosen: pd.Series) -> str:
+    return listed(f"“{name}”" for name in chosen.index[chosen])
 
 
 def _training(lab: Lab, runs: Mapping[str, Run]) -> Section:
@@ -134,7 +168,7 @@ def _failures(lab: Lab, runs: Mapping[str, Run], negatives: list[str]) -> Sectio
 def _verdicts(run: Run, negatives: str, examples: int) -> list[dict[str, Any]]:
     task = run.task_with(length=FAILURE_LENGTH, negatives=negatives)
     batch = task.data("test", examples)
-    confidences, verdicts = logits_of(run, batch)[:, 0].double().softmax(1).max(1)
+    confidences, outputs = logits_of(run, batch)[:, 0].double().softmax(1).max(1)
     return [
         {
             "answer": VERDICTS[answer],
@@ -142,5 +176,5 @@ def _verdicts(run: Run, negatives: str, examples: int) -> list[dict[str, Any]]:
             "confidence": float(sure),
             "input": task.show(unpadded(row)),
         }
-        for row, answer, verdict, sure in zip(batch.inputs, batch.answers[:, 0], verdicts, confidences, strict=True)
+        for row, answer, verdict, sure in zip(batch.inputs, batch.answers[:, 0], outputs, confidences, strict=True)
     ]

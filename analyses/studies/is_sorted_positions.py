@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from analyses.studies.claims import Claim
+from analyses.studies.claims import Claim, Support
 from analyses.studies.routes import FOLLOWS, attention_along, heads_of, logits_of, patterns_of, right
 from analyses.views.weights import position_figures
 from interp.edits.edit import BoundEdit
@@ -18,14 +18,16 @@ from interp.models.sites import components
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import listed, number, percent
+from interp.results.effects import Effects
 from tasks.is_sorted import TRAINED, IsSorted
+from tasks.task import Split
 from tasks.training.runs import Run
 from tasks.training.trainer import initial_state
 
 _POSITIONS_DRAWN, _LENGTH_DRAWN = 48, 64
 
 
-def order_evidence(run: Run, examples: int) -> dict[Claim, tuple[float, float]]:
+def order_evidence(run: Run, examples: int) -> Support:
     """The two lists of a pair differ by one swap, so a head's attention between them moves only if it reads order."""
     task = run.task_with(length=TRAINED[-1], negatives="one-swap")
     batch = task.data("test", examples)
@@ -33,19 +35,18 @@ def order_evidence(run: Run, examples: int) -> dict[Claim, tuple[float, float]]:
     falls = (places == places[:, None] - 1) & (lists[:, None] > lists[:, :, None])
     swapped = falls.any(2).any(1)
     seen, in_order = (patterns_of(run, task.batch(x[swapped].numpy())) for x in (lists, lists.sort().values))
-    moved = [
-        abs(attention_along(seen, head, falls[swapped]) - attention_along(in_order, head, falls[swapped]))
-        for head in heads_of(run)
-    ]
+    heads = heads_of(run)
+    moved = attention_along(seen, heads, falls[swapped]).less(attention_along(in_order, heads, falls[swapped]))
+    either_way = Effects.of(np.concatenate([moved.values, -moved.values]))
     even = [BoundEdit(tuple(components(run.spec.config, "q")), Zero())]
-    lost = right(logits_of(run, batch), batch).mean() - right(logits_of(run, batch, even), batch).mean()
+    lost = right(logits_of(run, batch), batch) - right(logits_of(run, batch, even), batch)
     claim = Claim(
         f"attention with “{cast(IsSorted, task).positions}” reacts to a fall between neighbours",
         "The most that any head's attention to the previous value moves when the two are swapped",
         FOLLOWS,
         "Set all queries to zero, so that values no longer steer attention: the drop in accuracy on one-swap lists",
     )
-    return {claim: (max(moved), float(lost))}
+    return {claim: (either_way, Effects.of(lost, of_accuracy=True))}
 
 
 def embeddings_section(run: Run) -> Section:
@@ -78,7 +79,7 @@ def embeddings_section(run: Run) -> Section:
 
 
 def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples: int) -> Section:
-    """Each scheme's most local head is chosen at the longest trained length, and then followed to other lengths."""
+    """One head of each scheme is chosen on validation lists of a trained length, and followed to other lengths."""
     table = pd.concat(
         (
             _locality(run, length, examples).assign(positions=scheme)
@@ -87,19 +88,20 @@ def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples:
         ),
         ignore_index=True,
     )
-    trained = table[table.length == TRAINED[-1]]
-    chosen = trained.loc[trained.groupby("positions", sort=False).neighbours.idxmax(), ["positions", "component"]]
+    chosen = pd.DataFrame(
+        {"positions": scheme, "component": _local_head(run, examples)} for scheme, run in runs.items()
+    )
     followed = chosen.merge(table)
     clauses = []
     for scheme, rows in followed.groupby("positions", sort=False):
         shares = rows.set_index("length").neighbours
         clauses.append(f"from {percent(shares[TRAINED[-1]])} to {percent(shares[lengths[-1]])} for “{scheme}”")
     finding = (
-        f"From length {TRAINED[-1]} to {lengths[-1]}, the attention that the "
-        f"most local head of seed {next(iter(runs.values())).spec.seed} gives to neighbours goes {listed(clauses)}."
+        f"For seed {next(iter(runs.values())).spec.seed}, take each scheme's head with the most attention to neighbours "
+        f"on validation lists. From length {TRAINED[-1]} to {lengths[-1]}, that attention goes {listed(clauses)}."
     )
     entropy = table.groupby(["positions", "length"], sort=False).entropy.mean().reset_index()
-    near = "On sorted test lists: the share that a token gives to the two beside it, in each scheme's most local head."
+    near = "On sorted test lists: the share that a token gives to the two beside it, in each scheme's chosen head."
     spread = "In nats, averaged over heads and tokens. Even attention over n keys has log n."
     views: list[View] = [
         figures.lines(
@@ -114,13 +116,18 @@ def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples:
     return Section("Attention beyond the trained lengths", finding, views, tables={"attention": table})
 
 
-def _patterns(run: Run, length: int, examples: int) -> dict[str, torch.Tensor]:
-    """Each head's `[row, query, key]` on sorted lists, which are every other test list."""
-    patterns = patterns_of(run, run.task_with(length=length).data("test", examples)[::2])
+def _local_head(run: Run, examples: int) -> str:
+    table = _locality(run, TRAINED[-1], examples, "validation")
+    return str(table.component[table.neighbours.idxmax()])
+
+
+def _patterns(run: Run, length: int, examples: int, split: Split = "test") -> dict[str, torch.Tensor]:
+    """Each head's `[row, query, key]` on sorted lists, which are every other list."""
+    patterns = patterns_of(run, run.task_with(length=length).data(split, examples)[::2])
     return {str(head): patterns[head.site][:, :, head.head] for head in heads_of(run)}
 
 
-def _locality(run: Run, length: int, examples: int) -> pd.DataFrame:
+def _locality(run: Run, length: int, examples: int, split: Split = "test") -> pd.DataFrame:
     beside = torch.from_numpy(np.abs(np.subtract.outer(range(length), range(length))) == 1)
     rows = [
         (
@@ -129,7 +136,7 @@ def _locality(run: Run, length: int, examples: int) -> pd.DataFrame:
             float((pattern.mean(0) * beside).sum(1).mean()),
             float(torch.special.entr(pattern).sum(2).mean()),
         )
-        for head, pattern in _patterns(run, length, examples).items()
+        for head, pattern in _patterns(run, length, examples, split).items()
     ]
     return pd.DataFrame(rows, columns=["component", "length", "neighbours", "entropy"])
 

@@ -62,6 +62,12 @@ def _unused(options: Namespace) -> Iterator[str]:
         yield f"--quick takes only {_QUICK_SEEDS} of the {options.seeds} seeds."
 
 
+def _quick_warning(options: Namespace, lab: Lab) -> str:
+    if "steps" in lab.settings or options.study == "attention-constructions":
+        return "This is a quick run, on few examples."
+    return "This is a quick run: its models are barely trained."
+
+
 def run_study(options: Namespace, command: str) -> None:
     whole_number("--seed", options.seed, 0)
     count = _SEEDS if options.seeds is None else whole_number("--seeds", options.seeds, 1)
@@ -72,9 +78,7 @@ def run_study(options: Namespace, command: str) -> None:
     lab = Lab(options.out, list(seeds), options.quick, parse_settings(options.set), options.device, options.workers)
     sections: list[Section] = import_module(f"analyses.studies.{options.study.replace('-', '_')}").study(lab)
     if lab.quick:
-        sections[0] = replace(
-            sections[0], warnings=["This is a quick run: its models are barely trained.", *sections[0].warnings]
-        )
+        sections[0] = replace(sections[0], warnings=[_quick_warning(options, lab), *sections[0].warnings])
     summary = {"study": options.study, "seeds": lab.seeds, "quick": lab.quick, "settings": lab.settings}
     summary |= {key: value for section in sections for key, value in section.summary.items() if key == "certified"}
     results = {section.title: {"finding": section.finding, **section.summary} for section in sections}

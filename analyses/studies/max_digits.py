@@ -58,8 +58,8 @@ def study(lab: Lab) -> list[Section]:
         analysis_section(
             "Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, mixed, components="all")
         ),
-        routes_section("Heads that compare and copy", run, mixed, digit_routes(mixed), _MEANINGS),
-        analysis_section("Heads that carry which number won", "patching", run, lambda: patch(run.model, pairs)),
+        routes_section(run, mixed, digit_routes(mixed), _MEANINGS),
+        analysis_section("Each head patched", "patching", run, lambda: patch(run.model, pairs)),
         _too_early(lab, early),
     ]
 
@@ -101,7 +101,7 @@ def _sizes(results: Mapping[tuple[Run, str], Evaluation], runs: list[Run]) -> Se
     names = {run: f"{_size(run)}, seed {run.spec.seed}" for run in runs}
     run, shared = min(results, key=lambda key: results[key].accuracy)
     drawn = table.assign(run=[names[each] for each, _ in results])
-    caption = f"The tables below are of the least accurate row: {names[run]}, shared digits: {shared}."
+    caption = f"The tables below are of the row with the lowest test accuracy: {names[run]}, shared digits: {shared}."
     views = [
         *training_curves({name: each for each, name in names.items()}),
         figures.bars("Accuracy by shared leading digits", drawn, x="shared digits", y="accuracy", by="run"),

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from analyses.studies.claims import Claim, claims_section
+from analyses.studies.claims import Claim, Support, claims_section
 from analyses.studies.common import behaviour, for_testing, span, tally, training_curves, unlearnt, untrained
 from analyses.studies.lab import Lab
 from analyses.studies.max_list_certified import proof_section
@@ -22,7 +22,7 @@ from interp.models.sites import Component, Site
 from interp.report import figures
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, listed, percent
-from interp.results.intervals import proportion_interval
+from interp.results.effects import Effects
 from tasks.max_list import GAPS, VALUES, MaxList
 from tasks.training.evaluation import Evaluation, evaluate
 from tasks.training.runs import Run
@@ -69,10 +69,11 @@ def study(lab: Lab) -> list[Section]:
     ]
 
 
-def _evidence(run: Run, examples: int) -> dict[Claim, tuple[float, float]]:
-    shares, (_, ov) = {row["measure"]: row["share"] for row in _forced(run, examples)}, _matrices(run)
+def _evidence(run: Run, examples: int) -> Support:
+    shares = _forced(run, examples)
+    _, ov = _matrices(run)
     copied = float((ov.argmax(1) == torch.arange(VALUES)).double().mean())
-    lost = shares["right as trained"] - shares["right with even attention"]
+    lost = shares["right as trained"].less(shares["right with even attention"])
     return {_ATTENDS: (shares["attends to the largest"], lost), _COPIES: (copied, shares["copies a forced value"])}
 
 
@@ -95,7 +96,7 @@ def _accuracy(results: Results, drawn: list[Run]) -> Section:
     run, values = min(results, key=lambda key: results[key].accuracy)
     caption = (
         "Close values lie within 3 of each other. Short lists are few, so their test sets are small. The tables below "
-        f"are of the least accurate row: {_form(run)}, {values} values, seed {run.spec.seed}."
+        f"are of the row with the lowest test accuracy: {_form(run)}, {values} values, seed {run.spec.seed}."
     )
     views = [
         *training_curves({_form(run): run for run in drawn}),
@@ -167,7 +168,7 @@ def _circuits(runs: list[Run], drawn: Run) -> Section:
         figures.lines("Score against the key's value", curve, x="key", y="attention score", caption=band),
         Table("Every model", table, caption),
     ]
-    return Section("The algorithm in the weights", finding, views, tables={"circuits": table})
+    return Section("The QK and OV circuits", finding, views, tables={"circuits": table})
 
 
 def _matrix(title: str, values: Tensor, across: str, down: str, unit: str, caption: str) -> Figure:
@@ -178,7 +179,12 @@ def _matrix(title: str, values: Tensor, across: str, down: str, unit: str, capti
 
 
 def _interventions(lab: Lab, runs: list[Run]) -> Section:
-    table = pd.DataFrame(row for run in runs for row in _forced(run, lab.examples(2000)))
+    table = pd.concat(
+        hits.table.assign(lists=_form(run), seed=run.spec.seed, measure=name, share=hits.mean)
+        for run in runs
+        for name, hits in _forced(run, lab.examples(2000)).items()
+    )
+    table = table[["lists", "seed", "measure", "share", "low", "high"]].reset_index(drop=True)
     share = table.groupby("measure").share
     finding = (
         f"The head attends most to a largest value in {span(share.get_group('attends to the largest'), percent)} of "
@@ -190,7 +196,7 @@ def _interventions(lab: Lab, runs: list[Run]) -> Section:
     return Section("Checked by forcing attention", finding, [Table("Shares", table, caption)], tables={"forced": table})
 
 
-def _forced(run: Run, examples: int) -> list[dict[str, Any]]:
+def _forced(run: Run, examples: int) -> dict[str, Effects]:
     batch = run.task.data("test", examples)
     lists, rng = batch.prompts, np.random.default_rng(0)
     places = torch.from_numpy(rng.integers(lists.shape[1], size=(len(lists), 1)))
@@ -207,8 +213,4 @@ def _forced(run: Run, examples: int) -> list[dict[str, Any]]:
         "right as trained": right(logits_of(run, batch), batch),
         "right with even attention": right(logits_of(run, batch, evenly), batch),
     }
-    return [
-        {"lists": _form(run), "seed": run.spec.seed, "measure": name, "share": int(hits.sum()) / len(batch)}
-        | dict(zip(("low", "high"), proportion_interval(int(hits.sum()), len(batch)), strict=True))
-        for name, hits in outcomes.items()
-    ]
+    return {name: Effects.of(hits.flatten(), of_share=True) for name, hits in outcomes.items()}

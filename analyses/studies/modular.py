@@ -5,19 +5,23 @@ import json
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from analyses.studies.common import behaviour, training_curves
 from analyses.studies.lab import QUICK_RECIPE, Lab
+from analyses.studies.phrases import harder_slices, would_settle
 from interp.report import figures
 from interp.report.views import Section, Table
 from interp.report.words import counted, listed, percent
+from interp.results import verdicts
+from interp.results.effects import Effects
 from tasks.modular import Modular
 from tasks.training.evaluation import evaluate
 from tasks.training.grid import Grid
 from tasks.training.runs import load
 from tasks.training.sweep import SweepResult, run_sweep
-from tasks.training.sweep_report import cell_names, sweep_section
+from tasks.training.sweep_report import by_seed, cell_names, sweep_section
 
 VARIED: dict[str, list[Any]] = {"layers": [1, 2], "op": ["add", "sub"], "p": [97, 113]}
 QUICK_VARIED: dict[str, list[Any]] = {"layers": [1], "op": ["add", "sub"], "p": [97]}
@@ -32,6 +36,7 @@ BASELINE = {
     Modular("sub", 113, layers=2): 0.9695,
 }
 """Test accuracy in earlier write-ups of the experiment: the mean of three seeds, each of up to 100,000 steps."""
+BEATEN, NOT_REACHED, UNCLEAR = "beaten", "not reached", "unclear"
 
 
 def study(lab: Lab) -> list[Section]:
@@ -56,39 +61,51 @@ def _beside_baseline(result: SweepResult) -> list[Section]:
     cells = cells.dropna(subset="baseline")
     if not len(cells):
         return []
-    names, ahead = pd.Series(cell_names(result, cells), cells.index), cells["mean"] > cells.baseline
+    names = pd.Series(cell_names(result, cells), cells.index)
+    leads = Effects.of(by_seed(result)[cells.index] - cells.baseline.to_numpy()[:, None], names.tolist())
+    cells["verdict"], finding = against_baseline(leads)
     finding = (
-        f"The baseline is beaten in {ahead.sum()} of {counted(len(cells), 'setting')}: mean test accuracy is "
-        f"{percent(cells['mean'].mean())}, against {percent(cells.baseline.mean())}."
+        f"Mean test accuracy is {percent(cells['mean'].mean())}, against {percent(cells.baseline.mean())}. {finding}"
     )
-    if ahead.any() and not ahead.all():
-        finding += f" It is not beaten with {listed(f'({name})' for name in names[~ahead])}."
     errors = pd.concat(
         pd.DataFrame({"setting": names, "share wrong": 1 - cells[column], "model": label})
         for column, label in (("baseline", "baseline"), ("mean", "these runs"))
     )
     about = (
         "The baseline is from earlier write-ups, with the same model size and split sizes and up to 100,000 steps a "
-        "run. Here each operand is right-aligned in a field of fixed width."
+        "run. Here each operand is right-aligned in a field of fixed width. A verdict is a test over the seeds, which "
+        "takes the baseline as exact."
     )
+    columns = [*result.grid.varied, "mean", "std", "baseline", "verdict"]
     views = [
-        Table("Test accuracy and its baseline", cells[[*result.grid.varied, "mean", "std", "baseline"]], about),
+        Table("Test accuracy and its baseline", cells[columns], about),
         figures.bars("Test errors, beside the baseline's", errors, x="setting", y="share wrong", by="model"),
     ]
-    summary = {"beaten": int(ahead.sum()), "settings": len(cells), "baseline": float(cells.baseline.mean())}
+    beaten = int((cells.verdict == BEATEN).sum())
+    summary = {"beaten": beaten, "settings": len(cells), "baseline": float(cells.baseline.mean())}
     return [Section("Beside the baseline", finding, views, summary=summary, tables={"baseline": cells})]
+
+
+def against_baseline(leads: Effects) -> tuple[np.ndarray, str]:
+    """Each setting's verdict and a sentence on them, from each seed's accuracy less the baseline."""
+    shown = verdicts.judge(leads)
+    judged = np.select([shown.above(), shown.below()], [BEATEN, NOT_REACHED], UNCLEAR)
+    if len(leads.numbers) == 1:
+        return judged, "One seed is too few to tell whether the baseline is beaten."
+    sentence = f"The baseline is clearly beaten in {(judged == BEATEN).sum()} of {counted(len(judged), 'setting')}"
+    for verdict in (NOT_REACHED, UNCLEAR):
+        if names := [f"({name})" for name in leads.rows.component[judged == verdict]]:
+            sentence += f"; it is {verdict} with {listed(names)}"
+    return judged, f"{sentence}{would_settle(verdicts.examples_needed(leads), 'seeds')}."
 
 
 def _weakest_run(result: SweepResult, lab: Lab) -> Section:
     name = result.runs.run[result.runs.accuracy.idxmin()]
     run = load(result.folder / name)
     evaluation = evaluate(run, device=lab.device)
-    finding = (
-        f"The least accurate run, {name}, gets {evaluation.wrong:,} of {evaluation.examples:,} test answers wrong."
-    )
-    if evaluation.wrong:
-        worst = evaluation.slices.loc[evaluation.slices.accuracy.idxmin()]
-        finding += f" Its weakest slice is {worst.by}: {worst.value}, with {worst.wrong:,} wrong of {worst.examples:,}."
+    wrong = f"{evaluation.wrong:,} of {evaluation.examples:,}"
+    harder = harder_slices(evaluation.slices, len(result.runs))
+    finding = f"The run with the lowest test accuracy, {name}, gets {wrong} answers wrong. {harder}".strip()
     views = [
         *training_curves({"weakest run": run}),
         Table("Accuracy by kind of example", evaluation.slices),

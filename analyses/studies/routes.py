@@ -3,7 +3,7 @@
 Attention alone is no evidence that a head uses what it looks at, so a study names a head by both numbers.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from analyses.studies.claims import Claim
+from analyses.studies.claims import Claim, Support
 from analyses.studies.common import untrained
+from analyses.studies.phrases import cost, would_settle
+from analyses.studies.samples import from_totals
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.repeats import example_numbers
@@ -25,8 +27,9 @@ from interp.measure.sweep import sweep
 from interp.models.sites import Component, Site, components
 from interp.report import figures
 from interp.report.views import Section, Table
-from interp.report.words import listed, percent, with_interval
-from interp.results.intervals import PairedProportions
+from interp.report.words import listed, percent
+from interp.results import verdicts
+from interp.results.effects import Effects
 from tasks.training.runs import Run, backend_for
 
 Route = Bool[Tensor, "row query key"]
@@ -35,6 +38,7 @@ Pattern = Float[Tensor, "row query head key"]
 FOLLOWS = 0.2
 """A head follows a route if it gives it this much more than an even share of its attention."""
 EVERY_HEAD = "all heads"
+YES, NO, UNCLEAR, UNTRAINED_TOO = "yes", "no", "unclear", "before training too"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,72 +90,121 @@ def right(logits: Tensor, batch: Batch) -> Float[Tensor, " row"]:
     return ACCURACY.function(logits, batch, logits).double()
 
 
-def attention_along(patterns: Mapping[Site, Pattern], head: Component, route: Route) -> float:
-    """The mean over the queries that have a key on the route; NaN if none has."""
-    return float((patterns[head.site][:, :, head.head] * route).sum(2)[route.any(2)].mean())
+def attention_along(patterns: Mapping[Site, Pattern], heads: Sequence[Component], route: Route) -> Effects:
+    """For each head, the mean over the queries that have a key on the route; NaN if none has."""
+    totals = torch.stack([(patterns[head.site][:, :, head.head] * route).sum((1, 2)) for head in heads])
+    return from_totals(totals, route.any(2).sum(1), heads)
 
 
-def even_share(route: Route, *, causal: bool) -> float:
+def even_share(route: Route, *, causal: bool) -> Effects:
     """What the route would get from a head that attends alike to all that it can see."""
     visible = torch.arange(1, route.shape[1] + 1) if causal else route.shape[2]
-    return float((route.sum(2) / visible)[route.any(2)].mean())
+    return from_totals((route.sum(2) / visible).sum(1), route.any(2).sum(1))
 
 
-def costs_of_cuts(run: Run, batch: Batch, cuts: Sequence[Mapping[Component, Route]]) -> pd.DataFrame:
-    """The drop in accuracy under each cut: `effect`, `low` and `high`."""
-    measured = sweep(_backend(run, batch), batch, [cut(routes) for routes in cuts], [ACCURACY])
-    drops = (measured.clean - measured.edited[0]).numpy()
-    low, high = PairedProportions.of(drops, example_numbers(batch)).bounds()
-    return pd.DataFrame({"effect": drops.mean(1), "low": low, "high": high})
+def drops_under_cuts(run: Run, batch: Batch, cuts: Mapping[str, Mapping[Component, Route]]) -> Effects:
+    """The drop in accuracy under each cut."""
+    measured = sweep(_backend(run, batch), batch, [cut(routes) for routes in cuts.values()], [ACCURACY])
+    drops = measured.clean - measured.edited[0]
+    return Effects.of(drops, list(cuts), numbers=example_numbers(batch), of_accuracy=True)
 
 
-def route_table(run: Run, batch: Batch, routes: Mapping[str, Route]) -> pd.DataFrame:
-    """For a decoder: each head's attention along each route, and the cost of cutting it there, and in every head."""
-    heads, patterns, rows, cuts = heads_of(run), patterns_of(run, batch), [], []
-    before = patterns_of(untrained(run), batch)
-    for name, route in routes.items():
-        groups: dict[str, Collection[Component]] = {str(head): [head] for head in heads} | {EVERY_HEAD: heads}
-        for label, group in groups.items():
-            shares = (np.mean([attention_along(seen, head, route) for head in group]) for seen in (patterns, before))
-            rows.append((name, label, *shares, even_share(route, causal=True)))
-            cuts.append(dict.fromkeys(group, route))
-    table = pd.DataFrame(rows, columns=["route", "component", "attention", "untrained", "even share"])
-    return table.join(costs_of_cuts(run, batch, cuts))
+def follows(excess: Effects, before: Effects, looked_at: int) -> np.ndarray:
+    """Whether each head follows a route, from its attention less an even share, after training and before."""
+    trained = verdicts.judge(excess, looked_at)
+    control = verdicts.judge(before, looked_at)
+    rules = {
+        NO: trained.below(FOLLOWS),
+        YES: trained.above(FOLLOWS) & control.below(FOLLOWS),
+        UNTRAINED_TOO: trained.above(FOLLOWS) & control.above(FOLLOWS),
+    }
+    return np.select(list(rules.values()), list(rules), UNCLEAR)
 
 
-def route_evidence(
-    run: Run, batch: Batch, routes: Mapping[str, Route], claims: Mapping[str, str]
-) -> dict[Claim, tuple[float, float]]:
+def route_evidence(run: Run, batch: Batch, routes: Mapping[str, Route], claims: Mapping[str, str]) -> Support:
     """For a decoder. `claims` says, of some routes, what it means that a head follows them."""
-    heads, patterns, found = heads_of(run), patterns_of(run, batch), {}
+    heads = heads_of(run)
+    patterns = patterns_of(run, batch)
+    found: Support = {}
     for name in (name for name in claims if name in routes):
         measure = f"The most attention that any head gives the route “{name}”, less an even share"
         claim = Claim(claims[name], measure, FOLLOWS, "Cut that route in every head: the drop in accuracy")
-        most = max(attention_along(patterns, head, routes[name]) for head in heads)
-        cost = costs_of_cuts(run, batch, [dict.fromkeys(heads, routes[name])]).effect.item()
-        found[claim] = most - even_share(routes[name], causal=True), cost
+        excess = attention_along(patterns, heads, routes[name]).less(even_share(routes[name], causal=True))
+        found[claim] = excess, drops_under_cuts(run, batch, {EVERY_HEAD: dict.fromkeys(heads, routes[name])})
     return found
 
 
-def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Route], meanings: str) -> Section:
-    table, sentences = route_table(run, batch, routes), []
+@dataclass(frozen=True, eq=False)
+class _Followers:
+    """A decoder's heads on one route."""
+
+    name: str
+    attention: Effects
+    untrained: Effects
+    even: Effects
+    drops: Effects
+    """With the route cut in each head, and last in all of them."""
+    routes: int
+    """How many routes are looked at."""
+
+    @property
+    def looked_at(self) -> int:
+        return self.routes * len(self.attention.rows)
+
+    def table(self) -> pd.DataFrame:
+        judged = follows(self.attention.less(self.even), self.untrained.less(self.even), self.looked_at)
+        columns = {
+            "route": self.name,
+            "component": self.drops.rows.component,
+            "attention": [*self.attention.mean, self.attention.mean.mean()],
+            "untrained": [*self.untrained.mean, self.untrained.mean.mean()],
+            "even share": self.even.mean.item(),
+        }
+        return pd.DataFrame(columns).join(self.drops.table[["effect", "low", "high"]]).assign(follows=[*judged, ""])
+
+    def sentence(self) -> str:
+        rows = self.table()
+        following = rows[rows.follows == YES].sort_values("attention", ascending=False)
+        who = listed(f"{row.component} ({percent(row.attention)} of its attention)" for row in following.itertuples())
+        clauses = [f"is followed by {who}"] if len(following) else []
+        if already := rows.component[rows.follows == UNTRAINED_TOO].tolist():
+            clauses.append(f"was followed by {listed(already)} even before training")
+        if unclear := rows.component[rows.follows == UNCLEAR].tolist():
+            excess = self.attention.less(self.even)
+            needed = verdicts.examples_needed(excess, lambda shown: shown.apart_from(FOLLOWS), self.looked_at)
+            clauses.append(f"may or may not be followed by {listed(unclear)}{would_settle(needed)}")
+        followed = listed(clauses) if clauses else "is followed by no head"
+        joint = cost(self.drops.take([-1]), "accuracy", self.routes)
+        return f"The route “{self.name}” {followed}; cutting it in every head {joint}."
+
+
+def _followers(run: Run, batch: Batch, routes: Mapping[str, Route]) -> list[_Followers]:
+    heads = heads_of(run)
+    patterns = patterns_of(run, batch)
+    before = patterns_of(untrained(run), batch)
+    found = []
+    for name, route in routes.items():
+        cuts = {str(head): {head: route} for head in heads} | {EVERY_HEAD: dict.fromkeys(heads, route)}
+        followers = _Followers(
+            name,
+            attention=attention_along(patterns, heads, route),
+            untrained=attention_along(before, heads, route),
+            even=even_share(route, causal=True),
+            drops=drops_under_cuts(run, batch, cuts),
+            routes=len(routes),
+        )
+        found.append(followers)
+    return found
+
+
+def routes_section(run: Run, batch: Batch, routes: Mapping[str, Route], meanings: str) -> Section:
+    found = _followers(run, batch, routes)
+    table = pd.concat([each.table() for each in found], ignore_index=True)
     baseline = float(right(logits_of(run, batch), batch).mean())
-    for name, rows in table.groupby("route", sort=False):
-        single, joint = rows[rows.component != EVERY_HEAD], rows[rows.component == EVERY_HEAD].iloc[0]
-        follows = single[["attention", "untrained"]].ge(single["even share"] + FOLLOWS, axis=0)
-        following = single[follows.attention & ~follows.untrained].sort_values("attention", ascending=False)
-        named = listed(
-            f"{row.component} ({percent(row.attention)} of its attention; untrained, {percent(row.untrained)})"
-            for row in following.itertuples()
-        )
-        sentences.append(
-            f"The route “{name}” is followed by {named if len(following) else 'no head'}; cutting it in every head "
-            f"lowers accuracy by {with_interval(joint.effect, joint.low, joint.high)}."
-        )
     caption = (
-        f"{meanings} A head follows a route if its attention there exceeds an even share by {FOLLOWS}, and did not "
-        "before training. A cut sets that attention to zero and rescales the rest; its effect is the drop in "
-        "accuracy, with a 95% interval."
+        f"{meanings} A head follows a route if its attention there is shown to exceed an even share by {FOLLOWS}, and "
+        "not to have done so before training. A cut sets that attention to zero and rescales the rest; its effect is "
+        "the drop in accuracy, with a 95% interval."
     )
     single = table[table.component != EVERY_HEAD].drop(columns=["low", "high"])
     views = [
@@ -159,5 +212,6 @@ def routes_section(title: str, run: Run, batch: Batch, routes: Mapping[str, Rout
         figures.bars("Cost of cutting it", table, x="component", y="effect", by="route", y_title="drop in accuracy"),
         Table("Routes", table, caption),
     ]
-    finding = f"Seed {run.spec.seed} is right on {percent(baseline)} of {len(batch):,} examples. {' '.join(sentences)}"
-    return Section(title, finding, views, summary={"baseline": baseline}, tables={"routes": table})
+    sentences = " ".join(each.sentence() for each in found)
+    finding = f"Seed {run.spec.seed} is right on {percent(baseline)} of {len(batch):,} examples. {sentences}"
+    return Section("Where the heads look", finding, views, summary={"baseline": baseline}, tables={"routes": table})

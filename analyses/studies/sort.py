@@ -35,7 +35,7 @@ def study(lab: Lab) -> list[Section]:
         analysis_section(
             "Each head and MLP ablated", "ablation", run, lambda: ablate(run.model, test, components="all")
         ),
-        routes_section("Where the heads look", run, test, sort_routes(test), _MEANINGS),
+        routes_section(run, test, sort_routes(test), _MEANINGS),
         analysis_section("Who writes the answer", "attribution", run, lambda: attribute(run.model, pairs)),
     ]
 

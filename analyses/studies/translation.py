@@ -13,17 +13,21 @@ from analyses.ablation import Ablation
 from analyses.attention import attention_patterns
 from analyses.evaluator import Evaluator
 from analyses.studies.alignment import alignments
-from analyses.studies.claims import Claim, claims_section
+from analyses.studies.claims import Claim, Support, claims_section
 from analyses.studies.common import behaviour, training_curves
 from analyses.studies.lab import Lab
+from analyses.studies.phrases import would_settle
+from analyses.studies.samples import from_totals
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Zero
 from interp.models.sites import Component, components, parse
 from interp.report import figures
 from interp.report.scores import as_section
 from interp.report.views import Section, Table
-from interp.report.words import counted, listed, number
-from tasks.training.bleu import bleu, perplexity
+from interp.report.words import counted, listed, number, with_interval
+from interp.results import verdicts
+from interp.results.effects import Effects, Term
+from tasks.training.bleu import bleu_parts, perplexity
 from tasks.training.evaluation import Evaluation, evaluate, outputs
 from tasks.training.runs import Run
 from tasks.translation import Translation
@@ -56,10 +60,15 @@ class _Test:
         evaluator = Evaluator.of(run.model.to(lab.device), task.data("test", examples), None, "engine", 0)
         return cls(evaluator, task, [target for _, target in task.sentences("test", examples)[0]])
 
-    def scores(self, edits: Sequence[BoundEdit], beam: int = BEAM) -> dict[str, float]:
-        backend, batch = self.evaluator.backend, self.evaluator.batch
-        translations = outputs(backend, self.task, batch, beam, edits)
-        return {"BLEU": bleu(translations, self.references), "perplexity": perplexity(backend, batch, edits)}
+    def translations(self, edits: Sequence[BoundEdit], beam: int) -> list[str]:
+        return outputs(self.evaluator.backend, self.task, self.evaluator.batch, beam, edits)
+
+    def bleu(self, edits: Sequence[BoundEdit], beam: int) -> np.ndarray:
+        """Each sentence's part in it."""
+        return bleu_parts(self.translations(edits, beam), self.references)
+
+    def perplexity(self, edits: Sequence[BoundEdit]) -> float:
+        return perplexity(self.evaluator.backend, self.evaluator.batch, edits)
 
 
 def study(lab: Lab) -> list[Section]:
@@ -81,7 +90,7 @@ def study(lab: Lab) -> list[Section]:
     ]
 
 
-def _evidence(run: Run, lab: Lab) -> dict[Claim, tuple[float, float]]:
+def _evidence(run: Run, lab: Lab) -> Support:
     """A head that rests on one place whatever is written, such as the full stop, picks nothing out, and counts less."""
     test = _Test.of(run, lab.examples(200), lab)
     config, batch = test.evaluator.config, test.evaluator.batch
@@ -90,9 +99,33 @@ def _evidence(run: Run, lab: Lab) -> dict[Claim, tuple[float, float]]:
     for pattern in attention_patterns(run.model, batch, heads=heads).values():
         written = pattern.sum(2) > 0
         usual = pattern.sum(1, keepdim=True) / written.sum(1)[:, None, None]
-        sharpness.append(float((pattern - usual).amax(2)[written].mean()))
-    whole, even = (test.scores(edits, beam=1)["BLEU"] for edits in ([], mean_pooling(components(config, "q"))))
-    return {_SHARP: (max(sharpness), 1 - even / whole if whole else 0.0)}
+        sharpness.append(((pattern - usual).amax(2) * written).sum(1).cpu().numpy())
+    whole = test.bleu([], beam=1)
+    lost = whole - test.bleu(mean_pooling(components(config, "q")), beam=1)
+    share_lost = replace(Effects.of(lost), terms=[Term(lost[None], whole)])
+    return {_SHARP: (from_totals(sharpness, written.sum(1).cpu()), share_lost)}
+
+
+def kinds_compared(scores: Effects) -> str:
+    """Each kind against the one before it in `KINDS`, paired by seed."""
+    if len(scores.numbers) == 1:
+        return "One seed is too few to rank them."
+    later = scores.take(np.arange(1, len(KINDS)))
+    steps = later.less(scores.take(np.arange(len(KINDS) - 1)))
+    shown = verdicts.judge(steps)
+    relations = np.select([shown.above(), shown.below()], ["beats", "loses to"], "is not clearly different from")
+    clauses = [f"{kind} {relation} {other}" for kind, relation, other in zip(KINDS[1:], relations, KINDS, strict=False)]
+    return f"Over seeds, {listed(clauses)}{would_settle(verdicts.examples_needed(steps), 'seeds')}."
+
+
+def beams_compared(scores: Effects) -> str:
+    """Each beam against the first row, greedy decoding, paired by sentence."""
+    gains = scores.take(np.arange(1, len(scores.rows))).less(scores.take([0]))
+    shown = verdicts.judge(gains)
+    groups = {"better": shown.above(), "worse": shown.below(), "not clearly different": ~shown.apart_from()}
+    clauses = [f"{name} with {listed(gains.rows.component[rows])}" for name, rows in groups.items() if rows.any()]
+    advice = would_settle(verdicts.examples_needed(gains), "sentences")
+    return f"Beside greedy decoding, BLEU is {'; '.join(clauses)}{advice}."
 
 
 def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int) -> Section:
@@ -108,7 +141,8 @@ def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int)
     )
     dot = judged["dot", first]
     scope = f"{counted(each.seed.nunique(), 'seed')} of {runs['dot', first].step:,} steps"
-    finding = f"Over {scope}, with a beam of {BEAM}, mean test BLEU is {means}."
+    by_seed = Effects.of(each.pivot(index="attention", columns="seed", values="BLEU").loc[list(KINDS)], KINDS)
+    finding = f"Over {scope}, with a beam of {BEAM}, mean test BLEU is {means}. {kinds_compared(by_seed)}"
     spread = each.groupby("attention", sort=False).BLEU.agg(BLEU="mean", low="min", high="max").reset_index()
     about = (
         f"On {dot.examples:,} test sentences. dummy gives the decoder no context, mean a uniform one, and dot a scaled "
@@ -127,16 +161,14 @@ def _kinds(runs: Mapping[tuple[str, int], Run], judged: Evaluations, first: int)
 
 
 def _beams(test: _Test, run: Run) -> Section:
-    rows = []
-    for beam in BEAMS:
-        made = outputs(test.evaluator.backend, test.task, test.evaluator.batch, beam)
-        words = np.mean([len(text.split()) for text in made])
-        rows.append({"beam": beam, "BLEU": bleu(made, test.references), "words a sentence": words})
-    table = pd.DataFrame(rows)
+    made = [test.translations([], beam) for beam in BEAMS]
+    found = Effects.of([bleu_parts(texts, test.references) for texts in made], BEAMS)
+    words = [np.mean([len(text.split()) for text in texts]) for texts in made]
+    table = pd.DataFrame({"beam": BEAMS, "BLEU": found.mean, "words a sentence": words})
     scores = listed(f"{number(row.BLEU)} with {row.beam}" for row in table[1:].itertuples())
     finding = (
         f"For dot with seed {run.spec.seed}, the model of the later sections too, greedy decoding gives a BLEU "
-        f"of {number(table.BLEU[0])}; beams give {scores}."
+        f"of {number(table.BLEU[0])}; beams give {scores}. {beams_compared(found)}"
     )
     caption = "The best hypothesis is that with the highest mean log-probability a token."
     views = [figures.lines("BLEU by beam", table, x="beam", y="BLEU", log_x=True), Table("Beams", table, caption)]
@@ -151,7 +183,11 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     order = [head for step in table.component for head in parse(step, config)]
     means = Ablation.prepare(test.evaluator, order, "mean", reference=validation)
     counts = sorted({round(share * len(order)) for share in (0, 0.125, 0.25, 0.375, 0.5, 0.75)})
-    costs = pd.DataFrame({"heads removed": count, **test.scores(means.of(order[:count]), beam=1)} for count in counts)
+    removals = {count: means.of(order[:count]) for count in counts}
+    costs = pd.DataFrame(
+        {"heads removed": count, "BLEU": test.bleu(edits, beam=1).mean(), "perplexity": test.perplexity(edits)}
+        for count, edits in removals.items()
+    )
     steps = listed(f"{number(row['BLEU'], 3)} without {row['heads removed']:.0f}" for _, row in costs[1:].iterrows())
     finding = f"Greedy BLEU is {number(costs.BLEU[0], 3)} with all {len(order)} heads, and {steps}."
     views = [figures.lines("The cost of pruning in BLEU", costs, x="heads removed", y="BLEU"), *pruning.views]
@@ -167,7 +203,10 @@ def mean_pooling(queries: list[Component]) -> list[BoundEdit]:
 
 
 def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
-    imposed = test.scores(mean_pooling(components(test.evaluator.config, "q")))
+    edits = mean_pooling(components(test.evaluator.config, "q"))
+    edited = test.bleu(edits, BEAM)
+    drop = Effects.of(test.bleu([], BEAM) - edited).table.iloc[0]
+    imposed = {"BLEU": edited.mean(), "perplexity": test.perplexity(edits)}
     dot, mean = ({"BLEU": judged[k, seed].bleu, "perplexity": judged[k, seed].perplexity} for k in ("dot", "mean"))
     rows: dict[str, Mapping[str, float | None]] = {
         "dot": dot,
@@ -177,8 +216,8 @@ def _imposed_mean(test: _Test, judged: Evaluations, seed: int) -> Section:
     table = pd.DataFrame([{"model": name, **row} for name, row in rows.items()])
     before, after, trained = (number(value, 3) for value in table.BLEU)
     finding = (
-        f"Making the trained dot model's cross-attention uniform takes its BLEU from {before} to {after}; "
-        f"a model trained that way scores {trained}."
+        f"Making the trained dot model's cross-attention uniform takes its BLEU from {before} to {after}, a drop of "
+        f"{with_interval(drop.effect, drop.low, drop.high)}. A model trained that way scores {trained}."
     )
     caption = f"Of seed {seed}. An edit shows what a model relies on, not what the task requires."
     views = [figures.bars("BLEU", table, x="model", y="BLEU"), Table("Imposed and trained", table, caption)]

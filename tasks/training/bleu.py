@@ -6,6 +6,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float
+
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
@@ -41,6 +44,25 @@ def bleu(outputs: Iterable[str], references: Iterable[str]) -> float:
 def sentence_bleus(outputs: Iterable[str], references: Sequence[str]) -> list[float]:
     metric = _metric(references, effective_order=True)
     return [metric.sentence_score(output, [wanted]).score for output, wanted in zip(outputs, references, strict=True)]
+
+
+def bleu_parts(outputs: Iterable[str], references: Sequence[str]) -> Float[np.ndarray, " sentence"]:
+    """Values whose mean is the corpus's BLEU and whose spread gives its error: the jackknife's pseudo-values.
+
+    BLEU is no mean over sentences, so the sentences' own scores would be those of another quantity.
+    """
+    metric = _metric(references, effective_order=True)
+    scores = [metric.sentence_score(output, [wanted]) for output, wanted in zip(outputs, references, strict=True)]
+    counts = np.array([[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in scores])
+    order = metric.max_ngram_order
+
+    def corpus_bleu(totals: np.ndarray) -> float:
+        *ngrams, written, wanted = totals.tolist()
+        return metric.compute_bleu(ngrams[:order], ngrams[order:], written, wanted, metric.smooth_method).score
+
+    whole = counts.sum(0)
+    without = np.array([corpus_bleu(whole - own) for own in counts])
+    return corpus_bleu(whole) + (len(counts) - 1) * (without.mean() - without)
 
 
 def _metric(references: Iterable[str], **options: Any) -> Any:

@@ -1,10 +1,15 @@
 """A sweep's means, spreads and curves."""
 
+import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from interp.report import figures
+from interp.report.findings import named
 from interp.report.views import Figure, Section, Table, View
 from interp.report.words import counted, number, percent
+from interp.results import verdicts
+from interp.results.effects import Effects
 from tasks.training.sweep import SweepResult
 
 TABLES = ("results", "cells", "histories")
@@ -49,6 +54,25 @@ def cell_names(result: SweepResult, table: pd.DataFrame) -> list[str]:
     return [", ".join(f"{key}={row[key]}" for key in result.grid.varied) or result.grid.task for row in rows]
 
 
+def by_seed(result: SweepResult) -> Float[np.ndarray, "setting seed"]:
+    """The measure on test data; NaN where a run failed."""
+    return result.runs[result.measure].to_numpy(float).reshape(-1, len(result.grid.seeds))
+
+
+def best_setting(scores: Effects) -> str:
+    """A sentence on whether the setting with the highest mean leads the others, paired by seed."""
+    if len(scores.numbers) == 1:
+        return "One seed is too few to tell which setting is best."
+    ranking = verdicts.rank(scores)
+    if not ranking.rivals:
+        return "The last is clearly the best."
+    rivals = named(scores.rows.iloc[ranking.rivals], lambda row: f"({row.component})", 2)
+    needed = verdicts.examples_to_separate(scores, ranking)
+    between = "that" if len(ranking.rivals) == 1 else "the first two"
+    advice = "" if needed is None else f"; about {needed:,} seeds would settle {between}"
+    return f"The lead of the last over {rivals} is unclear{advice}."
+
+
 def _finding(result: SweepResult) -> str:
     values, cells = result.runs[result.measure].dropna(), result.cells.dropna(subset="mean")
     written = percent if result.measure == "accuracy" else number
@@ -61,7 +85,8 @@ def _finding(result: SweepResult) -> str:
         return f"{overall}, the same for every setting."
     ends = cells.loc[[cells["mean"].idxmin(), cells["mean"].idxmax()]]
     low, high = (f"{written(mean)} ({name})" for mean, name in zip(ends["mean"], cell_names(result, ends), strict=True))
-    return f"{overall}. The mean of a setting ranges from {low} to {high}."
+    scores = Effects.of(by_seed(result)[cells.index], cell_names(result, cells))
+    return f"{overall}. The mean of a setting ranges from {low} to {high}. {best_setting(scores)}"
 
 
 def _figures(result: SweepResult) -> list[Figure]:
@@ -74,7 +99,7 @@ def _figures(result: SweepResult) -> list[Figure]:
         scored = cells.assign(low=cells.lowest, high=cells.highest)
         drawn = [figures.bars("Test BLEU", scored, x="setting", y="mean", y_title="BLEU", caption=spread)]
     if len(cells) > _CURVES:
-        spread += f" Only the {_CURVES} best settings are drawn; histories.csv has all."
+        spread += f" Only the {_CURVES} settings with the highest means are drawn; histories.csv has all."
     setting_of = dict(zip(result.runs.run, cell_names(result, result.runs), strict=True))
     histories = result.histories.assign(setting=result.histories.run.map(setting_of))
     histories = histories[histories.setting.isin(cells.nlargest(_CURVES, "mean").setting)]
