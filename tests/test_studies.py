@@ -17,6 +17,7 @@ from analyses.studies.addition_carry import carry_pairs
 from analyses.studies.addition_roles import carry_distances, role_routes
 from analyses.studies.claims import HOLDS
 from analyses.studies.induction import induction_routes
+from analyses.studies.lab import Lab
 from analyses.studies.max_digits import digit_routes
 from analyses.studies.max_list import rising_share
 from analyses.studies.sort import sort_routes
@@ -75,7 +76,8 @@ def test_max_list(quick):
     assert table("gaps")[["examples", "wrong"]].sum().tolist() == accuracy[["examples", "wrong"]].sum().tolist()
 
 
-def test_max_list_at_one_length_learns_the_algorithm(quick):
+def test_max_list_at_one_length_learns_the_algorithm(quick, monkeypatch):
+    monkeypatch.setattr(Lab, "examples", lambda lab, count: min(count, 500))  # 48 cannot show a share of 90%
     _, table = quick("max-list", "--seeds", "1", "--set", "length=3", "steps=500", "pool=16000", "eval_every=250")
     forced = table("forced").set_index("measure").share
     assert table("accuracy").lists.unique().tolist() == ["length 3"]

@@ -137,8 +137,8 @@ def test_a_slice_is_harder_only_if_that_is_shown():
         return harder_slices(table.assign(accuracy=1 - table.wrong / table.examples))
 
     assert sentence(0, 0, 0) == ""
-    assert sentence(1, 2, 3) == "No kind of example is shown to be harder than the rest."
-    assert sentence(30, 2, 3) == "Errors are more common on “length: 1” (30 of 100) than on the rest."
+    assert sentence(1, 2, 3) == "no kind of example is shown to be harder than the rest"
+    assert sentence(30, 2, 3) == "errors are more common on “length: 1” (30 of 100) than on the rest"
 
 
 def test_a_head_is_named_for_cascades_only_if_they_need_it_more():

@@ -182,9 +182,9 @@ def carry_section(found: Carries) -> Section:
         )
     read = (
         f"Cross-validated, at the token that gives the digit, or in the encoder at the first number's digit in the "
-        f"column that carries. A carry counts as read if accuracy is shown to be over {READ:.0%}, and under that before "
-        "training. For the hundreds and thousands, half of the sums have 9 in that column, so that its carry depends "
-        "on the columns to its right."
+        f"column that carries. A carry counts as read if accuracy is shown to be over {READ:.0%}, and under that "
+        "before training. For the hundreds and thousands, half of the sums have 9 in that column, so that its carry "
+        "depends on the columns to its right."
     )
     swapped = (
         "The direction is learnt on training pairs, and its place chosen on validation pairs. The two sums of a pair "

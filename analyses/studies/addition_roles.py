@@ -117,7 +117,8 @@ def roles_section(lab: Lab, run: Run) -> Section:
         Table("Roles", table[named | (table.named == UNCLEAR)], rule),
         Table("How each role is measured", methods, "Scores are from validation sums, and effects from test sums."),
     ]
-    return Section("Roles", finding, views, summary={"written_by_mlps": by_mlps}, tables={"roles": table})
+    summary = {"written_by_mlps": None if np.isnan(by_mlps) else by_mlps}
+    return Section("Roles", finding, views, summary=summary, tables={"roles": table})
 
 
 def role_routes(batch: Batch, stack: Stack) -> dict[str, Route]:

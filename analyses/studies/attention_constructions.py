@@ -19,7 +19,7 @@ from interp.models.config import Config
 from interp.models.sites import Site
 from interp.report import figures
 from interp.report.views import Section, Table
-from interp.report.words import number, with_interval
+from interp.report.words import number
 from interp.results import intervals
 
 KEYS = 8
@@ -101,10 +101,10 @@ def _noisy_keys(draws: int, seed: int) -> Section:
     by_scale = pd.concat(measured(scale, NOISE) for scale in SCALES)
     norms = noisy_norms(NOISE, draws, seed)
     shares = pd.DataFrame({name: output(kind, SCALE, norms)[:, 0].numpy() for kind, name in _AVERAGING.items()})
-    one, two = (with_interval(row.error, row.low, row.high) for row in measured(SCALE, NOISE).itertuples())
+    one, two = (number(value, 2) for value in measured(SCALE, NOISE).error)
     finding = (
-        f"When the keys' lengths vary by {NOISE:.0%}, at scale {SCALE} one head gives the first value a weight that "
-        f"varies from draw to draw by {number(shares['one head'].std(), 2)} (standard deviation), and misses the "
+        f"In {draws:,} draws of keys whose lengths vary by {NOISE:.0%}, at scale {SCALE}, one head gives the first "
+        f"value a weight that varies by {number(shares['one head'].std(), 2)} (standard deviation), and misses the "
         f"average by {one}. Two heads that each copy one value vary by {number(shares['two heads'].std(), 2)}, and "
         f"miss it by {two}."
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from analyses.studies.common import span, untrained
 from analyses.studies.phrases import would_settle
 from interp.report.views import Section, Table
-from interp.report.words import counted, listed, percent
+from interp.report.words import counted, percent
 from interp.results import verdicts
 from interp.results.effects import Effects
 from tasks.training.runs import Run
@@ -20,6 +20,11 @@ NOT_FOUND = "not found on every seed"
 NOT_USED = "no intervention confirms it"
 UNCLEAR = "unclear"
 
+_REASONS = {
+    NOT_FOUND: "a seed falls short",
+    NOT_USED: "the intervention does too little",
+    UNTRAINED_TOO: UNTRAINED_TOO,
+}
 _RULE = (
     "Each figure is the range over the trained models, or over the same models before training. A claim holds if its "
     "measure is shown to reach what it needs on every trained model and to fall short on every untrained one, and its "
@@ -174,11 +179,12 @@ def _finding(trials: Mapping[Claim, Sequence[Trial]], judged: Mapping[Claim, str
     held = [claim.text for claim, found in judged.items() if found == HOLDS]
     scope = f"On {counted(seeds, 'seed')}"
     sentences = [f"{scope}, and not before training, {'; '.join(held)}." if held else f"{scope}, no claim is shown."]
-    for claim in (claim for claim, found in judged.items() if found == UNCLEAR):
-        sentences.append(f"It is unclear whether {claim.text}{would_settle(_examples_needed(trials[claim]))}.")
-    for reason in (NOT_FOUND, NOT_USED, UNTRAINED_TOO):
-        if failed := [f"that {claim.text}" for claim, found in judged.items() if found == reason]:
-            sentences.append(f"{reason.capitalize()}: {listed(failed)}.")
+    unclear = [claim for claim, found in judged.items() if found == UNCLEAR]
+    if questions := [f"whether {claim.text}{would_settle(_examples_needed(trials[claim]))}" for claim in unclear]:
+        sentences.append(f"It is unclear {'; '.join(questions)}.")
+    for failure, reason in _REASONS.items():
+        if failed := [f"that {claim.text}" for claim, found in judged.items() if found == failure]:
+            sentences.append(f"Since {reason}, it is not shown {'; nor '.join(failed)}.")
     return " ".join(sentences)
 
 

@@ -69,7 +69,7 @@ def accuracy_section(lab: Lab, runs: Mapping[int, Run], examples: int) -> Sectio
         f"{span(table.wrong, '{:,}'.format)} wrong of {found[weakest].examples:,}."
     )
     if harder := harder_slices(found[weakest].slices, len(runs)):
-        finding += f" Seed {weakest}. {harder}"
+        finding += f" For seed {weakest}, {harder}."
     views = [
         *training_curves({f"seed {seed}": run for seed, run in runs.items()}),
         Table(

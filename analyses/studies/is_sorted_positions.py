@@ -97,8 +97,8 @@ def attention_section(runs: Mapping[str, Run], lengths: Sequence[int], examples:
         shares = rows.set_index("length").neighbours
         clauses.append(f"from {percent(shares[TRAINED[-1]])} to {percent(shares[lengths[-1]])} for “{scheme}”")
     finding = (
-        f"For seed {next(iter(runs.values())).spec.seed}, take each scheme's head with the most attention to neighbours "
-        f"on validation lists. From length {TRAINED[-1]} to {lengths[-1]}, that attention goes {listed(clauses)}."
+        f"For seed {next(iter(runs.values())).spec.seed}, take each scheme's head with the most attention to "
+        f"neighbours on validation lists. From length {TRAINED[-1]} to {lengths[-1]}, that goes {listed(clauses)}."
     )
     entropy = table.groupby(["positions", "length"], sort=False).entropy.mean().reset_index()
     near = "On sorted test lists: the share that a token gives to the two beside it, in each scheme's chosen head."

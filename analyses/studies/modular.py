@@ -104,8 +104,9 @@ def _weakest_run(result: SweepResult, lab: Lab) -> Section:
     run = load(result.folder / name)
     evaluation = evaluate(run, device=lab.device)
     wrong = f"{evaluation.wrong:,} of {evaluation.examples:,}"
-    harder = harder_slices(evaluation.slices, len(result.runs))
-    finding = f"The run with the lowest test accuracy, {name}, gets {wrong} answers wrong. {harder}".strip()
+    finding = f"The run with the lowest test accuracy, {name}, gets {wrong} answers wrong."
+    if harder := harder_slices(evaluation.slices, len(result.runs)):
+        finding += f" In that run, {harder}."
     views = [
         *training_curves({"weakest run": run}),
         Table("Accuracy by kind of example", evaluation.slices),

@@ -48,7 +48,7 @@ def leader(effects: Effects, written: Callable[[float], str], looked_at: int) ->
 
 
 def harder_slices(slices: pd.DataFrame, models: int = 1) -> str:
-    """A sentence on where errors gather, from an evaluation's `slices`. The model is one picked from `models`."""
+    """A clause on where errors gather, from an evaluation's `slices`. The model is one picked from `models`."""
     rest = slices.groupby("by")[["examples", "wrong"]].transform("sum") - slices[["examples", "wrong"]]
     slices = slices[rest.examples > 0]
     rest = rest[rest.examples > 0]
@@ -57,9 +57,9 @@ def harder_slices(slices: pd.DataFrame, models: int = 1) -> str:
     own = from_counts(slices.wrong, slices.examples)
     harder = slices[exceeds(own, from_counts(rest.wrong, rest.examples), models * len(slices))]
     if harder.empty:
-        return "No kind of example is shown to be harder than the rest."
+        return "no kind of example is shown to be harder than the rest"
     kinds = named(harder.sort_values("accuracy", kind="stable"), _slice_name, 2)
-    return f"Errors are more common on {kinds} than on the rest."
+    return f"errors are more common on {kinds} than on the rest"
 
 
 def _slice_name(row: pd.Series) -> str:

@@ -79,6 +79,8 @@ def _finding(result: SweepResult) -> str:
     if not len(values):
         return "No run finished."
     overall = f"Mean test {_NAMES[result.measure]} is {written(values.mean())} over {counted(len(values), 'run')}"
+    if len(values) == 1:
+        return f"{overall}."
     if len(cells) == 1:
         return f"{overall}, from {written(values.min())} to {written(values.max())}."
     if cells["mean"].nunique() == 1:
