@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from interp.arithmetic import exact
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.ids import padded
@@ -49,6 +50,7 @@ class Evaluation:
         return 1 - self.wrong / self.examples
 
 
+@exact
 def evaluate(
     run: Run | Folder,
     *,
@@ -121,6 +123,7 @@ def predictions(run: Run, batch: Batch) -> pd.DataFrame:
     return _predictions(backend_for(run, batch, checked_device("cpu")), run.task, batch)
 
 
+@exact
 def generate(
     run: Run | Folder,
     prompts: str | Iterable[str],
