@@ -19,9 +19,9 @@ from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.models.sites import Stack
 from interp.models.tokens import lengths
-from interp.report import figures
+from interp.report import figures, findings
 from interp.report.views import Figure, Section, Table
-from interp.report.words import listed, percent
+from interp.report.words import percent
 from interp.results import verdicts
 from interp.results.effects import Effects, Term
 from tasks.addition import column_sums
@@ -145,10 +145,10 @@ def carry_distances(pairs: Batch) -> torch.Tensor:
 
 
 def _sentence(role: str, rows: pd.DataFrame) -> str:
-    heads = {verdict: own.component.tolist() for verdict, own in rows.groupby("verdict")}
-    asides = [f"{verdict}: {listed(heads[verdict])}" for verdict in (NOT_CONFIRMED, UNCLEAR) if verdict in heads]
+    heads = {verdict: findings.named(own, findings.row_name) for verdict, own in rows.groupby("verdict")}
+    asides = [f"{verdict}: {heads[verdict]}" for verdict in (NOT_CONFIRMED, UNCLEAR) if verdict in heads]
     aside = f" ({'; '.join(asides)})" if asides else ""
-    return f"{role.capitalize()}: {listed(heads.get(CONFIRMED, []))}{aside}."
+    return f"{role.capitalize()}: {heads.get(CONFIRMED, 'none')}{aside}."
 
 
 def _role_table(lab: Lab, run: Run) -> tuple[pd.DataFrame, float]:
@@ -168,7 +168,8 @@ def _role_table(lab: Lab, run: Run) -> tuple[pd.DataFrame, float]:
     tested = max(1, int((table.named == YES).sum()))  # named on other sums, so only these are looked at
     effects = pd.concat(_judged(role, found, tested) for role, found in _interventions(lab, run).items())
     table = table.merge(effects, how="left", on=["role", "component"])
-    table["verdict"] = table.verdict.fillna(UNCLEAR).where(table.named == YES, "")
+    may_be_used = (table.named == UNCLEAR) & (table.verdict != NOT_CONFIRMED)
+    table["verdict"] = np.select([table.named == YES, may_be_used], [table.verdict.fillna(UNCLEAR), UNCLEAR], "")
     return table, by_mlps
 
 
