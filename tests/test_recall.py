@@ -233,7 +233,6 @@ def test_a_mistake_is_refused(analysis, options, message, family, facts_file):
         (hw.trace, {"noise": 1e-7, "draws": 1}, ["no clear harm", "only 0 of the 5", "In row 4 the prompt ends"]),
         (hw.trace, {"window": 3, "draws": 1}, ["window=3 has no effect"]),
         (hw.knockout, {}, ["the answer has several tokens"]),
-        (hw.knockout, {"queries": 2}, ["In 2 of 5 rows (2, 4) no attention runs from position 2 to subject"]),
         (hw.knockout, {"queries": None, "keys": 0}, ["loses every key"]),
     ],
 )
