@@ -85,7 +85,8 @@ class Ledger:
         if old and not self.path.exists():  # until now, the mark has vouched for the others
             write_files(self.folder, {self.path.name: _to_bytes(old)})
         ordered = dict(sorted(files.items(), key=lambda item: item[0] == self.mark))
-        for name in {*self._hashes(), *files, self.path.name}:
+        cut_short = [name for draft in _drafts(self.path) for name in _read(draft)]  # the ledger's is written first
+        for name in [*self._hashes(), *files, *cut_short, self.path.name]:
             _remove_drafts(self.folder / name)
         write_files(self.folder, {self.path.name: _to_bytes(hashes), **ordered}, clear=remove_old)
 
@@ -235,8 +236,12 @@ def _hash(path: Path) -> str | None:
     return None
 
 
-def _remove_drafts(path: Path) -> None:
+def _drafts(path: Path) -> list[Path]:
     """Of a write that a kill cut short."""
-    for draft in path.parent.glob(".*.tmp"):
-        if re.fullmatch(rf"\.{re.escape(path.name)}\.\d+\.tmp", draft.name):
-            draft.unlink(missing_ok=True)
+    pattern = rf"\.{re.escape(path.name)}\.\d+\.tmp"
+    return [draft for draft in path.parent.glob(".*.tmp") if re.fullmatch(pattern, draft.name)]
+
+
+def _remove_drafts(path: Path) -> None:
+    for draft in _drafts(path):
+        draft.unlink(missing_ok=True)

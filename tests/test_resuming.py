@@ -37,8 +37,10 @@ def inputs(family, tmp_path_factory):
     """A model, a prompt file and an SAE."""
     folder, llama = tmp_path_factory.mktemp("inputs"), family("llama")
     shutil.copytree(llama.folder, folder / "model")
-    table = hw.load_dataset("ioi", llama.model, examples=24).to_frame()
-    table = pd.DataFrame({name: table[name] for name in ("clean", "corrupt", "answer", "wrong")})
+    data = hw.load_dataset("ioi", llama.model, examples=24)
+    parts = {"clean": data.prompts, "corrupt": data.corrupt, "answer": data.answers, "wrong": data.wrong}
+    decode = partial(data.codec.tokenizer.decode, skip_special_tokens=True)
+    table = pd.DataFrame({name: [decode(row[row >= 0]) for row in rows] for name, rows in parts.items()})
     table = table.assign(side=["left", "right"] * 12, who=3)
     table.to_csv(folder / "data.csv", index=False)
 

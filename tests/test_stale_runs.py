@@ -112,11 +112,11 @@ def test_a_run_that_was_cached_without_that_hash_is_judged_by_its_first_checkpoi
 
 def test_a_cached_run_of_ours_is_measured_again(steps, monkeypatch):
     for _ in range(2):
-        run = train_once("max-digits", steps=20, pool=256)
+        run = train_once("max-digits", steps=20, pool=256, warmup=1)
     assert len(steps) == 20
     kind, solve = type(run.task), type(run.task).solve
-    monkeypatch.setattr(kind, "solve", lambda task, inputs: solve(task, inputs)[:, ::-1].copy())
-    train_once("max-digits", steps=20, pool=256)
+    monkeypatch.setattr(kind, "solve", lambda task, inputs: 0 * solve(task, inputs))
+    train_once("max-digits", steps=20, pool=256, warmup=1)
     assert len(steps) == 40
 
 

@@ -8,6 +8,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import families
 import pandas as pd
@@ -131,7 +132,7 @@ def test_a_comparison_that_is_cut_off_is_never_mixed_with_another(monkeypatch):
 
     assert compare(8) == 0
     with monkeypatch.context() as patch:
-        patch.setattr("analyses.cli.command.ProgressLines.advance", interrupt)
+        patch.setattr("analyses.cli.command.ProgressLines", lambda *_: SimpleNamespace(advance=interrupt))
         assert compare(6) == 130
     assert [json.loads(path.read_text())["examples"] for path in Path("out").rglob("summary.json")] == [6]
     assert main(["ablate", RUN, "--examples", 4, "--out", "out"]) == 0
@@ -208,8 +209,8 @@ def broken(*_, **__):
     ],
     ids=str,
 )
-def test_a_failure_in_evidence_or_a_view_leaves_the_numbers_and_is_named(failing, monkeypatch):
-    words = ["ablate", RUN, "--examples", 4, "--components", "L0H0,L0H1,L0N3", "--out"]
+def test_a_failure_in_evidence_or_a_view_leaves_the_numbers_and_is_named(failing, addition_run, monkeypatch):
+    words = ["ablate", addition_run, "--examples", 4, "--components", "dec.L0H0,dec.L0H1,dec.L0N3", "--out"]
     assert main([*words, "whole"]) == 0
     monkeypatch.setattr(*([failing] if isinstance(failing, str) else failing), broken)
     if failing == "interp.report.page.facts":  # the page as a whole
