@@ -177,12 +177,3 @@ def _to_bytes(state: State) -> bytes:
 
 def _checksum(state: State) -> Tensor:
     return torch.tensor(list(bytes.fromhex(content_hash(sorted(state.items())))), dtype=torch.uint8)
-
-
-def open_page(tensors: State, describe: object) -> "_NoPage":
-    return _NoPage()
-
-
-class _NoPage:
-    def keep(self) -> None:
-        pass
