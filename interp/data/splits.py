@@ -130,7 +130,9 @@ def find_groups(batches: Sequence[Batch], group: str | None = None, labels: Labe
     elif len(batches) == 1:  # two files may each number their own templates and pairs
         groups = _by_usual_columns(groups, batches[0], labels)
     among_clean = np.where(np.isin(corrupt, clean), corrupt, clean)
-    shared = {"one's corrupt prompt being another's clean one": [clean, among_clean], "the corrupt prompt": [corrupt]}
+    shared = {"one's corrupt prompt being another's clean one": [clean, among_clean]}
+    if len(batches) == 1:  # many rows may share a baseline, and between two files that would cost most of them
+        shared["the corrupt prompt"] = [corrupt]
     for reason, keys in shared.items():
         wider = groups.joined(np.array(keys), reason)
         if _stays_apart(wider, groups, labels):
@@ -180,8 +182,12 @@ def _by_entity(groups: Groups, batches: Sequence[Batch], labels: Labels | None) 
     It is the kind with the most entities in several rows; of equals, that whose rows stand together; then the first.
     """
     table = pd.concat([batch.to_frame() for batch in batches], join="inner", ignore_index=True)
-    options = [groups.joined(each.numbers, each.description, each.column) for each in possible_entities(table)]
-    usable = [wider for wider in options if _stays_apart(wider, groups, labels)]
+    usable = []
+    for entities in possible_entities(table):
+        wider = groups.joined(entities.numbers, entities.description, entities.column)
+        is_chain = 2 * wider.count < min(groups.count, entities.numbers.max() + 1)
+        if not is_chain and _stays_apart(wider, groups, labels):
+            usable.append(wider)
 
     def merit(wider: Groups) -> tuple[int, int]:
         return int((np.bincount(wider.numbers) > 1).sum()), int((np.diff(wider.numbers) == 0).sum())
