@@ -35,6 +35,7 @@ FAULTS = {
     "reset": (raising(http.ReadError("Connection reset by peer"), "GET"), r"broke off \(Connection reset by peer"),
     "unreachable": (raising(http.ConnectError("Name or service not known")), "the hub cannot be reached"),
     "overloaded": (lambda *_: http.Response(503), "the hub answered with the error 503"),
+    "gated": (lambda *_: http.Response(401, headers={"X-Error-Code": "GatedRepo"}), "it is gated. Ask for access"),
     "full disk": (raising(OSError(errno.ENOSPC, "No space left on device"), "GET"), "disk that holds .*cache is full"),
 }
 
@@ -67,7 +68,7 @@ def test_a_model(published, tmp_path, file, fault):
         torch.testing.assert_close(hw.load_pretrained("lab/tiny")(tokens), original(tokens).logits, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [fault for fault in FAULTS if fault != "gated"])
 def test_an_sae(published, tmp_path, fault):
     root, _, theirs = published
     failure, cause = FAULTS[fault]

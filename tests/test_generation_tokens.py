@@ -92,6 +92,13 @@ def test_analyses_follow_a_change_of_the_models_default_or_its_tokenizer(made):
     assert analysed(model, TEXTS[0]) == model.to_tokens(TEXTS[0])[0].tolist() != [0, *plain]
 
 
+def test_a_copy_of_a_model_reads_text_by_its_own_settings(made):
+    model = made("gpt2", None).model
+    copied = copy.deepcopy(model)
+    copied.cfg.default_prepend_bos = False
+    assert copied.to_tokens(TEXTS[0]).tolist() == model.to_tokens(TEXTS[0])[:, 1:].tolist()
+
+
 def test_a_masked_model_keeps_the_tokens_on_both_sides(tmp_path):
     words = tokenizer("words", "<s> $A </s>")
     model = saved(tmp_path, families.original("bert", len(words)), words).model
@@ -139,7 +146,9 @@ def test_a_template_writes_the_same_date_on_every_day(family, tmp_path):
     assert words.decode(data.prompts[0]).startswith("26 Jul 2024")
     for each in (model.tokenizer, copy.deepcopy(model.tokenizer)):
         assert each.apply_chat_template(question, add_generation_prompt=True).input_ids == data.prompts[0].tolist()
-    assert chat_settings(data.codec) == {"chat_date": "2024-07-26"}
+    assert hw.ablate(model, data, components="L0H0", method="zero").summary["chat_date"] == "2024-07-26"
+    model.tokenizer.save_pretrained(tmp_path / "saved")
+    assert (tmp_path / "saved" / "chat_template.jinja").read_text() == template
     undated = hw.load_pretrained(chat_model(family, tmp_path / "undated", TURNS))
     assert chat_settings(hw.read_prompts(rows, undated, chat=True).codec) == {}
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 import zoo
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, RepositoryNotFoundError
 
 from analyses.ablate import ablate_heads
 from interp import Batch, InputError, load_pretrained
@@ -24,13 +24,17 @@ def saved(folder, model_type="gpt2", head="CausalLM", **fields):
     return folder
 
 
+def no_such_file(*_, **__):
+    raise EntryNotFoundError("404")
+
+
 @pytest.fixture
 def hub(monkeypatch):
     """Stands in for a hub whose one model has a config and no other file that is asked for."""
     zoo.original(zoo.config("gpt2"))  # a module of Transformers that is first imported below would keep the stand-ins
     assert transformers.AutoTokenizer
     monkeypatch.setattr("transformers.utils.find_adapter_config_file", lambda name, revision: None)
-    monkeypatch.setattr("transformers.utils.cached_file", lambda *args, **options: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", no_such_file)
     monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", lambda *args, **options: zoo.config("gpt2"))
     monkeypatch.setattr(
         transformers.AutoModelForCausalLM, "from_pretrained", lambda *a, **k: pytest.fail("would ask for a conversion")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import torch
@@ -133,11 +132,6 @@ class SAE:
             self._moved[name, like.device] = getattr(self, name).to(like.device)
         return self._moved[name, like.device].to(torch.promote_types(like.dtype, torch.float32))
 
-    @cached_property
-    def fingerprint(self) -> object:
-        sums = [float(tensor.sum()) for tensor in (self.W_enc, self.b_enc, self.W_dec, self.b_dec)]
-        return self.kind, self.k, self.normalisation, self.centre, [f"{total:.5g}" for total in sums]
-
 
 @dataclass(frozen=True, eq=False)
 class _OfSAE(Operation):
@@ -148,10 +142,6 @@ class _OfSAE(Operation):
     @property
     def joins_heads(self) -> bool:
         return self.sae.site.kind == "z" and self.sae.head is None
-
-    @property
-    def fingerprint(self) -> object:
-        return type(self).__name__, self.features, self.sae.fingerprint
 
 
 class RemoveFeatures(_OfSAE):

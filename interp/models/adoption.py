@@ -48,9 +48,9 @@ def as_model(given: Any) -> Model:
         if not has_hooks(given) and not _EDITS.get(given):
             return bare_twin(given)
         twin = _with_users_hooks(given)
-        edits = vars(twin)["headwise_edits"] = ExitStack()  # never closed: this twin serves one call
+        twin.headwise_edits = ExitStack()  # never closed: this twin serves one call
         for watched, callback in _EDITS.get(given, ()):
-            edits.enter_context(hooked(twin, watched, callback))
+            twin.headwise_edits.enter_context(hooked(twin, watched, callback))
         return twin
 
 

@@ -56,7 +56,8 @@ class Calls:
         ends, tokens = (real if self.moving_end else prompt).sum(1), _packed(real)
         source = self._given.get(True)
         source = tokens if on_source else None if source is None or len(source) != rows else _packed(source.to(device))
-        feed = Feed(tokens, ends[:, None] - 1, ends, source, torch.arange(rows, device=device))
+        examples = torch.arange(rows, device=device)
+        feed = Feed(tokens, ends[:, None] - 1, ends, source, examples, may_hold_answers=not self._generating)
         return feed, (real.cumsum(1) - 1).masked_fill(~real, -1)[:, cached:]
 
     def begin(self, given: dict[str, Any]) -> None:

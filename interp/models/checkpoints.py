@@ -147,11 +147,12 @@ def _cause(name: str, settings: Any, error: Exception) -> str:
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
     login = "log in with `hf auth login` or set HF_TOKEN"
-    if isinstance(error.__cause__, GatedRepoError):
+    refusal = error if isinstance(error, RepositoryNotFoundError | RevisionNotFoundError) else error.__cause__
+    if isinstance(refusal, GatedRepoError):
         return f"it is gated. Ask for access at https://huggingface.co/{name}, then {login}"
-    if isinstance(error.__cause__, RepositoryNotFoundError):
+    if isinstance(refusal, RepositoryNotFoundError):
         return f"there is no such folder, and no public model of that name; for a private one, {login}"
-    if isinstance(error.__cause__, RevisionNotFoundError):
+    if isinstance(refusal, RevisionNotFoundError):
         return f"it has no such revision; its branches are listed at https://huggingface.co/{name}/tree/main"
     if quantization := getattr(settings, "quantization_config", None):
         method = quantization.get("quant_method", "") if isinstance(quantization, dict) else ""

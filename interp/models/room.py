@@ -1,6 +1,8 @@
 """Whether a model will fit in memory, from its config alone and so before any weight is downloaded."""
 
 import copy
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -10,6 +12,7 @@ from interp.errors import InputError, option
 
 _WORKING_BYTES = 10**9
 """For the activations of a small chunk of examples."""
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def require_room(name: str, maker: Any, settings: Any, dtype: torch.dtype, device: torch.device) -> None:
@@ -20,7 +23,7 @@ def require_room(name: str, maker: Any, settings: Any, dtype: torch.dtype, devic
     def needed(size: int) -> float:
         return count * size + min(_WORKING_BYTES, 10 * count * size)
 
-    free = {"cpu": psutil.virtual_memory().available + psutil.swap_memory().free}
+    free = {"cpu": min([psutil.virtual_memory().available, *_left_by_limits()]) + psutil.swap_memory().free}
     if device.type == "cuda":
         free[str(device)] = torch.cuda.mem_get_info(device)[0]
     for place, room in free.items():
@@ -35,3 +38,24 @@ def require_room(name: str, maker: Any, settings: Any, dtype: torch.dtype, devic
                 f"{name!r} has {count / 1e9:.2g} billion parameters, and in {str(dtype).removeprefix('torch.')} needs "
                 f"about {needed(dtype.itemsize) / 1e9:.1f} GB, but {room / 1e9:.1f} GB are free on {place}. {remedy}"
             )
+
+
+def _left_by_limits() -> Iterator[int]:
+    """Under each memory limit of a container or a SLURM job, which are Linux control groups of either version."""
+    for line in _read(_MEMBERSHIP).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        group = Path(name.lstrip("/"))
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (group, *group.parents):
+            if (limit := _read(_GROUPS / controllers / folder / file).strip()).isdecimal():
+                memory = psutil.Process().memory_info()
+                yield max(0, int(limit) - (memory.rss - memory.shared))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -26,11 +26,15 @@ def tokenise_as_analyses_do(model: Model) -> None:
     if not is_bridge(model) or not isinstance(codec, TokenizerCodec):
         return
     tokenizer = model.tokenizer
-    vars(model)[LENS_TOKENIZER] = tokenizer
-    methods = {"to_tokens": _to_tokens, "_to_tokens_and_mask": _to_tokens_and_mask, "hf_generate": _hf_generate}
+    setattr(model, LENS_TOKENIZER, tokenizer)
+    methods: dict[str, Callable[..., Any]] = {
+        "to_tokens": _to_tokens,
+        "_to_tokens_and_mask": _to_tokens_and_mask,
+        "hf_generate": _hf_generate,
+    }
     for name, method in methods.items():
         if hasattr(type(model), name):  # only version 4 has the second
-            vars(model)[name] = update_wrapper(partial(method, model), getattr(model, name))
+            setattr(model, name, update_wrapper(partial(method, model), getattr(model, name)))
     tokenizer.get_chat_template = partial(_dated_template, tokenizer.get_chat_template)
     if codec.architecture == "decoder":
         has_bos = codec.special("bos") is not None
