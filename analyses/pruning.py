@@ -48,8 +48,8 @@ def prune_heads(
     Args:
         validation: Examples that choose the order, while `data` measures it. By default, a random half of `data`.
         group: A column whose rows are held out together when they share its value. By default, related rows are found.
-        heads: What to remove: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"` takes the 100 with the largest
-            estimated effects.
+        heads: What to remove: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"` takes the 100 that rank highest
+            on the validation examples.
 
     Returns:
         `Scores` in the order of removal. A row's effect is that of its heads and all before them.

@@ -17,6 +17,7 @@ from interp.measure.places import Place
 from interp.measure.sweep import Trial, sweep
 from interp.models.text import TokenizerCodec
 from interp.models.tokens import lengths, unpadded
+from interp.report.left_out import evidence
 from interp.results.intervals import Means
 
 STRENGTHS = (-4.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 4.0)
@@ -44,6 +45,7 @@ _UNRELATED = (
 )
 
 
+@evidence("the effects of steering", {})
 def steering_tables(
     evaluator: Evaluator,
     place: Place,

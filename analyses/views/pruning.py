@@ -41,7 +41,7 @@ class PruningView(Presenter):
         pruned = int(table.removed.iloc[-1])
         total = counted(pruned, self.noun)
         if pruned < summary["candidates"]:
-            total = f"the {total} with the largest estimates, of {summary['candidates']:,},"
+            total = f"the {total} that ranked highest, of {summary['candidates']:,},"
         if not summary["removable"]:
             return f"On the validation examples, no step of pruning {total} cost under {REDUNDANT:.0%}."
         step = int(np.flatnonzero(table.removed == len(summary["removable"]))[0])

@@ -61,48 +61,42 @@ class SteeringView(Presenter):
         return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, 'held-out pairs')}."
 
     def views(self, scores: Scores) -> list[View]:
-        table, summary, tables = scores.to_frame(), scores.summary, scores.tables
-        metric, where = summary["metric"], place_name(table.iloc[self.best])
+        table, summary = scores.to_frame(), scores.summary
         about = (
             f"Found on {counted(summary['training_examples'], 'pair')} and measured on {summary['examples']:,} others, "
             f"with 95% intervals. A swap counts when {self.counts}, as in {percent(summary['clean_right'])} of the "
             "clean runs."
         )
         controls = {"random": "random", "whole": "whole activation"}
-        curves = tables["strengths"].rename(columns={"value": f"{metric}, corrupt prompts"})
-        split = curves.pairs.nunique() > 1
-        caption = f"{_UNIT} The pairs go both ways, so each kind has its own curve." if split else _UNIT
-        views = [
-            *by_place("Interchange accuracy", table, self.label, _thing(scores), controls, about),
-            figures.lines(
-                f"Adding the direction at {where}",
-                curves,
-                x="strength",
-                y=f"{metric}, corrupt prompts",
-                by="pairs" if split else None,
-                caption=caption,
-            ),
-        ]
-        if "cost" in tables:
-            caption = (
-                f"KL divergence from the unedited model, on {counted(tables['cost'].examples[0], 'other prompt')}."
-            )
-            views.append(
-                figures.lines("What it costs elsewhere", tables["cost"], x="strength", y="kl", caption=caption)
-            )
-        else:
-            views.append(Text("To see what steering costs elsewhere, give unrelated examples as the reference."))
-        written = f"Greedy, with the direction added at {where} of the prompt, towards the clean prompt."
         columns = (
             "Effect is the interchange accuracy; random and whole are those of the two controls. With no swap it is "
             f"{percent(summary['corrupt_right'])}. The clean answer is the first choice in "
             f"{percent(summary['clean_first_choice'])} of the clean runs."
         )
         return [
-            *views,
-            Table("What the model writes", tables["generations"], written),
+            *by_place("Interchange accuracy", table, self.label, _thing(scores), controls, about),
+            *(_when_added(scores) if "strengths" in scores.tables else ()),
             Table("Effects", table, columns),
         ]
+
+
+def _when_added(scores: Scores) -> list[View]:
+    tables, where = scores.tables, scores.summary["best"]
+    value = f"{scores.summary['metric']}, corrupt prompts"
+    curves = tables["strengths"].rename(columns={"value": value})
+    both_ways = curves.pairs.nunique() > 1
+    caption = f"{_UNIT} The pairs go both ways, so each kind has its own curve." if both_ways else _UNIT
+    title = f"Adding the direction at {where}"
+    views: list[View] = [
+        figures.lines(title, curves, x="strength", y=value, by="pairs" if both_ways else None, caption=caption)
+    ]
+    if "cost" in tables:
+        caption = f"KL divergence from the unedited model, on {counted(tables['cost'].examples[0], 'other prompt')}."
+        views.append(figures.lines("What it costs elsewhere", tables["cost"], x="strength", y="kl", caption=caption))
+    else:
+        views.append(Text("To see what steering costs elsewhere, give unrelated examples as the reference."))
+    written = f"Greedy, with the direction added at {where} of the prompt, towards the clean prompt."
+    return [*views, Table("What the model writes", tables["generations"], written)]
 
 
 def _thing(scores: Scores) -> str:
