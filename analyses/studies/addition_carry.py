@@ -130,7 +130,8 @@ def _probed_sums(lab: Lab, run: Run, digit: int) -> Batch:
 
 def _probes(run: Run, batch: Batch, digit: int) -> tuple[pd.DataFrame, dict[str, Effects]]:
     """A row for each place, and its accuracy by example."""
-    tables, accuracies = [], {}
+    tables = []
+    accuracies: dict[str, Effects] = {}
     for places, position in ((_ENCODER, digit), (_DECODER, -1)):
         scores = probe(run.model, batch, "carried", components=places, positions=position)
         tables.append(scores.to_frame()[["component", "effect", "low", "high", "shuffled"]])
