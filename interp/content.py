@@ -30,8 +30,8 @@ def content_hash(*values: object, stand_in: Callable[[object], object] = lambda 
     """The same, in any process, for values with the same content.
 
     It reads tensors, tables, containers, objects and functions, with all that they hold or close over. A dataclass
-    field named `_like_this` and a `cached_property` are caches, and are left out. The user's classes and functions are
-    read too, with the globals that they name. Ours and those of libraries count by name: see `our_code`.
+    field named `_like_this` and a `cached_property` are caches, and are left out, as is the order of a mapping. The
+    user's classes are read too, and the globals that the user's functions name. For ours, see `our_code`.
 
     `stand_in` may give something to read in place of any object.
     """
@@ -72,8 +72,9 @@ class _Hasher:
             if flat.stride() != (1,):
                 flat = flat.clone(memory_format=torch.contiguous_format)
             total.update(flat.view(torch.uint8).numpy().data)
-        elif isinstance(value, Set):
-            total.update(b"".join(sorted(map(self.digest, value))))
+        elif isinstance(value, Set | Mapping):  # a mapping that was filled from a set has another order in each process
+            members = value.items() if isinstance(value, Mapping) else value
+            total.update(b"".join(sorted(map(self.digest, members))))
         else:
             for part in _parts(value):
                 total.update(self.digest(part))
@@ -83,10 +84,6 @@ class _Hasher:
 def _parts(value: Any) -> Iterator[object]:
     if isinstance(value, list | tuple):
         yield from value
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield key
-            yield item
     elif isinstance(value, np.ndarray | np.generic):
         yield str(value.dtype), value.shape
         yield value.tolist() if value.dtype.hasobject else value.tobytes()

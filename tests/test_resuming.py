@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 import signal
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +15,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from fragile import environment
 
 import headwise as hw
 from headwise.__main__ import main
@@ -187,6 +190,36 @@ def test_saved_values_are_measured_again_in_case_the_key_misses_a_change(name, c
     assert_same("cut", "after")
 
 
+LIST_KEYS = """
+import shlex, sys
+from headwise.__main__ import main
+from interp.measure.journal import Journal
+entry = Journal.entry
+Journal.entry = lambda *arguments: print("key", (found := entry(*arguments)).name or "none", words) or found
+for words in sys.argv[1:]:
+    assert main([*shlex.split(words), "model", "--data", "data.csv", "--out", "out"]) == 0
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_own_copy")
+def test_another_process_finds_the_same_work_under_the_same_keys():
+    """Each orders its sets in another way."""
+    others = ["ablate --prune", "ablate --executor hooks", "ablate --screen 2", "patch --to L1H0.q,L1H1.k"]
+    others += ["trace --subject who --draws 2", "knockout --to who", "report"]
+    commands = [f"{words} --examples 16" for words in (*COMMANDS.values(), *others)]
+
+    def keys(seed):
+        own = environment() | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(hw.__file__).parents[1])}
+        done = subprocess.run([sys.executable, "-c", LIST_KEYS, *commands], env=own, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return [line for line in done.stdout.splitlines() if line.startswith("key ")]
+
+    first = keys("1")
+    assert len(first) > len(commands) and not any(line.startswith("key none") for line in first)
+    assert first == keys("2")
+
+
 def test_sigterm_saves_and_damaged_progress_or_other_code_is_not_used(command, monkeypatch):
     _, whole = command("patch", "whole")
     handler = signal.getsignal(signal.SIGTERM)
@@ -263,6 +296,7 @@ def test_the_hash_ignores_identity_layout_and_caches():
     used._cache["size"] = used.size
     assert content_hash(used, adder(1)) == content_hash(Holder([1]), adder(1))
     assert content_hash(matrix, matrix) == content_hash(matrix.T.contiguous().T, matrix.clone())
+    assert content_hash({"a": 1, "b": 2}) == content_hash({"b": 2, "a": 1})
     assert content_hash(matrix[:, 0]) == content_hash(torch.tensor([0.0, 3.0]))
     with pytest.raises(UnreadableContent):
         content_hash(x for x in range(3))
