@@ -29,6 +29,7 @@ from interp.measure.screening import Screened, screened_sweep
 from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
 from interp.models.tokens import unpadded
+from interp.report.left_out import evidence
 from interp.report.panels import PAGE_WEIGHTS, leading_panels
 from interp.report.presenter import by_size, measured_rows
 from interp.report.scores import Scores
@@ -201,6 +202,7 @@ def _view(
     )
 
 
+@evidence("the predictions before and after ablation", pd.DataFrame())
 def _predictions(evaluator: Evaluator, ablation: Ablation, parts: Group, before: Tensor, after: Tensor) -> pd.DataFrame:
     """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
     order = (evaluator.metric.sign * (after - before)).argsort(stable=True)

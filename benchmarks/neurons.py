@@ -1,6 +1,6 @@
 """Ranking all of GPT-2's neurons against ablating its heads: `python -m benchmarks.neurons`.
 
-Each time is of the whole call, with the means, the 100 exact measurements and what the report shows of them.
+Each time is of the whole call, with the means, the exact measurements and what the report shows of them.
 """
 
 import sys

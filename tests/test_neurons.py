@@ -9,6 +9,7 @@ import plain_hooks
 import pytest
 import torch
 import zoo
+from held_out import unrelated
 from models import random_batch, random_model
 from pretend_gpu import pretend_gpu
 from test_edits import assert_all_agree
@@ -178,7 +179,9 @@ def test_attributions_names_are_accepted_and_a_last_neurons_path_is_its_whole_ef
 
 def test_pruning_measures_what_it_says():
     model, batch = small(rows=10)
-    scores = hw.prune_heads(model, batch, validation=batch[:5], heads="neurons", method="zero", metric="logprob")
+    scores = hw.prune_heads(
+        model, batch, validation=unrelated(batch[:5]), heads="neurons", method="zero", metric="logprob"
+    )
     table = scores.to_frame()
     expected = plain_hooks.logprobs(model, batch, [hw.Edit(list(table.component[:7]), hw.Zero())]).mean()
     assert len(table) == 20 and table.measured[6] == pytest.approx(float(expected), abs=1e-4)
