@@ -59,4 +59,4 @@ def test_the_halfway_estimates_add_up_to_the_derivative_with_every_feature_half_
         with model.hooks([(hook, removed)]):
             return hw.measure(model, batch, hw.Edit("L0H0", hw.Scale(1)), metric="logprob").baseline
 
-    assert float(found.halfway.sum()) == pytest.approx((logprob(0.5 - 1e-4) - logprob(0.5 + 1e-4)) / 2e-4, rel=1e-3)
+    assert float(found.halfway.sum()) == pytest.approx((logprob(0.495) - logprob(0.505)) / 0.01, rel=1e-3)
