@@ -73,7 +73,7 @@ def test_two_kinds_of_entity_do_not_chain_the_rows():
 
 def test_an_entity_that_cuts_across_the_templates_does_not_chain_them():
     prompts = [f"{city} is in {COUNTRIES[(n + step) % 7]}" for n, city in enumerate(CITIES) for step in (0, 1)]
-    template = np.arange(300) // 30 * 10 + (np.arange(300) + 1) % 30 // 3
+    template = np.arange(300) // 30 * 100 + (np.arange(300) % 30 + 1) // 2
     assert same_groups(find_groups([texts(prompts, template=template)]), template)
 
 
