@@ -55,7 +55,7 @@ def test_longer_answers_are_explained_where_they_first_differ():
     scores = attribute(model, Batch.from_tokens([[1, 2]], [[3, 4, 5]], wrong=[[3, 6]]))
     logits = model(torch.tensor([[1, 2, 3]]))[0, -1]
     assert scores.baseline == pytest.approx((logits[4] - logits[6]).item(), abs=1e-5)
-    assert "first in which right and wrong differ" in scores.views[0].text
+    assert "first token at which the right and wrong answers differ" in scores.finding
 
 
 def test_without_a_wrong_answer_the_logit_is_centred():

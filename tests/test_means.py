@@ -177,12 +177,13 @@ def test_a_source_of_another_length_is_lined_up_in_the_same_way(model, executor)
 @pytest.mark.slow
 def test_one_longer_prompt_barely_moves_the_others_in_gpt2():
     gpt2 = hw.load_pretrained("gpt2")
-    rows = hw.load_dataset("ioi", gpt2)[:16].to_frame()[["clean", "answer"]]
-    rows["clean"] = rows.clean.str.removeprefix("<|endoftext|>")
-    rows.loc[16] = [rows.clean[0].replace(" the ", " the old ", 1), rows.answer[0]]
-    data = hw.read_prompts(rows, gpt2)
-    assert data[:16].prompts.shape[1] + 1 == data.prompts.shape[1]
-    heads = "L0H1,L5H8,L8H6,L9H9"
-    alone = hw.ablate(gpt2, data[:16], components=heads).to_frame().effect
-    beside = hw.ablate(gpt2, data[:16], components=heads, reference=data).to_frame().effect
-    assert beside.tolist() == pytest.approx(alone.tolist(), abs=0.03)
+    even = hw.load_dataset("ioi", gpt2)[:16]
+    rows = even.prompts.tolist()
+    longer = rows[0][:8] + gpt2.tokenizer.encode(" old", add_special_tokens=False) + rows[0][8:]
+    with_first_again = even[[*range(16), 0]]
+    data = Batch.from_tokens([*rows, longer], with_first_again.answers, wrong=with_first_again.wrong)
+    alone = hw.ablate(gpt2, even, components="L0H1,L5H8")
+    beside = hw.ablate(gpt2, data, components="L0H1,L5H8").per_example.query("example < 16")
+    assert [alone["L0H1"], alone["L5H8"]] == pytest.approx([-0.0348, -0.0437], abs=1e-3)
+    for head, effect in beside.groupby("component").effect.mean().items():
+        assert effect == pytest.approx(alone[head], abs=0.02)

@@ -142,7 +142,7 @@ def test_the_labels_of_positions_are_one_examples_tokens(model):
     scores = patch(model, ONE_LONGER, site="resid_pre", by_position=True)
     axis = scores.figures["Patching"].layout.xaxis
     assert list(axis.ticktext) == [f"{t} ({at})" for at, t in enumerate(unpadded(ONE_LONGER.prompts[9]), -7)]
-    assert "example 10" in axis.title.text and says(scores, "differ in length")
+    assert "example 10" in axis.title.text and not says(scores, "differ in length")
     assert scores.to_frame().examples[:7].tolist() == [1, 1, 10, 10, 10, 10, 10]
 
 

@@ -189,14 +189,6 @@ class Batch:
         twice = self[torch.arange(len(self)).repeat(2)]
         return replace(twice, answers=stacked(self.answers, self.wrong), wrong=None)
 
-    def halves(self, seed: int) -> tuple["Batch", "Batch"]:
-        """A random half to choose with, and a half to measure on. Rows with one question stay together."""
-        groups = self.inputs.unique(dim=0, return_inverse=True)[1]
-        if (count := int(groups.max()) + 1) < 2:
-            raise InputError("this needs at least two different examples: one to choose with, and one to measure on")
-        choosing = torch.from_numpy(np.random.default_rng(seed).permutation(count))[groups] < count // 2
-        return self[choosing], self[~choosing]
-
     def feed(self, config: Config, device: torch.device | str = "cpu") -> Feed:
         """One forward pass over these examples, with the answers teacher-forced."""
         prompt_lengths = lengths(self.prompts)
