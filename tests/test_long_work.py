@@ -183,6 +183,8 @@ def test_running_out_of_memory_takes_smaller_chunks(analysis, fail, monkeypatch)
             fail()
 
     monkeypatch.setattr(Backend, "run", lambda self, feed, **options: check(feed) or run(self, feed, **options))
+    beside = Backend.run_beside
+    monkeypatch.setattr(Backend, "run_beside", lambda *given, **options: check(given[1]) or beside(*given, **options))
     monkeypatch.setattr(EdgeRun, "__init__", lambda *arguments: check(arguments[3]) or edge_run(*arguments))
     pd.testing.assert_frame_equal(analysis(model, batch), expected, atol=1e-4, rtol=1e-3)
     most = 0

@@ -39,8 +39,8 @@ _WHERE_IT_RUNS = ("model", "weights", "device", "memory_budget")
 """The fields of a backend that are the journal's own model, or that have no bearing on a result."""
 
 
-class _Stale(Exception):
-    """A saved value is not what is measured now."""
+class _Stale(BaseException):
+    """A saved value is not what is measured now. No handler of errors on the way to the journal may catch it."""
 
 
 class Journal:
@@ -48,7 +48,7 @@ class Journal:
 
     def __init__(self, folder: Path, model: Model) -> None:
         self._folder = folder
-        self._model = model
+        self._model: Model = model
         self._earlier = {path.name for path in folder.glob("*.safetensors")}
         self._unsaved: dict[str, State] = {}
         self._announced = False
@@ -60,7 +60,7 @@ class Journal:
 
     def run(self, analysis: Callable[[], T]) -> T:
         """Its result, which is that of a fresh run. If it is interrupted or fails, its progress is saved."""
-        vars(self._model)[_ATTRIBUTE] = self
+        self._model.__dict__[_ATTRIBUTE] = self
         try:
             with suppress(_Stale):
                 return analysis()
@@ -73,7 +73,7 @@ class Journal:
             self.save()
             raise
         finally:
-            del vars(self._model)[_ATTRIBUTE]
+            del self._model.__dict__[_ATTRIBUTE]
 
     def entry(self, *arguments: object) -> "Entry":
         try:
