@@ -237,6 +237,23 @@ def test_an_edit_that_does_nothing_changes_nothing_whatever_the_settings(dtype):
         assert torch.equal(logits, own(TOKENS).logits)
 
 
+def test_a_model_that_was_built_in_inference_mode():
+    with torch.inference_mode():
+        own = original("gpt2")
+        with without_head(own):
+            expected = own(TOKENS).logits
+        with hw.edited(own, NO_HEAD):
+            close(own(TOKENS).logits, expected)
+            assert hw.ablate(own, PAIRS, components="L0H1", method="zero")["L0H1"] == 0
+
+
+def test_a_copy_made_inside_is_not_edited():
+    own = original("qwen3")
+    with hw.edited(own, NO_HEAD, hw.Edit("L1H0.pattern", hw.Zero())):
+        copied = copy.deepcopy(own)
+    assert torch.equal(copied(TOKENS).logits, own(TOKENS).logits)
+
+
 def test_gradients_reach_the_users_own_weights():
     own = original("gpt2")
     weight = own.transformer.h[0].attn.c_attn.weight

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from interp.arithmetic import plain_torch
+from interp.arithmetic import exact
 from interp.backends.backend import Backend, choose_backend
 from interp.backends.hooks import check_editable
 from interp.data.batch import Batch
@@ -58,12 +58,8 @@ def editing(given: Model, edits: Sequence[Edit], moving_end: bool, data: Batch |
     if not isinstance(given, torch.nn.Module):
         describe(given)  # which says what is expected
     with turn(given), ExitStack() as stack:
-        with plain_torch():
-            bare = bare_twin(given) if is_users_own(given) else given
-            editor = _Editor.of(as_model(given) if _batches(edits) else bare, edits, moving_end, data)
-            config, watched = editor.calls.config, editor.at_site.keys()
-            _check_editable(bare, config, watched)
-            own_hooks = None if bare is given else OwnHooks.of(given, bare, config, watched)
+        editor, own_hooks = _prepared(given, edits, moving_end, data)
+        watched = editor.at_site.keys()
         stack.enter_context(running_eagerly())
         stack.enter_context(followed(given, editor.calls))
         if own_hooks:
@@ -111,6 +107,18 @@ class _Editor:
             feed = _with_keys(site, feed, positions, value.shape[3])
         read = {source: _for_examples(self.sources[source], feed) for source in source_sites(edits)}
         return apply_writes(Pass(config, feed, read).writes(edits), site, value, positions)
+
+
+@exact
+def _prepared(
+    given: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None
+) -> tuple[_Editor, OwnHooks | None]:
+    """The user's hooks, and any enclosing edits, take part only in the runs that give means and sources."""
+    bare = bare_twin(given) if is_users_own(given) else given
+    editor = _Editor.of(as_model(given) if _batches(edits) else bare, edits, moving_end, data)
+    config, watched = editor.calls.config, editor.at_site.keys()
+    _check_editable(bare, config, watched)
+    return editor, None if bare is given else OwnHooks.of(given, bare, config, watched)
 
 
 def _check_editable(model: Model, config: Config, watched: Collection[Site]) -> None:
