@@ -154,7 +154,7 @@ def _beside_controls(effects: Effects) -> str:
     if verdicts.judge(lead).above()[0] or is_one_example(effects):
         return text
     needed = verdicts.examples_needed(lead, verdicts.Shown.above)
-    return f"{text} It is not shown to beat the random one{would_settle(needed, 'pairs')}."
+    return f"{text} The circuit is not shown to beat the random one{would_settle(needed, 'pairs')}."
 
 
 def _areas_sentence(summary: Mapping[str, Any]) -> list[str]:

@@ -46,7 +46,7 @@ class PruningView(Presenter):
             return f"On the validation examples, no step of pruning {total} cost under {REDUNDANT:.0%}."
         step = int(np.flatnonzero(table.removed == len(summary["removable"]))[0])
         row = table.iloc[step]
-        held_out = counted(summary["examples"], "held-out example")
+        held_out = counted(int(scores.effects.counted[step].sum()), "held-out example")
         return (
             f"On the validation examples, {row.removed} of {total} could go together at a cost under {REDUNDANT:.0%}. "
             f"On {held_out}, that {change(self.metric.name, row, row.measured)}. "
