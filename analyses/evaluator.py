@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ from interp.report.words import counted, number
 from interp.results import verdicts
 from interp.results.effects import Effects, Term, is_no_gap
 
-Rows = Sequence[str] | pd.DataFrame
+Rows: TypeAlias = Sequence[str] | pd.DataFrame
 Counted = Bool[Tensor, "#row example"] | None
 """The examples that count in each row's mean; by default, all."""
 

@@ -21,7 +21,7 @@ _SHARED = {
     "method": '`"mean"`, `"zero"` or `"resample"`: what takes the place of an ablated activation.',
     "positions": 'The tokens to edit: indices, `"last"`, or names such as `"subject:last"`. By default, all.',
     "reference": "Examples to take means from, in place of the analysed ones.",
-    "screen": "Estimate every edit from the gradient, and measure only this many of the largest.",
+    "screen": "Report only this many of the largest effects, found without measuring every edit.",
     "metric": 'A name such as `"logit_diff"`, or a function of the logits and the batch. By default it suits the data.',
     "seed": "Fixes any random choice.",
     "executor": '`"engine"` is fast, `"hooks"` runs the model\'s own code, and `"auto"` takes the engine where it can.',
@@ -85,5 +85,5 @@ Group = Annotated[
 ]
 Reference = Annotated[Batch | None, Flag("take means from these examples, not the analysed ones", metavar="NAME|FILE")]
 Screen = Annotated[
-    int | None, Flag("estimate all edits by gradient; measure the N largest", metavar="N", type=at_least(1))
+    int | None, Flag("find the N largest effects without measuring every edit", metavar="N", type=at_least(1))
 ]

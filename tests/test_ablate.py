@@ -79,29 +79,18 @@ def test_a_group_is_ablated_at_once_and_an_mlp_by_its_output(model, even):
     )
 
 
-def test_ragged_rows_take_the_mean_over_tokens_and_all_answer_tokens_are_scored(model):
-    batch = random_batch(describe(model), answer=3)
-    rows = [(unpadded(prompt), unpadded(answer)) for prompt, answer in zip(batch.prompts, batch.answers, strict=True)]
-    fed = [torch.tensor([prompt + answer[:-1]]) for prompt, answer in rows]
-    mean = torch.cat([model.run_with_cache(tokens)[1][z_name(0)][0] for tokens in fed]).mean(0)
-
-    def logprob(heads):
-        found = [with_heads_replaced(model, tokens, heads, lambda _: mean)[0].log_softmax(1) for tokens in fed]
-        return np.mean([x[-len(a) :][range(len(a)), a].sum().item() for x, (_, a) in zip(found, rows, strict=True)])
-
-    assert ablate_heads(model, batch, metric="logprob")["L0H1"] == pytest.approx(
-        logprob([]) - logprob([(0, 1)]), abs=1e-5
-    )
-
-
-def test_a_mean_over_tokens_neither_counts_nor_edits_the_bos(family):
+def test_ragged_rows_are_lined_up_at_their_ends_and_the_bos_is_neither_counted_nor_edited(family):
     model = family("gpt2").model
     batch = replace(Batch.from_tokens([[0, 9, 8, 7], [0, 6, 5]], [20, 21]), codec=model.headwise_codec)
     fed = [torch.tensor([unpadded(row)]) for row in batch.prompts]
-    mean = torch.cat([model.run_with_cache(tokens)[1][z_name(0)][0, 1:] for tokens in fed]).mean(0)
-    after = [with_heads_replaced(model, tokens, [(0, 2)], lambda _: mean, slice(1, None))[0, -1] for tokens in fed]
+    long, short = (model.run_with_cache(tokens)[1][z_name(0)][0, 1:] for tokens in fed)
+    mean = (long + torch.cat([short.mean(0, keepdim=True), short])) / 2
+    after = [
+        with_heads_replaced(model, tokens, [(0, 2)], lambda _, own=own: torch.cat([own[:1], own]), slice(1, None))
+        for tokens, own in zip(fed, (mean, mean[1:]), strict=True)
+    ]
     scores = ablate_heads(model, batch, heads="L0H2")
-    expected = np.mean([x.log_softmax(0)[answer].item() for x, answer in zip(after, (20, 21), strict=True)])
+    expected = np.mean([x[0, -1].log_softmax(0)[answer].item() for x, answer in zip(after, (20, 21), strict=True)])
     assert scores.baseline - scores["L0H2"] == pytest.approx(expected, abs=1e-5)
 
 
