@@ -25,11 +25,11 @@ lint: setup
 
 bench: setup
 	$(BIN)/pip install --quiet nnsight==0.8.1
-	$(BIN)/pytest --quiet tests/test_zoo.py
+	$(BIN)/pytest --quiet tests/interp/models/test_zoo.py
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.small_calls
 	$(BIN)/python -m benchmarks.large
-	$(BIN)/python -m benchmarks.circuit
+	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.screening
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.tracing
@@ -39,7 +39,7 @@ bench: setup
 gpu: setup
 	@$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no CUDA device')"
 	@$(BIN)/python -c "import torch; print(torch.cuda.get_device_name(), 'with torch', torch.__version__)"
-	$(BIN)/pytest --quiet -m "" tests/test_devices.py
+	$(BIN)/pytest --quiet -m "" tests/interp/backends/test_devices.py
 	$(BIN)/python -m benchmarks.speed gpt2 llama --device cuda
 	$(BIN)/python -m benchmarks.small_calls --device cuda
 

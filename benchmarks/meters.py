@@ -11,7 +11,7 @@ from unittest import mock
 import psutil
 import torch
 
-from analyses.evaluator import Evaluator
+from analyses.common.evaluator import Evaluator
 from interp.backends.engine import kernels
 from interp.backends.engine.weights import Weights
 

@@ -16,7 +16,7 @@ from benchmarks.workloads import PROMPTS
 from interp.flags import Parser, add_flags, passed_to
 from interp.models.describe import describe
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import command_lines
 import pandas as pd
 import pytest
 import safetensors.torch
@@ -17,7 +18,6 @@ from fragile import Fragile, contents
 
 import interp
 import tasks
-from analyses import ablate
 from analyses.ablate import ablate_heads
 from analyses.circuit import Circuit
 from tasks.training import loop
@@ -37,7 +37,7 @@ def edit_later(path):
 
 
 def ablate_into(folder):
-    return ablate.main([str(STORED / "run-1"), "--examples", "8", "--out", str(folder)])
+    return command_lines.command("ablate")([str(STORED / "run-1"), "--examples", "8", "--out", str(folder)])
 
 
 @pytest.mark.lens
@@ -173,6 +173,9 @@ def test_a_released_cache_is_reused_until_the_task_changes(tmp_path, monkeypatch
     monkeypatch.setenv("HEADWISE_CACHE", str(tmp_path))
     copied("own-run-1", tmp_path / "runs/fragile-Fragile-seed0-ed55ea92cf")
     command = f"fragile:Fragile --set steps=20 checkpoint_every=10 --examples 8 --out {tmp_path / 'out'}".split()
-    assert ablate.main(command) == 0 and len(list(tmp_path.glob("runs/*"))) == 1
+    assert command_lines.command("ablate")(command) == 0 and len(list(tmp_path.glob("runs/*"))) == 1
     monkeypatch.setattr(Fragile, "solve", lambda self, inputs: inputs.max(1, keepdims=True))
-    assert ablate.main(command) == ablate.main(command) == 0 and len(list(tmp_path.glob("runs/*"))) == 2
+    assert (
+        command_lines.command("ablate")(command) == command_lines.command("ablate")(command) == 0
+        and len(list(tmp_path.glob("runs/*"))) == 2
+    )

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from analyses.cli.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names, steps_of
 from analyses.cli.opened import OpenedModel, check_data, open_run
 from analyses.cli.outputs import analysis_files, by_table
 from analyses.cli.parser import parser_for
 from analyses.cli.techniques import TECHNIQUES
 from analyses.cli.unused_flags import unused_flags
-from analyses.views.comparison import COMPARISON_FILES, Brief, across_models, across_steps, folder_names, steps_of
 from interp.content import content_hash
 from interp.data.header import Naming
 from interp.data.promptfile import Row

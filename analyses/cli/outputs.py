@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from analyses.circuit import MIB_FILE
+from analyses.circuit.compute import MIB_FILE
 from analyses.cli.techniques import TECHNIQUES
 from interp.report.scores import DIRECTIONS_FILE, stored_name
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from analyses import options
 from analyses.cli.techniques import TECHNIQUES
+from analyses.common import options
 from interp.data.datasets import DATASETS
 from interp.flags import Parser, add_flags, at_least
 from interp.measure.selection import read_prompts

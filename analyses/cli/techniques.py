@@ -16,7 +16,8 @@ from analyses.knockout import knockout
 from analyses.patch import patch
 from analyses.probe import probe
 from analyses.pruning import prune_heads
-from analyses.report import all_results, report
+from analyses.report import report
+from analyses.report.compute import all_results
 from analyses.steer import steer
 from analyses.trace import trace
 from analyses.weights import weights

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from analyses.ablate import ablate_heads
-from analyses.ablation import Ablation
-from analyses.evaluator import Evaluator
+from analyses.common.ablation import Ablation
+from analyses.common.evaluator import Evaluator
 from analyses.pruning import prune_heads
 from analyses.studies.addition_attention import attention_section, by_carry_class
 from analyses.studies.addition_carry import Carries, carry_section

@@ -5,7 +5,7 @@ import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
 
-from analyses.evaluator import Evaluator
+from analyses.common.evaluator import Evaluator
 from analyses.studies.phrases import leader
 from analyses.studies.routes import heads_of, patterns_of
 from interp.data.batch import Batch

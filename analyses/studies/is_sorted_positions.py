@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from analyses.studies.claims import Claim, Support
 from analyses.studies.routes import FOLLOWS, attention_along, heads_of, logits_of, patterns_of, right
-from analyses.views.weights import position_figures
+from analyses.weights.view import position_figures
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Zero
 from interp.measure.weight_circuits import Circuits

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from analyses.classes import REDUNDANT
+from analyses.common.classes import REDUNDANT
 from analyses.studies.samples import exceeds, from_counts
 from interp.report.findings import named, row_name
 from interp.report.words import number

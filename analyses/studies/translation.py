@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from analyses.ablate import ablate_heads, prune_heads
-from analyses.ablation import Ablation
 from analyses.attention import attention_patterns
-from analyses.evaluator import Evaluator
+from analyses.common.ablation import Ablation
+from analyses.common.evaluator import Evaluator
 from analyses.studies.alignment import alignments
 from analyses.studies.claims import Claim, Support, claims_section
 from analyses.studies.common import behaviour, training_curves

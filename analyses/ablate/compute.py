@@ -1,0 +1,216 @@
+"""Ablation: remove heads, MLPs or neurons, and measure what the model loses."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses.ablate.view import AblationView
+from analyses.common import options
+from analyses.common.ablation import Ablation
+from analyses.common.classes import Damage
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import head_panels, questions, token_table
+from analyses.common.neuron_evidence import neuron_tables
+from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
+from analyses.common.ranking import Ranking
+from interp.data.batch import Batch
+from interp.edits.positions import Indices, as_indices
+from interp.errors import InputError, option
+from interp.flags import Flag
+from interp.measure.candidates import Candidates, Neurons, Trials
+from interp.measure.screening import Screened, screened_sweep
+from interp.models.lens import Model
+from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
+from interp.models.tokens import unpadded
+from interp.report.left_out import evidence
+from interp.report.panels import PAGE_WEIGHTS, leading_panels
+from interp.report.presenter import by_size, measured_rows
+from interp.report.scores import Scores
+
+Group = Sequence[Component]
+
+_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
+
+
+@options.documented
+def ablate_heads(
+    model: Model,
+    data: Batch,
+    *,
+    heads: Names | None = None,
+    method: options.Method = "mean",
+    metric: options.Metric = None,
+    positions: options.Positions = None,
+    reference: options.Reference = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+    screen: options.Screen = None,
+) -> Scores:
+    """Ablate each head by itself, and measure what the metric loses.
+
+    Args:
+        heads: Names such as `"L9H6,L9H9"`. By default, every head.
+
+    Returns:
+        `Scores` with a row for each head. The effect is the baseline less the ablated value.
+    """
+    chosen = "heads" if heads is None else heads
+    return ablate(
+        model,
+        data,
+        components=chosen,
+        method=method,
+        metric=metric,
+        positions=positions,
+        reference=reference,
+        seed=seed,
+        executor=executor,
+        screen=screen,
+    )
+
+
+@options.documented
+def ablate(
+    model: Model,
+    data: Batch,
+    *,
+    components: Annotated[
+        Names, Flag("heads, mlps, all, neurons, or names such as L9H6,L3.mlp,L11N2187", metavar="NAMES")
+    ] = "heads",
+    groups: Annotated[
+        Sequence[Names] | str | None,
+        Flag("ablate these together, such as L9H6,L9H9; may be repeated", "--group", metavar="NAMES", action="append"),
+    ] = None,
+    method: options.Method = "mean",
+    metric: options.Metric = None,
+    positions: options.Positions = None,
+    reference: options.Reference = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+    screen: options.Screen = None,
+) -> Scores:
+    """Ablate heads, MLPs or neurons, one at a time or in groups, and measure what the metric loses.
+
+    Args:
+        components: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"`, or `"L11.neurons"` for one layer, screens
+            neurons and gives the largest 100, or `screen`.
+        groups: Sets of components that are each ablated as a whole, such as `["L9H6,L9H9"]`.
+        method: `"mean"` takes the average over `data` or `reference`, and `"zero"` zero. `"resample"` takes the corrupt
+            prompt's activation or, without one, another example's.
+
+    Returns:
+        `Scores` with a row for each component or group. The effect is the baseline less the ablated value.
+        `tables["estimates"]` has the estimates of whatever was screened.
+    """
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    places = as_indices(positions)
+    components = components if isinstance(components, str) else split_names(components)
+    joint = _groups(evaluator, groups, components)
+    ablation = Ablation.prepare(evaluator, _parts(evaluator, components, joint, places), method, places, reference)
+    candidates, labels = _candidates(evaluator, ablation, joint)
+    screened = screened_sweep(
+        evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, title="Ablating"
+    )
+    ranking = Ranking(screened, labels)
+    settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
+    summary = evaluator.summary(screened.clean, **settings, screen=screen, **ranking.summary)
+
+    trials = [candidates.trial(number) for number in screened.rows]
+    effects = evaluator.drops(ranking.rows, screened.clean, screened.edited, counted=evaluator.reached(trials))
+    effects = ranking.chosen(effects)
+    table = effects.table.copy() if joint else effects.means()
+    table["ablated"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
+    table["class"] = Damage(effects, evaluator.metric).classes()
+    main_rows = table[: len(joint)] if joint else table
+    singles = table[len(joint) :]
+
+    tables = {"classes": main_rows.filter(["component", "ablated", "class", "exact"])}
+    if joint:
+        tables["members"] = singles
+    tables |= ranking.tables | neuron_tables(evaluator, singles, places)
+    view = _view(evaluator, ablation, screened, [trial[0].components for trial in trials], table, len(joint))
+    warnings = [*ranking.warnings, *evaluator.warnings(screened.clean), *ablation.edit.warnings]
+    return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
+
+
+def _kinds(components: Names) -> tuple[Kind, ...] | None:
+    """What a word such as `heads` stands for. None for names."""
+    return _SETS.get(components.lower()) if isinstance(components, str) else None
+
+
+def _groups(evaluator: Evaluator, groups: Sequence[Names] | str | None, components: Names) -> list[Group]:
+    if groups is None:
+        return []
+    listed = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
+    joint: list[Group] = [parse(group, evaluator.config) for group in listed]
+    if joint and _kinds(components) != _SETS["heads"]:
+        raise InputError(
+            f"give {option('components', 'NAMES')} to ablate each alone, or groups to ablate several together, but not "
+            "both; a group's members are always measured alone too"
+        )
+    return joint
+
+
+def _parts(evaluator: Evaluator, components: Names, joint: list[Group], places: Indices) -> list[Component]:
+    """All that will be ablated."""
+    if joint:
+        return list(dict.fromkeys(part for group in joint for part in group))
+    kinds = _kinds(components)
+    if kinds is None:
+        return layers_to_rank(evaluator, components, places) or list(parse(components, evaluator.config))
+    parts = evaluator.reaching(evaluator.select(None, *kinds), places)
+    if not parts:
+        raise InputError("this model is attention-only: it has no MLPs")
+    return parts
+
+
+def _candidates(evaluator: Evaluator, ablation: Ablation, joint: list[Group]) -> tuple[Candidates, pd.DataFrame]:
+    """The groups, and then each component alone; or the neurons of whole layers. With their labels."""
+    parts = ablation.edit.components
+    if not joint and is_layer(parts[0]):
+        neurons = Neurons(ablation.edit, evaluator.config.d_mlp)
+        return neurons, neuron_labels(neurons)
+    groups = [*joint, *([part] for part in parts)]
+    labels = pd.DataFrame({"component": [group_name(group) for group in groups]})
+    return Trials([ablation.of(group) for group in groups]), labels
+
+
+def _view(
+    evaluator: Evaluator, ablation: Ablation, screened: Screened, edited: list[Group], table: pd.DataFrame, groups: int
+) -> AblationView:
+    """`edited` is what each row of the table ablates. The first rows are those of the `groups`, if there are any."""
+    main_rows = table[:groups] if groups else table
+    worst = int((evaluator.metric.sign * measured_rows(main_rows).effect).idxmax())
+    singles = [edited[row][0] for row in by_size(measured_rows(table[groups:])).index]
+    heads = [part for part in singles if part.site.kind == "z"][:6]
+    return AblationView(
+        label=f"drop in {evaluator.metric.name}",
+        tokens=token_table(evaluator),
+        panels=head_panels(evaluator, table),
+        metric=evaluator.metric,
+        top_heads=leading_panels(evaluator.backend, evaluator.batch, heads, PAGE_WEIGHTS // 4),
+        predictions=_predictions(evaluator, ablation, edited[worst], screened.clean, screened.edited[worst]),
+    )
+
+
+@evidence("the predictions before and after ablation", pd.DataFrame())
+def _predictions(evaluator: Evaluator, ablation: Ablation, parts: Group, before: Tensor, after: Tensor) -> pd.DataFrame:
+    """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
+    order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
+    rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
+    batch, name = evaluator.batch[rows], evaluator.metric.name
+
+    def texts(tokens: Tensor) -> list[str]:
+        return [batch.codec.decode(unpadded(row)) for row in tokens]
+
+    frame = {
+        "row": evaluator.batch.described.row_numbers[rows],
+        "input": questions(batch),
+        "answer": texts(batch.answers),
+    }
+    frame |= dict(zip(("before", "after"), map(texts, ablation.predictions(parts, rows)), strict=True))
+    return pd.DataFrame(frame | {f"{name} before": before[rows], f"{name} after": after[rows]})

@@ -1,0 +1,136 @@
+"""How an ablation is shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from analyses.common.classes import Damage
+from analyses.common.estimate_views import agreement_views, ranking_sentence
+from analyses.common.unit_views import unit_views
+from interp.measure.metrics import Metric
+from interp.report import figures, findings
+from interp.report.maps import component_maps
+from interp.report.presenter import Presenter, by_size, measured_rows
+from interp.report.scores import Scores
+from interp.report.views import Attention, Figure, Panel, Table, View
+from interp.report.words import counted, number
+from interp.results import verdicts
+from interp.results.effects import Effects
+
+_CAPTION = (
+    "The effect is the baseline less the ablated value; low and high bound its 95% interval. A class is given only "
+    "where the examples show it, allowing for the number of components tried. Ablating a critical component costs over "
+    "30% of the performance. A moderate one costs over 1%, and is not shown to be critical. A redundant one changes it "
+    "by under 1%, and without an opposing one the model does over 1% better."
+)
+_NAMED = 8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AblationView(Presenter):
+    metric: Metric
+    top_heads: Sequence[Panel]
+    predictions: pd.DataFrame
+    """Before and after the most harmful ablation."""
+
+    def finding(self, scores: Scores) -> str:
+        table = scores.to_frame()
+        if "members" in scores.tables:
+            sentences = self._of_groups(scores)
+        elif len(table) == 1:
+            sentences = [self._of_one(scores)]
+        elif findings.is_one_example(scores.effects):
+            sentences = self._largest(scores, scores.effects)
+        else:
+            sentences = self._of_many(scores)
+        return findings.joined(*sentences) + ranking_sentence(scores)
+
+    def _of_one(self, scores: Scores) -> str:
+        row = scores.to_frame().iloc[0]
+        if findings.is_one_example(scores.effects):
+            return f"For {row.component}, {_change(scores, row)}."
+        if row["class"] == "unclear":
+            needed = Damage(scores.effects, self.metric).examples_needed()
+            unclear = findings.too_few(scores.effects, needed)
+            return f"For {row.component}, {_change(scores, row)}. As to whether it matters, {unclear}."
+        verdict = {"moderate": "helps", "opposing": "works against the answer"}.get(row["class"], f"is {row['class']}")
+        return f"{row.component} {verdict}: {_change(scores, row)}."
+
+    def _of_many(self, scores: Scores) -> list[str]:
+        table = by_size(measured_rows(scores.to_frame()))
+        helping = table[table["class"].isin(["critical", "moderate"])]
+        critical, opposing, redundant, unclear = (
+            table[table["class"] == name] for name in ("critical", "opposing", "redundant", "unclear")
+        )
+        every = counted(len(table), "measured component" if "estimates" in scores.tables else "component")
+        if helping.empty:
+            sentences = [f"Of {every}, none is shown to help by itself."]
+        else:
+            verb = findings.agreeing(helping, "helps", "help")
+            sentences = [f"Of {every}, {len(helping):,} clearly {verb}: {findings.named(helping, most=_NAMED)}."]
+        if len(helping) or len(unclear):
+            sentences += self._largest(scores, scores.effects)
+        if len(critical):
+            verb = findings.agreeing(critical, "is", "are")
+            sentences.append(f"{findings.named(critical, findings.row_name)} {verb} critical.")
+        if len(opposing):
+            verb = findings.agreeing(opposing, "works", "work")
+            sentences.append(f"{findings.named(opposing)} {verb} against the answer.")
+        if len(redundant):
+            sentences.append(f"Taken alone, {len(redundant):,} {findings.agreeing(redundant, 'is', 'are')} redundant.")
+        needed = Damage(scores.effects, self.metric).examples_needed()
+        return [*sentences, findings.the_rest(scores.effects, len(unclear), needed)]
+
+    def _of_groups(self, scores: Scores) -> list[str]:
+        groups = scores.effects.take(scores.to_frame().index)
+        top = scores.to_frame().iloc[verdicts.rank(groups, self.metric.sign).top]
+        if not top.get("exact", True):
+            return [f"No group was measured. For {top.component} together, the estimate is {number(top.effect, 3)}."]
+        change, standing = self._largest(scores, groups, " together")
+        members = _members(scores, top.component)
+        estimated = "" if len(measured_rows(members)) == len(members) else ", in part by estimate"
+        return [change, f"Their single effects add up to {number(members.effect.sum(), 3)}{estimated}.", standing]
+
+    def _largest(self, scores: Scores, effects: Effects, how: str = "") -> list[str]:
+        ranking = verdicts.rank(effects, self.metric.sign)
+        top = scores.to_frame().iloc[ranking.top]
+        change = f"For {top.component}{how}, {_change(scores, top)}."
+        return [change, findings.standing(effects, ranking, self.metric.sign, what="cost")]
+
+    def views(self, scores: Scores) -> list[View]:
+        table = self.profiled(scores)
+        grouped = "members" in scores.tables
+        drawn = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
+        agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
+        views = [*drawn, *agreement, Table("Effects", by_size(table), _CAPTION), *unit_views(scores)]
+        if self.top_heads:
+            caption = "The heads with the largest effects, unablated, on the first examples."
+            views.append(Attention("Attention of the top heads", self.top_heads, caption))
+        title = f"Predictions before and after ablating {self._worst(scores).component}"
+        caption = "What the model generates, on examples spread evenly from the most harmed to the least."
+        return [*views, Table(title, self.predictions, caption)]
+
+    def profiled(self, scores: Scores) -> pd.DataFrame:
+        return pd.concat([scores.to_frame(), scores.tables.get("members")])
+
+    def _worst(self, scores: Scores) -> pd.Series:
+        table = measured_rows(scores.to_frame())
+        return table.iloc[int((self.metric.sign * table.effect).argmax())]
+
+    def _groups(self, scores: Scores) -> Figure:
+        together = scores.to_frame()
+        sums = together.assign(
+            effect=[_members(scores, name).effect.sum() for name in together.component], low=None, high=None
+        )
+        table = pd.concat([together.assign(how="together"), sums.assign(how="sum of single effects")])
+        return figures.bars("Groups", table, x="component", y="effect", by="how", y_title=self.label)
+
+
+def _members(scores: Scores, group: str) -> pd.DataFrame:
+    members = scores.tables["members"]
+    return members[members.component.isin(group.split("+"))]
+
+
+def _change(scores: Scores, row: pd.Series) -> str:
+    return f"{scores.summary['method']} ablation {findings.change(scores.summary['metric'], row, row.ablated)}"

@@ -1,0 +1,229 @@
+"""Attention patterns, for each example and averaged, and scores for what each head attends to."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Protocol, runtime_checkable
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from analyses.attention.head_scores import MEANINGS, head_scores, repeats_tokens
+from analyses.attention.panels import alignment_panels, pattern_panels
+from analyses.attention.view import AttentionView
+from analyses.common import options
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import answer_labels, questions, token_table
+from interp import errors
+from interp.backends.backend import Choice, choose_backend
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.data.ids import padded
+from interp.data.prompts import encode_prompt
+from interp.errors import InputError, require_choice, whole_number
+from interp.flags import Flag, at_least
+from interp.measure.generation import generate
+from interp.measure.patterns import axis_tokens, patterns
+from interp.measure.sweep import sweep
+from interp.models.adoption import as_model
+from interp.models.codec import codec_of
+from interp.models.describe import describe
+from interp.models.lens import Model
+from interp.models.pretrained import loading_warnings
+from interp.models.sites import Component, Names, Site
+from interp.models.text import TokenizerCodec, with_options
+from interp.models.tokens import PAD, joined, lengths, unpadded
+from interp.report.scores import Scores
+from interp.results.effects import Effects
+
+_GENERATED = 12
+TokenClasses = Mapping[str, Sequence[str | int]]
+
+
+@runtime_checkable
+class _Task(Protocol):
+    """The codec of a model that was trained on a task."""
+
+    def questions(self, inputs: Any) -> Batch: ...
+
+    def answer_limits(self, batch: Batch) -> Tensor: ...
+
+
+@options.documented
+def attention(
+    model: Model,
+    data: Batch | str | Sequence[str],
+    *,
+    heads: Annotated[Names | None, Flag("draw only these heads", metavar="NAMES")] = None,
+    tokens: Annotated[
+        TokenClasses | None,
+        Flag("also score attention to this class of tokens", metavar="NAME=A,B", action="append"),
+    ] = None,
+    score: Annotated[str | None, Flag(f"what scores.csv holds: {', '.join(MEANINGS)} or a class's name")] = None,
+    max_tokens: Annotated[
+        int | None, Flag("how many tokens to generate after --text", metavar="N", type=at_least(1))
+    ] = None,
+    bos: bool = True,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+) -> Scores:
+    """Draw attention patterns, and score what each head attends to.
+
+    Args:
+        data: Examples, or text, which the model first continues.
+        heads: Names. By default, every head.
+        tokens: Classes of tokens to score attention to, as in `{"names": ["Mary", "John"]}`.
+        score: Which score is the `effect`: `"previous"`, `"duplicate"`, `"induction"`, `"diagonal"`, `"entropy"` or a
+            class. By default it is the first class, else induction where the prompts repeat tokens more often than
+            chance would, else previous.
+        max_tokens: How far to continue a text.
+        bos: Whether a text gets the model's BOS token.
+
+    Returns:
+        `Scores` with a row for each head, and a column for each score in `to_frame()`.
+    """
+    if max_tokens is not None:
+        max_tokens = whole_number("max_tokens", max_tokens, 1)
+    if not isinstance(tokens, Mapping | None):
+        raise InputError(f'tokens must name classes, as in {{"names": ["Mary", "John"]}}, not {errors.shown(tokens)}')
+    model = as_model(model)
+    data = for_model(data, model) if isinstance(data, Batch) else data
+    batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
+    evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
+    chosen = evaluator.select(heads, "z")
+    classes = {**batch.classes, **{name: _token_ids(batch, name, members) for name, members in (tokens or {}).items()}}
+    if taken := classes.keys() & {*MEANINGS, "component", "effect", "low", "high"}:
+        raise InputError(f"a class of tokens cannot be called {taken.pop()!r}")
+    if score:
+        require_choice("score", score, [*MEANINGS, *classes])
+    shown = batch if batch is data else _with_last_token_fed(evaluator)
+    every, common, averages = _measure(replace(evaluator, batch=shown), chosen, classes)
+    long = every.table
+    wide = long.pivot(index="component", columns="score", values="effect").rename_axis(columns=None)
+    wide = wide.reindex(list(map(str, chosen)))[long.score.unique()]
+    of_repeats = ["induction", "duplicate"] if repeats_tokens(batch, evaluator.config, batch is data) else []
+    telling = [name for name in [*(tokens or {}), *of_repeats, "previous"] if name in wide]
+    score = score or (telling[0] if telling else "diagonal")
+    if score not in wide:
+        raise InputError(f"the score {score} applies to no token of these examples")
+    own = (long.score == score).to_numpy()
+    table = (
+        long[own].drop(columns=["score", "examples"], errors="ignore").join(wide, on="component").reset_index(drop=True)
+    )
+    effects = evaluator.effects(list(table.component), torch.from_numpy(every.values[own]))
+    clean = sweep(evaluator.backend, batch, [], [evaluator.metric]).clean[0]
+    summary, generated = evaluator.summary(clean, score=score), None
+    if batch is not data:
+        summary["generated"] = outputs = [batch.codec.decode(unpadded(row)) for row in batch.answers]
+        made = [answer_labels(evaluator, unpadded(row)) for row in batch.answers]
+        generated = pd.DataFrame({"input": questions(batch), "output": outputs, "tokens": made})
+    best = wide.drop(columns=["entropy", "diagonal"]).rank(ascending=False).min(axis=1).to_numpy()
+    ranked = [chosen[index] for index in best.argsort(kind="stable")]
+    view = AttentionView(
+        label=f"{score} score",
+        tokens=token_table(evaluator) if batch is data else None,
+        extremes_title="Examples on which {} scores highest and lowest",
+        wide=wide,
+        every=every,
+        telling=telling,
+        generated=generated,
+        alignments=[] if batch is data else alignment_panels(evaluator, chosen),
+        patterns=pattern_panels(replace(evaluator, batch=shown), ranked, common, averages),
+    )
+    warnings = evaluator.warnings(clean) if batch is data else [*batch.warnings, *loading_warnings(model)]
+    return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
+
+
+@options.documented
+def attention_patterns(
+    model: Model, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
+) -> dict[str, Tensor]:
+    """Attention patterns as tensors.
+
+    Args:
+        heads: Names. By default, every head.
+
+    Returns:
+        For each head's name, a tensor `[example, query, key]`, with zeros after the end of a shorter example.
+    """
+    evaluator = Evaluator.of(model, data, None, executor, 0)
+    data, chosen, found = evaluator.batch, evaluator.select(heads, "z"), {}
+    for head in chosen:
+        found[head] = torch.zeros(
+            len(data), *(side.shape[1] for side in axis_tokens(evaluator.backend, data, head.site))
+        )
+    for rows, feed, recorded in patterns(evaluator.backend, data, chosen):
+        for head in chosen:
+            pattern = recorded[head.site][:, :, head.head] * feed.mask(head.site.stack == "enc")[..., None]
+            found[head][rows, : pattern.shape[1], : pattern.shape[2]] = pattern.cpu()
+    return {str(head): pattern for head, pattern in found.items()}
+
+
+def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, bos: bool, executor: Choice) -> Batch:
+    texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
+    if not texts or not all(isinstance(item, str) for item in texts):
+        raise InputError("expected examples as a Batch, a text, or a list of texts")
+    codec, config = with_options(codec_of(model), bos=bos, literal=False), describe(model)
+    inputs = padded([encode_prompt(item, codec, config) for item in texts])
+    batch = codec.questions(inputs.numpy()) if isinstance(codec, _Task) else Batch.unanswered(inputs, codec, config)
+    limit = codec.answer_limits(batch) if isinstance(codec, _Task) else _GENERATED * (1 + 4 * config.has_encoder)
+    return replace(batch, answers=generate(choose_backend(model, batch, executor), batch, max_tokens or limit))
+
+
+def _with_last_token_fed(evaluator: Evaluator) -> Batch:
+    """An answer's last token is never read. A language model's continuation should be seen whole, so add one more."""
+    batch = evaluator.batch
+    if not (evaluator.config.pads_freely and isinstance(batch.codec, TokenizerCodec)):
+        return batch
+    full = lengths(batch.prompts) + lengths(batch.answers) > evaluator.config.n_ctx
+    return replace(batch, answers=joined(batch.answers, torch.where(full, PAD, 0)[:, None]))
+
+
+def _token_ids(batch: Batch, name: str, members: Sequence[str | int]) -> list[int]:
+    """Text stands for every token of the examples that reads so, with or without a space before it."""
+    present = {
+        token: batch.codec.label(token)
+        for rows in (batch.inputs, batch.prompts, batch.answers)
+        for token in rows.unique().tolist()
+        if token != PAD
+    }
+    wanted = set(members) if isinstance(members, Iterable) and not isinstance(members, str) else {members}
+    ids = [token for token, label in present.items() if {token, label, label.strip(" ")} & wanted]
+    if not ids:
+        raise InputError(f"the examples hold no token of the class {name!r}; each member must be one whole token")
+    return ids
+
+
+def _measure(
+    evaluator: Evaluator, heads: list[Component], classes: Mapping[str, Sequence[int]]
+) -> tuple[Effects, Tensor, dict[Site, Tensor]]:
+    """A row for each head and score; and the rows of the commonest length, with their mean patterns."""
+    batch, values = evaluator.batch, dict[tuple[str, Site], Tensor]()
+    shape = torch.stack([lengths(batch.inputs), lengths(batch.prompts) + lengths(batch.answers)], 1).unique(
+        dim=0, return_inverse=True
+    )[1]
+    common, averages = shape == shape.mode().values, dict[Site, Tensor]()
+    for rows, feed, recorded in patterns(evaluator.backend, batch, heads):
+        for site, pattern in recorded.items():
+            for name, found in head_scores(site, pattern, feed, evaluator.config.causal, classes).items():
+                values.setdefault((name, site), torch.zeros(len(found), len(batch)))[:, rows] = found
+            if common.sum() > 1 and common[rows].any():
+                queries, keys = (
+                    side.shape[1] for side in axis_tokens(evaluator.backend, batch[rows[common[rows]][:1]], site)
+                )
+                averages[site] = (
+                    averages.get(site, 0)
+                    + pattern[common[rows].to(pattern.device), :queries, :, :keys].sum(0) / common.sum().item()
+                )
+    stacks = list(dict.fromkeys(head.site.stack for head in heads))
+    scored = {
+        (str(head), name): found
+        for name in [*MEANINGS, *classes]
+        for head in sorted(heads, key=lambda head: stacks.index(head.site.stack))
+        if not (found := values[name, head.site][head.head]).isnan().all()
+    }
+    effects = evaluator.effects(
+        pd.DataFrame(list(scored), columns=["component", "score"]), torch.stack([*scored.values()])
+    )
+    return effects, common.nonzero()[:, 0], averages

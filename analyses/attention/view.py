@@ -1,0 +1,84 @@
+"""How attention patterns and head scores are shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from analyses.attention.head_scores import MEANINGS
+from analyses.attention.panels import Patterns
+from interp.report import findings
+from interp.report.maps import component_maps
+from interp.report.panels import alignment_figure
+from interp.report.presenter import Presenter, by_size
+from interp.report.scores import Scores
+from interp.report.views import Attention, Figure, Panel, Table, View
+from interp.report.words import counted, number, with_interval
+from interp.results import verdicts
+from interp.results.effects import Effects
+
+_HIGH = 0.3
+"""A finding names the heads with a score above this."""
+_FEW = 3
+"""With no more heads than this, the table says all that maps of their scores would."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AttentionView(Presenter):
+    wide: pd.DataFrame
+    """A row for each head and a column for each score."""
+    every: Effects
+    """A row for each head and score."""
+    telling: Sequence[str]
+    """The scores that these inputs can show."""
+    generated: pd.DataFrame | None
+    alignments: Sequence[Panel]
+    patterns: Patterns
+
+    def finding(self, scores: Scores) -> str:
+        score, generated = scores.summary["score"], scores.summary.get("generated", ())
+        sentences = [f"The model answers \u201c{generated[0]}\u201d."] if len(generated) == 1 else []
+        ranking = verdicts.rank(scores.effects)
+        top = scores.to_frame().iloc[ranking.top]
+        sentences.append(f"The {score} score of {top.component} is {with_interval(top.effect, top.low, top.high)}.")
+        sentences.append(findings.lead(scores.effects, ranking, what="score", subject="That"))
+        if len(self.wide) > 1:
+            sentences += [self._attending(name) for name in dict.fromkeys([score, *self.telling]) if name != "entropy"]
+        return findings.joined(*sentences)
+
+    def _attending(self, score: str) -> str:
+        own = self.every.take(self.every.rows.score == score)
+        one = findings.is_one_example(own)
+        high = own.mean > _HIGH if one else verdicts.judge(own, len(self.every.rows)).above(_HIGH)
+        if not high.any():
+            return ""
+        heads = findings.named(by_size(own.table[high]), lambda row: f"{row.component} ({number(row.effect, 2)})", 5)
+        return f"The {score} score is {'' if one else 'clearly '}over {_HIGH} for {heads}."
+
+    def views(self, scores: Scores) -> list[View]:
+        views: list[View] = [] if self.generated is None else [Table("Generated", self.generated)]
+        views += [*map(_alignment, self.alignments), _patterns(self.patterns, self.wide[scores.summary["score"]])]
+        for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
+            maps = component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
+            views += [replace(each, drawn=len(self.wide) > _FEW) for each in maps]
+        meanings = "; ".join(f"{name}: {MEANINGS.get(name, 'attention to this class of tokens')}" for name in self.wide)
+        ranked = self.wide.sort_values(scores.summary["score"], ascending=False).reset_index()
+        return [*views, Table("Head scores", ranked, meanings + ".")]
+
+
+def _alignment(panel: Panel) -> Figure:
+    return alignment_figure(f"Alignment, by {panel.heads[0]}", panel.pattern[0], panel.keys, panel.queries)
+
+
+def _patterns(patterns: Patterns, scores: pd.Series) -> Attention:
+    notes = []
+    if patterns.examples_drawn < patterns.examples:
+        notes.append(f"The first {counted(patterns.examples_drawn, 'example')} of {patterns.examples:,}.")
+    if left_out := patterns.heads - patterns.heads_drawn:
+        notes.append(
+            f"To keep the page small, {left_out} of {patterns.heads} heads are left out: those with the lowest scores. "
+            "Name heads to see others."
+        )
+    if any(panel.cross for panel in patterns.panels):
+        notes.append("In cross-attention, a query is labelled with the token that it predicts.")
+    return Attention("Patterns", patterns.panels, " ".join(notes), str(scores.idxmax()))

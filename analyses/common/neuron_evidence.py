@@ -1,0 +1,31 @@
+"""What a neuron responds to, and which tokens it writes towards."""
+
+import pandas as pd
+from torch import Tensor
+
+from analyses.common.evaluator import Evaluator
+from analyses.common.unit_evidence import SHOWN, Units, unit_tables
+from interp.edits.positions import Indices
+from interp.measure.decomposition import Readout
+from interp.models.sites import Site, is_neuron, parse
+from interp.report.left_out import evidence
+from interp.report.presenter import by_size
+
+
+@evidence("the top examples and promoted tokens", {})
+def neuron_tables(evaluator: Evaluator, table: pd.DataFrame, positions: Indices) -> dict[str, pd.DataFrame]:
+    """`top-examples` and `promoted`, for the neurons with the largest effects, if the table has any."""
+    if not (names := [name for name in dict.fromkeys(by_size(table).component) if is_neuron(name)]):
+        return {}
+    neurons = parse(names[:SHOWN], evaluator.config)
+
+    def at(site: Site) -> Units:
+        indices = [part.neuron or 0 for part in neurons if part.site == site]
+
+        def written(readout: Readout) -> Tensor:
+            return readout.written(site, indices)
+
+        return Units(site, [str(p) for p in neurons if p.site == site], lambda x: x[:, :, indices], written)
+
+    groups = [at(site) for site in dict.fromkeys(part.site for part in neurons)]
+    return unit_tables(evaluator, groups, list(map(str, neurons)), positions)

@@ -1,0 +1,106 @@
+"""Whether a sparse autoencoder fits the model and the examples at hand."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from analyses.common.classes import CRITICAL, damage
+from analyses.common.evaluator import Evaluator
+from interp.edits.edit import BoundEdit, Edit
+from interp.edits.sae import SAE, Splice, tokens_at_once
+from interp.edits.sae_files import can_centre
+from interp.edits.writes import Pass
+from interp.errors import UNDER_COMMAND, InputError, option
+from interp.measure.bind import bind
+from interp.measure.metrics import KL
+from interp.measure.recording import finite_activations, outcomes
+from interp.measure.sweep import sweep
+from interp.report.words import number, percent
+
+EXPLAINED = 0.6
+"""An SAE that explains less of the variance gets a warning."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    l0: float
+    variance_explained: float | None
+    """None if the activations do not vary."""
+    spliced: float
+    spliced_kl: float
+    fired: Int[Tensor, " feature"]
+    """On how many of the edited tokens each feature is active."""
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, sae: SAE, edit: BoundEdit) -> "Fit":
+        """Over every token but a BOS, whichever of them `edit` reaches."""
+        backend, batch, metric = evaluator.backend, evaluator.batch, evaluator.metric
+        (splice,) = bind(backend, batch, [Edit(sae.component, Splice(sae))])
+        rivals = [sae, replace(sae, centre=not sae.centre)][: 1 + can_centre(sae.site, evaluator.config)]
+        sums, fired = [_Sums(each) for each in rivals], torch.zeros(len(sae), dtype=torch.long)
+        for _, feed, outcome in outcomes(backend, batch, [sae.site]):
+            every, edited = Pass(evaluator.config, feed).writes([splice, edit])
+            x = finite_activations(outcome.activations[sae.site][:, :, every.indices[0]].flatten(2))
+            for part in x[edited.where].split(tokens_at_once(sae)):
+                fired += (sae.encode(part) > 0).sum(0).cpu()
+            for part in x[every.where].split(tokens_at_once(sae)):
+                for each in sums:
+                    each.add(part)
+        if not sums[0].tokens:
+            raise InputError("these prompts hold only a BOS, which the SAE is not applied to")
+        measured = sweep(backend, batch, [[splice]], [metric, KL])
+        (baseline, _), (spliced, kl) = measured.clean.mean(1).tolist(), measured.edited[:, 0].mean(1).tolist()
+        l0, explained = sums[0].active / sums[0].tokens, sums[0].explained
+        signs = [f"it explains {percent(explained or 0)} of the variance"] * (
+            explained is not None and explained < EXPLAINED
+        )
+        signs += [f"on average {number(l0, 3)} features are active at a token"] * (not 1 <= l0 <= len(sae.W_enc))
+        if damage(metric, baseline, baseline - spliced) > CRITICAL:
+            signs.append(f"its reconstruction takes {metric.name} from {number(baseline, 3)} to {number(spliced, 3)}")
+        return cls(l0, explained, spliced, kl, fired, _warnings(evaluator, sae, signs, sums))
+
+    @property
+    def summary(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("l0", "variance_explained", "spliced", "spliced_kl")}
+
+
+class _Sums:
+    def __init__(self, sae: SAE) -> None:
+        self.sae, self.tokens, self.active, self.error, self.squares = sae, 0, 0, 0.0, 0.0
+        self.total = torch.zeros(len(sae.W_enc), dtype=torch.float64)
+
+    def add(self, x: Tensor) -> None:
+        """The variance is that of what the SAE is given, so a mean that centring takes away is no part of it."""
+        parts = self.sae.parts(x)
+        self.tokens, self.active = self.tokens + len(x), self.active + int((parts[0] > 0).sum())
+        self.error += float((self.sae.decoded(*parts) - x).double().square().sum())
+        given = (x - x.mean(1, keepdim=True) * self.sae.centre).double()
+        self.squares += float(given.square().sum())
+        self.total += given.sum(0).cpu()
+
+    @property
+    def explained(self) -> float | None:
+        variance = self.squares - float(self.total.square().sum()) / self.tokens
+        return 1 - self.error / variance if variance > 1e-9 * self.squares else None
+
+
+def _warnings(evaluator: Evaluator, sae: SAE, signs: list[str], sums: list[_Sums]) -> list[str]:
+    found = []
+    if signs:
+        trained = f" It was trained on {sae.model_name}." if sae.model_name else ""
+        found.append(
+            f"The SAE does not fit this model on these examples: {'; '.join(signs)}. Its features may leave out what "
+            f"matters.{trained} Check that the model is that one, and that the prompts are like its training text."
+        )
+    if len(sums) > 1 and sums[1].error < 0.8 * sums[0].error:
+        found.append(
+            f"The SAE's squared error is {percent(1 - sums[1].error / sums[0].error)} smaller on a stream that is "
+            f"{'not ' * sae.centre}centred, so it was probably trained on one. If so, pass "
+            f"{option('centre', not sae.centre)}{'' if UNDER_COMMAND.get() else ' to load_sae'}."
+        )
+    if sae.prepend_bos and evaluator.batch.codec.special("bos") is not None and not evaluator.batch.begins_with_bos:
+        found.append("The SAE was trained on text that begins with a BOS, but some of these prompts have none.")
+    return found

@@ -1,0 +1,124 @@
+"""Attention knockout: stop some positions from reading others, and measure what the model loses."""
+
+from typing import Annotated
+
+import pandas as pd
+import torch
+
+from analyses.common import options
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import head_panels, token_table
+from analyses.common.windows import around, layers_label
+from analyses.knockout.view import KnockoutView
+from interp.data.batch import Batch
+from interp.edits.edit import Edit
+from interp.edits.operations import Knockout
+from interp.edits.positions import Indices, Positions, as_indices, position_label
+from interp.edits.reach import Cut
+from interp.errors import InputError, option, whole_number
+from interp.flags import Flag, at_least
+from interp.measure.bind import bind
+from interp.measure.sweep import sweep
+from interp.models.lens import Model
+from interp.models.sites import Component, Names, Stack, components, sites
+from interp.report.scores import Scores
+from interp.report.words import listed
+
+
+@options.documented
+def knockout(
+    model: Model,
+    data: Batch,
+    *,
+    queries: Annotated[
+        Positions, Flag("the positions that may no longer attend", "--from", metavar="POSITION", nargs="+")
+    ] = "last",
+    keys: Annotated[
+        Positions, Flag("the positions that they may no longer attend to", "--to", metavar="POSITION", nargs="+")
+    ] = "subject",
+    window: Annotated[int, Flag("cut in this many layers around each", metavar="N", type=at_least(1))] = 1,
+    heads: Annotated[
+        Names | None, Flag("in place of layers, cut in each of these heads alone: all, or names", metavar="NAMES")
+    ] = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+) -> Scores:
+    """Stop some tokens from attending to others, and measure what the metric loses. The pattern is renormalised.
+
+    Args:
+        queries: The positions that may no longer attend. `None` means all, and `"generated"` each that predicts a token
+            of the answer.
+        keys: The positions that they may not attend to.
+        window: How many neighbouring layers are cut together.
+        heads: `"all"`, or names, to cut one head at a time in place of whole layers.
+
+    Returns:
+        `Scores` whose effect is the baseline less the edited value. The row `L8.attn` is the cut around layer 8.
+    """
+    evaluator, window = Evaluator.of(model, data, metric, executor, seed), whole_number("window", window, 1)
+    config, cut, queries = evaluator.config, Knockout(keys), as_indices(queries, "queries")
+    if heads is not None and window > 1:
+        raise InputError(f"a head is cut in its own layer; give {option('heads', 'NAMES')} or a window, not both")
+    feed = evaluator.batch.feed(config)
+    reached = {site.stack: Cut.of(config, feed, site, queries, cut.key_positions) for site in sites(config, "pattern")}
+    everywhere = heads is None or (isinstance(heads, str) and heads.lower() == "all")
+    parts = components(config, "pattern") if everywhere else _patterns(evaluator, heads)
+    if everywhere:  # of an encoder-decoder, only the kinds of attention that join these positions
+        parts = [part for part in parts if reached[part.site.stack].touched.any()] or parts
+    (whole,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), cut, queries)])
+    path = f"from {_spoken(queries)} to {_spoken(cut.key_positions)}"
+    warnings = _check_reach(evaluator, {part.site.stack: reached[part.site.stack] for part in parts}, path)
+
+    if heads is None:
+        windows = {site: around(config, site, window) for site in dict.fromkeys(part.site for part in parts)}
+        groups = [[part for part in parts if part.site in near] for near in windows.values()]
+        rows = pd.DataFrame({"component": [str(Component(site.at("attn_out"))) for site in windows]})
+        rows["layers"] = list(map(layers_label, windows.values()))
+    else:
+        groups = [[part] for part in parts]
+        rows = pd.DataFrame({"component": [str(Component(part.site.at("z"), part.head)) for part in parts]})
+    trials = [[whole.only(group)] for group in groups]
+    measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric], title="Knocking out")
+    clean, edited = measured.clean[0], measured.edited[0]
+    counted = torch.stack([reached[group[0].site.stack].touched for group in groups])
+    effects = evaluator.drops(rows, clean, edited, counted=counted)
+    summary = evaluator.summary(clean, queries=queries, keys=cut.key_positions, window=window)
+    table = effects.means().assign(edited=effects.mean_of(edited))
+    view = KnockoutView(
+        label=f"drop in {evaluator.metric.name}",
+        tokens=token_table(evaluator),
+        panels=() if heads is None else head_panels(evaluator, table),
+        path=path,
+        sign=evaluator.metric.sign,
+    )
+    return Scores("Knockout", table, effects, view, summary, [*evaluator.warnings(clean), *whole.warnings, *warnings])
+
+
+def _patterns(evaluator: Evaluator, heads: Names | None) -> list[Component]:
+    """A layer, as this analysis names it, stands for each of its heads."""
+    named = evaluator.select(heads, "z", "pattern", "attn_out")
+    every = range(evaluator.config.n_heads)
+    found = [Component(p.site.at("pattern"), head) for p in named for head in (every if p.head is None else [p.head])]
+    return list(dict.fromkeys(found))
+
+
+def _check_reach(evaluator: Evaluator, cuts: dict[Stack, Cut], path: str) -> list[str]:
+    for stack, cut in cuts.items():
+        if not cut.touched.any():
+            raise InputError(
+                f"no {stack + ' ' if stack else ''}attention runs {path}, so there is nothing to cut. It runs from "
+                "the token that reads to the token that is read, which in a causal model is never the later one"
+            )
+    blinded = torch.stack([cut.blinded for cut in cuts.values()]).any(0)
+    if not blinded.any():
+        return []
+    return [
+        f"In {evaluator.batch.described.named(blinded)} a token loses every key that it can see, so its heads write "
+        "nothing. Leave it one, such as a BOS."
+    ]
+
+
+def _spoken(indices: Indices) -> str:
+    labels = [position_label(index, indices) for index in indices or ()]
+    return listed("last" if at == -1 else f"position {at}" if isinstance(at, int) else at for at in labels or ["all"])

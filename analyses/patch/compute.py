@@ -1,0 +1,226 @@
+"""Activation and path patching: move activations between a clean and a corrupt run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal, cast
+
+import numpy as np
+import pandas as pd
+
+from analyses.common import options
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import head_panels, token_table
+from analyses.common.neuron_evidence import neuron_tables
+from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
+from analyses.common.ranking import Ranking
+from analyses.patch.view import PatchingView
+from interp.data.batch import Batch
+from interp.edits.edit import BoundEdit, Edit
+from interp.edits.operations import Resample
+from interp.edits.positions import Indices, as_indices, located, position_label, present, prompt_ends
+from interp.errors import InputError, option, require_choice
+from interp.flags import Flag
+from interp.measure.bind import bind
+from interp.measure.candidates import Candidates, Neurons, Trials
+from interp.measure.screening import screened_sweep
+from interp.models.lens import Model
+from interp.models.sites import Component, Kind, Names, split_names
+from interp.report.scores import Scores
+from interp.report.words import listed
+from interp.results.effects import Effects
+
+SITES = ("head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "resid_mid", "resid_post")
+_KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in SITES}
+
+Receivers = Sequence[Component] | None
+"""Where paths end: at some inputs of heads or, if it is empty, at the logits. None for the whole effect."""
+
+
+@options.documented
+def patch(
+    model: Model,
+    data: Batch,
+    *,
+    site: Annotated[str, Flag("the kind of activation to patch", choices=SITES)] = "head",
+    components: Annotated[
+        Names | None, Flag("neurons, or only these, such as L9H6,L3.mlp,L11N2187, in place of --site", metavar="NAMES")
+    ] = None,
+    by_position: Annotated[bool, Flag("patch one position at a time")] = False,
+    positions: options.Positions = None,
+    direction: Annotated[
+        Literal["denoise", "noise"], Flag("denoise puts clean activations into the corrupt run; noise, the reverse")
+    ] = "denoise",
+    to: Annotated[
+        Names | None,
+        Flag("path patching: only what reaches these inputs, such as L9H9.q,L9H6.q, or logits", metavar="NAMES"),
+    ] = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+    screen: options.Screen = None,
+) -> Scores:
+    """Patch activations between clean and corrupt prompts, to find what carries the difference between them.
+
+    Args:
+        data: Examples with corrupt prompts.
+        site: What to patch in each layer: `"head"`, `"q"`, `"k"`, `"v"`, `"pattern"`, `"attn_out"`, `"mlp_out"`,
+            `"resid_pre"`, `"resid_mid"` or `"resid_post"`.
+        components: Names to patch in place of a site, or `"neurons"` to screen neurons and give the largest 100.
+        by_position: Patch each position by itself.
+        direction: `"denoise"` puts a clean activation into the corrupt run, and asks whether it is enough. `"noise"`
+            does the reverse, and asks whether it is needed.
+        to: For path patching, inputs such as `"L9H9.q"` or `"logits"`. Only what reaches them without passing through
+            another head is patched.
+
+    Returns:
+        `Scores` whose effects are shares of the gap in the metric between clean and corrupt prompts.
+    """
+    require_choice("site", site, _KINDS)
+    require_choice("direction", direction, ("denoise", "noise"))
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    places = as_indices(positions)
+    denoise = direction == "denoise"
+    corrupt = evaluator.batch.corrupted()
+    receivers = _receivers(evaluator, to)
+    parts = _parts(evaluator, site, components, places, receivers, by_position)
+    edit = _resampling(evaluator, parts, evaluator.batch if denoise else corrupt, places)
+    sides = {part.site.on_source for part in parts} if by_position else set()
+    axes = {side: _axis(evaluator, side, places) for side in sides}
+    candidates, labels = _candidates(evaluator, edit, axes)
+    screened = screened_sweep(
+        evaluator.backend,
+        evaluator.batch,
+        candidates,
+        evaluator.metric,
+        screen,
+        corrupt=corrupt,
+        edit_corrupt=denoise,
+        to=receivers,
+        check=evaluator.check_gap,
+        title="Patching",
+    )
+    ranking = Ranking(screened, labels)
+    settings = {
+        "corrupt": float(screened.corrupt.mean()),
+        "site": site if components is None else None,
+        "direction": direction,
+        "by_position": by_position,
+        "positions": places,
+        "to": None if receivers is None else [str(part) for part in receivers] or ["logits"],
+        "screen": screen,
+    }
+    summary = evaluator.summary(screened.clean, **settings, **ranking.summary)
+
+    effects = _shares(evaluator, candidates, ranking, denoise)
+    table = effects.means()
+    table["patched"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
+    tables = ranking.tables | neuron_tables(evaluator, table, places)
+    view = PatchingView(
+        label=f"share {'restored' if denoise else 'destroyed'}",
+        tokens=token_table(evaluator),
+        panels=head_panels(evaluator, table),
+        axes=axes,
+    )
+    about_gap = evaluator.check_gap(screened.clean, screened.corrupt)
+    warnings = [*evaluator.warnings(screened.clean), *about_gap, *edit.warnings, *ranking.warnings]
+    return Scores("Patching" if to is None else "Path patching", table, effects, view, summary, warnings, tables)
+
+
+def _receivers(evaluator: Evaluator, to: Names | None) -> Receivers:
+    if to is None:
+        return None
+    names = split_names(to)
+    if [name.lower() for name in names] == ["logits"]:
+        return ()
+    return tuple(evaluator.select(names, "q", "k", "v"))
+
+
+def _parts(
+    evaluator: Evaluator, site: str, components: Names | None, places: Indices, receivers: Receivers, by_position: bool
+) -> list[Component]:
+    """All that will be patched."""
+    if components is None:
+        parts = evaluator.select(None, _KINDS[site])
+        if not parts:
+            raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
+        return evaluator.reaching(parts if receivers is None else _senders(parts, receivers, named=False), places)
+    names = split_names(components)
+    layers = layers_to_rank(evaluator, names, places)
+    if layers and (by_position or receivers is not None):
+        raise InputError(
+            f"neurons are ranked by their whole effect, without {option('by_position')} or {option('to', 'NAMES')}; "
+            "rank them first, and then name the top ones"
+        )
+    parts = layers or evaluator.select(names, *_KINDS.values(), "neurons")
+    if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
+        raise InputError(
+            f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
+            f"{next(iter(evaluator.select(None, _KINDS[site])), 'L0H0.q')}, so name the components alone"
+        )
+    return parts if receivers is None else _senders(parts, receivers, named=True)
+
+
+def _resampling(evaluator: Evaluator, parts: list[Component], source: Batch, places: Indices) -> BoundEdit:
+    (edit,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), Resample(source), places)])
+    return replace(edit, operation=Resample(source))  # the sweep knows the run by its very batch
+
+
+def _candidates(
+    evaluator: Evaluator, edit: BoundEdit, axes: Mapping[bool, pd.DataFrame]
+) -> tuple[Candidates, pd.DataFrame]:
+    """Each component alone, at each position if there are `axes`; or the neurons of whole layers. With their labels."""
+    if is_layer(edit.components[0]):
+        neurons = Neurons(edit, evaluator.config.d_mlp)
+        return neurons, neuron_labels(neurons)
+    if not axes:
+        labels = pd.DataFrame({"component": list(map(str, edit.components))})
+        return Trials([[edit.only([part])] for part in edit.components]), labels
+    cells = [(part, index) for part in edit.components for index in axes[part.site.on_source]["index"]]
+    trials = [[replace(edit, components=(part,), positions=(index,))] for part, index in cells]
+    named = [(str(part), position_label(index, edit.positions)) for part, index in cells]
+    return Trials(trials), pd.DataFrame(named, columns=["component", "position"])
+
+
+def _shares(evaluator: Evaluator, candidates: Candidates, ranking: Ranking, denoise: bool) -> Effects:
+    """How much of the gap between the clean and the corrupt run each patch restores or destroys."""
+    screened = ranking.screened
+    moved = screened.edited - screened.corrupt if denoise else screened.clean - screened.edited
+    reached = evaluator.reached([candidates.trial(number) for number in screened.rows])
+    effects = evaluator.effects(ranking.rows, moved, gaps=screened.clean - screened.corrupt, counted=reached)
+    return ranking.chosen(effects)
+
+
+def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:
+    """Those with a path to a receiver that passes through no other head."""
+
+    def reaches(sender: Component) -> bool:
+        return any(sender.site.feeds(r.site) for r in receivers) if receivers else sender.site.stack != "enc"
+
+    if any(part.site.kind not in ("z", "mlp_out", "neurons") for part in parts):
+        raise InputError("a path starts at a head, an MLP or a neuron: use the site head or mlp_out")
+    senders, target = [part for part in parts if reaches(part)], listed(receivers or ["the logits"])
+    if not senders or (named and len(senders) < len(parts)):
+        lost = listed(part for part in parts if part not in senders) if named else "any component of this kind"
+        raise InputError(f"no direct path leads from {lost} to {target}")
+    return senders
+
+
+def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFrame:
+    """By position: how many `examples` have it, and its `token` in one `row`, the first that has the most of them.
+
+    Prompts of several lengths are lined up at their ends.
+    """
+    feed = evaluator.batch.feed(evaluator.config)
+    tokens, ends = feed.side(on_source), prompt_ends(feed, on_source)
+    indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
+    (places, slot), has = located(feed, on_source, indices), present(feed, [on_source], indices)
+    row = int(has.sum(1).argmax())
+    own = [places[row, slot == number].tolist() for number in range(len(indices))]
+    texts = evaluator.batch.labels(tokens[row])
+    labels = ["".join(texts[at] for at in each if at >= 0) for each in own]
+    number = int(evaluator.batch.described.row_numbers[row])
+    axis = pd.DataFrame(
+        {"token": labels, "examples": has.sum(0), "row": number, "index": pd.Series(indices, dtype=object)}
+    )
+    axis.index = pd.Index([position_label(index, indices) for index in indices])
+    return axis[axis.examples > 0]

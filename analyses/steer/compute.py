@@ -1,0 +1,203 @@
+"""Directions from clean and corrupt pairs: where swapping one changes the answer, and what adding it does."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from analyses.common import options
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import token_table
+from analyses.common.holdout import Holdout
+from analyses.common.place_choice import choose_places, directions_file
+from analyses.common.place_views import place_name
+from analyses.steer.interchange_accuracy import STEPS, Criterion, Swaps, learnt_bases, ranked_places
+from analyses.steer.steering_evidence import BOTH_WAYS, steering_tables
+from analyses.steer.view import SteeringView
+from interp.data.batch import Batch
+from interp.data.binding import for_model
+from interp.data.labels import Labels
+from interp.errors import InputError, option, require_choice, whole_number
+from interp.flags import Flag, at_least
+from interp.measure.interchange import Basis, Pairs, coordinates, mean_differences, orthonormal
+from interp.measure.metrics import ACCURACY
+from interp.measure.places import Place
+from interp.measure.sweep import sweep
+from interp.models.lens import Model
+from interp.report.scores import Scores
+
+Method = Literal["mean-difference", "das"]
+
+
+@options.documented
+def steer(
+    model: Model,
+    data: Batch,
+    *,
+    method: Annotated[Method, Flag("a difference of means, or distributed alignment search")] = "mean-difference",
+    rank: Annotated[int, Flag("of the subspace that das learns", metavar="N", type=at_least(1))] = 1,
+    components: options.Places = None,
+    positions: options.EachPosition = "last",
+    label: Annotated[
+        str | None, Flag("a column of two values that says which way each pair goes", metavar="COLUMN")
+    ] = None,
+    group: options.Group = None,
+    steps: Annotated[int, Flag("of training, for das", metavar="N", type=at_least(1))] = STEPS,
+    validation: Batch | None = None,
+    reference: Annotated[
+        Batch | None, Flag("unrelated prompts, on which to measure what steering costs", metavar="NAME|FILE")
+    ] = None,
+    metric: options.Metric = None,
+    seed: options.Seed = 0,
+    executor: options.Executor = "auto",
+) -> Scores:
+    """Find a direction that carries the difference between clean and corrupt prompts, and steer the model with it.
+
+    Args:
+        data: Examples with corrupt prompts.
+        method: `"mean-difference"`, or `"das"` to learn it by distributed alignment search.
+        rank: Of the subspace that `"das"` learns.
+        components: `"heads"`, `"mlps"`, or names. By default, each layer's `resid_post`.
+        positions: The tokens to try, each by itself: indices, `"last"`, or names such as `"subject:last"`.
+        label: A column of two values that says which way each pair goes, if the pairs go both ways.
+        group: A column whose rows are held out together when they share its value. By default, related rows are found.
+        steps: Of training, for `"das"`.
+        validation: Pairs to find the directions on, and to choose the best. By default, a random half of `data`.
+        reference: Unrelated prompts, on which to measure what steering costs. A language model has some built in.
+
+    Returns:
+        `Scores` whose effect is interchange accuracy: the share of held-out corrupt prompts that give the clean answer
+        once the direction's coordinate is taken from the clean run. The table has the same for a `random` subspace and
+        for the `whole` activation. `tables` holds `strengths`, `cost` and `generations` for the direction that did best
+        on the validation pairs, which is `top(1)`; `directions` has them all.
+    """
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    require_choice("method", method, get_args(Method))
+    rank, steps = whole_number("rank", rank, 1), whole_number("steps", steps, 1)
+    if method != "das" and rank > 1:
+        raise InputError(f"a difference of means is one direction; for a rank of {rank}, use {option('method', 'das')}")
+    evaluator.batch.corrupted()
+    stream = evaluator.select(None, "resid_post")
+    places = choose_places(evaluator, components, positions, stream)
+    to_balance = None if label is None or validation is not None else Labels.of(evaluator.batch, label)
+    holdout = Holdout.of(evaluator, validation, group, to_balance)
+    fitting, evaluator = holdout.choosing, holdout.reporting
+    if validation is not None:
+        choose_places(fitting, components, positions, stream)
+    backend, batch, criterion = evaluator.backend, evaluator.batch, Criterion.of(evaluator)
+    reference = None if reference is None else for_model(reference, backend.model)
+    labels = None if label is None else _two_labels(fitting.batch, label)
+    unedited = sweep(backend, batch, [], [evaluator.metric, criterion.met, ACCURACY], corrupt=batch.corrupted())
+    warnings = [*holdout.split.warnings, *evaluator.check_gap(unedited.clean[0], unedited.corrupt[0])]
+    warnings += criterion.warnings(unedited.clean[1])
+
+    bases = _directions(fitting, places, labels, criterion, method, rank, steps)
+    ranked = ranked_places(fitting, places, bases, criterion)
+    best = ranked[0]
+    swaps = Swaps.of(evaluator, places, bases, criterion)
+    sides = [own[:, 0].sign() for own in coordinates(backend, Pairs.of(batch), places, bases)]
+    if method != "das" and labels is None:
+        warnings += _check_cancelling([sides[number] for number in ranked], fitting.batch)
+    if method != "das" and steps != STEPS:
+        warnings.append(f"{option('steps', steps)} has no effect on a difference of means, which is not trained.")
+    warnings += [*swaps.site_warnings(best, places[best]), *(labels.warnings if labels else ())]
+
+    table = swaps.table()
+    tables = {"interchange": table} | steering_tables(evaluator, places[best], bases[best][0], sides[best], reference)
+    summary = evaluator.summary(
+        unedited.clean[0],
+        score=criterion.name,
+        training_examples=len(fitting.batch),
+        method=method,
+        rank=rank,
+        steps=steps if method == "das" else None,
+        **holdout.split.summary(),
+        **({"label": labels.column, "direction": " to ".join(labels.classes)} if labels else {}),
+        best=place_name(table.iloc[best]),
+        clean_right=float(unedited.clean[1].mean()),
+        corrupt_right=float(unedited.corrupt[1].mean()),
+        clean_first_choice=float(unedited.clean[2].mean()),
+    )
+    view = SteeringView(
+        label="interchange accuracy",
+        tokens=token_table(evaluator),
+        extremes_title="Pairs on which the swap at {} works and fails",
+        best=best,
+        lead_over_random=swaps.lead_over_random(best),
+        counts=criterion.meaning,
+    )
+    warnings += evaluator.warnings(unedited.clean[0])
+    order = list(dict.fromkeys([*table.component[ranked], *table.component]))
+    files = directions_file(places, bases)
+    return Scores("Steering", table, swaps.found, view, summary, warnings, tables, order, files=files)
+
+
+def _directions(
+    fitting: Evaluator,
+    places: Sequence[Place],
+    labels: Labels | None,
+    criterion: Criterion,
+    method: Method,
+    rank: int,
+    steps: int,
+) -> list[Basis]:
+    """One for each place, of zeros where the pairs do not differ. They differ somewhere."""
+    backend = fitting.backend
+    pairs = Pairs.of(fitting.batch)
+    signs = None if labels is None else torch.from_numpy(2.0 * labels.numbers - 1).float()
+    if method == "das":
+        bases = learnt_bases(fitting, pairs, places, criterion, rank, steps)
+        moves = coordinates(backend, pairs, places, bases)
+        bases = [_led_by_shift(basis, own, signs) for basis, own in zip(bases, moves, strict=True)]
+    else:
+        bases = mean_differences(backend, pairs, places, torch.ones(len(pairs)) if signs is None else signs)
+    if any(basis.any() for basis in bases):
+        return bases
+    if any(each.any() for each in mean_differences(backend, pairs[torch.tensor([0])], places, torch.ones(1))):
+        remedy = _remedy(fitting.batch)
+        raise InputError(f"the pairs' differences cancel exactly, so their mean is no direction. {remedy}")
+    raise InputError(
+        "the clean and corrupt prompts have the same activations here, so there is no direction; choose later "
+        "positions or components"
+    )
+
+
+def _two_labels(batch: Batch, column: str) -> Labels:
+    if len((labels := Labels.of(batch, column)).classes) != 2:
+        raise InputError(
+            f"to say which way a pair goes, the column {labels.column} needs two values, but in the pairs that "
+            f"directions are found on it has {len(labels.classes):,}"
+        )
+    return labels
+
+
+def _led_by_shift(basis: Basis, moves: Tensor, signs: Tensor | None) -> Basis:
+    """The same subspace, with the pairs' mean difference in it as its first row. The other rows are unit vectors.
+
+    Without `signs`, each pair is turned to go the way that most do, along the line on which they vary most.
+    """
+    if signs is None:
+        signs = (moves @ torch.linalg.svd(moves, full_matrices=False).Vh[0]).sign()
+        signs = -signs if signs.sum() < 0 else signs
+    shift = signs @ moves / len(moves)
+    others = orthonormal(torch.cat([shift[None], torch.eye(len(basis))]))[1:]
+    return torch.cat([shift[None], others]) @ basis * moves.any()
+
+
+def _check_cancelling(sides: Sequence[Tensor], batch: Batch) -> list[str]:
+    against = float(torch.stack([(own < 0).double().mean() for own in sides]).median())
+    if against < BOTH_WAYS:
+        return []
+    return [
+        f"About {against:.0%} of the held-out pairs differ in the opposite direction to the mean, so the differences "
+        f"largely cancel. {_remedy(batch)}."
+    ]
+
+
+def _remedy(batch: Batch) -> str:
+    columns = [name for name, values in batch.to_frame().items() if values.astype(str).nunique() == 2]
+    return (
+        "If the pairs go both ways, name a column that says which way each goes, with "
+        f"{option('label', columns[-1] if columns else 'COLUMN')}; or use {option('method', 'das')}"
+    )

@@ -1,0 +1,120 @@
+"""What adding a direction does: to the metric, to unrelated prompts, and to the text that the model writes."""
+
+import pandas as pd
+from jaxtyping import Float
+from torch import Tensor
+
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import questions
+from interp.data.batch import Batch
+from interp.data.ids import padded
+from interp.data.repeats import example_numbers
+from interp.edits.operations import Add
+from interp.edits.positions import present
+from interp.measure.generation import generate
+from interp.measure.metrics import KL
+from interp.measure.places import Place
+from interp.measure.sweep import Trial, sweep
+from interp.models.text import TokenizerCodec
+from interp.models.tokens import lengths, unpadded
+from interp.report.left_out import evidence
+from interp.results.intervals import Means
+
+STRENGTHS = (-4.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 4.0)
+"""Multiples of the mean difference between a pair's two prompts."""
+BOTH_WAYS = 0.2
+"""With this share of the pairs going against the direction, they count as going both ways."""
+_WRITTEN_AT, _PROMPTS, _TOKENS = (0.0, 1.0, 2.0, 4.0), 4, 12
+_UNRELATED = (
+    "The recipe calls for two cups of flour and a pinch of",
+    "Heavy rain is expected across the region on",
+    "To install the package, open a terminal and",
+    "The committee will publish its report at the end of",
+    "Water boils at a lower temperature when",
+    "She put down the phone and looked out of the",
+    "Shares in the company fell sharply after",
+    "The old bridge was rebuilt in stone during the",
+    "If the battery light stays on, you should",
+    "Most birds that nest on these cliffs feed on",
+    "The second half of the match began with",
+    "In this chapter we show that every such function is",
+    "Tickets for the evening concert can be bought",
+    "The patient was advised to rest and",
+    "A good night's sleep depends on",
+    "Thank you for your letter, which arrived",
+)
+
+
+@evidence("the effects of steering", {})
+def steering_tables(
+    evaluator: Evaluator,
+    place: Place,
+    vector: Float[Tensor, " feature"],
+    sides: Float[Tensor, " example"],
+    reference: Batch | None,
+) -> dict[str, pd.DataFrame]:
+    """`sides` is -1 for a pair whose clean prompt lies against the vector from its corrupt one."""
+    against = sides < 0
+    against &= bool(against.double().mean() >= BOTH_WAYS)
+    tables = {
+        "strengths": _strengths(evaluator, place, vector, against),
+        "generations": _generations(evaluator, place, vector, against),
+    }
+    if (unrelated := _built_in(evaluator) if reference is None else reference) is not None:
+        tables["cost"] = _cost(evaluator, place, vector, unrelated)
+    return tables
+
+
+def _added(place: Place, vector: Tensor, strength: float) -> Trial:
+    return place.trial(Add(strength * vector)) if strength else []
+
+
+def _curve(name: str, values: Float[Tensor, "strength example"], batch: Batch) -> pd.DataFrame:
+    low, high = Means.of(values.numpy(), example_numbers(batch)).bounds()
+    columns = {name: values.mean(1).numpy(), "low": low, "high": high, "examples": len(batch)}
+    return pd.DataFrame({"strength": STRENGTHS, **columns})
+
+
+def _strengths(evaluator: Evaluator, place: Place, vector: Tensor, against: Tensor) -> pd.DataFrame:
+    batch, trials = evaluator.batch, [_added(place, vector, strength) for strength in STRENGTHS]
+    values = sweep(
+        evaluator.backend, batch, trials, [evaluator.metric], corrupt=batch.corrupted(), edit_corrupt=True
+    ).edited[0]
+    groups = {"along the direction": ~against, "against it": against} if against.any() else {"all": ~against}
+    curves = [
+        _curve("value", values[:, rows], batch[rows]).assign(pairs=name) for name, rows in groups.items() if rows.any()
+    ]
+    return pd.concat(curves, ignore_index=True)
+
+
+def _cost(evaluator: Evaluator, place: Place, vector: Tensor, unrelated: Batch) -> pd.DataFrame:
+    """A name, or a place that some of these prompts lack, gives way to their last token."""
+    feed, index = unrelated.feed(evaluator.config), place.position
+    if isinstance(index, str) or not present(feed, [place.component.site.on_source], (index,)).all():
+        place = Place(place.component, -1)
+    trials = [_added(place, vector, strength) for strength in STRENGTHS]
+    return _curve("kl", sweep(evaluator.backend, unrelated, trials, [KL]).edited[0], unrelated)
+
+
+def _built_in(evaluator: Evaluator) -> Batch | None:
+    codec, config = evaluator.batch.codec, evaluator.config
+    if not isinstance(codec, TokenizerCodec) or not config.generates:
+        return None
+    return Batch.unanswered(padded([codec.encode(text)[: config.n_ctx] for text in _UNRELATED]), codec, config)
+
+
+def _generations(evaluator: Evaluator, place: Place, vector: Tensor, against: Tensor) -> pd.DataFrame:
+    """Each corrupt prompt is steered towards its clean one."""
+    rows, codec = [], evaluator.batch.codec
+    for sign, chosen in ((1, ~against), (-1, against)):
+        if not len(numbers := chosen.nonzero()[: _PROMPTS // (1 + bool(against.any())), 0]):
+            continue
+        batch = evaluator.batch.corrupted()[numbers]
+        limit = _TOKENS if isinstance(codec, TokenizerCodec) else lengths(batch.answers)
+        written = [generate(evaluator.backend, batch, limit, _added(place, vector, sign * x)) for x in _WRITTEN_AT]
+        for prompt, answer, *texts in zip(questions(batch), batch.answers, *written, strict=True):
+            rows += [
+                (prompt, codec.decode(unpadded(answer)), sign * strength + 0.0, codec.decode(unpadded(text)))
+                for strength, text in zip(_WRITTEN_AT, texts, strict=True)
+            ]
+    return pd.DataFrame(rows, columns=["corrupt prompt", "clean answer", "strength", "output"])

@@ -1,0 +1,105 @@
+"""How directions and steering are shown."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from analyses.common.place_views import by_place, place_name, share_with_interval, would_settle
+from interp.report import figures
+from interp.report.findings import named
+from interp.report.presenter import Presenter
+from interp.report.scores import Scores
+from interp.report.views import Table, Text, View
+from interp.report.words import counted, percent
+from interp.results import verdicts
+from interp.results.effects import Effects
+
+_UNIT = "A strength of 1 is the mean difference between a pair's two prompts along the direction."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SteeringView(Presenter):
+    best: int
+    """The row whose direction did best on the pairs that it was found on, and was added."""
+    lead_over_random: Effects
+    counts: str
+    """When a swap counts as having worked."""
+
+    def finding(self, scores: Scores) -> str:
+        table, summary = scores.to_frame(), scores.summary
+        top = table.iloc[self.best]
+        verb = "prefer" if "first_choice" in top else "give"
+        control = "direction" if summary["rank"] == 1 else "subspace"
+        sentences = [
+            f"With the {_thing(scores)} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
+            f"{summary['examples']:,} held-out corrupt prompts {verb} the clean answer.",
+            f"Unedited, {percent(summary['corrupt_right'])} do; with a random {control}, {percent(top.random)}; and "
+            f"with the whole activation, {percent(top.whole)}.",
+        ]
+        if not verdicts.judge(self.lead_over_random).above()[0]:
+            needed = verdicts.examples_needed(self.lead_over_random, verdicts.Shown.above)
+            sentences.append(f"It is not shown to beat the random one{would_settle(needed, 'held-out pairs')}.")
+        elif len(table) > 1:
+            sentences.append(self._among_places(scores.effects, table))
+        if "first_choice" in top:
+            sentences.append(f"The clean answer is the first choice in {percent(top.first_choice)} of the swaps.")
+        if summary.get("direction"):
+            sentences.append(f"The direction points from {summary['direction']}.")
+        return " ".join(sentences)
+
+    def _among_places(self, effects: Effects, table: pd.DataFrame) -> str:
+        others = table.drop(index=self.best).sort_values("effect", ascending=False, kind="stable")
+        leads = effects.take(others.index).less(effects.take([self.best]))
+        shown = verdicts.judge(leads)
+        chosen = f"Other pairs chose this place of {len(table)}"
+        if shown.below().all():
+            return f"{chosen}, and it is clearly the best here too."
+        if shown.above().any():
+            return f"{chosen}, but here it does worse than {named(others[shown.above()], place_name, 2)}."
+        needed = verdicts.examples_needed(leads.take([0]), looked_at=len(others))
+        rivals = named(others[~shown.below()], place_name, 2)
+        return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, 'held-out pairs')}."
+
+    def views(self, scores: Scores) -> list[View]:
+        table, summary = scores.to_frame(), scores.summary
+        about = (
+            f"Found on {counted(summary['training_examples'], 'pair')} and measured on {summary['examples']:,} others, "
+            f"with 95% intervals. A swap counts when {self.counts}, as in {percent(summary['clean_right'])} of the "
+            "clean runs."
+        )
+        controls = {"random": "random", "whole": "whole activation"}
+        columns = (
+            "Effect is the interchange accuracy; random and whole are those of the two controls. With no swap it is "
+            f"{percent(summary['corrupt_right'])}. The clean answer is the first choice in "
+            f"{percent(summary['clean_first_choice'])} of the clean runs."
+        )
+        return [
+            *by_place("Interchange accuracy", table, self.label, _thing(scores), controls, about),
+            *(_when_added(scores) if "strengths" in scores.tables else ()),
+            Table("Effects", table, columns),
+        ]
+
+
+def _when_added(scores: Scores) -> list[View]:
+    tables, where = scores.tables, scores.summary["best"]
+    value = f"{scores.summary['metric']}, corrupt prompts"
+    curves = tables["strengths"].rename(columns={"value": value})
+    both_ways = curves.pairs.nunique() > 1
+    caption = f"{_UNIT} The pairs go both ways, so each kind has its own curve." if both_ways else _UNIT
+    title = f"Adding the direction at {where}"
+    views: list[View] = [
+        figures.lines(title, curves, x="strength", y=value, by="pairs" if both_ways else None, caption=caption)
+    ]
+    if "cost" in tables:
+        caption = f"KL divergence from the unedited model, on {counted(tables['cost'].examples[0], 'other prompt')}."
+        views.append(figures.lines("What it costs elsewhere", tables["cost"], x="strength", y="kl", caption=caption))
+    else:
+        views.append(Text("To see what steering costs elsewhere, give unrelated examples as the reference."))
+    written = f"Greedy, with the direction added at {where} of the prompt, towards the clean prompt."
+    return [*views, Table("What the model writes", tables["generations"], written)]
+
+
+def _thing(scores: Scores) -> str:
+    if scores.summary["method"] != "das":
+        return "mean-difference direction"
+    return "learnt direction" if scores.summary["rank"] == 1 else f"learnt subspace of rank {scores.summary['rank']}"

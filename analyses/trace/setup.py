@@ -1,0 +1,135 @@
+"""What causal tracing needs of its examples: positions that line them up, a size of noise, and an answer to lose."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from analyses.common.evaluator import Evaluator
+from interp.data.batch import Batch
+from interp.edits.positions import as_indices, names_in, prompt_ends, slots
+from interp.errors import InputError, option, shown
+from interp.measure.metrics import ACCURACY
+from interp.measure.recording import outcomes
+from interp.measure.sweep import sweep
+from interp.models.config import Config
+from interp.models.sites import Site
+from interp.models.state import read_state
+from interp.report.words import number
+from interp.results import intervals
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """The tokens of each input that each named position stands for."""
+
+    subject: str
+    tokens: Mapping[str, Bool[Tensor, "back example"]]
+    """Counted back from the input's end: the last token comes first."""
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, data: Batch, config: Config, subject: str) -> "Places":
+        if not isinstance(subject, str) or names_in(as_indices(subject, "subject")) != [subject]:
+            raise InputError(f"subject is the name of one column, of text or token indices, not {shown(subject)}")
+        feed = data.feed(config)
+        (start, stop), ends = feed.span(subject).T, prompt_ends(feed, config.has_encoder)
+        if (outside := (start < 0) | (stop > ends) | (start >= stop)).any():
+            raise InputError(
+                f"in {data.described.named(outside)}, {subject} is no token of the prompt; remove such rows"
+            )
+        at = ends - 1 - torch.arange(int(ends.max()))[:, None]
+        mask = at == (feed.scored[:, 0] if config.architecture == "masked" else -len(at))
+        sees_ahead = config.has_encoder or not config.causal  # otherwise noise cannot reach an earlier token
+        tokens = {
+            "before": (at >= 0) & (at < start) & ~mask & sees_ahead,
+            f"{subject}:first": at == start,
+            f"{subject}:middle": (start < at) & (at < stop - 1),
+            f"{subject}:last": at == stop - 1,
+            f"{subject}+1": at == stop,
+            "further": (stop < at) & (at < ends - 1) & ~mask,
+            "mask": mask,
+            "last": at == ends - 1,
+        }
+        warnings = []
+        if (ending := stop == ends).any():
+            warnings.append(
+                f"In {data.described.named(ending)} the prompt ends with the {subject}, so {subject}:last and last "
+                "are one token. To tell them apart, leave those out."
+            )
+        return cls(subject, {name: marks for name, marks in tokens.items() if marks.any()}, warnings)
+
+    def indices(self, site: Site) -> range:
+        """The positions to restore, each in all the examples at once."""
+        farthest = int(torch.stack(list(self.tokens.values())).any(2).any(0).nonzero().max())
+        return range(-1, -2 - (0 if _in_decoder(site) else farthest), -1)
+
+    def means(self, site: Site, values: Float[Tensor, "index example"]) -> dict[str, Float[Tensor, " example"]]:
+        """From a value for each of `indices`, one for each named position. NaN where an example has no such token."""
+        if _in_decoder(site):
+            return {"last": values[0]}
+        return {name: (values * marks[: len(values)]).sum(0) / marks.sum(0) for name, marks in self.tokens.items()}
+
+    def example(self, data: Batch) -> pd.DataFrame:
+        """The tokens at each position, in the first example that has the most positions."""
+        row = int(torch.stack([marks.any(0) for marks in self.tokens.values()]).sum(0).argmax())
+        labels = data.labels(data.inputs[row])
+        own = {
+            name: [label for back, label in enumerate(reversed(labels)) if marks[back, row]][::-1]
+            for name, marks in self.tokens.items()
+        }
+        counts = [int(marks.any(0).sum()) for marks in self.tokens.values()]
+        heading = f"tokens in row {int(data.described.row_numbers[row])}"
+        return pd.DataFrame({"position": list(own), heading: list(own.values()), "examples": counts})
+
+
+def _in_decoder(site: Site) -> bool:
+    """An encoder-decoder's output has no subject. It is restored at the token that the answer is read from."""
+    return site.stack in ("dec", "cross")
+
+
+def embedding_std(evaluator: Evaluator, places: Places) -> float:
+    """Over all the features of all the subjects' tokens, without any embedding of their positions."""
+    config, data, subject = evaluator.config, evaluator.batch, (places.subject,)
+    site = Site("resid_pre", 0, "enc" if config.has_encoder else "")
+    adds_positions = config.positional_embedding_type in ("standard", "sinusoidal") and config.architecture != "masked"
+    table = read_state(evaluator.backend.model).get("embed.W_E") if adds_positions else None
+    if table is not None:
+        feed = data.feed(config)
+        ids = feed.side(True)[slots(feed, True, subject) >= 0].to(table.device)
+        found = (table[part] for part in ids.split(1024))
+    else:  # some models scale or normalise their table's rows, so take what the first layer is given
+        found = (
+            outcome.activations[site][slots(feed, site.on_source, subject) >= 0]
+            for _, feed, outcome in outcomes(evaluator.backend, data, [site])
+        )
+    sums = [(x.numel(), float(x.sum()), float(x.square().sum())) for x in (part.cpu().double() for part in found)]
+    count, total, squares = map(sum, zip(*sums, strict=True))
+    return max(squares / count - (total / count) ** 2, 0) ** 0.5
+
+
+def unknown_facts(evaluator: Evaluator) -> list[str]:
+    """A fact that the model does not know has no place where it is recalled."""
+    data = evaluator.batch
+    if data.wrong is not None or data.scale:  # the answer need not be the likeliest of all
+        return []
+    right = int(sweep(evaluator.backend, data, [], [ACCURACY]).clean.sum())
+    warning = (
+        f"The model gives the answer in only {right:,} of the {len(data):,} examples, and the others dilute the "
+        f"trace. Keep those that it gets right, with {option('only_correct')}."
+    )
+    return [warning] if right < 0.9 * len(data) else []
+
+
+def check_noise(evaluator: Evaluator, clean: Tensor, noised: Tensor) -> list[str]:
+    harm = (evaluator.metric.sign * (clean - noised)).numpy()
+    (least,), _ = intervals.Means.of(harm[None], evaluator.numbers).bounds()
+    warning = (
+        f"Noise does no clear harm: {evaluator.metric.name} is {number(float(clean.mean()))} without it and "
+        f"{number(float(noised.mean()))} with it, so there is little to restore. Check that the answer depends on the "
+        f"subject, or raise {option('noise', 'X')}."
+    )
+    return [warning] if harm.mean() <= 1e-4 or least <= 0 else []

@@ -1,0 +1,3 @@
+from analyses.cli.command import run
+
+raise SystemExit(run("weights", None))
