@@ -5,7 +5,7 @@ from argparse import RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 
-from analyses.cli.command import run
+from analyses.cli.run import run
 from analyses.cli.task_package import require_our_tasks
 from analyses.cli.techniques import TECHNIQUES
 from interp.errors import exit_status

@@ -36,7 +36,7 @@ Group = Sequence[Component]
 _SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
 
 
-@options.documented
+@options.exact_and_documented
 def ablate_heads(
     model: Model,
     data: Batch,
@@ -73,7 +73,7 @@ def ablate_heads(
     )
 
 
-@options.documented
+@options.exact_and_documented
 def ablate(
     model: Model,
     data: Batch,

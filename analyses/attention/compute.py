@@ -49,7 +49,7 @@ class _Task(Protocol):
     def answer_limits(self, batch: Batch) -> Tensor: ...
 
 
-@options.documented
+@options.exact_and_documented
 def attention(
     model: Model,
     data: Batch | str | Sequence[str],
@@ -135,7 +135,7 @@ def attention(
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 
-@options.documented
+@options.exact_and_documented
 def attention_patterns(
     model: Model, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
 ) -> dict[str, Tensor]:

@@ -34,7 +34,7 @@ from interp.report.scores import Scores
 from interp.results import intervals
 
 
-@options.documented
+@options.exact_and_documented
 def attribute(
     model: Model,
     data: Batch,

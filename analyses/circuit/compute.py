@@ -33,7 +33,7 @@ MIB_FILE = "circuit-mib.json"
 _Mib = Annotated[bool, Flag(f"also write the circuit as {MIB_FILE}, in the MIB benchmark's format")]
 
 
-@options.documented
+@options.exact_and_documented
 def find_circuit(
     model: Model,
     data: Batch,
@@ -146,7 +146,7 @@ def _found(holdout: Holdout, tester: CircuitEvaluator, search: _Search, **settin
     return CircuitScores("Circuit", table, effects, view, summary, warnings, tables, files=files, circuit=circuit)
 
 
-@options.documented
+@options.exact_and_documented
 def check_circuit(
     model: Model,
     data: Batch,

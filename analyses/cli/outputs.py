@@ -6,23 +6,6 @@ from analyses.circuit.compute import MIB_FILE
 from analyses.cli.techniques import TECHNIQUES
 from interp.report.scores import DIRECTIONS_FILE, stored_name
 
-_STUDY_TABLES = {
-    "addition": (
-        "accuracy errors heads digits-and-carries attention-moved removable pruning roles circuit-edges faithfulness "
-        "carry-probes carry-swaps claims"
-    ),
-    "max-list": "accuracy errors gaps circuits forced claims certified not-covered",
-    "max-digits": "accuracy errors ablation routes patching claims",
-    "is-sorted": "accuracy errors failures positions attention claims",
-    "memorize": "loss generated errors characters",
-    "modular": "baseline results cells histories errors",
-    "grokking": "delay spectrum neurons ablations progress claims",
-    "sort": "accuracy errors ablation routes attribution claims",
-    "induction": "accuracy errors ablation routes cut composition formation first-steps claims",
-    "attention-constructions": "exact-keys noisy-keys",
-    "translation": "kinds runs beams ablation pruning pruning-bleu mean-pooling claims",
-}
-
 
 def analysis_files(name: str, given: Namespace) -> list[str]:
     technique = TECHNIQUES[name]
@@ -40,7 +23,3 @@ def analysis_files(name: str, given: Namespace) -> list[str]:
 def by_table(result: str) -> str:
     """The name of a result's table of groups."""
     return "by" if result == "scores" else f"{result}-by"
-
-
-def study_files(study: str) -> list[str]:
-    return [f"{name}.csv" for name in _STUDY_TABLES[study].split()] + ["circuit.json"] * (study == "addition")

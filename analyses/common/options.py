@@ -29,7 +29,7 @@ _SHARED = {
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def documented(function: Function) -> Function:
+def exact_and_documented(function: Function) -> Function:
     """For a public analysis: it runs with `exact` arithmetic, and its docstring gets the options that all share."""
     before, found, after = re.split(r"(?s)Args:\n(.*?)\n\n", inspect.getdoc(function) or "Args:\n\n\n", maxsplit=1)
     texts = _SHARED | dict(re.findall(r"(?ms)^    (\w+): (.*?)(?=\n    \w|\Z)", found))

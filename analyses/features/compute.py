@@ -30,7 +30,7 @@ from interp.report.presenter import by_size
 from interp.report.scores import Scores
 
 
-@options.documented
+@options.exact_and_documented
 def features(
     model: Model,
     data: Batch,

@@ -25,7 +25,7 @@ from interp.report.scores import Scores
 from interp.report.words import listed
 
 
-@options.documented
+@options.exact_and_documented
 def knockout(
     model: Model,
     data: Batch,

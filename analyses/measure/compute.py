@@ -24,7 +24,7 @@ from interp.report.scores import Scores
 Edits = Edit | Iterable[Edit | Iterable[Edit]] | Mapping[str, Edit | Iterable[Edit]]
 
 
-@options.documented
+@options.exact_and_documented
 def measure(
     model: Model,
     data: Batch,

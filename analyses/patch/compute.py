@@ -36,7 +36,7 @@ Receivers = Sequence[Component] | None
 """Where paths end: at some inputs of heads or, if it is empty, at the logits. None for the whole effect."""
 
 
-@options.documented
+@options.exact_and_documented
 def patch(
     model: Model,
     data: Batch,

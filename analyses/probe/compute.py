@@ -35,7 +35,7 @@ _HELD_FLOATS = 100_000_000
 """A probe needs all the examples at once. With more activations than this, the places take turns."""
 
 
-@options.documented
+@options.exact_and_documented
 def probe(
     model: Model,
     data: Batch,

@@ -28,7 +28,7 @@ _SINGLY, _STEPS = 32, 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
 
 
-@options.documented
+@options.exact_and_documented
 def prune_heads(
     model: Model,
     data: Batch,

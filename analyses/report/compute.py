@@ -18,7 +18,7 @@ from interp.report.page import Report
 from interp.report.scores import Scores
 
 
-@options.documented
+@options.exact_and_documented
 def report(
     model: Model,
     data: Batch,

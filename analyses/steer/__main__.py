@@ -1,3 +1,3 @@
-from analyses.cli.command import run
+from analyses.cli.run import run
 
 raise SystemExit(run("steer", None))

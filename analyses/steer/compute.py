@@ -30,7 +30,7 @@ from interp.report.scores import Scores
 Method = Literal["mean-difference", "das"]
 
 
-@options.documented
+@options.exact_and_documented
 def steer(
     model: Model,
     data: Batch,

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from analyses.cli.outputs import study_files
 from analyses.studies import STUDIES
+from analyses.studies.outputs import study_files
 from interp.errors import InputError, whole_number
 from interp.report.about import describe_setting
 from interp.report.output import check_folder, write_output

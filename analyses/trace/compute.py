@@ -29,7 +29,7 @@ SITES: tuple[Kind, ...] = ("resid_pre", "resid_mid", "resid_post", "mlp_out", "a
 _WINDOWED = ("mlp_out", "attn_out")
 
 
-@options.documented
+@options.exact_and_documented
 def trace(
     model: Model,
     data: Batch,

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _WHOLE_VOCABULARY, _SAMPLE, _HEADS_DRAWN = 128, 32, 4
 
 
-@options.documented
+@options.exact_and_documented
 def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
     """A head's attention score from each token to each other, from the weights.
 
@@ -50,7 +50,7 @@ def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
     return FactoredMatrix(*Circuits.of(model).qk(chosen))
 
 
-@options.documented
+@options.exact_and_documented
 def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
     """What a head does to each logit when it attends to a token, from the weights.
 
@@ -66,7 +66,7 @@ def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
     return FactoredMatrix(*Circuits.of(model).ov(chosen))
 
 
-@options.documented
+@options.exact_and_documented
 def weights(
     model: Model,
     data: Batch | None = None,

@@ -133,7 +133,7 @@ def test_a_comparison_that_is_cut_off_is_never_mixed_with_another(monkeypatch):
 
     assert compare(8) == 0
     with monkeypatch.context() as patch:
-        patch.setattr("analyses.cli.command.ProgressLines", lambda *_: SimpleNamespace(advance=interrupt))
+        patch.setattr("analyses.cli.run.ProgressLines", lambda *_: SimpleNamespace(advance=interrupt))
         assert compare(6) == 130
     assert [json.loads(path.read_text())["examples"] for path in Path("out").rglob("summary.json")] == [6]
     assert main(["ablate", RUN, "--examples", 4, "--out", "out"]) == 0
