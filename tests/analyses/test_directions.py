@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import wired_directions as wired
+from command_lines import run
 from held_out import unrelated
 from models import random_batch, random_model
 from pretend_gpu import pretend_gpu
@@ -24,7 +25,6 @@ from interp.measure.metrics import LOGPROB
 from interp.measure.places import Place
 from interp.models.describe import describe
 from interp.models.sites import parse
-from tests.analyses.cli.test_commands import run
 
 pytestmark = pytest.mark.lens
 SITE = "L0.resid_post"

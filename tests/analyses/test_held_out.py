@@ -9,6 +9,8 @@ import pytest
 import torch
 import wired
 import wired_directions
+from city_tables import cities
+from command_lines import run
 from held_out import unrelated
 from models import random_batch, random_model
 from scipy import stats
@@ -20,8 +22,6 @@ from interp.measure.probes import inner_scores
 from interp.models.describe import describe
 from interp.results.intervals import Proportions
 from interp.results.verdicts import Shown
-from tests.analyses.cli.test_commands import run
-from tests.interp.data.test_splits import cities
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import plain_hooks
 import pytest
 import torch
 import zoo
+from agreement import assert_all_agree
 from held_out import unrelated
 from models import random_batch, random_model
 from pretend_gpu import pretend_gpu
@@ -19,7 +20,6 @@ from interp.backends import backend
 from interp.models.describe import describe
 from interp.models.tokens import unpadded
 from interp.report.words import visible
-from tests.interp.edits.test_edits import assert_all_agree
 
 pytestmark = pytest.mark.lens
 

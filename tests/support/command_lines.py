@@ -11,3 +11,10 @@ def command(name):
 def module_command(module):
     """The same for `python -m MODULE`."""
     return main if module == "tasks" else command(module.removeprefix("analyses."))
+
+
+def run(technique, *arguments):
+    try:
+        return command(technique)(list(map(str, arguments)))
+    except SystemExit as stop:
+        return stop.code

@@ -5,6 +5,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from interp.data import datasets
+from interp.models.tokens import unpadded
 
 _WORDS = [datasets._NAMES, *datasets._OPENERS, *datasets._MOVES, *datasets._PLACES, *datasets._VERBS, *datasets._THINGS]
 
@@ -60,3 +61,18 @@ def save(folder, family, bos=True, context=48):
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return model
+
+
+def logprobs(original, batch, **options):
+    """Row by row, with no padding, in plain torch."""
+    found = []
+    for row in range(len(batch)):
+        prompt, answer = unpadded(batch.prompts[row]), unpadded(batch.answers[row])
+        tokens = torch.tensor([prompt + answer])
+        with torch.no_grad():
+            if batch.source is None:
+                logits = original(tokens).logits
+            else:
+                logits = original(torch.tensor([unpadded(batch.source[row])]), decoder_input_ids=tokens).logits
+        found.append(logits[0, len(prompt) - 1 : -1].log_softmax(1)[range(len(answer)), answer].sum())
+    return torch.stack(found)

@@ -3,9 +3,9 @@
 import json
 import shutil
 
-import command_lines
 import pandas as pd
 import pytest
+from command_lines import run
 from fragile import contents
 
 import interp
@@ -21,13 +21,6 @@ SUBJECTS = {"knockout": "--to", "trace": "--subject"}
 
 def parsed(technique, flags=""):
     return parser_for(technique).parse_args(["MODEL", *flags.split()])
-
-
-def run(technique, *arguments):
-    try:
-        return command_lines.command(technique)(list(map(str, arguments)))
-    except SystemExit as stop:
-        return stop.code
 
 
 @pytest.mark.parametrize("technique", TECHNIQUES)

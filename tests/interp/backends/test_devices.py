@@ -9,6 +9,7 @@ import torch
 import zoo
 from models import random_batch, random_model, trials
 from pretend_gpu import pretend_gpu
+from zoo_table import CLEAN, CORRUPT, TABLE
 
 import interp
 import tasks
@@ -26,7 +27,6 @@ from interp.measure.metrics import LOGPROB
 from interp.measure.sweep import sweep
 from interp.models.describe import describe
 from interp.models.sites import components
-from tests.interp.models.test_zoo import CLEAN, CORRUPT, TABLE
 
 gpu = nullcontext if torch.cuda.is_available() else pretend_gpu
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from city_tables import CITIES, COUNTRIES, PLAIN, cities
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,31 +14,12 @@ from interp.data.labels import Labels
 from interp.data.splits import find_groups, split
 from interp.models.text import TokenizerCodec
 
-SYLLABLES = ["ka", "lo", "mi", "ru", "se", "ta", "vo", "ne"]
-WORDS = [(a + b + c).title() for a in SYLLABLES for b in SYLLABLES for c in SYLLABLES]
-CITIES = [("San " if n % 25 == 0 else "St. " if n % 31 == 0 else "") + word for n, word in enumerate(WORDS[:150])]
-COUNTRIES = [("South " if n % 9 == 0 else "") + word for n, word in enumerate(WORDS[200:350])]
-PLAIN = ["The city of {city} is in {country}."]
-
 
 def texts(prompts, **columns):
     """Rows that differ in their tokens as they do in their text."""
     numbers = pd.factorize(np.array(prompts))[0]
     batch = replace(hw.Batch.from_tokens(numbers[:, None], 0), codec=TokenizerCodec(None, "decoder"))
     return batch.with_columns(clean=prompts, answer=[""] * len(prompts), **columns)
-
-
-def cities(templates=PLAIN, countries=60, shuffle=True):
-    """One true and one false sentence for each city. Some countries have many cities, and others one."""
-    rng = np.random.default_rng(0)
-    weights = 1 / np.arange(1, countries + 1)
-    rows = []
-    for city in CITIES:
-        for truth, country in enumerate(rng.choice(COUNTRIES[:countries], 2, False, weights / weights.sum())):
-            text = rng.choice(templates).format(city=city, country=country)
-            rows.append({"clean": text, "city": city, "country": str(country), "truth": truth})
-    table = pd.DataFrame(rows)
-    return table.sample(frac=1, random_state=0, ignore_index=True) if shuffle else table
 
 
 def same_groups(groups, values):

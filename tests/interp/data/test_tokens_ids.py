@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from tiny_tokenizers import ids, saved, tokenizer
 
 import interp
 from interp import Batch, InputError
 from interp.data.binding import for_model
-from tests.interp.data.test_tokens import ids, saved, tokenizer
 
 ROWS = [[5, 6, 7], [8, 9]]
 TEXTS = ["The capital of France is", "Paris", "The capital is"]

@@ -7,12 +7,12 @@ import families
 import pytest
 import torch
 import transformers
+from tiny_tokenizers import ids, saved
 
 import interp
 from analyses.ablate import ablate_heads
 from interp import Batch
 from interp.data.binding import for_model
-from tests.interp.data.test_tokens import ids, read, saved  # noqa: F401
 
 pytestmark = pytest.mark.slow
 DISTIL, PYTHIA, SMOL = "distilbert/distilgpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"

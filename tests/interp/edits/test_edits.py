@@ -6,6 +6,7 @@ import numpy as np
 import plain_hooks
 import pytest
 import torch
+from agreement import assert_all_agree, values
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from models import answer_length, configs, random_batch, random_model, random_state
@@ -18,8 +19,7 @@ from interp.backends.build import build
 from interp.backends.engine import replay
 from interp.measure.bind import bind
 from interp.measure.generation import generate
-from interp.measure.metrics import LOGIT_DIFF, LOGPROB
-from interp.measure.sweep import sweep
+from interp.measure.metrics import LOGIT_DIFF
 from interp.models.describe import describe
 from interp.models.sites import components, features
 from interp.models.tokens import unpadded
@@ -64,21 +64,6 @@ def operation(name, config, part, batch, seed):
         "noise": lambda: Noise(0.3, seed),
         "knockout": lambda: Knockout([0, -1]),
     }[name]()
-
-
-def values(model, batch, edits, executor, metric=LOGPROB):
-    """Of each list of edits, on each example."""
-    backend = choose_backend(model, batch, executor)
-    return sweep(backend, batch, [bind(backend, batch, trial) for trial in edits], [metric]).edited[0]
-
-
-def assert_all_agree(model, batch, edits):
-    engine, hooks = (values(model, batch, edits, executor) for executor in ("engine", "hooks"))
-    torch.testing.assert_close(engine, hooks, atol=2e-4, rtol=2e-4)
-    for found, trial in zip(hooks, edits, strict=True):
-        if not any(isinstance(edit.operation, Noise) for edit in trial):
-            torch.testing.assert_close(found, plain_hooks.logprobs(model, batch, trial), atol=2e-4, rtol=2e-4)
-    return engine
 
 
 @pytest.mark.parametrize("name", [*OPERATIONS, "noise", "knockout"])

@@ -8,10 +8,10 @@ import safetensors.torch
 import torch
 from models import random_model
 from pretend_hub import pretend_hub
+from saved_saes import FEATURES, HOOK, reconfigured, saved
 
 import headwise as hw
 from interp.edits.sae_catalogue import RELEASES
-from tests.analyses.test_sae import FEATURES, HOOK, reconfigured, saved
 
 pytestmark = [pytest.mark.lens, pytest.mark.filterwarnings("ignore:(?s).*model_from_pretrained_kwargs")]
 

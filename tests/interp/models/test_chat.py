@@ -1,9 +1,8 @@
 """Under a chat template, the ids are those of the tokenizer's own conversation."""
 
-import shutil
-
 import pytest
 import torch
+from chats import TEMPLATES, TURNS, chat_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import headwise as hw
@@ -14,18 +13,6 @@ ROWS = [
     {"clean": "请问北京在哪里", "subject": "北京", "answer": "中国", "wrong": "日本"},
     {"clean": "user is a word of", "subject": "user", "answer": "English", "wrong": "French"},
 ]
-TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content | trim }}</s>\n{% endfor %}"
-TEMPLATES = {
-    "turns": TURNS + "{% if add_generation_prompt %}<s>assistant\n{% endif %}",
-    "a space before the answer": "<s>{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
-    "{% else %} {{ m.content }}</s>{% endif %}{% endfor %}",
-}
-
-
-def chat_model(family, folder, template):
-    shutil.copytree(family("llama", context=96).folder, folder, dirs_exist_ok=True)
-    (folder / "chat_template.jinja").write_text(template)
-    return folder
 
 
 @torch.no_grad()

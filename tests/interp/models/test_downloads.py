@@ -7,9 +7,9 @@ import pytest
 import torch
 from models import random_model
 from pretend_hub import http, pretend_hub
+from saved_saes import saved
 
 import headwise as hw
-from tests.analyses.test_sae import saved
 
 pytestmark = pytest.mark.lens
 

@@ -6,6 +6,7 @@ import shutil
 import families
 import pytest
 import torch
+from families import logprobs
 
 import interp
 from analyses.ablate import ablate, ablate_heads
@@ -32,21 +33,6 @@ ROWS = [
     ),
     Row("2", "Once Tom and Kate, Tom gave to", "Kate and Sam", "Once Tom and Kate, Kate gave to", "Tom"),
 ]
-
-
-def logprobs(original, batch, **options):
-    """Row by row, with no padding, in plain torch."""
-    found = []
-    for row in range(len(batch)):
-        prompt, answer = unpadded(batch.prompts[row]), unpadded(batch.answers[row])
-        tokens = torch.tensor([prompt + answer])
-        with torch.no_grad():
-            if batch.source is None:
-                logits = original(tokens).logits
-            else:
-                logits = original(torch.tensor([unpadded(batch.source[row])]), decoder_input_ids=tokens).logits
-        found.append(logits[0, len(prompt) - 1 : -1].log_softmax(1)[range(len(answer)), answer].sum())
-    return torch.stack(found)
 
 
 def output_projection(original, name):

@@ -8,13 +8,13 @@ import pytest
 import torch
 import transformers
 import zoo
+from chats import TEMPLATES, TURNS, chat_model
+from tiny_tokenizers import saved, tokenizer
 
 import headwise as hw
 from interp.models.codec import pretrained_codec
 from interp.models.text import chat_settings
 from interp.models.tokens import unpadded
-from tests.interp.data.test_tokens import saved, tokenizer
-from tests.interp.models.test_chat import TEMPLATES, TURNS, chat_model
 
 pytestmark = pytest.mark.lens
 

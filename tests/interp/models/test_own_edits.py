@@ -9,6 +9,8 @@ import pytest
 import torch
 import transformers
 import zoo
+from own_models import PAIRS, TOKENS, original
+from zoo_table import TABLE
 
 import headwise as hw
 from interp.models import taps
@@ -17,8 +19,6 @@ from interp.models.describe import describe
 from interp.models.hooks import HOOKS
 from interp.models.lens import major_version
 from interp.models.sites import Component, sites
-from tests.interp.models.test_own_model import PAIRS, TOKENS, original
-from tests.interp.models.test_zoo import TABLE
 
 pytestmark = pytest.mark.lens
 

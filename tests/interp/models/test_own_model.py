@@ -12,21 +12,14 @@ import pytest
 import torch
 import transformers
 import zoo
+from own_models import PAIRS, TOKENS, original
+from zoo_table import CLEAN
 
 import headwise as hw
 from analyses.cli.comparison import steps_of
 from interp.backends import backend
-from tests.interp.models.test_zoo import CLEAN, CORRUPT, TABLE
 
 pytestmark = pytest.mark.lens
-
-PAIRS = hw.Batch.from_tokens(CLEAN, [7] * 4, wrong=[9] * 4, corrupt=CORRUPT)
-TOKENS = torch.tensor([CLEAN[1]])
-
-
-def original(name):
-    model_type, switches, _ = TABLE[name]
-    return zoo.original(zoo.config(model_type, **switches))
 
 
 def without_head(model):

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 import torch
 import zoo
+from zoo_table import CLEAN, CORRUPT, TABLE
 
 import headwise as hw
 from interp.backends.backend import choose_backend
 from interp.backends.engine import weights as engine_weights
 from interp.models import precision, room
-from tests.interp.models.test_zoo import CLEAN, CORRUPT, TABLE
 
 pytestmark = pytest.mark.lens
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from browsing import click_through, opened
+from families import logprobs
 
 import interp
 from analyses.ablate import ablate, ablate_heads
@@ -16,7 +17,6 @@ from analyses.attribute import attribute
 from analyses.circuit import check_circuit
 from analyses.patch import patch
 from benchmarks.peers import Peer
-from tests.interp.models.test_families import logprobs
 
 pytestmark = pytest.mark.slow
 

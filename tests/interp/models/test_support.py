@@ -7,13 +7,13 @@ import pytest
 import torch
 import transformer_lens
 import zoo
+from zoo_table import LONGROPE_FAR
 
 from analyses.ablate import ablate_heads
 from analyses.attribute import attribute
 from analyses.patch import patch
 from analyses.weights import qk_circuit, weights
 from interp import Batch, InputError, load_pretrained
-from tests.interp.models.test_zoo import LONGROPE_FAR
 
 ROWS = [[3, 4, 5], [6, 7, 8], [9, 1, 2], [2, 7, 5]]
 SHORT = Batch.from_tokens(ROWS, [1] * 4, corrupt=[row[::-1] for row in ROWS])

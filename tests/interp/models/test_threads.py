@@ -5,11 +5,11 @@ from threading import Event
 
 import pytest
 import torch
+from own_models import PAIRS, TOKENS, original
 
 import headwise as hw
 from interp.models import turns
 from interp.models.adoption import as_model
-from tests.interp.models.test_own_model import PAIRS, TOKENS, original
 
 pytestmark = pytest.mark.lens
 

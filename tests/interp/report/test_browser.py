@@ -6,6 +6,7 @@ import pytest
 import torch
 import wired
 from browsing import click_through, downloaded, draw_all, opened, overprinted
+from command_lines import run
 from models import random_model
 from playwright.sync_api import expect
 
@@ -17,7 +18,6 @@ from analyses.circuit import check_circuit, find_circuit
 from analyses.patch import patch
 from analyses.weights import weights
 from interp.models.text import IdCodec
-from tests.analyses.cli.test_commands import run
 
 ODD = [
     "</script>",

@@ -1,0 +1,16 @@
+"""Chat templates, and a tiny model that has one."""
+
+import shutil
+
+TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content | trim }}</s>\n{% endfor %}"
+TEMPLATES = {
+    "turns": TURNS + "{% if add_generation_prompt %}<s>assistant\n{% endif %}",
+    "a space before the answer": "<s>{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
+    "{% else %} {{ m.content }}</s>{% endif %}{% endfor %}",
+}
+
+
+def chat_model(family, folder, template):
+    shutil.copytree(family("llama", context=96).folder, folder, dirs_exist_ok=True)
+    (folder / "chat_template.jinja").write_text(template)
+    return folder
