@@ -1,4 +1,7 @@
-"""Which files of a folder are ours to replace or remove: those that we wrote, and that nobody has changed since."""
+"""Which files of a folder are ours to replace or remove: those that we wrote, and that nobody has changed since.
+
+A file that no ledger lists is the user's.
+"""
 
 import hashlib
 import json
@@ -20,8 +23,7 @@ from interp.files import json_bytes, write_files
 SUFFIX = ".headwise"
 LOCK = ".headwise.lock"
 _QUIET_WAIT = 2.0
-MOMENT = 10.0
-"""Files whose times differ by fewer seconds than this were written, or copied, together."""
+_NAMES_LISTED = 5
 
 Hashes = dict[str, set[str]]
 """The SHA-256 of each file by name; two while a write is under way, so that a kill leaves it ours either way."""
@@ -33,10 +35,8 @@ class Ledger:
 
     folder: Path
     name: str
-    recognise: Callable[[Path], Iterable[str]]
-    """Names the thing's files in a folder that has no ledger of it, as Headwise 0.1 wrote none."""
-    mark: str | None = None
-    """The file that is there only while the thing is whole."""
+    last_file: str | None = None
+    """The file that is written last and removed first, and so is there only while the thing is whole."""
 
     @property
     def path(self) -> Path:
@@ -44,22 +44,26 @@ class Ledger:
 
     def files(self) -> set[str]:
         """Those that are still as we wrote them."""
-        return {name for name, hashes in self._hashes().items() if _hash(self.folder / name) in hashes}
+        return set(self._unchanged())
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse unless these files can be written with nothing of the user's lost. An empty file is no loss."""
-        names = list(names)
-        for folder in dict.fromkeys([self.folder, *((self.folder / name).parent for name in names)]):
+        paths = {name: self.folder / name for name in names}
+        parents = [path.parent for path in paths.values()]
+        for folder in dict.fromkeys([self.folder, *parents]):
             require_writable(folder)
-        taken = [name for name in names if not is_vacant(self.folder / name)]
-        known = _merged(self._hashes(), self._others()) if taken else {}
-        if theirs := [name for name in taken if _hash(self.folder / name) not in known.get(name, ())]:
-            raise in_the_way(self.folder, theirs)
+        taken = [name for name, path in paths.items() if not is_vacant(path)]
+        if not taken:
+            return
+        known = _merged(_read(self.path), self._other_ledgers())
+        users_files = [name for name in taken if _hash_file(paths[name]) not in known.get(name, ())]
+        if users_files:
+            raise in_the_way(self.folder, users_files)
 
     def add(self, files: Mapping[str, bytes]) -> None:
         """Write files, all or none. The ledger goes first."""
-        self.check(name for name, content in files.items() if _hash(self.folder / name) != _digest(content))
-        hashes = _merged(self._hashes(), {name: {_digest(content)} for name, content in files.items()})
+        self._check_changes(files)
+        hashes = _merged(_read(self.path), _hash_contents(files))
         write_files(self.folder, {self.path.name: _to_bytes(hashes), **files})
 
     def replace(
@@ -67,32 +71,30 @@ class Ledger:
     ) -> None:
         """Make these files, with those to `keep`, all that there is of the thing.
 
-        Once the new files are on the disk, `clear` is called and the old ones are removed, the mark first. Only then
-        are the new moved in, the mark last. So a kill leaves at worst a part of one or the other, and never a mixture.
+        Once the new files are on the disk, `clear` is called and the old ones are removed. Only then are the new moved
+        in. So a kill leaves at worst a part of one or the other, and never a mixture.
         """
-        self.check(name for name, content in files.items() if _hash(self.folder / name) != _digest(content))
-        others = self._others()
-        old = {name: {str(_hash(self.folder / name))} for name in self.files()}
-        stale = [name for name in old if name not in keep and not old[name] & others.get(name, set())]
-        hashes = {name: old[name] for name in keep if name in old}
-        hashes |= {name: {_digest(content)} for name, content in files.items()}
+        self._check_changes(files)
+        old = self._unchanged()
+        kept = {name: hashes for name, hashes in old.items() if name in keep}
+        stale = self._only_ours(old) - set(keep)
 
         def remove_old() -> None:
             clear()
-            for name in sorted({*stale, *files}, key=lambda name: name != self.mark):
+            for name in reversed(self._in_writing_order([*stale, *files])):
                 (self.folder / name).unlink(missing_ok=True)
 
-        if old and not self.path.exists():  # until now, the mark has vouched for the others
-            write_files(self.folder, {self.path.name: _to_bytes(old)})
-        ordered = dict(sorted(files.items(), key=lambda item: item[0] == self.mark))
-        cut_short = [name for draft in _drafts(self.path) for name in _read(draft)]  # the ledger's is written first
-        for name in [*self._hashes(), *files, *cut_short, self.path.name]:
-            _remove_drafts(self.folder / name)
-        write_files(self.folder, {self.path.name: _to_bytes(hashes), **ordered}, clear=remove_old)
+        self._remove_drafts(files)
+        contents = {self.path.name: _to_bytes(kept | _hash_contents(files))}
+        for name in self._in_writing_order(files):
+            contents[name] = files[name]
+        write_files(self.folder, contents, clear=remove_old)
 
     def is_whole(self) -> bool:
-        """Whether the mark is as we wrote it. If not, the record may be of some earlier thing in this folder."""
-        return self.mark is not None and _hash(self.folder / self.mark) in _read(self.path).get(self.mark, ())
+        """Whether the last file is as we wrote it. If not, the record may be of some earlier thing in this folder."""
+        if self.last_file is None:
+            return False
+        return _hash_file(self.folder / self.last_file) in _read(self.path).get(self.last_file, ())
 
     def require_intact(self, name: str, content: bytes) -> None:
         """Refuse a file's content if we hold a hash that says that it has changed."""
@@ -105,38 +107,58 @@ class Ledger:
 
     def keep_only(self, names: Collection[str]) -> None:
         """Remove the other files, but for any that the user has changed, or has since saved by name."""
-        others, kept = self._others(), {}
-        for name, hashes in self._hashes().items():
-            path = self.folder / name
-            if (found := _hash(path)) in hashes and name in names:
-                kept[name] = {str(found)}
-            elif found in hashes and found not in others.get(name, ()):
-                path.unlink()
-            _remove_drafts(path)
-        _remove_drafts(self.path)
+        old = self._unchanged()
+        for name in self._only_ours(old) - set(names):
+            (self.folder / name).unlink()
+        self._remove_drafts()
+        kept = {name: hashes for name, hashes in old.items() if name in names}
         if kept:
             write_files(self.folder, {self.path.name: _to_bytes(kept)})
         else:
             self.path.unlink(missing_ok=True)
 
-    def _hashes(self) -> Hashes:
-        if self.path.exists():
-            return _read(self.path)
-        others = self._others()
-        found = {name: _hash(self.folder / name) for name in self.recognise(self.folder) if name not in others}
-        return {name: {digest} for name, digest in found.items() if digest and _is_inside(name)}
+    def _check_changes(self, files: Mapping[str, bytes]) -> None:
+        """To write a file again with the same content loses nothing, whoever wrote it."""
+        self.check(name for name, content in files.items() if _hash_file(self.folder / name) != _digest(content))
 
-    def _others(self) -> Hashes:
-        return _merged(*(_read(path) for path in self.folder.glob(f".*{SUFFIX}") if path != self.path))
+    def _unchanged(self) -> Hashes:
+        """The listed files that are still as we wrote them, each with its one hash."""
+        unchanged = {}
+        for name, hashes in _read(self.path).items():
+            found = _hash_file(self.folder / name)
+            if found is not None and found in hashes:
+                unchanged[name] = {found}
+        return unchanged
+
+    def _only_ours(self, files: Hashes) -> set[str]:
+        """Those that no other ledger of the folder lists with the same content."""
+        others = self._other_ledgers()
+        return {name for name, hashes in files.items() if hashes.isdisjoint(others.get(name, ()))}
+
+    def _other_ledgers(self) -> Hashes:
+        paths = [path for path in self.folder.glob(f".*{SUFFIX}") if path != self.path]
+        return _merged(*map(_read, paths))
+
+    def _in_writing_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=lambda name: name == self.last_file)
+
+    def _remove_drafts(self, more_names: Iterable[str] = ()) -> None:
+        """Of writes that a kill cut short. The ledger's draft is written first, so it names the others."""
+        names = [*_read(self.path), *more_names]
+        for draft in _drafts(self.path):
+            names.extend(_read(draft))
+        for name in [*names, self.path.name]:
+            for draft in _drafts(self.folder / name):
+                draft.unlink(missing_ok=True)
 
 
-def save_file(path: object, content: bytes, looks_ours: Callable[[Path], bool]) -> Path:
-    """Write one file that the user named. `looks_ours` decides about a file there that no ledger lists."""
+def save_file(path: object, content: bytes) -> Path:
+    """Write one file that the user named."""
     file = as_path("path", path)
     require_writable(file.parent)
     if file.is_dir():
         raise InputError(f"{file} is a folder; give the name of a file")
-    ledger = Ledger(file.parent, f"saved.{file.name}", lambda _: [file.name] * (file.is_file() and looks_ours(file)))
+    ledger = Ledger(file.parent, f"saved.{file.name}")
     ledger.add({file.name: content})
     ledger.keep_only([file.name])
     return file
@@ -192,11 +214,13 @@ def is_vacant(path: Path) -> bool:
 
 
 def in_the_way(folder: Path, names: list[str]) -> InputError:
-    listing = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    listing = ", ".join(names[:_NAMES_LISTED])
+    if len(names) > _NAMES_LISTED:
+        listing += f" and {len(names) - _NAMES_LISTED} more"
     it = "it" if len(names) == 1 else "them"
     return InputError(
-        f"{listing} in {folder} would be overwritten, but Headwise did not write {it}, or you have since changed {it}; "
-        f"move {it}, or write somewhere else"
+        f"{listing} in {folder} would be overwritten, but Headwise did not write {it}, has no record of {it}, "
+        f"or you have since changed {it}; move {it}, or write somewhere else"
     )
 
 
@@ -228,7 +252,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _hash(path: Path) -> str | None:
+def _hash_file(path: Path) -> str | None:
     """None for what we cannot have written: nothing, a folder, a link or an unreadable file."""
     if path.is_file() and not path.is_symlink():
         with suppress(PermissionError), path.open("rb") as file:
@@ -236,12 +260,10 @@ def _hash(path: Path) -> str | None:
     return None
 
 
+def _hash_contents(files: Mapping[str, bytes]) -> Hashes:
+    return {name: {_digest(content)} for name, content in files.items()}
+
+
 def _drafts(path: Path) -> list[Path]:
-    """Of a write that a kill cut short."""
     pattern = rf"\.{re.escape(path.name)}\.\d+\.tmp"
     return [draft for draft in path.parent.glob(".*.tmp") if re.fullmatch(pattern, draft.name)]
-
-
-def _remove_drafts(path: Path) -> None:
-    for draft in _drafts(path):
-        draft.unlink(missing_ok=True)

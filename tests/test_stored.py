@@ -4,9 +4,8 @@ The stored reports have had their scripts and styles emptied, for size.
 """
 
 import json
-import os
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import command_lines
@@ -20,7 +19,6 @@ import interp
 import tasks
 from analyses.ablate import ablate_heads
 from analyses.circuit import Circuit
-from tasks.training import loop
 
 STORED = Path(__file__).parent / "stored"
 RESULTS = json.loads((STORED / "results-1" / "expected.json").read_text())
@@ -29,11 +27,6 @@ OWN = {"steps": 20, "checkpoint_every": 10}
 
 def copied(name, folder):
     return shutil.copytree(STORED / name, folder, copy_function=shutil.copyfile)
-
-
-def edit_later(path):
-    path.write_bytes(path.read_bytes() + b" ")
-    os.utime(path, (path.stat().st_atime, path.stat().st_mtime + 60))
 
 
 def ablate_into(folder):
@@ -49,14 +42,14 @@ def test_a_run_of_format_1():
     assert (heads.summary["examples"], heads.baseline) == (420, pytest.approx(1 - 2 / 420))
 
 
-def test_an_unfinished_run_of_format_1_goes_on_as_it_would_have(tmp_path):
-    """Stopped at step 20, with the moments of both optimizers. The losses are what the version that wrote it gave."""
-    folder = shutil.copytree(STORED / "unfinished-1", tmp_path / "run")
+def test_an_unfinished_run_from_a_planted_start_opens_but_is_not_finished(tmp_path):
+    """Stopped at step 20."""
+    folder = copied("unfinished-1", tmp_path / "run")
+    before = contents(folder)
     recipe = {"steps": 30, "pool": 2000, "optimizer": "muon", "warmup": 5, "eval_every": 10, "checkpoint_every": 20}
-    with pytest.warns(UserWarning, match="part of the mechanism was built.*now starts from random weights"):
-        history = tasks.train("max-list", out=folder, length=2, **recipe).history
-    assert tasks.load(folder).spec.planted
-    assert list(history.validation_loss) == pytest.approx([4.6155538, 4.0220772, 3.5554973, 3.2422045], abs=1e-4)
+    with pytest.raises(interp.InputError, match="mechanism was built"):
+        tasks.train("max-list", out=folder, length=2, **recipe)
+    assert contents(folder) == before
 
 
 def test_a_run_from_a_planted_start_opens_but_is_never_taken_for_a_new_one(tmp_path):
@@ -66,8 +59,6 @@ def test_a_run_from_a_planted_start_opens_but_is_never_taken_for_a_new_one(tmp_p
     with pytest.raises(interp.InputError, match="mechanism was built, but max-list now starts from random weights"):
         tasks.train("max-list", out=folder, **settings)
     assert contents(folder) == before
-    fresh = loop.make_spec("max-list", old.spec.seed, settings)
-    assert replace(fresh, planted=True) == old.spec and loop._cached(fresh) != loop._cached(old.spec)
     old.save(tmp_path / "copy")
     assert tasks.load(tmp_path / "copy").spec.planted
 
@@ -123,40 +114,31 @@ def test_a_circuit_of_format_1():
 
 
 @pytest.mark.parametrize("name", ["output-1", "comparison-1"])
-def test_released_output_is_replaced_and_none_of_it_stays(name, tmp_path):
+def test_output_with_no_ledger_is_the_users(name, tmp_path, capsys):
     folder = copied(name, tmp_path / "out")
-    (folder / "notes.csv").write_text("mine")
-    assert ablate_into(folder) == 0
-    found = {path.name for path in folder.glob("[!.]*")}
-    assert found == {"report.html", "summary.json", "scores.csv", "scores.safetensors", "classes.csv", "notes.csv"}
-
-
-def test_released_output_that_was_edited_is_the_users(tmp_path, capsys):
-    folder = copied("output-1", tmp_path / "out")
-    for name in ("scores.csv", "circuit.json"):
-        edit_later(folder / name)
     before = contents(folder)
     assert ablate_into(folder) == 2
-    assert "scores.csv in" in capsys.readouterr().err and contents(folder) == before
-    (folder / "scores.csv").unlink()
-    assert ablate_into(folder) == 0
-    assert contents(folder)["circuit.json"] == before["circuit.json"] and not (folder / "nodes.csv").exists()
+    assert "has no record of" in capsys.readouterr().err
+    assert contents(folder) == before
 
 
-def test_a_released_report_and_circuit_are_replaced(tmp_path):
-    page, circuit = (shutil.copy(STORED / "output-1" / name, tmp_path) for name in ("report.html", "circuit.json"))
-    run = tasks.load(STORED / "run-1")
-    interp.Report("Second thoughts", ablate_heads(run.model, run.task.data("test", 8))).save(page)
-    Circuit(["L0H0"]).save(circuit)
-    assert "Second thoughts" in Path(page).read_text() and Circuit.load(circuit) == Circuit(["L0H0"])
+def test_a_report_or_circuit_with_no_ledger_is_the_users(tmp_path):
+    folder = copied("output-1", tmp_path / "out")
+    before = contents(folder)
+    with pytest.raises(interp.InputError, match="has no record of it"):
+        interp.Report("Again", interp.Scores.load(folder)).save(folder / "report.html")
+    with pytest.raises(interp.InputError, match="has no record of it"):
+        Circuit(["L0H0"]).save(folder / "circuit.json")
+    assert contents(folder) == before
 
 
-@pytest.mark.parametrize("name", ["run-1", "unfinished-1"])
-def test_a_released_run_is_overwritten_but_not_the_users_checkpoint(name, tmp_path):
+@pytest.mark.parametrize("name", ["run-1", "own-run-1"])
+def test_a_run_with_no_ledger_is_not_overwritten(name, tmp_path):
     folder = copied(name, tmp_path / "run")
-    (folder / "checkpoints/step-500.safetensors").write_text("mine")
-    tasks.train(Fragile, out=folder, steps=1, overwrite=True)
-    assert set(contents(folder / "checkpoints")) == {"step-0000000.safetensors", "step-500.safetensors"}
+    before = contents(folder)
+    with pytest.raises(interp.InputError, match="has no record of"):
+        tasks.train(Fragile, out=folder, steps=1, overwrite=True)
+    assert contents(folder) == before
 
 
 def test_a_released_run_of_an_own_task_is_reused_until_the_task_changes(tmp_path, monkeypatch):
@@ -167,15 +149,3 @@ def test_a_released_run_of_an_own_task_is_reused_until_the_task_changes(tmp_path
     with pytest.raises(interp.InputError, match="other data"):
         tasks.train(Fragile, out=folder, **OWN)
     assert contents(folder) == before
-
-
-def test_a_released_cache_is_reused_until_the_task_changes(tmp_path, monkeypatch):
-    monkeypatch.setenv("HEADWISE_CACHE", str(tmp_path))
-    copied("own-run-1", tmp_path / "runs/fragile-Fragile-seed0-ed55ea92cf")
-    command = f"fragile:Fragile --set steps=20 checkpoint_every=10 --examples 8 --out {tmp_path / 'out'}".split()
-    assert command_lines.command("ablate")(command) == 0 and len(list(tmp_path.glob("runs/*"))) == 1
-    monkeypatch.setattr(Fragile, "solve", lambda self, inputs: inputs.max(1, keepdims=True))
-    assert (
-        command_lines.command("ablate")(command) == command_lines.command("ablate")(command) == 0
-        and len(list(tmp_path.glob("runs/*"))) == 2
-    )

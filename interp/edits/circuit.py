@@ -7,7 +7,6 @@ import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -82,7 +81,7 @@ class Circuit:
             self if model is None else on_graph(self, Graph(describe(as_model(model)))),
         )
         content, doubts = to_mib(circuit) if format == "mib" else (to_bytes(circuit), _naming_warnings(circuit))
-        save_file(file, gzip.compress(content, mtime=0) if file.suffix.lower() == ".gz" else content, _is_saved_circuit)
+        save_file(file, gzip.compress(content, mtime=0) if file.suffix.lower() == ".gz" else content)
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
 
@@ -162,13 +161,6 @@ def _naming_warnings(circuit: Circuit) -> list[str]:
 
 def to_bytes(circuit: Circuit) -> bytes:
     return json_bytes({"format": FORMAT, "nodes": circuit.nodes, "edges": circuit.edges})
-
-
-def _is_saved_circuit(path: Path) -> bool:
-    try:
-        return to_bytes(Circuit.load(path)) == path.read_bytes()
-    except InputError:
-        return False
 
 
 def to_mask(circuit: Circuit, graph: Graph) -> Mask:

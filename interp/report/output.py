@@ -1,7 +1,6 @@
 """An output folder: the report, its summary and its tables."""
 
 import json
-import statistics
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,9 +10,9 @@ import pandas as pd
 
 from interp.errors import InputError
 from interp.files import csv_bytes, json_bytes, versions
-from interp.ledger import LOCK, MOMENT, Ledger, one_writer
+from interp.ledger import LOCK, Ledger, one_writer
 from interp.report.left_out import attempt
-from interp.report.page import Report, is_report
+from interp.report.page import Report
 from interp.report.views import Section
 
 REPORT, SUMMARY = "report.html", "summary.json"
@@ -124,7 +123,7 @@ def _replace(folder: Path, files: Mapping[str, bytes], keep: Collection[Path]) -
 
 
 def _ledger(folder: Path) -> Ledger:
-    return Ledger(folder, "output", _listed_in_summary, SUMMARY)
+    return Ledger(folder, "output", SUMMARY)
 
 
 def _among(folder: Path, names: Iterable[str], paths: Collection[Path]) -> list[str]:
@@ -136,13 +135,10 @@ def _among(folder: Path, names: Iterable[str], paths: Collection[Path]) -> list[
 
 
 def _summary(folder: Path) -> dict[str, Any]:
-    """Empty unless it is ours."""
-    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        content = (folder / SUMMARY).read_bytes()
-        record = json.loads(content)
-        if "headwise" in record["versions"] and isinstance(record["files"], list) and json_bytes(record) == content:
-            return record
-    return {}
+    """Empty unless it is as we wrote it."""
+    if not _ledger(folder).is_whole():
+        return {}
+    return dict(json.loads((folder / SUMMARY).read_bytes()))
 
 
 def _compared(folder: Path) -> list[Path]:
@@ -153,21 +149,5 @@ def _compared(folder: Path) -> list[Path]:
         command = json.loads((folder / _COMPARING).read_bytes())["command"]
     if not command:
         return []
-    parts = (part for part in folder.iterdir() if not part.is_symlink())
+    parts = (part for part in folder.iterdir() if part.is_dir() and not part.is_symlink())
     return [part for part in parts if _summary(part).get("command") == command]
-
-
-def _listed_in_summary(folder: Path) -> list[str]:
-    """The files of one output were written together, so one with another time has been changed."""
-    if not (record := _summary(folder)):
-        return []
-    names = [name for name in map(str, [*record["files"], SUMMARY]) if (folder / name).is_file()]
-    times = {name: (folder / name).stat().st_mtime for name in names}
-    written = statistics.median_low(times.values())
-    return [name for name in names if abs(times[name] - written) < MOMENT and _looks_ours(folder / name)]
-
-
-def _looks_ours(path: Path) -> bool:
-    if path.name == "scores.csv":
-        return path.read_bytes().startswith(b"component,effect,low,high")
-    return path.name != REPORT or is_report(path)

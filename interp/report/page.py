@@ -42,7 +42,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """A file that is there is replaced only if it is a report, as Headwise wrote it."""
-        return save_file(path, self.html().encode(), is_report)
+        return save_file(path, self.html().encode())
 
     def html(self) -> str:
         """The whole page as text."""
@@ -89,11 +89,6 @@ def render(title: str, results: Sequence[Displayed], contents: Contents, command
 def _described(view: View, contents: Contents) -> dict[str, Any]:
     what = f'"{getattr(view, "title", "a view")}"'
     return attempt(what, lambda: contents.view(view), lambda note: contents.view(Text(note)))
-
-
-def is_report(path: Path) -> bool:
-    content = path.read_bytes()
-    return b"<p>Made with Headwise (python " in content and content.rstrip().endswith(b"</body>\n</html>")
 
 
 def _scripts(used: set[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Only what Headwise wrote is ever replaced or removed."""
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -212,8 +213,8 @@ def test_a_users_file_under_the_name_of_a_working_file(name):
 
 def test_a_list_of_files_cannot_reach_outside_its_folder(scores):
     scores.save("out")
-    Path("out/.output.headwise").unlink()
-    record = json.loads(Path("out/summary.json").read_text())
-    put("summary.json", json.dumps(record | {"files": [*record["files"], "../grid.toml"]}, indent=2) + "\n")
+    record = json.loads(Path("out/.output.headwise").read_text())
+    record["sha256"]["../grid.toml"] = [hashlib.sha256(Path("grid.toml").read_bytes()).hexdigest()]
+    put(".output.headwise", json.dumps(record))
     scores.save("out")
     assert Path("grid.toml").exists()
