@@ -11,9 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from interp.errors import InputError
-from interp.files import json_bytes
-from interp.ledger import MOMENT, Ledger, in_the_way, is_vacant, require_writable
-from tasks.registry import from_settings
+from interp.ledger import Ledger, in_the_way, is_vacant, require_writable
 from tasks.training.recipe import Recipe
 
 RUN, WEIGHTS, HISTORY, RESUME = "run.json", "model.safetensors", "history.csv", "checkpoints/resume.safetensors"
@@ -38,7 +36,7 @@ def checkpoint_files(folder: Path, recipe: Recipe, before: int | None = None) ->
 
 def run_ledger(folder: Path) -> Ledger:
     """Of all but the resume file, which changes every few seconds and says itself what it is."""
-    return Ledger(folder, "run", _recognise, RUN)
+    return Ledger(folder, "run", RUN)
 
 
 def check_run_folder(folder: Path, recipe: Recipe, before: int | None = None) -> None:
@@ -84,26 +82,3 @@ def resume_note(folder: Path) -> dict[str, Any]:
         note = json.loads(_header(folder / RESUME)["__metadata__"]["training"])
         return note if "recipe" in note["spec"] and not (folder / RESUME).is_symlink() else {}
     return {}
-
-
-def _recognise(folder: Path) -> list[str]:
-    """The files that `run.json`, or else the resume file, accounts for. It is written last, so none is newer."""
-    with suppress(*_UNREADABLE):
-        if (folder / RUN).exists():
-            content = (folder / RUN).read_bytes()
-            record, last, names = json.loads(content), RUN, [RUN, WEIGHTS, HISTORY]
-            if "headwise" not in record["versions"] or json_bytes(record) != content:
-                return []
-        else:
-            record, last, names = resume_note(folder)["spec"], RESUME, []
-        names += map(checkpoint_name, checkpoint_files(folder, from_settings(Recipe, record["recipe"])))
-        latest = (folder / last).stat().st_mtime + MOMENT
-        present = [name for name in names if (folder / name).is_file()]
-        return [name for name in present if (folder / name).stat().st_mtime < latest and _looks_ours(folder / name)]
-    return []
-
-
-def _looks_ours(path: Path) -> bool:
-    if path.name == HISTORY:
-        return path.read_bytes().startswith(",".join(HISTORY_COLUMNS).encode() + b"\n")
-    return path.name == RUN or "embed.W_E" in _header(path)
