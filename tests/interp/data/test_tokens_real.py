@@ -92,7 +92,7 @@ def examples(made, count):
     return [(f"{start} [MASK] {end}", word, f"{start} {word} {end}") for start, word, end in parts]
 
 
-def test_the_ids_mean_the_text(made, read):  # noqa: F811
+def test_the_ids_mean_the_text(made, read):
     cases, words = examples(made, 500), made.words
     batch = read(made.model, *(case[:2] for case in cases))
     opening, cut = [words.bos_token_id] * (made.name in ("gpt2", PYTHIA)), 0
@@ -110,7 +110,7 @@ def test_the_ids_mean_the_text(made, read):  # noqa: F811
     assert any("cannot write" in warning for warning in batch.warnings) == (made.name in (T5, BERT))
 
 
-def test_a_row_scores_the_same_alone_and_in_any_batch(made, read):  # noqa: F811
+def test_a_row_scores_the_same_alone_and_in_any_batch(made, read):
     cases, rng, words = [case[:2] for case in examples(made, 8)], random.Random(1), made.words
     alone = [read(made.model, case) for case in cases]
     prompts, answers = ([ids(getattr(row, name)[0]) for row in alone] for name in ("inputs", "answers"))
@@ -145,7 +145,7 @@ def real():
         (DISTIL, "What is 123*45? ", "5535", None, None),
     ],
 )
-def test_ordinary_prompts(real, read, name, prompt, answer, logprob, warning):  # noqa: F811
+def test_ordinary_prompts(real, read, name, prompt, answer, logprob, warning):
     batch = read(real(name), (prompt, answer))
     assert [warning in found for found in batch.warnings] == [True] * bool(warning)
     if logprob:
