@@ -21,7 +21,8 @@ from interp.backends.protocol import Outcome
 from interp.data.batch import Batch, first_difference
 from interp.data.repeats import copies
 from interp.edits.checks import TooFewExamples
-from interp.edits.writes import Activations, Pass, apply_writes
+from interp.edits.edited_pass import Pass
+from interp.edits.writes import Activations, apply_writes
 from interp.errors import InputError, option, require_choice, shown
 from interp.flags import Flag
 from interp.measure.decomposition import Readout

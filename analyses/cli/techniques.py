@@ -21,7 +21,7 @@ from analyses.report.compute import all_results
 from analyses.steer import steer
 from analyses.trace import trace
 from analyses.weights import weights
-from interp.edits.sae_files import load_sae
+from interp.edits.sae import load_sae
 from interp.errors import InputError
 from interp.flags import Flag, passed_to
 from interp.measure.metrics import OF_PAIRS

@@ -17,8 +17,7 @@ from analyses.features.fit import Fit
 from analyses.features.view import FeaturesView
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
-from interp.edits.sae import SAE, Features, tokens_at_once
-from interp.edits.sae_files import check_fits, load_sae
+from interp.edits.sae import SAE, Features, check_fits, load_sae, tokens_at_once
 from interp.errors import InputError, option, whole_number
 from interp.flags import Flag, at_least
 from interp.measure import candidates

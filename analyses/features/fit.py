@@ -9,9 +9,8 @@ from torch import Tensor
 from analyses.common.classes import CRITICAL, damage
 from analyses.common.evaluator import Evaluator
 from interp.edits.edit import BoundEdit, Edit
-from interp.edits.sae import SAE, Splice, tokens_at_once
-from interp.edits.sae_files import can_centre
-from interp.edits.writes import Pass
+from interp.edits.edited_pass import Pass
+from interp.edits.sae import SAE, Splice, can_centre, tokens_at_once
 from interp.errors import UNDER_COMMAND, InputError, option
 from interp.measure.bind import bind
 from interp.measure.metrics import KL

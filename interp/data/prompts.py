@@ -9,8 +9,8 @@ import torch
 
 from interp.data.batch import Batch
 from interp.data.columns import Columns, Described
-from interp.data.doubts import doubts
 from interp.data.ids import padded, rows_named
+from interp.data.prompt_warnings import prompt_warnings
 from interp.data.promptfile import Row
 from interp.data.reading import Reading, read_example
 from interp.errors import UNDER_COMMAND, InputError, option, shown
@@ -67,7 +67,7 @@ def encode_rows(
     }
     batch = Batch.unanswered(columns["clean"], codec, config)
     if isinstance(codec, TokenizerCodec) and not trusted:
-        warnings += doubts(list(zip(rows, readings, strict=True)), codec, model)
+        warnings += prompt_warnings(list(zip(rows, readings, strict=True)), codec, model)
     wrong, corrupt = columns.get("wrong"), columns.get("corrupt")
     table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
     described = Described(columns["clean"], codec, table, numbers=numbers)

@@ -12,8 +12,8 @@ from torch.nn import functional
 from interp.backends.backend import Backend
 from interp.backends.resuming import kept_sites
 from interp.data.batch import Batch
+from interp.edits.edited_pass import Pass
 from interp.edits.operations import Operation, Rows, Tokens
-from interp.edits.writes import Pass
 from interp.errors import InputError
 from interp.measure.interchange import Basis, Pairs, orthonormal, random_basis
 from interp.measure.journal import State, open_entry

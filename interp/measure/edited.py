@@ -14,9 +14,11 @@ from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.edits.checks import check_operation
 from interp.edits.edit import BoundEdit, Edit, edit_list
+from interp.edits.edited_pass import Pass
 from interp.edits.operations import Mean
 from interp.edits.positions import prompt_ends
-from interp.edits.writes import Pass, SourceRun, apply_writes
+from interp.edits.source_run import SourceRun
+from interp.edits.writes import apply_writes
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites

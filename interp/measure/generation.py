@@ -12,7 +12,8 @@ from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
-from interp.edits.writes import Pass, SourceRun
+from interp.edits.edited_pass import Pass
+from interp.edits.source_run import SourceRun
 from interp.errors import InputError, shown
 from interp.measure.recording import source_run, source_sites
 from interp.models.feed import Feed

@@ -38,4 +38,6 @@ def _arrival(feed: Feed, sent: Sequence[Write], site: Site, heads: list[int] | N
     alike = [write.changes for write in sent if write.site.on_source == site.on_source]
     # With attention held still, a change stays at its position, unless it crosses from the encoder.
     changes = torch.stack(alike).any(0) if len(alike) == len(sent) else where
-    return Write.of_values(site, heads, values, where, changes, tuple(marks for write in sent for marks in write.marks))
+    return Write.of_values(
+        site, heads, values, where, changes, tuple(prefix_ids for write in sent for prefix_ids in write.prefix_ids)
+    )

@@ -11,7 +11,8 @@ from interp.backends.chunking import in_chunks
 from interp.backends.protocol import Outcome
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
-from interp.edits.writes import Pass, SourceRun
+from interp.edits.edited_pass import Pass
+from interp.edits.source_run import SourceRun
 from interp.errors import InputError
 from interp.models.feed import Feed
 from interp.models.sites import Site

@@ -15,7 +15,9 @@ from interp.backends.engine.replay import CHUNK_FLOATS, INPUT_SITES
 from interp.backends.protocol import Run
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
-from interp.edits.writes import Pass, SourceRun, Write
+from interp.edits.edited_pass import Pass
+from interp.edits.source_run import SourceRun
+from interp.edits.writes import Write
 from interp.measure.chunked import fill_table
 from interp.measure.metrics import Metric
 from interp.measure.paths import along_paths

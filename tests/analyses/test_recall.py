@@ -16,7 +16,7 @@ from pretend_gpu import pretend_gpu
 
 import headwise as hw
 from headwise.__main__ import main
-from interp.edits.writes import SourceRun
+from interp.edits.source_run import SourceRun
 from interp.measure import journal
 from interp.measure.reader import Reader
 from interp.models.describe import describe

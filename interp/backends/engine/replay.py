@@ -15,7 +15,7 @@ from interp.backends.engine.distinct import prefix_owners
 from interp.backends.engine.layout import Grid
 from interp.backends.engine.weights import Weights
 from interp.backends.protocol import Outcome
-from interp.edits.writes import Marks, Write, apply_writes
+from interp.edits.writes import PrefixIds, Write, apply_writes
 from interp.models.feed import Feed
 from interp.models.sites import Kind, Site, output_stack, sites
 from interp.models.tokens import PAD
@@ -87,10 +87,12 @@ class EngineRun:
             if not pending:
                 yield index, self.outcome
                 continue
-            marks = frozenset(marks for write in (*self._persistent, *pending) for marks in write.marks)
-            alike.setdefault(marks, []).append(self._reach(index, pending))
-        for marks, reaches in alike.items():
-            owner = self._owners(tuple(marks))
+            prefix_ids = frozenset(
+                prefix_ids for write in (*self._persistent, *pending) for prefix_ids in write.prefix_ids
+            )
+            alike.setdefault(prefix_ids, []).append(self._reach(index, pending))
+        for prefix_ids, reaches in alike.items():
+            owner = self._owners(tuple(prefix_ids))
             cells = dict(zip(reaches, self._cell_counts(reaches, owner), strict=True))
             yield from ((reach.index, self.outcome) for reach in reaches if not cells[reach])
             for chunk in self._chunks([reach for reach in reaches if cells[reach]], cells):
@@ -115,15 +117,15 @@ class EngineRun:
         output = (output | source[:, None]) & real
         return _Reach(index, source, output, (min(in_encoder), min(in_decoder)))
 
-    def _owners(self, marks: Marks) -> Int[Tensor, "row position"]:
+    def _owners(self, prefix_ids: PrefixIds) -> Int[Tensor, "row position"]:
         """For each token, one row that has the same prefix and is edited alike there."""
         feed = self._feed
         rows = torch.arange(len(feed.tokens), device=feed.tokens.device)
         if not self._w.config.pads_freely:
             return rows[:, None].expand_as(feed.tokens)
-        every = torch.stack([feed.tokens, *marks], 2).flatten(1)
+        every = torch.stack([feed.tokens, *prefix_ids], 2).flatten(1)
         every = torch.cat([feed.prompt_lengths[:, None], every], 1)  # the length fixes which positions an edit names
-        owners = prefix_owners(every.cpu().numpy())[:, 1 + len(marks) :: 1 + len(marks)]
+        owners = prefix_owners(every.cpu().numpy())[:, 1 + len(prefix_ids) :: 1 + len(prefix_ids)]
         return torch.from_numpy(owners.copy()).to(every.device)
 
     def _cell_counts(self, reaches: list[_Reach], owner: Tensor) -> list[int]:

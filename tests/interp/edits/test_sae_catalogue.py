@@ -11,7 +11,7 @@ from pretend_hub import pretend_hub
 from saved_saes import FEATURES, HOOK, reconfigured, saved
 
 import headwise as hw
-from interp.edits.sae_catalogue import RELEASES
+from interp.edits.sae.catalogue import RELEASES
 
 pytestmark = [pytest.mark.lens, pytest.mark.filterwarnings("ignore:(?s).*model_from_pretrained_kwargs")]
 

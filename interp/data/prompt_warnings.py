@@ -45,7 +45,7 @@ _LIKELIEST = 200
 Example = tuple[Row, Reading]
 
 
-def doubts(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> Iterator[str]:
+def prompt_warnings(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> Iterator[str]:
     yield from codec.chat.doubts() if codec.chat else ()
     yield from _unknown_tokens(examples, codec)
     yield from _cut_tokens(examples)

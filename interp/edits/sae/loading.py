@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from interp.arithmetic import exact
-from interp.edits import sae_scaling as scaling
-from interp.edits.sae import SAE, Kind, Normalisation
-from interp.edits.sae_catalogue import CENTRED_MODELS, Origin, origin_of
+from interp.edits.sae import scaling
+from interp.edits.sae.autoencoder import SAE, Kind, Normalisation
+from interp.edits.sae.catalogue import CENTRED_MODELS, Origin, origin_of
 from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models import sites
 from interp.models.adoption import as_model

@@ -1,4 +1,4 @@
-"""Each built-in task's target against what it measures: `python -m benchmarks.targets [TASK...]`.
+"""Each built-in task's target against what it measures: `python -m benchmarks.task_accuracy [TASK...]`.
 
 Runs come from the user's cache, and are trained if they are not there. The tables go to standard output as Markdown.
 """
@@ -129,7 +129,9 @@ def _keys(settings: Settings) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="python -m benchmarks.targets", description="Measure the built-in tasks against targets.")
+    parser = Parser(
+        prog="python -m benchmarks.task_accuracy", description="Measure the built-in tasks against targets."
+    )
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="all of them unless given")
     parser.add_argument("--times", action="store_true", help="time training instead; needs an empty HEADWISE_CACHE")
     options = parser.parse_args(argv)
