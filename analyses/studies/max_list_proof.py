@@ -1,4 +1,4 @@
-"""A lower bound on the accuracy of one attention head at max-list, from its weights. docs/proof.md has the argument."""
+"""A lower bound on the accuracy of one attention head at max-list, from its weights. docs/tasks.md has the argument."""
 
 from dataclasses import dataclass
 
