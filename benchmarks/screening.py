@@ -17,7 +17,8 @@ from analyses.ablate import ablate
 from analyses.patch import patch
 from benchmarks.markdown import print_heading, table_line
 from interp.flags import Parser
-from interp.report.presenter import by_size, measured_rows, row_name
+from interp.report.findings import row_name
+from interp.results.rows import by_size, measured_rows
 
 TOP = 5
 SCREEN = 10

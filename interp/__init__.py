@@ -11,7 +11,7 @@ from interp.measure.edited import edited
 from interp.measure.selection import read_prompts
 from interp.models.config import Config
 from interp.models.pretrained import load_pretrained
-from interp.report.page import Report
+from interp.report.report import Report
 from interp.report.scores import Scores
 
 __all__ = [

@@ -11,6 +11,7 @@ from torch import Tensor
 from analyses.ablate.view import AblationView
 from analyses.common import options
 from analyses.common.ablation import Ablation
+from analyses.common.attention_panels import PAGE_WEIGHTS, leading_panels
 from analyses.common.classes import Damage
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, questions, token_table
@@ -27,9 +28,8 @@ from interp.models.lens import Model
 from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
-from interp.report.panels import PAGE_WEIGHTS, leading_panels
-from interp.report.presenter import by_size, measured_rows
 from interp.report.scores import Scores
+from interp.results.rows import by_size, measured_rows
 
 Group = Sequence[Component]
 

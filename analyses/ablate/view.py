@@ -11,12 +11,13 @@ from analyses.common.unit_views import unit_views
 from interp.measure.metrics import Metric
 from interp.report import figures, findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size, measured_rows
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.rows import by_size, measured_rows
 
 _CAPTION = (
     "The effect is the baseline less the ablated value; low and high bound its 95% interval. A class is given only "

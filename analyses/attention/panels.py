@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from analyses.common.attention_panels import PAGE_WEIGHTS, example_panels, panel, weights_per_head
 from analyses.common.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.measure.patterns import aligning_head, axis_tokens
 from interp.models.sites import Component, Site
 from interp.report.left_out import evidence
 from interp.report.maps import STACK_NAMES
-from interp.report.panels import PAGE_WEIGHTS, example_panels, panel, weights_per_head
 from interp.report.views import Panel
 
 _EXAMPLES_DRAWN = 4

@@ -8,14 +8,14 @@ import pandas as pd
 from analyses.attention.head_scores import MEANINGS
 from analyses.attention.panels import Patterns
 from interp.report import findings
-from interp.report.maps import component_maps
-from interp.report.panels import alignment_figure
-from interp.report.presenter import Presenter, by_size
+from interp.report.maps import alignment_figure, component_maps
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.rows import by_size
 
 _HIGH = 0.3
 """A finding names the heads with a score above this."""

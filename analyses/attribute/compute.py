@@ -30,9 +30,9 @@ from interp.measure.recording import source_run, source_sites
 from interp.models.feed import Feed
 from interp.models.lens import Model
 from interp.models.tokens import PAD
-from interp.report.presenter import by_size
 from interp.report.scores import Scores
 from interp.results import intervals
+from interp.results.rows import by_size
 
 
 @options.exact_and_documented

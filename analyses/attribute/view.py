@@ -2,11 +2,12 @@
 
 from interp.report import figures, findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
 from interp.report.words import number
 from interp.results import verdicts
+from interp.results.rows import by_size
 
 _NOTABLE = 0.05
 """Of the largest direct effect. A finding names none that is smaller."""

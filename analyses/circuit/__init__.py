@@ -1,6 +1,6 @@
 """Find a circuit by edge attribution, and prove it by ablating everything else."""
 
 from analyses.circuit.compute import check_circuit, find_circuit
-from interp.edits.circuit import Circuit
+from interp.results.circuit import Circuit
 
 __all__ = ["Circuit", "check_circuit", "find_circuit"]

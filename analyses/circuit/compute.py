@@ -18,8 +18,6 @@ from analyses.common.evidence import head_panels, token_table
 from analyses.common.holdout import Holdout
 from interp.data.batch import Batch
 from interp.data.splits import find_groups
-from interp.edits.circuit import Circuit, on_graph, origin, to_bytes, to_mask, to_mib, with_origin
-from interp.edits.mib import cfg_of, grouping_warnings, has_same_graph
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.metrics import MetricSpec
@@ -27,6 +25,8 @@ from interp.models.graph import Graph
 from interp.models.lens import Model
 from interp.report.scores import CircuitScores
 from interp.results import verdicts
+from interp.results.circuit import Circuit, on_graph, origin, to_bytes, to_mask, to_mib, with_origin
+from interp.results.mib import cfg_of, grouping_warnings, has_same_graph
 
 MIB_FILE = "circuit-mib.json"
 

@@ -15,8 +15,8 @@ from interp.measure.metrics import KL, LOGIT_DIFF, LOGPROB
 from interp.measure.sweep import sweep
 from interp.models.graph import Graph
 from interp.models.sites import parse
-from interp.report.presenter import by_size
 from interp.results import intervals
+from interp.results.rows import by_size
 
 _MEASURED_NODES = 10
 

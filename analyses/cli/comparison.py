@@ -13,13 +13,14 @@ import pandas as pd
 from interp.report import figures
 from interp.report.findings import joined, row_name
 from interp.report.maps import component_maps
-from interp.report.output import REPORT, SUMMARY
-from interp.report.presenter import by_size, measured_first, measured_rows
 from interp.report.scores import CircuitScores, Scores, main_table
-from interp.report.views import Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Table, View
 from interp.report.words import counted, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.folders import REPORT, SUMMARY
+from interp.results.rows import by_size, measured_first, measured_rows
 
 COMPARISON_FILES = ("comparison.csv", "overview.csv")
 _NAMED = 6

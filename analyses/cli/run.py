@@ -21,10 +21,11 @@ from interp.jobs import run_jobs
 from interp.measure.journal import Journal, discard
 from interp.progress import ProgressLines
 from interp.report.left_out import attempt
-from interp.report.output import REPORT, Comparison, check_folder, output_files, save_output
-from interp.report.page import Report
+from interp.report.output import output_files
+from interp.report.report import Report
 from interp.report.scores import main_table, stored_name, to_bytes
-from interp.report.views import Section
+from interp.report.section import Section
+from interp.results.folders import REPORT, Comparison, check_folder, save_output
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """How estimates from a gradient are shown beside their measurements."""
 
 from interp.report import figures
-from interp.report.presenter import row_name
+from interp.report.findings import row_name
 from interp.report.scores import Scores
 from interp.report.views import View
 from interp.report.words import counted

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from analyses.common.attention_panels import PAGE_WEIGHTS, leading_panels
 from analyses.common.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.models.sites import components, is_head, is_neuron
 from interp.models.text import labels_of
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
-from interp.report.panels import PAGE_WEIGHTS, leading_panels
-from interp.report.presenter import by_size
 from interp.report.views import Panel
+from interp.results.rows import by_size
 
 
 @evidence("the attention patterns", ())

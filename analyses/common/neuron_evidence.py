@@ -9,7 +9,7 @@ from interp.edits.positions import Indices
 from interp.measure.decomposition import Readout
 from interp.models.sites import Site, is_neuron, parse
 from interp.report.left_out import evidence
-from interp.report.presenter import by_size
+from interp.results.rows import by_size
 
 
 @evidence("the top examples and promoted tokens", {})

@@ -25,8 +25,8 @@ from interp.measure.bind import bind
 from interp.measure.decomposition import Readout
 from interp.measure.screening import UNITS, screened_sweep
 from interp.models.lens import Model
-from interp.report.presenter import by_size
 from interp.report.scores import Scores
+from interp.results.rows import by_size
 
 
 @options.exact_and_documented

@@ -8,11 +8,12 @@ from analyses.common.estimate_views import agreement_views, ranking_sentence
 from analyses.common.unit_views import unit_views
 from interp.report import findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import number, percent
 from interp.results import verdicts
+from interp.results.rows import by_size
 
 _CAPTION = (
     "The effect is the baseline less the value with the feature removed; low and high bound its 95% interval. Active "

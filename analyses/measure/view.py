@@ -6,11 +6,12 @@ import pandas as pd
 
 from interp.report import findings
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import with_interval
 from interp.results import verdicts
+from interp.results.rows import by_size
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,12 +10,13 @@ from analyses.common.estimate_views import agreement_views, ranking_sentence
 from analyses.common.unit_views import unit_views
 from interp.report import findings
 from interp.report.maps import component_maps, position_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import listed, number, percent, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.rows import by_size
 
 _NEGLIGIBLE = 0.01
 """Of the gap."""

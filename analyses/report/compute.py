@@ -14,7 +14,7 @@ from interp.errors import InputError
 from interp.models.adoption import as_model
 from interp.models.lens import Model
 from interp.models.sites import parse_name
-from interp.report.page import Report
+from interp.report.report import Report
 from interp.report.scores import Scores
 
 

@@ -24,7 +24,8 @@ from analyses.studies.samples import exceeds
 from interp.data.batch import Batch
 from interp.report import figures
 from interp.report.findings import named
-from interp.report.views import Figure, Section, Table
+from interp.report.section import Section
+from interp.report.views import Figure, Table
 from interp.report.words import counted, percent
 from interp.results.effects import Effects
 from tasks.addition import CARRY_CLASSES

@@ -5,6 +5,7 @@ import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
 
+from analyses.common.attention_panels import example_panels
 from analyses.common.evaluator import Evaluator
 from analyses.studies.phrases import leader
 from analyses.studies.routes import heads_of, patterns_of
@@ -12,8 +13,8 @@ from interp.data.batch import Batch
 from interp.models.sites import Component
 from interp.report import figures
 from interp.report.maps import STACK_NAMES
-from interp.report.panels import example_panels
-from interp.report.views import Attention, Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Attention, Table, View
 from interp.report.words import listed, percent
 from interp.results.effects import Effects
 from tasks.addition import CARRY_CLASSES

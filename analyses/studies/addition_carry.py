@@ -19,7 +19,8 @@ from interp.measure.places import Place
 from interp.measure.sweep import sweep
 from interp.models.sites import parse
 from interp.report import figures
-from interp.report.views import Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Table, View
 from interp.report.words import counted, listed, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

@@ -9,7 +9,8 @@ from analyses.studies.lab import Lab
 from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.report.scores import as_section
-from interp.report.views import Section, Text
+from interp.report.section import Section
+from interp.report.views import Text
 from interp.report.words import listed
 from tasks.task import Split
 from tasks.training.runs import Run

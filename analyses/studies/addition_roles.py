@@ -20,7 +20,8 @@ from interp.errors import InputError
 from interp.models.sites import Stack
 from interp.models.tokens import lengths
 from interp.report import figures, findings
-from interp.report.views import Figure, Section, Table
+from interp.report.section import Section
+from interp.report.views import Figure, Table
 from interp.report.words import percent
 from interp.results import verdicts
 from interp.results.effects import Effects, Term

@@ -14,8 +14,9 @@ from interp.data.ids import padded
 from interp.measure.generation import generate
 from interp.measure.patterns import aligning_head
 from interp.models.sites import components
-from interp.report.panels import alignment_figure
-from interp.report.views import Section, Table
+from interp.report.maps import alignment_figure
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import listed, percent
 from tasks.training.runs import Run
 from tasks.translation import Translation, words

@@ -18,7 +18,8 @@ from interp.backends.engine.weights import Weights
 from interp.models.config import Config
 from interp.models.sites import Site
 from interp.report import figures
-from interp.report.views import Section, Table
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import number
 from interp.results import intervals
 

@@ -8,7 +8,8 @@ import pandas as pd
 
 from analyses.studies.common import span, untrained
 from analyses.studies.phrases import would_settle
-from interp.report.views import Section, Table
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import counted, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

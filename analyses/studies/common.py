@@ -11,7 +11,8 @@ from analyses.studies.phrases import harder_slices
 from interp.errors import InputError
 from interp.report import figures
 from interp.report.scores import Scores
-from interp.report.views import Figure, Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Figure, Table, View
 from interp.report.words import counted, listed, percent
 from interp.results.intervals import proportion_interval
 from tasks.training.evaluation import Evaluation, evaluate, predictions

@@ -14,7 +14,8 @@ from analyses.studies.lab import Lab
 from analyses.studies.samples import from_counts
 from interp.backends.engine.weights import Weights
 from interp.report import figures
-from interp.report.views import Figure, Section, Table
+from interp.report.section import Section
+from interp.report.views import Figure, Table
 from interp.report.words import counted, listed, number, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

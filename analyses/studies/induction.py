@@ -14,7 +14,8 @@ from interp.data.batch import Batch
 from interp.models.sites import Component
 from interp.models.tokens import PAD
 from interp.report import figures
-from interp.report.views import Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Table, View
 from interp.report.words import counted, listed, number, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

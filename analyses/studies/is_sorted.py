@@ -15,7 +15,8 @@ from analyses.studies.samples import from_counts
 from interp.models.tokens import unpadded
 from interp.report import figures
 from interp.report.findings import agreeing
-from interp.report.views import Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Table, View
 from interp.report.words import counted, listed, percent
 from interp.results import verdicts
 from tasks.is_sorted import TRAINED, VERDICTS, IsSorted, Positions

@@ -16,7 +16,8 @@ from interp.edits.operations import Zero
 from interp.measure.weight_circuits import Circuits
 from interp.models.sites import components
 from interp.report import figures
-from interp.report.views import Figure, Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Figure, Table, View
 from interp.report.words import listed, number, percent
 from interp.results.effects import Effects
 from tasks.is_sorted import TRAINED, IsSorted

@@ -12,9 +12,10 @@ from analyses.studies import STUDIES
 from analyses.studies.outputs import study_files
 from interp.errors import InputError, whole_number
 from interp.report.about import describe_setting
-from interp.report.output import check_folder, write_output
-from interp.report.page import Report
-from interp.report.views import Section
+from interp.report.output import write_output
+from interp.report.report import Report
+from interp.report.section import Section
+from interp.results.folders import check_folder
 from tasks.registry import configure, parse_settings
 from tasks.training.loop import train_once
 from tasks.training.runs import Run

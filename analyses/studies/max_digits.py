@@ -15,7 +15,8 @@ from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, route_evidence, routes_section
 from interp.data.batch import Batch
 from interp.report import figures
-from interp.report.views import Section, Table
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import counted, percent
 from tasks.max_digits import DIGITS, FIRST, SECOND, MaxDigits, shared_digits
 from tasks.task import number

@@ -20,7 +20,8 @@ from interp.measure.activations import activations
 from interp.measure.weight_circuits import Circuits
 from interp.models.sites import Component, Site
 from interp.report import figures
-from interp.report.views import Figure, Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Figure, Table, View
 from interp.report.words import counted, listed, percent
 from interp.results.effects import Effects
 from tasks.max_list import GAPS, VALUES, MaxList

@@ -12,7 +12,8 @@ from analyses.studies.lab import Lab
 from analyses.studies.max_list_proof import Certificate, certify
 from analyses.studies.routes import logits_of, right
 from interp.report import figures
-from interp.report.views import Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Table, View
 from interp.report.words import counted, number
 from interp.results.intervals import proportion_interval
 from tasks.max_list import VALUES, MaxList

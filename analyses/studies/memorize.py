@@ -9,7 +9,8 @@ from analyses.studies.common import span, training_curves
 from analyses.studies.lab import Lab
 from analyses.studies.routes import logits_of
 from interp.report import figures
-from interp.report.views import Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Table, View
 from interp.report.words import counted, listed, number
 from tasks.memorize import MASKED, Memorize
 from tasks.training.evaluation import generate

@@ -12,7 +12,8 @@ from analyses.studies.common import behaviour, training_curves
 from analyses.studies.lab import QUICK_RECIPE, Lab
 from analyses.studies.phrases import harder_slices, would_settle
 from interp.report import figures
-from interp.report.views import Section, Table
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import counted, listed, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

@@ -26,7 +26,8 @@ from interp.measure.recording import outcomes, recorded
 from interp.measure.sweep import sweep
 from interp.models.sites import Component, Site, components
 from interp.report import figures
-from interp.report.views import Section, Table
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import listed, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

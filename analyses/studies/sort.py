@@ -10,7 +10,7 @@ from analyses.studies.lab import Lab
 from analyses.studies.routes import Route, route_evidence, routes_section
 from interp.data.batch import Batch
 from interp.models.tokens import PAD, lengths
-from interp.report.views import Section
+from interp.report.section import Section
 from tasks.sort import VALUES, Sort
 
 _MEANINGS = (

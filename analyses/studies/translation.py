@@ -23,7 +23,8 @@ from interp.edits.operations import Zero
 from interp.models.sites import Component, components, parse
 from interp.report import figures
 from interp.report.scores import as_section
-from interp.report.views import Section, Table
+from interp.report.section import Section
+from interp.report.views import Table
 from interp.report.words import counted, listed, number, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects, Term

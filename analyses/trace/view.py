@@ -7,12 +7,13 @@ import pandas as pd
 from interp.models.sites import Site, parse_name
 from interp.report import figures, findings
 from interp.report.maps import STACK_NAMES
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number, percent
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.rows import by_size
 
 _KINDS = {"mlp_out": "MLPs", "attn_out": "attention"}
 _STACKS = STACK_NAMES | {"dec": "decoder"}

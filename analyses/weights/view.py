@@ -10,10 +10,11 @@ from torch import Tensor
 from interp.models.config import Config
 from interp.report import figures
 from interp.report.maps import component_maps
-from interp.report.presenter import Presenter, by_size
+from interp.report.presenter import Presenter
 from interp.report.scores import Scores
 from interp.report.views import Figure, Table, Text, View
 from interp.report.words import listed, number
+from interp.results.rows import by_size
 
 _ASSUMPTION = (
     "No example is run, so there are no intervals. Each token's embedding is put through the head's own norm, without "

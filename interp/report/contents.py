@@ -14,7 +14,7 @@ import plotly.graph_objects as go
 
 from interp.files import csv_bytes
 from interp.report.markup import cell, table_context
-from interp.report.views import Attention, Diagram, Displayed, Figure, Panel, Profile, Table, Text, View
+from interp.report.views import Attention, Diagram, Figure, Panel, Profile, Reportable, Table, Text, View
 from interp.report.words import number, visible, with_interval
 
 OVERVIEW_CELLS = 12 * 24 * 24
@@ -26,7 +26,7 @@ class Contents:
     """Gathers what the script needs while the views are described for the template."""
 
     table_rows: int
-    unit: int
+    attention_steps: int
     """An attention weight is stored as a whole number of parts of this."""
     libraries: bool
     """Whether the page may use plotly and circuitsvis."""
@@ -56,10 +56,14 @@ class Contents:
         kind, height = "map" if is_map(view) else "figure", view.figure.layout.height or 360
         return shared | {"kind": kind, "width": _width(view), "height": height}
 
-    def data(self, results: Sequence[Displayed]) -> dict[str, Any]:
+    def data(self, results: Sequence[Reportable]) -> dict[str, Any]:
         profiles = [self._profile(result.title, result.profile) for result in results if result.profile]
         weights = base64.b64encode(zlib.compress(b"".join(self._starts))).decode()
-        return {"views": self.views, "profiles": profiles, "patterns": {"weights": weights, "unit": self.unit}}
+        return {
+            "views": self.views,
+            "profiles": profiles,
+            "patterns": {"weights": weights, "unit": self.attention_steps},
+        }
 
     def _plot(self, figure: go.Figure) -> dict[str, Any]:
         self.used.add("plotly")
@@ -82,7 +86,7 @@ class Contents:
     def _panel(self, panel: Panel, may_overview: bool) -> dict[str, Any]:
         """Results on one model and one data set have the same attention, which is stored once."""
         starts = []
-        for pattern in np.rint(panel.pattern.clip(0, 1) * self.unit).astype("<u2"):
+        for pattern in np.rint(panel.pattern.clip(0, 1) * self.attention_steps).astype("<u2"):
             if (stored := pattern.tobytes()) not in self._starts:
                 self._starts[stored], self._weights = self._weights, self._weights + pattern.size
             starts.append(self._starts[stored])

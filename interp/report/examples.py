@@ -5,11 +5,12 @@ import pandas as pd
 
 from interp.models.sites import is_head
 from interp.report import figures
-from interp.report.panels import example_name
-from interp.report.presenter import Presenter, by_size, measured_rows, row_name
+from interp.report.findings import row_name
+from interp.report.presenter import Presenter
 from interp.report.views import Profile, Table, Text, View
-from interp.report.words import with_interval
+from interp.report.words import example_name, with_interval
 from interp.results.effects import KEYS, Effects
+from interp.results.rows import by_size, measured_rows
 
 _LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
 _OTHERS = 200

@@ -1,12 +1,14 @@
 """Heat maps of a table of components: layer by head, or component by position."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from interp.models.sites import is_feature, is_neuron, parse_name
 from interp.report import figures
 from interp.report.views import Figure
+from interp.results.rows import estimated_rows
 
 STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
 _NEURONS_DRAWN = 24
@@ -97,6 +99,15 @@ def position_maps(
     return views
 
 
-def estimated_rows(table: pd.DataFrame) -> pd.Series:
-    screened = pd.api.types.is_bool_dtype(table.get("exact"))
-    return ~table.exact if screened else pd.Series(False, table.index)
+def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], output: Sequence[str]) -> Figure:
+    return figures.heatmap(
+        title,
+        pattern,
+        x=figures.token_labels(source),
+        y=figures.token_labels(output),
+        x_title="source",
+        y_title="written",
+        value_title="attention",
+        limit=1,
+        signed=False,
+    )

@@ -11,22 +11,23 @@ from typing import Any
 from interp.report.contents import Contents, is_map
 from interp.report.markup import TEMPLATES, table_context
 from interp.report.page import render
-from interp.report.views import Attention, Diagram, Displayed, Figure, Panel, Section, Table, Text, View
+from interp.report.views import Attention, Diagram, Figure, Panel, Reportable, Table, Text, View
 
 _STATIC_ROWS, _TABLE_ROWS = 10, 200
 WEIGHTS = 1_500_000
 """How many attention weights one view may put in a notebook: under 1 MB."""
 
 
-def static_html(section: Displayed) -> str:
+def static_html(section: Reportable) -> str:
     """The finding and the tables, with no script, for viewers that cannot draw figures."""
     return str(_parts().heading(section)) + "".join(_html(v) for v in section.views if isinstance(v, Text | Table))
 
 
-def show(title: str, results: Sequence[Displayed]) -> None:
+def show(title: str, results: Sequence[Reportable]) -> None:
     from IPython.display import display
 
-    page = render(title, [_explored(result) for result in results], Contents(_TABLE_ROWS, 1000, libraries=False))
+    contents = Contents(_TABLE_ROWS, attention_steps=1000, libraries=False)
+    page = render(title, results, contents, choose_views=_in_frame)
     tables = (view for result in results for view in result.views if isinstance(view, Table))
     first = next((table_context(view.frame, _STATIC_ROWS) for view in tables), None)
     markup = "".join(map(_parts().heading, results)) + str(_parts().explorer(title, page, first))
@@ -55,10 +56,9 @@ def _plots(view: View) -> list[Figure]:
     return [view] if isinstance(view, Figure) and not is_map(view) else []
 
 
-def _explored(result: Displayed) -> Section:
-    views = [view for view in result.views if is_map(view) or not isinstance(view, Figure)]
-    views = [_within_budget(view) if isinstance(view, Attention) else view for view in views]
-    return Section(result.title, result.finding, views, summary=result.summary, profile=result.profile)
+def _in_frame(views: Sequence[View]) -> list[View]:
+    views = [view for view in views if is_map(view) or not isinstance(view, Figure)]
+    return [_within_budget(view) if isinstance(view, Attention) else view for view in views]
 
 
 def _within_budget(view: Attention) -> Attention:

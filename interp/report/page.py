@@ -1,8 +1,7 @@
 """One HTML file that needs no network."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
@@ -11,57 +10,34 @@ from typing import Any
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
-from interp.errors import InputError
 from interp.files import versions
-from interp.ledger import save_file
 from interp.report.about import facts
 from interp.report.contents import Contents
 from interp.report.left_out import attempt
 from interp.report.markup import TEMPLATES, settings_rows
-from interp.report.views import Displayed, Text, View
+from interp.report.views import Reportable, Text, View
 
 _SCRIPTS = ("base", "selection", "exports", "heatmap", "plots", "attention", "tables", "diagram", "inspector", "page")
 """They share one scope, in this order."""
 _CIRCUITSVIS = "circuitsvis/dist/cdn/iife.js"
-TABLE_ROWS = 600
 
 
-class Report:
-    """Results on one page, as in `Report("Findings", heads, flow).save("findings.html")`.
-
-    Args:
-        title: The page's heading.
-        results: What analyses returned. Selecting a head on the page shows what each of them found about it.
-        command: A command that makes the page again, to print at its foot.
-    """
-
-    def __init__(self, title: str, *results: Displayed, command: str | None = None) -> None:
-        if not isinstance(title, str) or not results or not all(isinstance(result, Displayed) for result in results):
-            raise InputError("a Report takes a title and then one or more results of analyses")
-        self.title, self.results, self.command = title, results, command
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """A file that is there is replaced only if it is a report, as Headwise wrote it."""
-        return save_file(path, self.html().encode())
-
-    def html(self) -> str:
-        """The whole page as text."""
-        return render(self.title, self.results, Contents(TABLE_ROWS, 10_000, libraries=True), self.command)
-
-    def _ipython_display_(self) -> None:
-        from interp.report.notebook import show
-
-        show(self.title, self.results)
-
-
-def render(title: str, results: Sequence[Displayed], contents: Contents, command: str | None = None) -> str:
+def render(
+    title: str,
+    results: Sequence[Reportable],
+    contents: Contents,
+    command: str | None = None,
+    choose_views: Callable[[Sequence[View]], list[View]] = list,
+) -> str:
     """Without libraries, the page is one to embed in a notebook, under its findings."""
     sections = [
         {
             "title": result.title,
             "about": facts(result.summary),
             "finding": result.finding,
-            "views": [_described(view, contents) for view in result.views if getattr(view, "drawn", True)],
+            "views": [
+                _described(view, contents) for view in choose_views(result.views) if getattr(view, "drawn", True)
+            ],
             "settings": settings_rows({key: value for key, value in result.summary.items() if key != "about"}),
         }
         for result in results

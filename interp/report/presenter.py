@@ -8,10 +8,11 @@ import pandas as pd
 
 from interp.report import left_out
 from interp.report.findings import joined, row_name, standing
-from interp.report.maps import component_maps, estimated_rows, position_maps
+from interp.report.maps import component_maps, position_maps
 from interp.report.views import Panel, Table, View
 from interp.report.words import with_interval
 from interp.results import verdicts
+from interp.results.rows import by_size, measured_rows
 
 if TYPE_CHECKING:
     from interp.report.scores import Scores
@@ -75,19 +76,3 @@ class Drawn(Presenter):
 
     def profiled(self, scores: "Scores") -> pd.DataFrame | None:
         return self.heads
-
-
-def by_size(table: pd.DataFrame, column: str = "effect") -> pd.DataFrame:
-    return table.sort_values(column, key=abs, ascending=False, kind="stable")
-
-
-def measured_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the rows of a screened result that are only estimates, unless there are no others."""
-    estimated = estimated_rows(table)
-    return table if estimated.all() else table[~estimated]
-
-
-def measured_first(table: pd.DataFrame) -> pd.DataFrame:
-    """By size, with any estimates last."""
-    table = by_size(table)
-    return table.iloc[estimated_rows(table).to_numpy().argsort(kind="stable")]

@@ -13,17 +13,19 @@ import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
-from interp.edits.circuit import Circuit
 from interp.errors import InputError, shown, whole_number
 from interp.ledger import as_path
 from interp.report import examples, left_out, stored
-from interp.report.maps import estimated_rows
-from interp.report.output import SUMMARY, require_intact, write_output
-from interp.report.page import Report
-from interp.report.presenter import Drawn, Presenter, measured_first
-from interp.report.views import Displayed, Profile, Section, Table, View
+from interp.report.output import write_output
+from interp.report.presenter import Drawn, Presenter
+from interp.report.report import Report
+from interp.report.section import Displayed, Section
+from interp.report.views import Profile, Table, View
 from interp.results import verdicts
+from interp.results.circuit import Circuit
 from interp.results.effects import Effects
+from interp.results.folders import SUMMARY, require_intact
+from interp.results.rows import estimated_rows, measured_first
 
 DIRECTIONS_FILE = "directions.safetensors"
 

@@ -89,8 +89,8 @@ class Profile:
     least: Mapping[str, Sequence[tuple[str, float]]] = field(default_factory=dict)
 
 
-class Displayed:
-    """A finding and its evidence. It can go in a `Report`, and draws itself in a notebook."""
+class Reportable:
+    """What a page or an output folder needs of a result."""
 
     title: str
     finding: str
@@ -103,35 +103,3 @@ class Displayed:
     profile: Profile | None
     files: Mapping[str, bytes]
     """Whatever else is saved, by name."""
-
-    @property
-    def figures(self) -> dict[str, go.Figure]:
-        """The plotly figures by title, to restyle or export."""
-        return {view.title: view.figure for view in self.views if isinstance(view, Figure)}
-
-    def __repr__(self) -> str:
-        return "\n".join([f"{self.title}: {self.finding}", *(f"Warning: {warning}" for warning in self.warnings)])
-
-    def _repr_html_(self) -> str:
-        from interp.report.notebook import static_html
-
-        return static_html(self)
-
-    def _ipython_display_(self) -> None:
-        from interp.report.notebook import show
-
-        show(self.title, [self])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Section(Displayed):
-    """A part of a study or a comparison, whose words and figures are given outright."""
-
-    title: str
-    finding: str
-    views: Sequence[View] = ()
-    warnings: Sequence[str] = ()
-    summary: Mapping[str, Any] = field(default_factory=dict)
-    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
-    profile: Profile | None = field(default=None, kw_only=True)
-    files: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)

@@ -12,6 +12,13 @@ def visible(token: str) -> str:
     return token.translate(_VISIBLE)
 
 
+def example_name(row_number: int, text: str) -> str:
+    text = " ".join(map(visible, text.split(" ")))
+    if len(text) > 90:
+        text = f"{text[:40]} \u2026 {text[-45:]}"
+    return f"{row_number}: {text}"
+
+
 def number(value: float, digits: int = 4) -> str:
     """Short, but never rounded to 1 from beside it: an accuracy of 0.99999 is not perfect."""
     if math.isnan(value):

@@ -8,8 +8,9 @@ from typing import Any
 
 from interp.errors import InputError
 from interp.flags import passed_to
-from interp.report.output import check_folder, write_output
-from interp.report.page import Report
+from interp.report.output import write_output
+from interp.report.report import Report
+from interp.results.folders import check_folder
 from interp.results.intervals import proportion_interval
 from interp.textfiles import read_text
 from tasks.registry import TASKS, defaults, parse_settings

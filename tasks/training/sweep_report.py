@@ -6,7 +6,8 @@ from jaxtyping import Float
 
 from interp.report import figures
 from interp.report.findings import named
-from interp.report.views import Figure, Section, Table, View
+from interp.report.section import Section
+from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number, percent
 from interp.results import verdicts
 from interp.results.effects import Effects

@@ -16,7 +16,6 @@ from analyses.patch import patch
 from interp import Batch, Config, InputError
 from interp.backends.backend import choose_backend
 from interp.backends.build import build
-from interp.edits.circuit import to_mask
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
 from interp.measure import edges as measure
@@ -27,6 +26,7 @@ from interp.models.describe import describe
 from interp.models.graph import Graph
 from interp.models.sites import parse
 from interp.results import intervals
+from interp.results.circuit import to_mask
 
 
 def prepared(model, batch):

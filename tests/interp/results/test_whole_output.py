@@ -196,7 +196,7 @@ def broken(*_, **__):
 @pytest.mark.parametrize(
     "failing",
     [
-        "interp.report.panels.patterns",
+        "analyses.common.attention_panels.patterns",
         "analyses.common.evidence.answer_labels",
         "analyses.ablate.compute.questions",
         "analyses.common.unit_evidence._top_examples",

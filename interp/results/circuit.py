@@ -12,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from interp.edits import mib
 from interp.errors import InputError, require_choice, shown
 from interp.files import json_bytes
 from interp.ledger import as_path, save_file
@@ -21,6 +20,7 @@ from interp.models.config import Config
 from interp.models.describe import describe
 from interp.models.graph import ARROW, Graph, Mask
 from interp.models.lens import Model
+from interp.results import mib
 from interp.textfiles import read_text
 
 FORMAT = 1

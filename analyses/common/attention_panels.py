@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from interp.backends.backend import Backend
@@ -13,11 +12,10 @@ from interp.measure.patterns import axis_tokens, patterns
 from interp.models.hooks import hook_names
 from interp.models.sites import Component, Site
 from interp.models.tokens import unpadded
-from interp.report import figures
 from interp.report.left_out import evidence
 from interp.report.maps import STACK_NAMES
-from interp.report.views import Figure, Panel
-from interp.report.words import visible
+from interp.report.views import Panel
+from interp.report.words import example_name
 
 PAGE_WEIGHTS = 6_000_000
 """How many attention weights one view may put on a page: about 16 MB."""
@@ -47,18 +45,6 @@ def leading_panels(backend: Backend, batch: Batch, ranked: Sequence[Component], 
     for head in ranked[: max(1, budget // len(batch))]:
         groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
     return example_panels(backend, batch, groups) if groups else []
-
-
-def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], output: Sequence[str]) -> Figure:
-    x, y = figures.token_labels(source), figures.token_labels(output)
-    return figures.heatmap(
-        title, pattern, x=x, y=y, x_title="source", y_title="written", value_title="attention", limit=1, signed=False
-    )
-
-
-def example_name(number: int, text: str) -> str:
-    text = " ".join(map(visible, text.split(" ")))
-    return f"{number}: {text if len(text) <= 90 else f'{text[:40]} … {text[-45:]}'}"
 
 
 def panel(
