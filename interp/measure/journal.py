@@ -58,6 +58,11 @@ class Journal:
         self._tokenizer_hash = content_hash(self._tokenizer)
         self._next_save = time.monotonic() + SECONDS
 
+    @property
+    def model(self) -> Model:
+        """The model to analyse, for the work to be saved here."""
+        return self._model
+
     def run(self, analysis: Callable[[], T]) -> T:
         """Its result, which is that of a fresh run. If it is interrupted or fails, its progress is saved."""
         self._model.__dict__[_ATTRIBUTE] = self
