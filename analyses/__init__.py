@@ -1,1 +1,1 @@
-"""One file a technique, with its functions and a `main`. `headwise` exports them; here that would spoil `python -m`."""
+"""A folder for each technique. `headwise` exports their functions, and `analyses.cli` finds their commands."""

@@ -20,6 +20,8 @@ GROUPS = {
     "Results": "Scores Report InputError",
     "Training": "train load evaluate generate Run Recipe Task Config",
 }
+_GROUPED = " ".join(GROUPS.values()).split()
+GROUPS["Analyses"] += "".join(f" {name}" for name in headwise.__all__ if name not in _GROUPED)  # a new technique's
 MEMBERS = {
     "Batch": "from_tokens columns with_columns corrupted to_frame",
     "Circuit": "load save",
@@ -57,11 +59,15 @@ def page() -> str:
         parts.append(f"## {title}\n")
         for name in names.split():
             item = getattr(headwise, name)
-            called = "" if name in _NOT_CALLED else f"`{call(name, item)}`\n\n"
-            parts.append(f"### {name}\n\n{called}{markdown(item)}\n")
+            parts.append(f"### {name}\n")
+            if name not in _NOT_CALLED:
+                parts.append(f"`{call(name, item)}`\n")
+            parts.append(f"{markdown(item)}\n")
             for member in MEMBERS.get(name, "").split():
                 own = getattr(item, member)
-                parts.append(f"`{call(f'{name}.{member}', own)}`: {' '.join(markdown(own).split())}\n")
+                signature = call(f"{name}.{member}", own)
+                one_line = " ".join(markdown(own).split())
+                parts.append(f"`{signature}`: {one_line}\n")
     return "\n".join(parts)
 
 

@@ -5,9 +5,9 @@ from argparse import RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 
-from analyses.cli.run import run
+from analyses.cli.run import run_command
 from analyses.cli.task_package import require_our_tasks
-from analyses.cli.techniques import TECHNIQUES
+from analyses.cli.techniques import command_names, load_command
 from interp.errors import exit_status
 from interp.flags import Parser
 
@@ -23,18 +23,19 @@ OF_TASKS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(map(str, sys.argv[1:] if argv is None else argv))
-    commands = {name: technique.about for name, technique in TECHNIQUES.items()} | OF_TASKS
+    techniques = {name: load_command(name).about for name in command_names()}
+    commands = techniques | OF_TASKS
     listing = "\n".join(["commands:", *(f"  {name:<11}{about}" for name, about in commands.items())])
     parser = Parser(prog="headwise", epilog=listing, formatter_class=RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=commands, metavar="COMMAND", help="see `headwise COMMAND --help`")
+    parser.add_argument("command", choices=commands, metavar="COMMAND", help="See `headwise COMMAND --help`.")
     name = parser.parse_args(words[:1]).command
-    if name in TECHNIQUES:
-        return run(name, words[1:], f"headwise {name}")
+    if name in techniques:
+        return run_command(name, words[1:])
     if status := exit_status(require_our_tasks):
         return status
     if name == "studies":
-        return import_module("analyses.studies.__main__").main(words[1:], "headwise studies")
-    return import_module("tasks.__main__").main(words, "headwise")
+        return import_module("analyses.studies.__main__").main(words[1:])
+    return import_module("tasks.__main__").main(words)
 
 
 if __name__ == "__main__":

@@ -1,57 +1,98 @@
-"""Command lines from signatures. A parameter with a `Flag` is declared once, for the function and the command.
+"""Command lines from signatures. An option is declared and described once, for the function and the command.
 
-    def ablate(..., seed: Annotated[int, Flag("of the intervals", metavar="N")] = 0)   # gives --seed N
+    def trace(..., draws: Annotated[int, Flag(metavar="N")] = 10)   # gives --draws N
 
-The parser is argparse's own, because users' scripts abbreviate flags, and read a mistake as one line.
+Its `--help` is its entry under `Args:` in the docstring. An option that several functions share has its words in its
+type instead: `Seed = Annotated[int, "Fixes any random choice.", Flag(metavar="N")]`.
 """
 
 import inspect
+import re
 import shlex
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, get_args, get_origin, get_type_hints
 
 
-class Flag:
-    """`settings` go to `add_argument`. The parameter gives the default, a `Literal`'s choices and a number's type."""
+_ARGS = re.compile(r"^Args:\n(.*?)(?:\n\n|\Z)", re.MULTILINE | re.DOTALL)
+_ENTRY = re.compile(r"^    (\w+): (.*?)(?=\n    \w|\Z)", re.MULTILINE | re.DOTALL)
 
-    def __init__(self, about: str, name: str | None = None, **settings: Any) -> None:
-        self.about, self.name, self.settings = about, name, settings
+
+class Flag:
+    """`settings` go to `add_argument`. The parameter gives the default, a `Literal`'s choices and a number's type.
+
+    `about` is for a flag that no docstring describes, or that is written otherwise than in Python. `name` is for one
+    that is not spelt as its parameter is.
+    """
+
+    def __init__(self, about: str | None = None, name: str | None = None, **settings: Any) -> None:
+        self.about = about
+        self.name = name
+        self.settings = settings
 
 
 class Parser(ArgumentParser):
-    """Reports a usage mistake like any other: one line, exit status 2."""
+    """Takes no abbreviated flags, and reports a usage mistake like any other: one line, exit status 2."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see --help)\n")
+
+    def changed_flags(self, given: Namespace) -> dict[str, str]:
+        """The spelling of each flag that is not at its default, by the option's name in Python."""
+        flags = [action for action in self._actions if action.option_strings and action.dest in given]
+        return {flag.dest: flag.option_strings[0] for flag in flags if getattr(given, flag.dest) != flag.default}
+
+
+@dataclass(frozen=True)
+class _Option:
+    name: str
+    kind: object
+    default: object
+    flag: Flag
 
 
 def add_flags(parser: ArgumentParser, *functions: Callable[..., object]) -> None:
     """An option that several of the functions have is one flag, as the first declares it."""
     seen = set[str]()
-    for name, kind, default, flag in (found for function in functions for found in _flags(function)):
-        if name in seen:
-            continue
-        seen.add(name)
-        spelt, about = name.replace("_", "-"), flag.about
-        settings: dict[str, Any] = {"dest": name, "default": default}
-        if default is inspect.Parameter.empty:
-            settings = {"dest": name, "required": True}
-        elif isinstance(default, bool):
-            spelt, settings["action"] = (f"no-{spelt}", "store_false") if default else (spelt, "store_true")
-        elif default is not None:
-            about += " (default %(default)s)"
-        if get_origin(kind) is Literal:
-            settings["choices"] = get_args(kind)
-        elif kind in (int, float):
-            settings["type"] = kind
-        parser.add_argument(flag.name or f"--{spelt}", help=about, **settings | flag.settings)
+    for function in functions:
+        described = descriptions(function)
+        for option in _options(function):
+            if option.name not in seen:
+                seen.add(option.name)
+                about = option.flag.about or described.get(option.name, "")
+                parser.add_argument(_spelling(option), help=_help(option, about), **_settings(option))
 
 
 def passed_to(function: Callable[..., object], given: Namespace, **converted: Any) -> dict[str, Any]:
     """The function's keyword arguments, from a command line that has its flags. The `converted` replace theirs."""
-    return {name: getattr(given, name) for name, *_ in _flags(function)} | converted
+    return {option.name: getattr(given, option.name) for option in _options(function)} | converted
+
+
+def descriptions(function: Callable[..., object]) -> dict[str, str]:
+    """What is said of each parameter: under `Args:` in the docstring, or else by a text in its `Annotated` type."""
+    described = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        for note in getattr(parameter.annotation, "__metadata__", ()):
+            if isinstance(note, str):
+                described[name] = note
+    if section := _ARGS.search(inspect.getdoc(function) or ""):
+        described.update(_ENTRY.findall(section[1]))
+    return described
+
+
+def with_args(docstring: str, described: dict[str, str]) -> str:
+    """The docstring with this under `Args:`, which is added before `Returns:` if it has none."""
+    entries = "".join(f"    {name}: {text}\n" for name, text in described.items())
+    section = f"Args:\n{entries}\n"
+    if found := _ARGS.search(docstring):
+        return docstring[: found.start()] + section + docstring[found.end() :]
+    summary, heading, returned = docstring.partition("Returns:")
+    return f"{summary.rstrip()}\n\n{section}{heading}{returned}"
 
 
 def command_line(prog: str, argv: Sequence[object] | None) -> str:
@@ -67,9 +108,38 @@ def at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def _flags(function: Callable[..., object]) -> Iterator[tuple[str, object, object, Flag]]:
+def _options(function: Callable[..., object]) -> Iterator[_Option]:
     hints = get_type_hints(function, include_extras=True)
     for name, parameter in inspect.signature(function).parameters.items():
-        for flag in getattr(hints.get(name), "__metadata__", ()):
-            if isinstance(flag, Flag):
-                yield name, get_args(hints[name])[0], parameter.default, flag
+        for note in getattr(hints.get(name), "__metadata__", ()):
+            if isinstance(note, Flag):
+                yield _Option(name, get_args(hints[name])[0], parameter.default, note)
+
+
+def _spelling(option: _Option) -> str:
+    prefix = "--no-" if option.default is True else "--"
+    return option.flag.name or prefix + option.name.replace("_", "-")
+
+
+def _help(option: _Option, about: str) -> str:
+    """Without Python's quotes, and with the default unless the words give it."""
+    text = re.sub(r'`"?([^`]*?)"?`', r"\1", about).replace("%", "%%")
+    has_default = option.default not in (None, inspect.Parameter.empty) and not isinstance(option.default, bool)
+    if has_default and "default" not in text:
+        text += " Default: %(default)s."
+    return text
+
+
+def _settings(option: _Option) -> dict[str, Any]:
+    settings: dict[str, Any] = {"dest": option.name}
+    if option.default is inspect.Parameter.empty:
+        settings["required"] = True
+    else:
+        settings["default"] = option.default
+    if isinstance(option.default, bool):
+        settings["action"] = "store_false" if option.default else "store_true"
+    if get_origin(option.kind) is Literal:
+        settings["choices"] = get_args(option.kind)
+    elif option.kind in (int, float):
+        settings["type"] = option.kind
+    return settings | option.flag.settings

@@ -1,4 +1,8 @@
-"""One function over many jobs, on local processes or a Dask cluster. A job that fails does not stop the rest."""
+"""One function over many jobs, on local processes or a Dask cluster. A job that fails does not stop the rest.
+
+Local work uses the standard library. In joblib, one worker that is killed fails every job. Dask is optional, and its
+local cluster would open ports that run what any user of a shared machine sends them.
+"""
 
 import multiprocessing
 import os
@@ -100,14 +104,17 @@ def _cores() -> int:
 
 def _on_processes(function: Callable[[Job], Result], jobs: Sequence[Job], count: int) -> Iterator[tuple[int, _Reply]]:
     """Each worker is a pool of its own, since a pool fails all of its jobs when one of its workers is killed."""
-    context, waiting, deaths = multiprocessing.get_context("spawn"), deque(range(len(jobs))), [0] * len(jobs)
-    lifeline, held = context.Pipe(duplex=False)
+    context = multiprocessing.get_context("spawn")
+    workers_end, parents_end = context.Pipe(duplex=False)
+    new_pool = partial(ProcessPoolExecutor, 1, context, _end_with_parent, (workers_end,))
+    waiting = deque(range(len(jobs)))
+    deaths = [0] * len(jobs)
     idle: list[ProcessPoolExecutor] = []
     busy: dict[Future[bytes], tuple[int, ProcessPoolExecutor]] = {}
-    with ExitStack() as pools, lifeline, held:
+    with ExitStack() as pools, workers_end, parents_end:
         while waiting or busy:
             while waiting and len(busy) < count:
-                pool = idle.pop() if idle else pools.enter_context(ProcessPoolExecutor(1, context, _start, (lifeline,)))
+                pool = idle.pop() if idle else pools.enter_context(new_pool())
                 with suppress(BrokenProcessPool):  # it died while idle
                     future = pool.submit(_serve, pickle.dumps((function, jobs[waiting[0]])))
                     busy[future] = waiting.popleft(), pool
@@ -124,12 +131,12 @@ def _on_processes(function: Callable[[Job], Result], jobs: Sequence[Job], count:
                     yield index, (None, f"its worker died {ATTEMPTS} times, perhaps for lack of memory")
 
 
-def _start(lifeline: Connection) -> None:
-    """A worker ends when its parent lets go or dies. An orphan would keep its run locked against a resumption."""
+def _end_with_parent(pipe: Connection) -> None:
+    """A worker ends when its parent closes the pipe or dies. An orphan would keep its run locked."""
 
     def watch() -> None:
         with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
+            pipe.recv_bytes()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops its workers
@@ -169,15 +176,17 @@ def _as_they_end(client: Any, futures: Collection[Any], address: str) -> Iterato
     ended: SimpleQueue[Any] = SimpleQueue()
     for future in futures:
         future.add_done_callback(ended.put)
-    left, deserted = len(futures), False
+    left = len(futures)
+    had_workers = True
     while left:
         try:
             future = ended.get(timeout=IDLE_SECONDS)
         except Empty:
-            said, deserted = deserted, not client.nthreads()
-            if deserted and not said:
+            has_workers = bool(client.nthreads())
+            if had_workers and not has_workers:
                 advice = f"waiting for one, such as: dask worker {address} --nthreads 1"
                 print(f"The scheduler at {address} has no workers; {advice}", file=sys.stderr, flush=True)
+            had_workers = has_workers
         else:
             left -= 1
             yield future

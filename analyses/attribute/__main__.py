@@ -1,3 +1,3 @@
-from analyses.cli.run import run
+from analyses.cli.run import run_command
 
-raise SystemExit(run("attribute", None))
+raise SystemExit(run_command("attribute"))

@@ -1,1 +1,1 @@
-"""The command lines: their options, opening a MODEL, and output folders."""
+"""The analyses' command line: arguments, opening a MODEL, and comparing several. It knows no technique by name."""

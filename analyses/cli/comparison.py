@@ -45,10 +45,12 @@ class Brief:
         """The first result is the main one."""
         main = results[0]
         warnings = list(dict.fromkeys(text for result in results for text in result.warnings))
-        table, effects = main_table(main), None
+        table = main_table(main)
+        effects = None
         if main._effects is not None and not isinstance(main, CircuitScores):
             effects = replace(main.effects.take(table.index), described=pd.DataFrame())
-        return cls(name, step, main.title, [r.finding for r in results], warnings, dict(main.summary), table, effects)
+        findings = [result.finding for result in results]
+        return cls(name, step, main.title, findings, warnings, dict(main.summary), table, effects)
 
     @cached_property
     def top(self) -> pd.Series:
@@ -60,15 +62,19 @@ class Brief:
             ranking = verdicts.rank(self.effects, None)
             row = self.table.iloc[ranking.top]
             lead = "clear" if ranking.is_clear else "unclear"
-        return pd.concat([row, pd.Series({"lead": lead if row.get("exact", True) else "estimate"})]).rename(row.name)
+        if not row.get("exact", True):
+            lead = "estimate"
+        return pd.concat([row, pd.Series({"lead": lead})]).rename(row.name)
 
 
 def folder_names(models: Sequence[str]) -> list[str]:
     """A distinct sub-folder for each model, also where letter case does not count."""
     names: list[str] = []
     for model in models:
-        base = name = re.sub(r"[^\w.=-]+", "-", Path(model).resolve().name).strip(".") or "model"
-        while name.lower() in map(str.lower, [*names, REPORT, SUMMARY, *COMPARISON_FILES]):
+        base = re.sub(r"[^\w.=-]+", "-", Path(model).resolve().name).strip(".") or "model"
+        taken = {name.lower() for name in [*names, REPORT, SUMMARY, *COMPARISON_FILES]}
+        name = base
+        while name.lower() in taken:
             name = f"{base}-{len(names) + 1}" if name == base else name + "-"
         names.append(name)
     return names
@@ -78,7 +84,8 @@ def steps_of(revisions: Sequence[str]) -> Sequence[int | None]:
     """The training step in each name, as in `step1000` or `stage1-step500-tokens2B`, if all can be ordered so."""
     found = [re.fullmatch(r"(.*?)step[-_]?(\d+)(?![\w.])(.*)", name, re.IGNORECASE) for name in revisions]
     steps = [int(match[2]) for match in found if match]
-    one_run = len({match[1] for match in found if match}) == 1 and len({*steps}) == len(revisions)
+    prefixes = {match[1] for match in found if match}
+    one_run = len(prefixes) == 1 and len(set(steps)) == len(revisions)
     return steps if one_run else [None] * len(revisions)
 
 
@@ -88,7 +95,8 @@ def across_models(briefs: Sequence[Brief], failures: Mapping[str, str]) -> Secti
     for brief in briefs:
         views += component_maps(brief.name, measured_first(brief.table).drop_duplicates("component"), "effect")
     finding = " ".join(f"In {brief.name}, {_largest(brief.top)}." for brief in briefs[:_NAMED])
-    finding += " The table has the rest." if len(briefs) > _NAMED else ""
+    if len(briefs) > _NAMED:
+        finding += " The table has the rest."
     warnings = [f"{brief.name}: {text}" for brief in briefs for text in brief.warnings]
     title = f"{briefs[0].title} of {counted(len(briefs), 'model')}"
     return _section(title, finding, views, warnings, scores, overview, failures, briefs)
@@ -159,7 +167,8 @@ def _setting(briefs: Sequence[Brief]) -> dict[str, Any]:
 
     about = common([brief.summary.get("about", {}) for brief in briefs])
     shared = common([{key: brief.summary.get(key) for key in ("metric", "examples")} for brief in briefs])
-    about = about if "shape" in about else {key: text for key, text in about.items() if key != "model"}
+    if "shape" not in about:
+        about.pop("model", None)
     return shared | {"about": about}
 
 

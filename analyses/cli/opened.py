@@ -36,21 +36,26 @@ TASK_NAMES = (
 RUN_FILES = ("run.json", "checkpoints/resume.safetensors", "history.csv")
 SPLITS = ("train", "validation", "test")
 
+PromptFiles = Mapping[str, Sequence[Row]]
+"""The rows of files that have been read already, by name."""
+
 
 @dataclass(frozen=True, eq=False)
 class OpenedModel:
+    """The `Inputs` of a technique's command, whose methods are described there."""
+
     model: Model
     task: "Task | None"
     given: Namespace
-    files: Mapping[str, Sequence[Row]] = field(default_factory=dict)
-    """Prompt files that have been read already, by name."""
+    prompt_files: PromptFiles = field(default_factory=dict)
 
     @classmethod
     def open(
         cls, name: str, given: Namespace, step: int | None = None, revision: str | None = None, *, hooked: bool = True
     ) -> "OpenedModel":
         """Unless it must be `hooked`, a run's model is its tensors alone, and TransformerLens is never imported."""
-        device, run = checked_device(given.device), open_run(name, given)
+        device = checked_device(given.device)
+        run = open_run(name, given)
         if run is None:
             return cls(_pretrained(name, given, revision), None, given)
         if revision:
@@ -59,87 +64,113 @@ class OpenedModel:
         from tasks.training.runs import model_state
 
         task = run.task_with(**parse_settings(given.set)) if Path(name).is_dir() else run.task
-        run = run if step is None else run.at(step)
+        if step is not None:
+            run = run.at(step)
         if not hooked:
             return cls(model_state(run, device), task, given)
         model = run.model
         return cls(model if device.type == "cpu" else model.to(device), task, given)
 
-    def data(self, name: str | None = None, *, pairs: bool = False, examples: int | None = None) -> Batch:
-        """The examples of `--data`, or of another name or file. With `pairs`, a task's have corrupt partners.
+    @property
+    def has_task(self) -> bool:
+        return self.task is not None
 
-        `examples` is how many of a task or a built-in data set to take if the user did not say. Another name is a
-        reference, which need not be answerable, so `--only-correct` leaves it whole.
-        """
-        batch = self._read(name, pairs, examples, self.given.only_correct and name is None)
-        if self.given.by and name is None:  # found out before the sweep
-            column_named(self.given.by, batch[:1].to_frame().columns)
+    def data(self, *, pairs: bool = False, examples: int | None = None) -> Batch:
+        given = self.given
+        if not given.data and self.task is None:
+            raise InputError(f"a pretrained model needs --data: {', '.join(DATASETS)}, or a prompt file")
+        batch = self._read(given.data or "test", pairs, examples, given.only_correct)
+        if given.by:  # a wrong name is found out before the sweep
+            column_named(given.by, batch[:1].to_frame().columns)
         return batch
 
-    def _read(self, name: str | None, pairs: bool, examples: int | None, only_correct: bool) -> Batch:
-        given = self.given
-        name = name or given.data or ("test" if self.task else None)
-        if name is None:
-            raise InputError(f"a pretrained model needs --data: {', '.join(DATASETS)}, or a prompt file")
-        if name in DATASETS or name in SPLITS:
-            drawn = self._drawn(name, pairs, given.examples or examples)
-            return correct_examples(self.model, lambda _: drawn, None, given.executor) if only_correct else drawn
-        rows = self.files.get(name) or _file_rows(name, given)
-
-        def first(limit: int | None) -> Batch:
-            options = {"bos": given.bos, "literal": given.literal, "chat": given.chat}
-            return encode_rows(rows, self.model, drop_unequal=given.unequal == "drop", limit=limit, **options)
-
-        wanted = given.examples
-        batch = correct_examples(self.model, first, wanted, given.executor) if only_correct else first(wanted)
-        return batch if self.task is None else replace(batch, classes=self.task.classes())
-
-    def _drawn(self, name: str, pairs: bool, examples: int | None) -> Batch:
-        given, count = self.given, {"examples": examples} if examples else {}
-        if name in DATASETS:
-            return load_dataset(name, self.model, seed=given.seed, bos=given.bos, **count)
-        if self.task is None:
-            raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
-        return (self.task.pairs if pairs else self.task.data)(cast(Any, name), seed=given.seed, **count)
-
     def pairs_if_any(self) -> Batch:
-        """With corrupt partners and wrong answers, unless the task can supply none."""
         try:
             return self.data(pairs=True)
         except InputError:
             return self.data()
 
-    def validation(self, pairs: bool, examples: int | None = None) -> Batch | None:
-        """A task's validation examples, if others of its own are being analysed."""
-        own = self.task and self.given.data in (None, "test", "train")
-        return self._read("validation", pairs, examples, self.given.only_correct) if own else None
+    def reference(self) -> Batch | None:
+        """A reference need not be answerable, so `--only-correct` leaves it whole."""
+        if not self.given.reference:
+            return None
+        return self._read(self.given.reference, pairs=False, examples=None, only_correct=False)
+
+    def validation(self, *, pairs: bool, examples: int | None = None) -> Batch | None:
+        if self.task is None or self.given.data not in (None, "test", "train"):
+            return None
+        return self._read("validation", pairs, examples, self.given.only_correct)
+
+    def training(self, examples: int) -> Batch | None:
+        return None if self.task is None else self.task.data("train", examples)
+
+    def _read(self, name: str, pairs: bool, examples: int | None, only_correct: bool) -> Batch:
+        if is_prompt_file(name):
+            return self._from_file(name, only_correct)
+        drawn = self._drawn(name, pairs, self.given.examples or examples)
+        if only_correct:
+            return correct_examples(self.model, lambda _: drawn, None, self.given.executor)
+        return drawn
+
+    def _from_file(self, name: str, only_correct: bool) -> Batch:
+        given = self.given
+        rows = self.prompt_files.get(name) or _file_rows(name, given)
+
+        def first_rows(limit: int | None) -> Batch:
+            options = {"bos": given.bos, "literal": given.literal, "chat": given.chat}
+            return encode_rows(rows, self.model, drop_unequal=given.unequal == "drop", limit=limit, **options)
+
+        if only_correct:
+            batch = correct_examples(self.model, first_rows, given.examples, given.executor)
+        else:
+            batch = first_rows(given.examples)
+        return batch if self.task is None else replace(batch, classes=self.task.classes())
+
+    def _drawn(self, name: str, pairs: bool, examples: int | None) -> Batch:
+        given = self.given
+        count = {"examples": examples} if examples else {}
+        if name in DATASETS:
+            return load_dataset(name, self.model, seed=given.seed, bos=given.bos, **count)
+        if self.task is None:
+            raise InputError(f"only a task has a {name} split; use {', '.join(DATASETS)}, or a prompt file")
+        draw = self.task.pairs if pairs else self.task.data
+        return draw(cast(Any, name), seed=given.seed, **count)
 
 
-def check_data(name: str, given: Namespace) -> Sequence[Row]:
-    """A mistake in a prompt file, or too many examples, should not wait for a model to load or train.
+def is_prompt_file(name: str | None) -> bool:
+    """Of the value of `--data` or `--reference`."""
+    return bool(name) and name not in (*DATASETS, *SPLITS)
 
-    Gives a file's rows.
-    """
-    if name in DATASETS:
-        check_examples(given.examples or 1)
-    elif name not in SPLITS:
-        if not Path(name).exists():
-            raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
-        return _file_rows(name, given)
-    return ()
+
+def check_data(given: Namespace) -> PromptFiles:
+    """A mistake in a prompt file, or too many examples, should not wait for a model to load or train."""
+    files = {}
+    for name in dict.fromkeys([given.data, given.reference]):
+        if name in DATASETS:
+            check_examples(given.examples or 1)
+        elif is_prompt_file(name):
+            if not Path(name).exists():
+                raise InputError(f"{name!r} is neither a file nor one of {', '.join([*DATASETS, *SPLITS])}")
+            files[name] = _file_rows(name, given)
+    return files
 
 
 def _file_rows(name: str, given: Namespace) -> Sequence[Row]:
     """`--columns` must fit the file of `--data`. Beside it, a reference may have either those names or ours."""
-    strict = name == given.data or given.data in (None, *DATASETS, *SPLITS)
+    strict = name == given.data or not is_prompt_file(given.data)
     return read_rows(Path(name), Naming.of(given.columns, strict=strict))
+
+
+def is_of_task(name: str) -> bool:
+    """Whether MODEL is a run folder, a task's name or `module:Class`, and so no pretrained model."""
+    folder = Path(name)
+    names_own_task = ":" in name and not folder.exists()
+    return _is_run(folder) or name in TASK_NAMES or names_own_task
 
 
 def open_run(name: str, given: Namespace) -> "Run | None":
     """The run that MODEL stands for, trained now if it is a task's name; None if it is a pretrained model."""
-    folder = Path(name)
-    is_run = _is_run(folder)
-    if not is_run and name not in TASK_NAMES and (":" not in name or folder.exists()):
+    if not is_of_task(name):
         return None
     require_our_tasks()
     from tasks.registry import configure, parse_settings
@@ -149,8 +180,9 @@ def open_run(name: str, given: Namespace) -> "Run | None":
 
     if given.data in (None, *SPLITS):
         check_sample("test", given.examples or 1, given.seed)
-    if is_run:
-        if (run := load(folder, task=given.task)).spec.planted:
+    if _is_run(Path(name)):
+        run = load(Path(name), task=given.task)
+        if run.spec.planted:
             print(f"Warning: {name} {PLANTED}, so what is found in it may not have been learnt.", file=sys.stderr)
         return run
     settings = parse_settings(given.set)

@@ -9,7 +9,8 @@ from interp.errors import InputError
 def require_our_tasks() -> None:
     found = find_spec("tasks")
     origin = Path(found.origin) if found and found.origin else None
-    if origin is None or origin.resolve() != Path(__file__).resolve().parents[2] / "tasks" / "__init__.py":
+    ours = Path(__file__).resolve().parents[2] / "tasks" / "__init__.py"
+    if origin is None or origin.resolve() != ours:
         raise InputError(
             f"training and run folders need Headwise's package `tasks`, but {origin or 'a folder of that name'} hides "
             "it; rename that, or work from another folder"

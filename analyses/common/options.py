@@ -1,7 +1,6 @@
-"""The options that several analyses have. Each is a parameter's type and, through its `Flag`, a flag of the command."""
+"""The options that several analyses have. Each is a parameter's type, its words in `help()` and `--help`, and a flag."""
 
 import inspect
-import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import Annotated, Literal, TypeVar, cast
@@ -11,32 +10,22 @@ from interp.backends.backend import Choice
 from interp.data.batch import Batch
 from interp.edits import positions
 from interp.errors import InputError
-from interp.flags import Flag, at_least
+from interp.flags import Flag, at_least, descriptions, with_args
 from interp.measure.metrics import METRICS, MetricSpec
 from interp.models.sites import Names
 
-_SHARED = {
+_MODEL_AND_DATA = {
     "model": "From `load_pretrained` or `run.model`, or any TransformerLens or Hugging Face language model.",
     "data": "The examples, from `read_prompts`, `load_dataset`, `Batch.from_tokens` or a task.",
-    "method": '`"mean"`, `"zero"` or `"resample"`: what takes the place of an ablated activation.',
-    "positions": 'The tokens to edit: indices, `"last"`, or names such as `"subject:last"`. By default, all.',
-    "reference": "Examples to take means from, in place of the analysed ones.",
-    "screen": "Report only this many of the largest effects, found without measuring every edit.",
-    "metric": 'A name such as `"logit_diff"`, or a function of the logits and the batch. By default it suits the data.',
-    "seed": "Fixes any random choice.",
-    "executor": '`"engine"` is fast, `"hooks"` runs the model\'s own code, and `"auto"` takes the engine where it can.',
 }
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def exact_and_documented(function: Function) -> Function:
-    """For a public analysis: it runs with `exact` arithmetic, and its docstring gets the options that all share."""
-    before, found, after = re.split(r"(?s)Args:\n(.*?)\n\n", inspect.getdoc(function) or "Args:\n\n\n", maxsplit=1)
-    texts = _SHARED | dict(re.findall(r"(?ms)^    (\w+): (.*?)(?=\n    \w|\Z)", found))
-    entries = "".join(
-        f"    {name}: {texts[name]}\n" for name in inspect.signature(function).parameters if name in texts
-    )
-    function.__doc__ = f"{before}Args:\n{entries}\n{after}"
+    """For a public analysis: it runs with `exact` arithmetic, and its docstring describes the shared options too."""
+    described = _MODEL_AND_DATA | descriptions(function)
+    in_order = {name: described[name] for name in inspect.signature(function).parameters if name in described}
+    function.__doc__ = with_args(inspect.getdoc(function) or "", in_order)
     return cast(Function, exact(function))
 
 
@@ -50,40 +39,42 @@ def _positions(text: str) -> str:
 
 AblationMethod = Literal["mean", "zero", "resample"]
 
-Method = Annotated[AblationMethod, Flag("what takes the place of an ablated activation")]
+Method = Annotated[
+    AblationMethod, '`"mean"`, `"zero"` or `"resample"`: what takes the place of an ablated activation.', Flag()
+]
 Metric = Annotated[
     MetricSpec,
-    Flag("default: accuracy for a task, logit_diff with wrong answers, else logprob", choices=tuple(METRICS)),
+    'A name such as `"logit_diff"` or, in Python, a function of the logits and the batch. By default it is accuracy '
+    "for a task, `logit_diff` with wrong answers, and otherwise `logprob`.",
+    Flag(choices=tuple(METRICS)),
 ]
-Seed = Annotated[int, Flag("of data, splits, and a task that is trained", metavar="N", type=at_least(0))]
-Executor = Annotated[Choice, Flag("what runs the model: the fast engine where it can, or TransformerLens's hooks")]
+Seed = Annotated[int, "Fixes any random choice.", Flag(metavar="N", type=at_least(0))]
+Executor = Annotated[
+    Choice,
+    '`"engine"` is fast, `"hooks"` runs the model\'s own code, and `"auto"` takes the engine where it can.',
+    Flag(),
+]
 Positions = Annotated[
     positions.Positions,
-    Flag(
-        "edit only these: token indices from 0, last, or a column's name, as in subject or subject:last",
-        metavar="POSITION",
-        nargs="+",
-        type=_positions,
-    ),
+    'The tokens to edit: indices from 0, `"last"`, or names such as `"subject:last"`. By default, all.',
+    Flag(metavar="POSITION", nargs="+", type=_positions),
 ]
 EachPosition = Annotated[
     positions.Positions,
-    Flag(
-        "try each of these: token indices from 0, last, or a column's name, as in subject:last",
-        metavar="POSITION",
-        nargs="+",
-        type=_positions,
-    ),
+    'The tokens to try, each by itself: indices from 0, `"last"`, or names such as `"subject:last"`.',
+    Flag(metavar="POSITION", nargs="+", type=_positions),
 ]
-Places = Annotated[
-    Names | None,
-    Flag("try each of these: heads, mlps, or names; default: the residual stream by layer", metavar="NAMES"),
-]
+Places = Annotated[Names | None, Flag(metavar="NAMES")]
 Group = Annotated[
     str | None,
-    Flag("rows with one value of this column are held out together; default: related rows are found", metavar="COLUMN"),
+    "A column whose rows are held out together when they share its value. By default, related rows are found.",
+    Flag(metavar="COLUMN"),
 ]
-Reference = Annotated[Batch | None, Flag("take means from these examples, not the analysed ones", metavar="NAME|FILE")]
+Reference = Annotated[
+    Batch | None, "Examples to take means from, in place of the analysed ones.", Flag(metavar="NAME|FILE")
+]
 Screen = Annotated[
-    int | None, Flag("find the N largest effects without measuring every edit", metavar="N", type=at_least(1))
+    int | None,
+    "Report only this many of the largest effects, found without measuring every edit.",
+    Flag(metavar="N", type=at_least(1)),
 ]

@@ -1,3 +1,3 @@
-from analyses.cli.run import run
+from analyses.cli.run import run_command
 
-raise SystemExit(run("steer", None))
+raise SystemExit(run_command("steer"))

@@ -1,4 +1,4 @@
-"""What each command of `python -m tasks` does and prints."""
+"""What `headwise train` and the other commands of tasks do and print."""
 
 import json
 from argparse import Namespace
@@ -45,19 +45,24 @@ def _evaluate(options: Namespace) -> None:
     settings: dict[str, Any] = parse_settings(options.set)
     run.task_with(**settings)
     result = evaluate(run, **passed_to(evaluate, options), **settings)
-    if result.bleu is not None:
+    if result.bleu is None:
+        _print_accuracy(result, options)
+    else:
         _print_bleu(result, options)
-        return
+
+
+def _print_accuracy(result: Evaluation, options: Namespace) -> None:
     low, high = proportion_interval(result.examples - result.wrong, result.examples)
-    scope = "all" if options.exhaustive else options.split
+    split = "all" if options.exhaustive else options.split
     if options.json:
-        record = {"accuracy": result.accuracy, "examples": result.examples, "wrong": result.wrong, "split": scope}
-        record |= {} if options.exhaustive else {"low": low, "high": high}
+        record = {"accuracy": result.accuracy, "examples": result.examples, "wrong": result.wrong, "split": split}
+        if not options.exhaustive:
+            record |= {"low": low, "high": high}
         tables = {"slices": result.slices.to_dict("records"), "errors": result.errors.to_dict("records")}
         print(json.dumps(record | tables | {"warnings": result.warnings}))
         return
-    where = "all inputs" if options.exhaustive else f"{scope} split; 95% interval {low:.4%} to {high:.4%}"
-    print(f"accuracy {result.accuracy:.4%}: {result.wrong:,} wrong of {result.examples:,} ({where})")
+    scope = "all inputs" if options.exhaustive else f"{split} split; 95% interval {low:.4%} to {high:.4%}"
+    print(f"accuracy {result.accuracy:.4%}: {result.wrong:,} wrong of {result.examples:,} ({scope})")
     for warning in result.warnings:
         print(f"warning: {warning}")
     for table in (result.slices.drop(columns=["low", "high"]), result.errors.head(10)):

@@ -15,7 +15,7 @@ from interp.devices import Device, checked_device
 from interp.errors import InputError
 from interp.files import json_bytes, write_files
 from interp.flags import Flag
-from interp.jobs import run_jobs
+from interp.jobs import Outcome, run_jobs
 from interp.ledger import in_the_way, is_vacant, require_writable
 from interp.progress import ProgressLines
 from tasks.training.evaluation import evaluate
@@ -69,17 +69,18 @@ def run_sweep(
     out: Folder,
     *,
     workers: Annotated[
-        int | None, Flag("processes (default: one a core; 0 for this one)", metavar="N", type=int)
+        int | None, Flag("Processes. By default, one a core; 0 for this one.", metavar="N", type=int)
     ] = None,
     scheduler: Annotated[
-        str | None, Flag("or a Dask scheduler, whose workers all reach DIR", metavar="ADDRESS")
+        str | None, Flag("Or a Dask scheduler, whose workers all reach DIR.", metavar="ADDRESS")
     ] = None,
-    overwrite: Annotated[bool, Flag("train again the runs that are there")] = False,
+    overwrite: Annotated[bool, Flag("Train again the runs that are there.")] = False,
     device: Device = "cpu",
     announce: Callable[[str], None] = lambda line: None,
 ) -> SweepResult:
     """Runs go to `out/runs/NAME`. `announce` is given a line as each ends."""
-    points, folder = grid.points(), Path(out).resolve() / "runs"
+    points = grid.points()
+    folder = Path(out).resolve() / "runs"
     if scheduler is None:  # a cluster may have devices that this machine lacks
         checked_device(device)
     _check_folders(folder, points, overwrite)
@@ -89,25 +90,33 @@ def run_sweep(
     rows: dict[int, dict[str, Any]] = {}
     progress = ProgressLines("Sweep", len(points))
     for outcome in outcomes:
-        point, found = outcome.job, outcome.result or {"status": "failed"}
-        rows[outcome.index] = {
-            "run": point.name,
-            **point.varied,
-            "seed": point.spec.seed,
-            "error": outcome.error,
-        } | found
-        measure = "bleu" if "bleu" in found else "accuracy"
-        detail = outcome.error or f"test {measure} {found[measure]:.4f}"
-        announce(f"[{len(rows)}/{len(points)}] {point.name} {found['status']}: {detail}")
-        if found["status"] == "skipped":
+        row = _row(outcome)
+        rows[outcome.index] = row
+        announce(f"[{len(rows)}/{len(points)}] {_described(row)}")
+        if row["status"] == "skipped":
             progress.skip(1)
         else:
             progress.advance(1)
-    ordered = [rows[index] for index in range(len(points))]
-    measured = [column for column in ("bleu", "perplexity") if any(column in row for row in ordered)]
+    return _result(grid, folder, points, [rows[index] for index in range(len(points))])
+
+
+def _row(outcome: Outcome[Point, dict[str, Any]]) -> dict[str, Any]:
+    point = outcome.job
+    found = outcome.result or {"status": "failed"}
+    return {"run": point.name, **point.varied, "seed": point.spec.seed, "error": outcome.error} | found
+
+
+def _described(row: dict[str, Any]) -> str:
+    measure = "bleu" if "bleu" in row else "accuracy"
+    detail = row["error"] or f"test {measure} {row[measure]:.4f}"
+    return f"{row['run']} {row['status']}: {detail}"
+
+
+def _result(grid: Grid, folder: Path, points: list[Point], rows: list[dict[str, Any]]) -> SweepResult:
+    measured = [column for column in ("bleu", "perplexity") if any(column in row for row in rows)]
     measured += [column for column in _MEASURED if column not in grid.varied]
-    runs = pd.DataFrame(ordered, columns=["run", *grid.varied, "seed", "status", *measured, "error"])
-    history = [{"run": row["run"], **line} for row in ordered for line in row.get("history", [])]
+    runs = pd.DataFrame(rows, columns=["run", *grid.varied, "seed", "status", *measured, "error"])
+    history = [{"run": row["run"], **line} for row in rows for line in row.get("history", [])]
     return SweepResult(
         grid,
         folder,
@@ -130,13 +139,12 @@ def _check_folders(folder: Path, points: list[Point], overwrite: bool) -> None:
 def _train_and_test(point: Point, *, folder: Path, overwrite: bool, device: str) -> dict[str, Any]:
     """On one thread wherever it runs, so that the weights do not depend on the runner."""
     out = folder / point.name
-    status = "trained"
-    if not overwrite:
-        status = "skipped" if (out / RUN).exists() else "resumed" if (out / RESUME).exists() else status
+    status = _status(out, overwrite)
     if status != "skipped" and _is_timing(out):
         (out / TIMING).unlink()
     with torch_threads(1):
-        cpu, clock = time.thread_time(), time.perf_counter()
+        cpu = time.thread_time()
+        clock = time.perf_counter()
         run = train_spec(point.spec, out=out, overwrite=overwrite, device=device, progress=False)
         if status == "trained" and is_vacant(out / TIMING):  # the time of an interrupted run is unknown
             timing = {
@@ -146,8 +154,20 @@ def _train_and_test(point: Point, *, folder: Path, overwrite: bool, device: str)
             write_files(out, {TIMING: json_bytes(timing)})
         tested = evaluate(run, device=device)
     found = {"status": status, "accuracy": tested.accuracy, "examples": tested.examples, "wrong": tested.wrong}
-    found |= {} if tested.bleu is None else {"bleu": tested.bleu, "perplexity": tested.perplexity}
+    if tested.bleu is not None:
+        found |= {"bleu": tested.bleu, "perplexity": tested.perplexity}
     return found | _timing(out) | {"steps": run.step, "history": run.history.to_dict("records")}
+
+
+def _status(out: Path, overwrite: bool) -> str:
+    """What is about to be done with the run in this folder."""
+    if overwrite:
+        return "trained"
+    if (out / RUN).exists():
+        return "skipped"
+    if (out / RESUME).exists():
+        return "resumed"
+    return "trained"
 
 
 def _is_timing(folder: Path) -> bool:

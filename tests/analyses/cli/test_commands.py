@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import sys
 
 import pandas as pd
 import pytest
 from command_lines import run
 from fragile import contents
 
+import analyses
 import interp
 import tasks
 from analyses.ablate import ablate_heads
-from analyses.cli.outputs import analysis_files
+from analyses.cli.outputs import file_names
 from analyses.cli.parser import parser_for
-from analyses.cli.unused_flags import unused_flags
+from analyses.cli.techniques import command_names, load_command
+from analyses.cli.unused_flags import refuse_unused_flags
 
 TECHNIQUES = ["ablate", "patch", "attribute", "attention", "weights", "circuit", "report", "knockout", "trace"]
 SUBJECTS = {"knockout": "--to", "trace": "--subject"}
@@ -34,8 +37,8 @@ def test_every_command_writes_the_three_files(technique, kind, addition_run, fam
     assert summary["executor"] == (None if technique == "weights" else "engine")
     assert list(scores) == ["component", "effect", "low", "high", *["position"] * (technique == "trace")]
     assert scores.effect.notna().all()
-    assert set(summary["files"]) <= {"report.html", *analysis_files(technique, parsed(technique))}
-    assert f"python -m analyses.{technique} " in (tmp_path / "report.html").read_text()
+    assert set(summary["files"]) <= {"report.html", *file_names(load_command(technique), parsed(technique))}
+    assert f"headwise {technique} " in (tmp_path / "report.html").read_text()
 
 
 def test_the_command_gives_what_the_function_gives(family, tmp_path):
@@ -134,26 +137,108 @@ def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("technique", "flags", "unused"),
+    ("words", "unused"),
     [
-        ("ablate", "--data own.csv --literal --no-bos --reference ioi --checkpoints --workers 2", ""),
-        ("ablate", "--data ioi --literal --workers 2 --task a:B", "--workers --task --literal"),
-        ("attention", "--text a --max-tokens 3 --examples 5 --metric kl", "--examples --metric"),
-        ("attention", "--max-tokens 3", "--max-tokens"),
-        ("weights", "--metric kl --executor hooks --examples 5 --no-bos", "--metric --executor --examples --no-bos"),
-        ("weights", "--data ioi --examples 5", ""),
-        ("circuit", "--test c.json --method eap --steps 2 --exact 1", "--method --steps --exact"),
-        ("circuit", "--method eap --steps 2 --exact 1", "--steps"),
+        ("ablate gpt2 --data ioi", ["--literal", "--workers 2", "--task a:B", "--drop-unequal", "--keep-together a"]),
+        ("patch addition", ["--no-bos", "--dtype bfloat16", "--chat"]),
+        ("attention gpt2 --text a --max-tokens 3", ["--examples 5", "--metric kl", "--data ioi", "--by a"]),
+        ("attention gpt2", ["--max-tokens 3"]),
+        ("weights gpt2", ["--examples 5", "--no-bos"]),
+        ("circuit gpt2 --test c.json", ["--method eap", "--steps 2", "--exact 1"]),
+        ("circuit gpt2 --method eap --exact 1", ["--steps 2"]),
+        ("steer gpt2", ["--steps 2"]),
     ],
 )
-def test_a_flag_that_does_nothing_is_named(technique, flags, unused):
-    warnings = unused_flags(technique, parsed(technique, flags), of_task=False)
-    assert [text.split()[0] for text in warnings] == unused.split()
+def test_a_flag_that_does_nothing_is_refused_before_any_work(words, unused, monkeypatch, capsys):
+    monkeypatch.setattr("analyses.cli.opened.OpenedModel.open", None)
+    for flag in unused:
+        assert run(*words.split(), *flag.split()) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        assert line.startswith(f"error: {flag.split()[0]} has no effect")
 
 
-def test_an_unused_flag_is_in_the_report_and_a_conflict_is_refused(addition_run, tmp_path, capsys):
-    assert run("patch", addition_run, "--examples", 4, "--no-bos", "--out", tmp_path) == 0
-    assert "Warning: --no-bos has no effect" in capsys.readouterr().out
-    assert "--no-bos has no effect" in (tmp_path / "report.html").read_text()
+@pytest.mark.parametrize(
+    "words",
+    [
+        "ablate gpt2 --data own.csv --literal --no-bos --reference ioi --checkpoints --workers 2",
+        "ablate gpt2 --data ioi --reference own.csv --columns clean=text",
+        "ablate gpt2 addition --no-bos --dtype bfloat16 --task a:B",
+        "weights gpt2 --data ioi --examples 5",
+    ],
+)
+def test_a_flag_that_any_model_or_file_needs_is_accepted(words):
+    technique, *flags = words.split()
+    parser = parser_for(technique)
+    refuse_unused_flags(load_command(technique), parser, parser.parse_args(flags))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "weights gpt2 --metric kl",
+        "weights gpt2 --executor hooks",
+        "weights gpt2 --by a",
+        "attribute gpt2 --metric kl",
+        "circuit gpt2 --executor hooks",
+        "ablate gpt2 --exam 5",
+        "evaluate run --exhaust",
+    ],
+)
+def test_a_command_has_no_abbreviation_and_no_flag_that_it_cannot_use(words, capsys):
+    assert run(*words.split()) == 2
+    assert "unrecognized arguments" in capsys.readouterr().err
+
+
+def test_flags_that_conflict_are_refused(addition_run, tmp_path, capsys):
     assert run("patch", addition_run, "--site", "q", "--components", "enc.L0H0", "--out", tmp_path) == 2
     assert "enc.L0H0 is not at --site q" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("technique", command_names())
+def test_every_flag_has_help(technique, capsys):
+    assert run(technique, "--help") == 0
+    assert capsys.readouterr().out.startswith(f"usage: headwise {technique} ")
+    assert all(action.help and not action.help.startswith(" Default") for action in parser_for(technique)._actions)
+
+
+SHRINK = '''
+from typing import Annotated
+
+import headwise as hw
+from analyses.common import options
+from analyses.common.commands import Command
+from interp.flags import Flag, passed_to
+
+
+@options.exact_and_documented
+def shrink(model, data, *, factor: Annotated[float, Flag()] = 0.5, metric: options.Metric = None):
+    """Scale a head.
+
+    Args:
+        factor: What is left of it.
+    """
+    return hw.measure(model, data, [hw.Edit("enc.L0H0", hw.Scale(factor))], metric=metric)
+
+
+def run(inputs, given):
+    return {"scores": shrink(inputs.model, inputs.data(), **passed_to(shrink, given))}
+
+
+COMMAND = Command("Scale a head.", shrink, run)
+'''
+
+
+def test_a_new_folder_is_a_new_command(addition_run, tmp_path, monkeypatch, request, capsys):
+    (tmp_path / "shrink").mkdir()
+    (tmp_path / "shrink" / "command.py").write_text(SHRINK)
+    monkeypatch.setattr(analyses, "__path__", [*analyses.__path__, str(tmp_path)])
+    request.addfinalizer(lambda: [sys.modules.pop(name) for name in ("analyses.shrink", "analyses.shrink.command")])
+    assert run("shrink", "--help") == 0
+    assert "What is left of it. Default: 0.5." in " ".join(capsys.readouterr().out.split())
+    assert "metric: A name such as" in load_command("shrink").function.__doc__
+
+    flags = ["--factor", 0, "--metric", "logprob", "--examples", 8, "--out", tmp_path / "out"]
+    assert run("shrink", addition_run, *flags) == 0
+    trained = tasks.load(addition_run)
+    zeroed = ablate_heads(trained.model, trained.task.data("test", 8), method="zero", metric="logprob")
+    assert pd.read_csv(tmp_path / "out" / "scores.csv").effect[0] == pytest.approx(zeroed["enc.L0H0"], abs=1e-5)

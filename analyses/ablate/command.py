@@ -1,0 +1,53 @@
+"""`headwise ablate`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Annotated
+
+from analyses.ablate.compute import ablate
+from analyses.common.commands import Command, Inputs, Outputs, Results, Unused
+from analyses.pruning import prune_heads
+from interp.flags import Flag, passed_to
+from interp.measure.metrics import OF_PAIRS
+from interp.models.sites import split_names
+
+
+def run(
+    inputs: Inputs,
+    given: Namespace,
+    prune: Annotated[bool, Flag("Also remove the components jointly, the least needed first.")] = False,
+    keep_together: Annotated[
+        str | None, Flag("For --prune: rows with one value of this column are held out together.", metavar="COLUMN")
+    ] = None,
+) -> Results:
+    pairs = given.metric in OF_PAIRS
+    data = inputs.data(pairs=pairs)
+    reference = inputs.reference()
+    results = {"scores": ablate(inputs.model, data, **passed_to(ablate, given, reference=reference))}
+    if prune:
+        validation = None if keep_together else inputs.validation(pairs=pairs)
+        chosen = passed_to(prune_heads, given, reference=reference, heads=_ablated_names(given), group=keep_together)
+        results["pruning"] = prune_heads(inputs.model, data, validation=validation, **chosen)
+    return results
+
+
+def _ablated_names(given: Namespace) -> str | list[str]:
+    if not given.groups:
+        return given.components
+    members = [name for group in given.groups for name in split_names(group)]
+    return list(dict.fromkeys(members))
+
+
+def outputs(given: Namespace) -> Outputs:
+    tables = ["classes", "estimates", "top-examples", "promoted"]
+    if given.groups:
+        tables.append("members")
+    return Outputs(tables, results=["pruning"] if given.prune else [])
+
+
+def unused(given: Namespace) -> Iterator[Unused]:
+    if not given.prune:
+        yield Unused(["keep_together"], "without --prune")
+
+
+COMMAND = Command("Remove heads, MLPs or neurons, and measure what the model loses.", ablate, run, outputs, unused)

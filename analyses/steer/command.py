@@ -1,0 +1,34 @@
+"""`headwise steer`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from analyses.common.commands import Command, Inputs, Outputs, Results, Unused
+from analyses.steer.compute import steer
+from interp.flags import passed_to
+from interp.report.scores import DIRECTIONS_FILE
+
+_PAIRS = 200
+_VALIDATION_PAIRS = 1000
+_REFERENCE_EXAMPLES = 100
+
+
+def run(inputs: Inputs, given: Namespace) -> Results:
+    data = inputs.data(pairs=True, examples=_PAIRS)
+    validation = None if given.group else inputs.validation(pairs=True, examples=_VALIDATION_PAIRS)
+    reference = inputs.reference() if given.reference else inputs.training(_REFERENCE_EXAMPLES)
+    return {"scores": steer(inputs.model, data, validation=validation, **passed_to(steer, given, reference=reference))}
+
+
+def outputs(given: Namespace) -> Outputs:
+    return Outputs(tables=["interchange", "strengths", "generations", "cost"], files=[DIRECTIONS_FILE])
+
+
+def unused(given: Namespace) -> Iterator[Unused]:
+    if given.method != "das":
+        yield Unused(["steps"], "on a difference of means, which is not trained")
+
+
+COMMAND = Command(
+    "Find a direction whose swap changes the answer, and steer the model with it.", steer, run, outputs, unused
+)
