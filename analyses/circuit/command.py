@@ -7,8 +7,8 @@ from typing import Annotated
 
 from analyses.circuit.compute import MIB_FILE, check_circuit, find_circuit
 from analyses.common.commands import Command, Inputs, Outputs, Results, Unused
-from interp.edits.circuit import Circuit
 from interp.flags import Flag, passed_to
+from interp.results.circuit import Circuit
 
 _PAIRS_TO_TEST = 100
 _PAIRS_OF_TASK = 500

@@ -8,7 +8,7 @@ from analyses.cli.jobs import Job
 from analyses.common.commands import Command, Results
 from interp.data.header import Naming
 from interp.report.output import output_files
-from interp.report.page import Report
+from interp.report.report import Report
 from interp.report.scores import Scores, main_table, stored_name, to_bytes
 
 

@@ -17,9 +17,10 @@ from interp.jobs import run_jobs
 from interp.measure.journal import Journal, discard
 from interp.progress import ProgressLines
 from interp.report.left_out import attempt
-from interp.report.output import REPORT, Comparison, check_folder, output_files, save_output
-from interp.report.page import Report
-from interp.report.views import Section
+from interp.report.output import output_files
+from interp.report.report import Report
+from interp.report.section import Section
+from interp.results.folders import REPORT, Comparison, check_folder, save_output
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ def _analyse(job: Job, prompt_files: PromptFiles | None = None) -> _Analysed:
     opened = replace(opened, prompt_files=prompt_files or {})
 
     journal = Journal(job.journal_folder, opened.model)
-    results = journal.run(lambda: command.run(opened, given, **passed_to(command.run, given)))
+    inputs = replace(opened, model=journal.model)
+    results = journal.run(lambda: command.run(inputs, given, **passed_to(command.run, given)))
     journal.save()  # in case this is cut off while it writes, or a later job of the same command is
 
     if given.by:

@@ -45,7 +45,7 @@ class Inputs(Protocol):
 
 @dataclass(frozen=True)
 class Outputs:
-    """What a command may write beside its report, summary and scores. The folder is checked for them before any work."""
+    """What a command may write beside its report, summary and scores. The folder is checked before any work."""
 
     tables: Sequence[str] = ()
     """The keys of `tables` in its results. Each becomes a CSV file."""

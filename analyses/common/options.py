@@ -1,4 +1,4 @@
-"""The options that several analyses have. Each is a parameter's type, its words in `help()` and `--help`, and a flag."""
+"""The options that analyses share. Each is a parameter's type, its words in `help()` and `--help`, and a flag."""
 
 import inspect
 from argparse import ArgumentTypeError

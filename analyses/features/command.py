@@ -5,7 +5,7 @@ from typing import Annotated
 
 from analyses.common.commands import Command, Inputs, Outputs, Results
 from analyses.features.compute import features
-from interp.edits.sae_files import load_sae
+from interp.edits.sae.loading import load_sae
 from interp.flags import Flag, passed_to
 from interp.measure.metrics import OF_PAIRS
 

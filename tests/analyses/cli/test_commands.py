@@ -35,7 +35,8 @@ def test_every_command_writes_the_three_files(technique, kind, addition_run, fam
     summary, scores = json.loads((tmp_path / "summary.json").read_text()), pd.read_csv(tmp_path / "scores.csv")
     assert {"metric", "baseline", "examples", "executor", "seconds", "versions"} <= summary.keys()
     assert summary["executor"] == (None if technique == "weights" else "engine")
-    assert list(scores) == ["component", "effect", "low", "high", *["position"] * (technique == "trace")]
+    further = {"trace": ["position"], "circuit": ["exact"]}.get(technique, [])
+    assert list(scores) == ["component", "effect", "low", "high", *further]
     assert scores.effect.notna().all()
     assert set(summary["files"]) <= {"report.html", *file_names(load_command(technique), parsed(technique))}
     assert f"headwise {technique} " in (tmp_path / "report.html").read_text()
