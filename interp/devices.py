@@ -12,7 +12,7 @@ from interp.flags import Flag
 _WORKING_BYTES = 2**31
 """About what the chunk sizes for a CPU take at their peak."""
 
-Device = Annotated[str, Flag("cpu, cuda or cuda:N")]
+Device = Annotated[str, '`"cpu"`, `"cuda"` or `"cuda:N"`.', Flag()]
 
 
 def checked_device(name: str) -> torch.device:
