@@ -21,7 +21,11 @@ from analyses.ablate import ablate_heads
 from analyses.circuit import Circuit
 
 STORED = Path(__file__).parent / "stored"
-RESULTS = json.loads((STORED / "results-1" / "expected.json").read_text())
+RESULTS = {
+    (folder, kind): expected
+    for folder in ("results-1", "results-2")
+    for kind, expected in json.loads((STORED / folder / "expected.json").read_text()).items()
+}
 OWN = {"steps": 20, "checkpoint_every": 10}
 
 
@@ -80,10 +84,11 @@ def test_a_result_of_format_1():
     assert "Attention of the top heads" in interp.Report("Again", stored).html()
 
 
-@pytest.mark.parametrize("kind", RESULTS)
-def test_each_kind_of_result_of_format_1_opens_whole(kind, tmp_path):
+@pytest.mark.parametrize(("folder", "kind"), RESULTS)
+def test_each_kind_of_result_opens_whole(folder, kind, tmp_path):
     """`expected.json` is what the version that wrote them read back."""
-    expected, stored = RESULTS[kind], interp.Scores.load(STORED / "results-1", kind)
+    expected = RESULTS[folder, kind]
+    stored = interp.Scores.load(STORED / folder, kind)
     stored.save(tmp_path)
     for scores in (stored, interp.Scores.load(tmp_path)):
         table = scores.to_frame()

@@ -12,11 +12,11 @@ from interp.measure.metrics import Metric
 from interp.report import figures, findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 from interp.results.rows import by_size, measured_rows
 
 _CAPTION = (
@@ -35,7 +35,7 @@ class AblationView(Presenter):
     predictions: pd.DataFrame
     """Before and after the most harmful ablation."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         table = scores.to_frame()
         if "members" in scores.tables:
             sentences = self._of_groups(scores)
@@ -47,7 +47,7 @@ class AblationView(Presenter):
             sentences = self._of_many(scores)
         return findings.joined(*sentences) + ranking_sentence(scores)
 
-    def _of_one(self, scores: Scores) -> str:
+    def _of_one(self, scores: Result) -> str:
         row = scores.to_frame().iloc[0]
         if findings.is_one_example(scores.effects):
             return f"For {row.component}, {_change(scores, row)}."
@@ -58,7 +58,7 @@ class AblationView(Presenter):
         verdict = {"moderate": "helps", "opposing": "works against the answer"}.get(row["class"], f"is {row['class']}")
         return f"{row.component} {verdict}: {_change(scores, row)}."
 
-    def _of_many(self, scores: Scores) -> list[str]:
+    def _of_many(self, scores: Result) -> list[str]:
         table = by_size(measured_rows(scores.to_frame()))
         helping = table[table["class"].isin(["critical", "moderate"])]
         critical, opposing, redundant, unclear = (
@@ -83,7 +83,7 @@ class AblationView(Presenter):
         needed = Damage(scores.effects, self.metric).examples_needed()
         return [*sentences, findings.the_rest(scores.effects, len(unclear), needed)]
 
-    def _of_groups(self, scores: Scores) -> list[str]:
+    def _of_groups(self, scores: Result) -> list[str]:
         groups = scores.effects.take(scores.to_frame().index)
         top = scores.to_frame().iloc[verdicts.rank(groups, self.metric.sign).top]
         if not top.get("exact", True):
@@ -93,14 +93,14 @@ class AblationView(Presenter):
         estimated = "" if len(measured_rows(members)) == len(members) else ", in part by estimate"
         return [change, f"Their single effects add up to {number(members.effect.sum(), 3)}{estimated}.", standing]
 
-    def _largest(self, scores: Scores, effects: Effects, how: str = "") -> list[str]:
+    def _largest(self, scores: Result, effects: Effects, how: str = "") -> list[str]:
         ranking = verdicts.rank(effects, self.metric.sign)
         top = scores.to_frame().iloc[ranking.top]
         change = f"For {top.component}{how}, {_change(scores, top)}."
         return [change, findings.standing(effects, ranking, self.metric.sign, what="cost")]
 
-    def views(self, scores: Scores) -> list[View]:
-        table = self.profiled(scores)
+    def views(self, scores: Result) -> list[View]:
+        table = self.head_effects(scores)
         grouped = "members" in scores.tables
         drawn = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
         agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
@@ -112,14 +112,14 @@ class AblationView(Presenter):
         caption = "What the model generates, on examples spread evenly from the most harmed to the least."
         return [*views, Table(title, self.predictions, caption)]
 
-    def profiled(self, scores: Scores) -> pd.DataFrame:
+    def head_effects(self, scores: Result) -> pd.DataFrame:
         return pd.concat([scores.to_frame(), scores.tables.get("members")])
 
-    def _worst(self, scores: Scores) -> pd.Series:
+    def _worst(self, scores: Result) -> pd.Series:
         table = measured_rows(scores.to_frame())
         return table.iloc[int((self.metric.sign * table.effect).argmax())]
 
-    def _groups(self, scores: Scores) -> Figure:
+    def _groups(self, scores: Result) -> Figure:
         together = scores.to_frame()
         sums = together.assign(
             effect=[_members(scores, name).effect.sum() for name in together.component], low=None, high=None
@@ -128,10 +128,10 @@ class AblationView(Presenter):
         return figures.bars("Groups", table, x="component", y="effect", by="how", y_title=self.label)
 
 
-def _members(scores: Scores, group: str) -> pd.DataFrame:
+def _members(scores: Result, group: str) -> pd.DataFrame:
     members = scores.tables["members"]
     return members[members.component.isin(group.split("+"))]
 
 
-def _change(scores: Scores, row: pd.Series) -> str:
+def _change(scores: Result, row: pd.Series) -> str:
     return f"{scores.summary['method']} ablation {findings.change(scores.summary['metric'], row, row.ablated)}"

@@ -10,11 +10,11 @@ from analyses.attention.panels import Patterns
 from interp.report import findings
 from interp.report.maps import alignment_figure, component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 _HIGH = 0.3
@@ -35,7 +35,7 @@ class AttentionView(Presenter):
     alignments: Sequence[Panel]
     patterns: Patterns
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         score, generated = scores.summary["score"], scores.summary.get("generated", ())
         sentences = [f"The model answers \u201c{generated[0]}\u201d."] if len(generated) == 1 else []
         ranking = verdicts.rank(scores.effects)
@@ -55,12 +55,12 @@ class AttentionView(Presenter):
         heads = findings.named(by_size(own.table[high]), lambda row: f"{row.component} ({number(row.effect, 2)})", 5)
         return f"The {score} score is {'' if one else 'clearly '}over {_HIGH} for {heads}."
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         views: list[View] = [] if self.generated is None else [Table("Generated", self.generated)]
         views += [*map(_alignment, self.alignments), _patterns(self.patterns, self.wide[scores.summary["score"]])]
         for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
             maps = component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
-            views += [replace(each, drawn=len(self.wide) > _FEW) for each in maps]
+            views += [replace(each, on_page=len(self.wide) > _FEW) for each in maps]
         meanings = "; ".join(f"{name}: {MEANINGS.get(name, 'attention to this class of tokens')}" for name in self.wide)
         ranked = self.wide.sort_values(scores.summary["score"], ascending=False).reset_index()
         return [*views, Table("Head scores", ranked, meanings + ".")]

@@ -3,10 +3,10 @@
 from interp.report import figures, findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
 from interp.report.words import number
 from interp.results import verdicts
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 _NOTABLE = 0.05
@@ -22,10 +22,10 @@ _REPAIR = (
 
 
 class AttributionView(Presenter):
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         return _finding(scores)
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, name = scores.to_frame(), scores.summary["metric"]
         views: list[View] = [*component_maps("Direct effect", table, name)]
         if cap := scores.summary["logit_soft_cap"]:
@@ -47,7 +47,7 @@ class AttributionView(Presenter):
         return views
 
 
-def _finding(scores: Scores) -> str:
+def _finding(scores: Result) -> str:
     table, effects = scores.to_frame(), scores.effects
     opening = f"Of a {scores.summary['metric']} of {number(scores.summary['baseline'])},"
     least = _NOTABLE * table.effect.abs().max()

@@ -13,11 +13,12 @@ from interp.models.graph import Graph
 from interp.report import figures
 from interp.report.findings import is_one_example
 from interp.report.presenter import Presenter
-from interp.report.scores import CircuitScores, Scores
+from interp.report.scores import CircuitScores
 from interp.report.views import Diagram, Table, View
 from interp.report.words import counted, number, percent, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 
 _EDGES_DRAWN, _EDGES_LISTED = 1000, 200
 _PROOF = (
@@ -49,7 +50,7 @@ class FoundView(_CircuitView):
     """The number of the edge in each row of the result."""
     size: int
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         summary = scores.summary
         proof = scores.tables["controls"]
         chosen = (
@@ -60,7 +61,7 @@ class FoundView(_CircuitView):
         verdict = _against_target(scores.effects.take([0]), summary["target"])
         return " ".join([chosen, measured, verdict, _beside_controls(scores.effects), *_areas_sentence(summary)])
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         edges, nodes, curve = scores.to_frame(), scores.tables["nodes"], scores.tables["faithfulness"]
         own = curve[(curve.kind == "circuit") & (curve.edges > 0)]
         kept = [self.graph.connected_top(self.ranked, count) for count in own.edges]
@@ -83,7 +84,7 @@ class FoundView(_CircuitView):
         about = f"The {len(listed)} with the largest estimates. {_ESTIMATES}"
         return [*views, Table("Edges", listed, about), Table("Nodes", nodes, _ESTIMATES)]
 
-    def profiled(self, scores: Scores) -> pd.DataFrame:
+    def head_effects(self, scores: Result) -> pd.DataFrame:
         return scores.tables["nodes"]
 
 
@@ -92,11 +93,11 @@ class CheckedView(_CircuitView):
     kept: Tensor
     """The numbers of the edges on a path to the logits; the strongest first, if they have scores."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         measured = f"This circuit of {_size(scores.summary)}, has {_faithfulness(_controls(scores))}."
         return " ".join([measured, _beside_controls(scores.effects), *_areas_sentence(scores.summary)])
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         graph, proof = self.graph, _controls(scores)
         return [
             figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
@@ -107,7 +108,7 @@ class CheckedView(_CircuitView):
         ]
 
 
-def _areas(scores: Scores) -> list[View]:
+def _areas(scores: Result) -> list[View]:
     if "areas" not in scores.tables:
         return []
     points = scores.tables["areas"]
@@ -121,7 +122,7 @@ def _areas(scores: Scores) -> list[View]:
     ]
 
 
-def _controls(scores: Scores) -> pd.DataFrame:
+def _controls(scores: Result) -> pd.DataFrame:
     return scores.to_frame().rename(columns={"component": "kind", "effect": "faithfulness"})
 
 

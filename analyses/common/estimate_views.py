@@ -2,12 +2,12 @@
 
 from interp.report import figures
 from interp.report.findings import row_name
-from interp.report.scores import Scores
 from interp.report.views import View
 from interp.report.words import counted
+from interp.results.result import Result
 
 
-def ranking_sentence(scores: Scores) -> str:
+def ranking_sentence(scores: Result) -> str:
     """To follow a finding. Empty unless something was ranked by its estimate."""
     if "estimates" not in scores.tables:
         return ""
@@ -25,7 +25,7 @@ def _were(count: int) -> str:
     return "was" if count == 1 else "were"
 
 
-def agreement_views(scores: Scores, label: str) -> list[View]:
+def agreement_views(scores: Result, label: str) -> list[View]:
     """`label` is what the estimates are of."""
     if "estimates" not in scores.tables:
         return []

@@ -11,7 +11,7 @@ from interp.edits.positions import Positions, as_indices, position_label, presen
 from interp.errors import InputError
 from interp.measure.places import Place
 from interp.models.sites import Component, Kind, Names, split_names
-from interp.report.scores import DIRECTIONS_FILE
+from interp.results.result import DIRECTIONS_FILE
 
 _KINDS: tuple[Kind, ...] = (
     "resid_post", "resid_pre", "resid_mid", "z", "q", "k", "v", "attn_out", "mlp_out", "neurons"

@@ -4,13 +4,13 @@ import json
 
 import pandas as pd
 
-from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
+from interp.results.result import Result
 
 _ESTIMATES_SHOWN = 20
 
 
-def unit_views(scores: Scores, unit: str = "neuron") -> list[View]:
+def unit_views(scores: Result, unit: str = "neuron") -> list[View]:
     """The column that names the units is called `neuron` or `feature`, which makes them selectable on the page."""
     views: list[View] = []
     if "top-examples" in scores.tables:

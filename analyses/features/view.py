@@ -9,10 +9,10 @@ from analyses.common.unit_views import unit_views
 from interp.report import findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import number, percent
 from interp.results import verdicts
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 _CAPTION = (
@@ -26,7 +26,7 @@ class FeaturesView(Presenter):
     sign: int
     """-1 if a lower metric is better."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         summary = scores.summary
         explained = summary["variance_explained"]
         variance = "" if explained is None else f" and explains {percent(explained)} of the variance"
@@ -36,7 +36,7 @@ class FeaturesView(Presenter):
         )
         return f"{self._largest(scores)} {fit}{ranking_sentence(scores)}"
 
-    def _largest(self, scores: Scores) -> str:
+    def _largest(self, scores: Result) -> str:
         effects, metric = scores.effects, scores.summary["metric"]
         ranking = verdicts.rank(effects, None)
         top = scores.to_frame().iloc[ranking.top]
@@ -49,7 +49,7 @@ class FeaturesView(Presenter):
         change = f"{opening} {findings.change(metric, top, top.ablated)}."
         return findings.joined(change, findings.standing(effects, ranking, None))
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
         metric = summary["metric"]
         fit = {

@@ -7,9 +7,9 @@ import pandas as pd
 from interp.report import figures, findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.results import verdicts
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 
@@ -20,7 +20,7 @@ class KnockoutView(Presenter):
     sign: int
     """-1 if a lower metric is better."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         table, effects = scores.to_frame(), scores.effects
         ranking = verdicts.rank(effects, self.sign)
         top = table.iloc[ranking.top]
@@ -36,7 +36,7 @@ class KnockoutView(Presenter):
             sentences.append(f"It clearly helps in {findings.named(helped, most=2)}.")
         return findings.joined(*sentences)
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, title, window = scores.to_frame(), f"Attention {self.path} cut", scores.summary["window"]
         caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
         if "layers" not in table:

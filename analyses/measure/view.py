@@ -7,10 +7,10 @@ import pandas as pd
 from interp.report import findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import with_interval
 from interp.results import verdicts
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 
@@ -19,7 +19,7 @@ class EditsView(Presenter):
     sign: int = 1
     """-1 if a lower metric is better."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         effects = scores.effects
         ranking = verdicts.rank(effects, None)
         top = scores.to_frame().iloc[ranking.top]
@@ -35,11 +35,11 @@ class EditsView(Presenter):
         opening = f"The edit \u201c{top.component}\u201d{verdict} {change}, {amount}."
         return findings.joined(opening, findings.standing(effects, ranking, None, what="change"))
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table = scores.to_frame()
         caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
         return [*component_maps("Effect of each edit", table, self.label), Table("Effects", by_size(table), caption)]
 
-    def profiled(self, scores: Scores) -> pd.DataFrame:
+    def head_effects(self, scores: Result) -> pd.DataFrame:
         table = scores.to_frame()
         return table.assign(component=table.components)

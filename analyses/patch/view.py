@@ -11,11 +11,11 @@ from analyses.common.unit_views import unit_views
 from interp.report import findings
 from interp.report.maps import component_maps, position_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import listed, number, percent, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 _NEGLIGIBLE = 0.01
@@ -27,7 +27,7 @@ class PatchingView(Presenter):
     axes: Mapping[bool, pd.DataFrame]
     """Of a result by position, as `position_maps` takes them."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         summary = scores.summary
         gap = (
             f"The gap in {summary['metric']} is from {number(summary['corrupt'])} on corrupt prompts to "
@@ -41,7 +41,7 @@ class PatchingView(Presenter):
             sentences = _of_many(scores.effects, moved)
         return findings.joined(gap, *sentences) + ranking_sentence(scores)
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, title = scores.to_frame(), scores.title
         maps = (
             position_maps(title, table, self.label, self.axes)

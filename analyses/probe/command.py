@@ -6,7 +6,7 @@ from analyses.common.commands import Command, Inputs, Outputs, Results
 from analyses.probe.compute import probe
 from interp.flags import passed_to
 from interp.measure.metrics import OF_PAIRS
-from interp.report.scores import DIRECTIONS_FILE
+from interp.results.result import DIRECTIONS_FILE
 
 _EXAMPLES_OF_DATA_SET = 200
 

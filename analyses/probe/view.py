@@ -9,9 +9,9 @@ from analyses.common.place_views import by_place, place_name, share_with_interva
 from analyses.probe.judging import USED, ProbeVerdicts
 from interp.report.findings import named
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, View
 from interp.report.words import counted, number, percent
+from interp.results.result import Result
 
 _COLUMNS = (
     "Effect is the probe's accuracy on held-out examples, with its 95% interval. Readable means that it is shown to "
@@ -28,7 +28,7 @@ class ProbeView(Presenter):
     best: pd.Series | None
     """The place that was chosen for most folds, with the accuracy of each fold at its own choice."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         table = scores.to_frame()
         sentences = [self._where(table, scores.summary["label"]), self._how_well(table)]
         if table.readable.any():
@@ -80,7 +80,7 @@ class ProbeView(Presenter):
             sentences.append(f"Whether it is used at {_places(table[unclear])} is unclear{would_settle(needed)}.")
         return sentences
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
         drops = table.assign(effect=table["drop"], low=table.drop_low, high=table.drop_high)
         controls = {"shuffled": "shuffled labels", "majority": "commonest class"}

@@ -11,11 +11,11 @@ from interp.measure.metrics import Metric
 from interp.report import figures
 from interp.report.findings import change
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 
 _CAPTION = (
     "Each row removes its {}s along with all above it. The order was chosen on the validation examples; "
@@ -33,10 +33,10 @@ class PruningView(Presenter):
     noun: str = "head"
     """What is pruned."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         return f"{self._removable(scores)} {self._against_single_ablations(scores.to_frame())}".strip()
 
-    def _removable(self, scores: Scores) -> str:
+    def _removable(self, scores: Result) -> str:
         table, summary = scores.to_frame(), scores.summary
         pruned = int(table.removed.iloc[-1])
         total = counted(pruned, self.noun)
@@ -74,12 +74,12 @@ class PruningView(Presenter):
             f"model gives {number(row.measured, 3)}."
         )
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
         curve = _curve(table, summary["baseline"], summary["metric"], self.metric.is_share_right, self.noun)
         return [curve, Table("Order of removal", table, _CAPTION.format(self.noun))]
 
-    def profiled(self, scores: Scores) -> None:
+    def head_effects(self, scores: Result) -> None:
         """A row's effect is not that of its own heads."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from analyses.common.commands import Command, Inputs, Outputs, Results, Unused
 from analyses.steer.compute import steer
 from interp.flags import passed_to
-from interp.report.scores import DIRECTIONS_FILE
+from interp.results.result import DIRECTIONS_FILE
 
 _PAIRS = 200
 _VALIDATION_PAIRS = 1000

@@ -8,11 +8,11 @@ from analyses.common.place_views import by_place, place_name, share_with_interva
 from interp.report import figures
 from interp.report.findings import named
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Table, Text, View
 from interp.report.words import counted, percent
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 
 _UNIT = "A strength of 1 is the mean difference between a pair's two prompts along the direction."
 
@@ -25,7 +25,7 @@ class SteeringView(Presenter):
     counts: str
     """When a swap counts as having worked."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         table, summary = scores.to_frame(), scores.summary
         top = table.iloc[self.best]
         verb = "prefer" if "first_choice" in top else "give"
@@ -60,7 +60,7 @@ class SteeringView(Presenter):
         rivals = named(others[~shown.below()], place_name, 2)
         return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, 'held-out pairs')}."
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, summary = scores.to_frame(), scores.summary
         about = (
             f"Found on {counted(summary['training_examples'], 'pair')} and measured on {summary['examples']:,} others, "
@@ -80,7 +80,7 @@ class SteeringView(Presenter):
         ]
 
 
-def _when_added(scores: Scores) -> list[View]:
+def _when_added(scores: Result) -> list[View]:
     tables, where = scores.tables, scores.summary["best"]
     value = f"{scores.summary['metric']}, corrupt prompts"
     curves = tables["strengths"].rename(columns={"value": value})
@@ -99,7 +99,7 @@ def _when_added(scores: Scores) -> list[View]:
     return [*views, Table("What the model writes", tables["generations"], written)]
 
 
-def _thing(scores: Scores) -> str:
+def _thing(scores: Result) -> str:
     if scores.summary["method"] != "das":
         return "mean-difference direction"
     return "learnt direction" if scores.summary["rank"] == 1 else f"learnt subspace of rank {scores.summary['rank']}"

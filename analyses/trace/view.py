@@ -8,11 +8,11 @@ from interp.models.sites import Site, parse_name
 from interp.report import figures, findings
 from interp.report.maps import STACK_NAMES
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, number, percent
 from interp.results import verdicts
 from interp.results.effects import Effects
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 _KINDS = {"mlp_out": "MLPs", "attn_out": "attention"}
@@ -26,7 +26,7 @@ class TracingView(Presenter):
     sign: int
     """-1 if a lower metric is better."""
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         summary, table = scores.summary, _with_sites(scores)
         sentences = [
             f"Noise on {summary['subject']} takes {summary['metric']} from {number(summary['baseline'])} to "
@@ -43,7 +43,7 @@ class TracingView(Presenter):
                     sentences.append(f"At {token}, restoring {_KINDS.get(str(kind), kind)} {best}.")
         return " ".join(sentences)
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, summary = _with_sites(scores), scores.summary
         views: list[View] = []
         for (kind, stack), rows in table.groupby(["kind", "stack"], sort=False):
@@ -97,7 +97,7 @@ class TracingView(Presenter):
         )
 
 
-def _with_sites(scores: Scores) -> pd.DataFrame:
+def _with_sites(scores: Result) -> pd.DataFrame:
     table = scores.to_frame()
     found: list[Site] = [part.site for name in table.component if (part := parse_name(name))]
     return table.assign(**{name: [getattr(site, name) for site in found] for name in ("kind", "stack", "layer")})

@@ -11,9 +11,9 @@ from interp.models.config import Config
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
-from interp.report.scores import Scores
 from interp.report.views import Figure, Table, Text, View
 from interp.report.words import listed, number
+from interp.results.result import Result
 from interp.results.rows import by_size
 
 _ASSUMPTION = (
@@ -41,10 +41,10 @@ class WeightsView(Presenter):
     circuits: Sequence[TokenCircuits]
     positions: Mapping[str, tuple[Tensor, int]]
 
-    def finding(self, scores: Scores) -> str:
+    def finding(self, scores: Result) -> str:
         return _finding(scores.to_frame(), scores.tables["composition"], self.label == "copying")
 
-    def views(self, scores: Scores) -> list[View]:
+    def views(self, scores: Result) -> list[View]:
         table, pairs = scores.to_frame(), scores.tables["composition"]
         title = "Copying" if self.label == "copying" else "Size of the OV circuit"
         views: list[View] = [Text(_ASSUMPTION), *component_maps(title, table, self.label)]

@@ -61,10 +61,10 @@ def the_rest(effects: Effects, unclear: int, needed: int | None) -> str:
     """The sentence on the measured rows of which nothing is shown."""
     if not unclear:
         return ""
-    which = "all of them" if unclear == effects.measured.sum() else f"the other {unclear:,}"
     if unclear == 1:
-        which = "one other"
-    return f"For {which}, {too_few(effects, needed, 'it' if unclear == 1 else 'half of them')}."
+        return f"For one other, {too_few(effects, needed)}."
+    which = "all of them" if unclear == effects.measured.sum() else f"the other {unclear:,}"
+    return f"For {which}, {too_few(effects, needed, 'half of them')}."
 
 
 def joined(*sentences: str) -> str:
@@ -89,7 +89,8 @@ def lead(
     subject: str | None = None,
 ) -> str:
     """Whether the top row leads the others. `subject` is what to call its figure, if that has just been given."""
-    if (rows := int(effects.measured.sum())) < 2:
+    rows = int(verdicts.comparable_rows(effects).sum())
+    if rows < 2:
         return ""
     table = effects.means()
     top = name(table.iloc[ranking.top])

@@ -1,8 +1,8 @@
 """Nothing that a report wants can lose a result. What cannot be gathered or drawn is left out, with the reason."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -55,20 +55,13 @@ def evidence(what: str, empty: object = None) -> Callable[[Callable[Arguments, T
     return guard
 
 
-def settled(presenter: Any, tables: Mapping[str, Any], said: Sequence[str]) -> dict[str, Any]:
-    """The fields of a result to change, so that its warnings name the evidence that was left out."""
-    values = {each.name: getattr(presenter, each.name) for each in fields(presenter)}
-    missing = [value for value in (*values.values(), *tables.values()) if isinstance(value, LeftOut)]
-    if not missing:
-        return {}
-    emptied = {name: value.empty for name, value in values.items() if isinstance(value, LeftOut)}
-    return {
-        "_presenter": replace(presenter, **emptied),
-        "tables": {name: table for name, table in tables.items() if not isinstance(table, LeftOut)},
-        "warnings": list(dict.fromkeys([*said, *(each.note for each in missing)])),
-    }
+def notes_of(values: Iterable[object]) -> list[str]:
+    """Why each of the values that was left out is missing."""
+    return [value.note for value in values if isinstance(value, LeftOut)]
 
 
-def drawn(what: str, make: Callable[[], Sequence[View]], plain: Callable[[], Sequence[View]] = list) -> list[View]:
+def views_or_note(
+    what: str, make: Callable[[], Sequence[View]], plain: Callable[[], Sequence[View]] = list
+) -> list[View]:
     """Some views or, if they cannot be made, the reason and the `plain` ones."""
-    return attempt(what, lambda: list(make()), lambda note: [Text(note), *drawn(what, plain)])
+    return attempt(what, lambda: list(make()), lambda note: [Text(note), *views_or_note(what, plain)])

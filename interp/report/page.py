@@ -15,7 +15,7 @@ from interp.report.about import facts
 from interp.report.contents import Contents
 from interp.report.left_out import attempt
 from interp.report.markup import TEMPLATES, settings_rows
-from interp.report.views import Reportable, Text, View
+from interp.report.views import Figure, Reportable, Text, View
 
 _SCRIPTS = ("base", "selection", "exports", "heatmap", "plots", "attention", "tables", "diagram", "inspector", "page")
 """They share one scope, in this order."""
@@ -30,25 +30,14 @@ def render(
     choose_views: Callable[[Sequence[View]], list[View]] = list,
 ) -> str:
     """Without libraries, the page is one to embed in a notebook, under its findings."""
-    sections = [
-        {
-            "title": result.title,
-            "about": facts(result.summary),
-            "finding": result.finding,
-            "views": [
-                _described(view, contents) for view in choose_views(result.views) if getattr(view, "drawn", True)
-            ],
-            "settings": settings_rows({key: value for key, value in result.summary.items() if key != "about"}),
-        }
-        for result in results
-    ]
+    sections = [_section(result, choose_views(result.views), contents) for result in results]
     notes = [warning for result in results for warning in result.warnings]
 
     def without_profiles(note: str) -> dict[str, Any]:
         notes.append(note)
-        return contents.data([])
+        return contents.script_data([])
 
-    data = attempt("the account of a selected head", lambda: contents.data(results), without_profiles)
+    data = attempt("the account of a selected head", lambda: contents.script_data(results), without_profiles)
     return TEMPLATES.get_template("page.html").render(
         title=title,
         embedded=not contents.libraries,
@@ -58,13 +47,24 @@ def render(
         versions=", ".join(f"{name} {version}" for name, version in versions().items()),
         style=_asset("page.css"),
         data=to_json_plotly(data).replace("<", "\\u003c"),
-        scripts=_scripts(contents.used),
+        scripts=_scripts(contents.libraries_used),
     )
 
 
-def _described(view: View, contents: Contents) -> dict[str, Any]:
-    what = f'"{getattr(view, "title", "a view")}"'
-    return attempt(what, lambda: contents.view(view), lambda note: contents.view(Text(note)))
+def _section(result: Reportable, views: Sequence[View], contents: Contents) -> dict[str, Any]:
+    on_page = [view for view in views if not isinstance(view, Figure) or view.on_page]
+    settings = {key: value for key, value in result.summary.items() if key != "about"}
+    return {
+        "title": result.title,
+        "about": facts(result.summary),
+        "finding": result.finding,
+        "views": [_view_or_note(view, contents) for view in on_page],
+        "settings": settings_rows(settings),
+    }
+
+
+def _view_or_note(view: View, contents: Contents) -> dict[str, Any]:
+    return attempt(view.name_in_notes, lambda: contents.add(view), lambda note: contents.add(Text(note)))
 
 
 def _scripts(used: set[str]) -> dict[str, str]:
@@ -72,7 +72,8 @@ def _scripts(used: set[str]) -> dict[str, str]:
     scripts = {"plotly": get_plotlyjs()} if "plotly" in used else {}
     if "circuitsvis" in used:
         # Read as a file: the package's own renderers load from a CDN, or call out to see whether they can.
-        scripts["circuitsvis"] = Path(str(distribution("circuitsvis").locate_file(_CIRCUITSVIS))).read_text("utf-8")
+        path = distribution("circuitsvis").locate_file(_CIRCUITSVIS)
+        scripts["circuitsvis"] = Path(str(path)).read_text("utf-8")
     own = "".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
     scripts["page"] = f"(() => {{\n'use strict';\n{own}}})();"
     return {name: re.sub(r"<(?=/?script)", r"\\x3c", text, flags=re.IGNORECASE) for name, text in scripts.items()}

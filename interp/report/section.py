@@ -2,22 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from interp.report import notebook
-from interp.report.views import Figure, Profile, Reportable, View
+from interp.report import heat_maps, notebook
+from interp.report.views import HeatMap, Plot, Profile, Reportable, View
 
 
 class Displayed(Reportable):
     """A finding and its evidence. It can go in a `Report`, and draws itself in a notebook."""
 
-    @property
+    @cached_property
     def figures(self) -> dict[str, go.Figure]:
         """The plotly figures by title, to restyle or export."""
-        return {view.title: view.figure for view in self.views if isinstance(view, Figure)}
+        figures = {}
+        for view in self.views:
+            if isinstance(view, HeatMap):
+                figures[view.title] = heat_maps.to_plotly(view)
+            elif isinstance(view, Plot):
+                figures[view.title] = view.figure
+        return figures
 
     def __repr__(self) -> str:
         warnings = [f"Warning: {warning}" for warning in self.warnings]

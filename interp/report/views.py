@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 
 class View:
     """One thing on a page."""
+
+    @property
+    def name_in_notes(self) -> str:
+        """What to call it if it has to be left out."""
+        title = getattr(self, "title", "a view")
+        return f'"{title}"'
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,39 @@ class Table(View):
 
 @dataclass(frozen=True, eq=False)
 class Figure(View):
+    """What a result's `figures` hold: a `Plot` or a `HeatMap`."""
+
     title: str
+    caption: str = field(default="", kw_only=True)
+    on_page: bool = field(default=True, kw_only=True)
+    """If not, it is among a result's `figures` alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plot(Figure):
+    """Lines, bars or points, which plotly draws."""
+
     figure: go.Figure
-    caption: str = ""
-    drawn: bool = True
-    """If not, it is among a result's `figures`, but on no page."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeatMap(Figure):
+    """Made by `figures.heatmap`, and drawn by `heat_maps`. Its text is plain, and the first row is on top."""
+
+    values: Float[np.ndarray, "y x"]
+    x: list[str]
+    y: list[str]
+    x_title: str
+    y_title: str
+    value_title: str
+    limit: float
+    """Where the scale ends."""
+    signed: bool
+    """Whether the scale is centred on zero, with blue above and red below. If not, it starts at zero."""
+    names: list[list[str]] | None
+    """Which component each cell is, so that a click can select it."""
+    estimated: Bool[np.ndarray, "y x"] | None
+    """If some cells are only estimates, the others are outlined."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""Effects by example, their intervals, and the rules that decide what they show."""
+"""The numbers of a result, the rules that decide what they show, and the files that keep them."""

@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from interp.errors import InputError
 from interp.files import json_bytes
 from interp.ledger import LOCK, Ledger, one_writer
@@ -22,7 +24,8 @@ def check_folder(folder: Path, names: Iterable[str] = (), inputs: Collection[Pat
     `names` are the files to come beside the report and the summary; `inputs` are the files that the command reads.
     """
     names = [REPORT, SUMMARY, *names]
-    if read := _among(folder, names, inputs):
+    read = _among(folder, names, inputs)
+    if read:
         raise InputError(f"{folder / read[0]} is an input, and the output would overwrite it; choose another folder")
     try:
         _ledger(folder).check(names)
@@ -73,6 +76,17 @@ def require_intact(folder: Path, name: str) -> None:
     _ledger(folder).require_intact(name, (folder / name).read_bytes())
 
 
+def read_tables(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """The result's own part of the summary, and the tables that it lists, by name."""
+    record = json.loads((folder / SUMMARY).read_bytes())
+    tables = {}
+    for file in record["files"]:
+        if Path(file).name == file and file.endswith(".csv"):
+            tables[file.removesuffix(".csv")] = pd.read_csv(folder / file, float_precision="round_trip")
+    summary = {key: value for key, value in record.items() if key not in ("command", "versions", "files")}
+    return summary, tables
+
+
 def _replace(folder: Path, files: Mapping[str, bytes], keep: Collection[Path]) -> None:
     ledger = _ledger(folder)
     parts = [part for part in _compared(folder) if part not in keep]
@@ -93,10 +107,9 @@ def _ledger(folder: Path) -> Ledger:
 
 def _among(folder: Path, names: Iterable[str], paths: Collection[Path]) -> list[str]:
     """The names that are one of these paths, however it is spelt."""
-    present = [path for path in paths if path.is_file()]
-    return [
-        name for name in names if present and (folder / name).exists() and any(map((folder / name).samefile, present))
-    ]
+    files = [path for path in paths if path.is_file()]
+    present = [name for name in names if (folder / name).exists()]
+    return [name for name in present if any((folder / name).samefile(file) for file in files)]
 
 
 def _summary(folder: Path) -> dict[str, Any]:

@@ -68,11 +68,20 @@ class Ranking:
         return self.differs_from_zero and not self.rivals
 
 
+def comparable_rows(effects: Effects) -> Rows:
+    """Those that were measured and have a mean. A score may not apply to a head, and a group may have no gap."""
+    return effects.measured & ~np.isnan(effects.mean)
+
+
 def rank(effects: Effects, sign: int | None = 1) -> Ranking:
     """Which row is highest; with a `sign` of -1, lowest; and with None, furthest from zero."""
     sizes = np.abs(effects.mean) if sign is None else sign * effects.mean
-    candidates = np.flatnonzero(effects.measured) if effects.measured.any() else np.arange(len(sizes))
-    top, *others = candidates[np.argsort(-np.nan_to_num(sizes[candidates], nan=-np.inf), kind="stable")].tolist()
+    candidates = np.flatnonzero(comparable_rows(effects))
+    if not len(candidates):
+        candidates = np.arange(len(sizes))
+    order = np.argsort(-np.nan_to_num(sizes[candidates], nan=-np.inf), kind="stable")
+    top = int(candidates[order[0]])
+    others = candidates[order[1:]].tolist()
     direction = sign or (1 if effects.mean[top] >= 0 else -1)
     differs = bool(judge(effects.times(direction)).above()[top])
     if not others:
@@ -80,7 +89,8 @@ def rank(effects: Effects, sign: int | None = 1) -> Ranking:
     leader = effects.take([top]).times(direction)
     behind = np.ones(len(others), dtype=bool)
     for side in (1, -1) if sign is None else (sign,):
-        behind &= judge(effects.take(others).times(side).less(leader), len(effects.rows) - 1).below()
+        differences = effects.take(others).times(side).less(leader)
+        behind &= judge(differences, len(effects.rows) - 1).below()
     return Ranking(top, [row for row, is_behind in zip(others, behind, strict=True) if not is_behind], differs)
 
 
@@ -104,7 +114,8 @@ def examples_needed(
 
 def examples_to_separate(effects: Effects, ranking: Ranking, sign: int | None = 1) -> int | None:
     """The same, for the top row to lead its nearest rival."""
-    first, second = (effects.take([row]) for row in (ranking.top, ranking.rivals[0]))
+    first = effects.take([ranking.top])
+    second = effects.take([ranking.rivals[0]])
     if sign is None and first.mean[0] * second.mean[0] < 0:
         second = second.times(-1)
     return examples_needed(first.less(second), looked_at=len(effects.rows) - 1)

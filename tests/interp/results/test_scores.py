@@ -142,7 +142,7 @@ def test_a_commands_results_load_by_name(addition_run, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (b'{"format": 2}', "upgrade Headwise"),
+        (b'{"format": 3}', "upgrade Headwise"),
         (b'{"format": 1, "result": {"os.system": "ls"}}', "damaged"),
         (b"", "damaged"),
     ],

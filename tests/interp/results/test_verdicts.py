@@ -8,6 +8,7 @@ from scipy import stats
 
 from analyses.common.classes import Damage, damage
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS
+from interp.report import findings
 from interp.results import verdicts
 from interp.results.effects import Effects
 
@@ -88,6 +89,13 @@ def test_an_estimate_is_never_judged_or_ranked():
     effects = replace(effects, rows=effects.rows.assign(exact=[False, True, True]))
     assert Damage(effects, LOGIT_DIFF).classes().tolist() == [None, "critical", "moderate"]
     assert verdicts.rank(effects) == verdicts.Ranking(1, [], True)
+
+
+def test_a_row_with_no_mean_is_neither_the_top_nor_a_rival():
+    effects = Effects.of(around([np.nan, 0.5, 0.1], 0.001, 8))
+    ranking = verdicts.rank(effects)
+    assert ranking == verdicts.Ranking(1, [], True)
+    assert findings.lead(effects, ranking) == "1 has clearly the largest effect of the 2 measured."
 
 
 def test_the_examples_said_to_be_needed_do_settle_it():

@@ -202,7 +202,7 @@ def broken(*_, **__):
         "analyses.common.unit_evidence._top_examples",
         (AblationView, "finding"),
         (AblationView, "views"),
-        (AblationView, "profiled"),
+        (AblationView, "head_effects"),
         "interp.report.examples.extremes",
         "interp.report.contents.table_context",
         (Contents, "_profile"),

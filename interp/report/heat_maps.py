@@ -1,0 +1,95 @@
+"""The two ways to draw a `HeatMap`: as data for the page's own script, and as a plotly figure."""
+
+import base64
+from typing import Any
+
+import numpy as np
+import plotly.colors
+import plotly.graph_objects as go
+
+from interp.report.figures import MAX_TICKS, escaped, plotly_figure, ticks
+from interp.report.views import HeatMap
+
+
+def page_data(view: HeatMap) -> dict[str, Any]:
+    """What `scripts/heatmap.js` reads."""
+    names = None
+    if view.names is not None:
+        names = [name for row in view.names for name in row]
+    return {
+        "z": base64.b64encode(view.values.astype("<f4").tobytes()).decode(),
+        "x": view.x,
+        "y": view.y,
+        "xTitle": view.x_title,
+        "yTitle": view.y_title,
+        "title": view.value_title,
+        "low": _lowest(view),
+        "high": view.limit,
+        "scale": [(stop, plotly.colors.unlabel_rgb(colour)) for stop, colour in _colour_scale(view)],
+        "names": names,
+        "measured": np.flatnonzero(_outlined(view)).tolist(),
+    }
+
+
+def to_plotly(view: HeatMap) -> go.Figure:
+    figure = plotly_figure([_trace(view)], view.x_title, view.y_title, height(view))
+    figure.layout.shapes = [_outline(row, column) for row, column in np.argwhere(_outlined(view)).tolist()]
+    figure.update_xaxes(ticks(view.x), showgrid=False, zeroline=False)
+    figure.update_yaxes(ticks(view.y), showgrid=False, zeroline=False, autorange="reversed")
+    return figure
+
+
+def height(view: HeatMap) -> int:
+    """In pixels."""
+    return int(np.clip(130 + 24 * len(view.y), 210, 560))
+
+
+def _trace(view: HeatMap) -> go.Heatmap:
+    trace = go.Heatmap(
+        z=view.values,
+        zmin=_lowest(view),
+        zmax=view.limit,
+        colorscale=_colour_scale(view),
+        colorbar={"title": {"text": escaped(view.value_title), "side": "right"}, "thickness": 12, "outlinewidth": 0},
+        xgap=int(len(view.x) <= MAX_TICKS),
+        ygap=int(len(view.y) <= MAX_TICKS),
+        hoverongaps=False,
+    )
+    if _numbers_fit(view):
+        trace.texttemplate = "%{z:.2f}"
+    hover = "row %{y}, column %{x}: %{z:.4g}"
+    if view.names:
+        trace.customdata = [list(map(escaped, row)) for row in view.names]
+        hover = "%{customdata}: %{z:.4g}"
+    if view.estimated is not None:
+        trace.hovertext = np.where(view.estimated, " (estimate)", "").tolist()
+        hover += "%{hovertext}"
+    trace.hovertemplate = hover + "<extra></extra>"
+    return trace
+
+
+def _numbers_fit(view: HeatMap) -> bool:
+    """Whether each cell can show its value to two decimals."""
+    is_small = view.values.size <= 64 and len(view.x) <= 8
+    return is_small and view.limit >= 0.05 and not np.isnan(view.values).any()
+
+
+def _lowest(view: HeatMap) -> float:
+    return -view.limit if view.signed else 0
+
+
+def _colour_scale(view: HeatMap) -> list[tuple[float, str]]:
+    colours = plotly.colors.diverging.RdBu if view.signed else plotly.colors.sequential.Blues
+    return [(index / (len(colours) - 1), colour) for index, colour in enumerate(colours)]
+
+
+def _outlined(view: HeatMap) -> np.ndarray:
+    """The measured cells, if there are estimates to tell them from."""
+    if view.estimated is None:
+        return np.zeros(view.values.shape, dtype=bool)
+    return ~view.estimated & ~np.isnan(view.values)
+
+
+def _outline(row: int, column: int) -> dict[str, Any]:
+    corners = {"x0": column - 0.5, "x1": column + 0.5, "y0": row - 0.5, "y1": row + 0.5}
+    return {"type": "rect", "line": {"color": "#222", "width": 1}} | corners
