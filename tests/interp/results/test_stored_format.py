@@ -47,7 +47,7 @@ def test_the_files_of_format_2_hold_every_record_so_that_no_field_can_be_renamed
     assert record_types(records) == set(schema.Record.__subclasses__())
 
 
-@pytest.mark.parametrize("name", ["screened", "circuit"])
+@pytest.mark.parametrize("name", ["ablation", "circuit"])
 def test_a_file_is_written_again_as_it_was(name, tmp_path):
     interp.Scores.load(FORMAT_2, name).save(tmp_path)
     before, tensors_before = opened(FORMAT_2 / f"{name}.safetensors")
@@ -100,7 +100,7 @@ def test_each_kind_of_interval_is_kept(kind, tmp_path):
     ],
 )
 def test_a_newer_or_damaged_file_is_refused_with_the_reason(damage, message, tmp_path):
-    document, tensors = opened(FORMAT_2 / "screened.safetensors")
+    document, tensors = opened(FORMAT_2 / "ablation.safetensors")
     damage(document, tensors)
     write(tmp_path, document, tensors)
     with pytest.raises(interp.InputError, match=message):
@@ -108,16 +108,16 @@ def test_a_newer_or_damaged_file_is_refused_with_the_reason(damage, message, tmp
 
 
 def test_values_of_the_wrong_shape_are_refused(tmp_path):
-    document, tensors = opened(FORMAT_2 / "screened.safetensors")
+    document, tensors = opened(FORMAT_2 / "ablation.safetensors")
     name = document["result"]["effects"]["terms"][0]["values"]["$tensor"]
-    tensors[name] = tensors[name][:1]
+    tensors[name] = tensors[name][:, :1].copy()
     write(tmp_path, document, tensors)
     with pytest.raises(interp.InputError, match="values has the shape"):
         interp.Scores.load(tmp_path)
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):
-    (tmp_path / "scores.safetensors").write_bytes((FORMAT_2 / "screened.safetensors").read_bytes()[:-40])
+    (tmp_path / "scores.safetensors").write_bytes((FORMAT_2 / "ablation.safetensors").read_bytes()[:-40])
     with pytest.raises(interp.InputError, match="damaged"):
         interp.Scores.load(tmp_path)
 
