@@ -30,6 +30,7 @@ def parsed(technique, flags=""):
 @pytest.mark.parametrize("kind", ["run", "pretrained"])
 def test_every_command_writes_the_three_files(technique, kind, addition_run, family, tmp_path):
     given = [addition_run] if kind == "run" else [family("llama").folder, "--data", "ioi"]
+    given += ["--data", "test"] if (technique, kind) == ("weights", "run") else []
     given += [SUBJECTS[technique], "a" if kind == "run" else "IO"] if technique in SUBJECTS else []
     assert run(technique, *given, "--examples", 8, "--out", tmp_path) == 0
     summary, scores = json.loads((tmp_path / "summary.json").read_text()), pd.read_csv(tmp_path / "scores.csv")
