@@ -1,10 +1,12 @@
 """Whether an edit would measure what the user means on these examples. Each check refuses, or gives warnings."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from jaxtyping import Bool, Int
+from torch import Tensor
 
 from interp.data.batch import Batch
 from interp.data.repeats import distinct_numbers
@@ -28,21 +30,30 @@ class TooFewExamples(InputError):
 
 def check_operation(edit: BoundEdit, config: Config, examples: int | None) -> None:
     """That the operation fits the components, and the number of examples if that is known."""
-    operation, name = edit.operation, type(edit.operation).__name__
+    operation = edit.operation
+    name = type(operation).__name__
     rows, width = operation.shape
     for part in edit.components:
         if isinstance(operation, Knockout) and part.site.kind != "pattern":
-            layer = Component(part.site.at("pattern"), part.head)
-            raise InputError(f"Knockout edits attention patterns, such as {layer}, and {part} is none")
-        if width is not None and part.neuron is not None and width != 1:
-            raise InputError(
-                f"{part} has one feature, but {name} was given {width}; {Component(part.site)} is the whole layer's"
-            )
-        if width is not None and part.neuron is None and features(config, part.site) not in (None, width):
-            raise InputError(f"{part} has {features(config, part.site)} features, but {name} was given {width}")
-    rows = rows if operation.source_batch is None else len(operation.source_batch)
-    if None not in (rows, examples) and rows != examples:
+            pattern = Component(part.site.at("pattern"), part.head)
+            raise InputError(f"Knockout edits attention patterns, such as {pattern}, and {part} is none")
+        if width is not None:
+            _check_width(name, width, part, config)
+    if operation.source_batch is not None:
+        rows = len(operation.source_batch)
+    if rows is not None and examples is not None and rows != examples:
         raise InputError(f"{name} needs one row for each of the {examples} examples, but has {rows}")
+
+
+def _check_width(operation: str, width: int, part: Component, config: Config) -> None:
+    if part.neuron is not None:
+        if width != 1:
+            layer = Component(part.site)
+            raise InputError(f"{part} has one feature, but {operation} was given {width}; {layer} is the whole layer's")
+        return
+    own = features(config, part.site)
+    if own is not None and own != width:
+        raise InputError(f"{part} has {own} features, but {operation} was given {width}")
 
 
 def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = "position") -> None:
@@ -78,8 +89,9 @@ def check_names(edit: BoundEdit, config: Config, batch: Batch) -> list[str]:
 
 def check_knockout(edit: BoundEdit, config: Config, batch: Batch) -> list[str]:
     """A cut at the prompt's last token, however that is written, leaves the rest of a longer answer free."""
-    on_output = any(not part.site.on_source for part in edit.components)
-    if not isinstance(edit.operation, Knockout) or edit.positions is None or not on_output or not config.generates:
+    if not isinstance(edit.operation, Knockout) or edit.positions is None or not config.generates:
+        return []
+    if all(part.site.on_source for part in edit.components):
         return []
     free = torch.zeros(len(batch), dtype=torch.bool)
     for answers in (batch.answers, batch.wrong):
@@ -99,21 +111,37 @@ def check_knockout(edit: BoundEdit, config: Config, batch: Batch) -> list[str]:
 def check_source(feed: Feed, source: Feed, sides: set[bool], indices: Indices) -> list[str]:
     """Counted from the start, a token of a longer or shorter prompt may be another word altogether."""
     uneven = torch.stack([prompt_ends(feed, side) != prompt_ends(source, side) for side in sides]).any(0)
-    found = []
+    warnings = []
     if uneven.any() and any(from_start(indices)):
-        found.append(
+        warnings.append(
             f"In {int(uneven.sum())} of {len(uneven)} examples the source prompt has another length. A position "
             "counted from the start may be another word there, and its last token stands in for any that it lacks. "
             "Negative and named positions match their like."
         )
     for name in names_in(indices):
-        own, theirs = (bounds(each, True, (name,)).diff().flatten() for each in (feed, source))
-        if count := int((own != theirs).sum()):
-            found.append(
-                f"In {count} of {len(own)} examples, {name} has another number of tokens in the source prompt. They "
-                f"are matched from its end, and its first stands in for any that it lacks. {name}:last is one token."
+        differs = _span_lengths(feed, name) != _span_lengths(source, name)
+        if differs.any():
+            warnings.append(
+                f"In {int(differs.sum())} of {len(differs)} examples, {name} has another number of tokens in the "
+                "source prompt. They are matched from its end, and its first stands in for any that it lacks. "
+                f"{name}:last is one token."
             )
-    return found
+    return warnings
+
+
+def _span_lengths(feed: Feed, name: str) -> Int[Tensor, " row"]:
+    return bounds(feed, True, (name,)).diff().flatten()
+
+
+@dataclass(frozen=True, eq=False)
+class _Averaged:
+    """The rows of the reference that one mean is taken over."""
+
+    rows: Bool[np.ndarray, " row"]
+    different: int
+    """How many different prompts they have."""
+    where: str = ""
+    """For messages, as in " with position 3"."""
 
 
 def check_reference(
@@ -121,38 +149,61 @@ def check_reference(
 ) -> list[str]:
     """The mean of one example is that example, so ablating it to its own mean would remove nothing."""
     feeds = [batch.feed(config) for batch in (reference, analysed) if batch is not None]
-    inputs = distinct_numbers(reference.inputs)
-    remedy = f"add examples, take the mean from others with {option('reference', 'EXAMPLES')}, or use "
-    remedy += option("method", "zero")
-    choices = [(np.ones(len(reference), dtype=bool), "")]
-    if indices is not None:
-        for side in sides:
-            has, needed = present(feeds[0], [side], indices).numpy(), present(feeds[-1], [side], indices).any(0)
-            choices += [
-                (has[:, n], f" with position {index}") for n, index in enumerate(indices) if needed[n] or not analysed
-            ]
-    rows, where = min(choices, key=lambda choice: len(np.unique(inputs[choice[0]])))
-    count = len(np.unique(inputs[rows]))
-    if not count:
+    smallest = _smallest_mean(reference, feeds, sides, indices)
+    where = smallest.where
+    remedy = (
+        f"add examples, take the mean from others with {option('reference', 'EXAMPLES')}, or use "
+        f"{option('method', 'zero')}"
+    )
+    if smallest.different == 0:
         raise InputError(f"the reference has no example{where}, so there is no mean to take there; give longer ones")
-    if count == 1 and analysed is not None and _among(reference[torch.from_numpy(rows)][0], analysed):
-        raise TooFewExamples(
-            f"mean ablation needs several different examples, but among these {len(reference)} there is only one"
-            f"{where}. Its mean is itself, so nothing would be removed; {remedy}"
-        )
-    if count < FEW:
+    if smallest.different == 1 and analysed is not None:
+        only_example = reference[torch.from_numpy(smallest.rows)][0]
+        if _among(only_example, analysed):
+            raise TooFewExamples(
+                f"mean ablation needs several different examples, but among these {len(reference)} there is only one"
+                f"{where}. Its mean is itself, so nothing would be removed; {remedy}"
+            )
+    if smallest.different < FEW:
+        examples = "example" if smallest.different == 1 else "examples"
         return [
-            f"The mean is over only {count} different example{'s' * (count > 1)}{where}, so it keeps much of what is "
+            f"The mean is over only {smallest.different} different {examples}{where}, so it keeps much of what is "
             f"particular to each; {remedy}."
         ]
-    if config.pads_freely and indices is not None and len(places := from_start(indices)) == len(indices):
-        starts = stacked(*(feed.tokens[:, : max(places) + 1] for feed in feeds))
-        if analysed is not None and (starts == starts[0]).all():
-            return [
-                f"All the examples are the same up to position {max(places)}, so their mean there is their own "
-                f"activation, and mean ablation removes nothing; {remedy}."
-            ]
+    if analysed is not None and config.pads_freely and _in_shared_opening(feeds, indices):
+        return [
+            f"All the examples are the same up to position {max(from_start(indices))}, so their mean there is their "
+            f"own activation, and mean ablation removes nothing; {remedy}."
+        ]
     return []
+
+
+def _smallest_mean(reference: Batch, feeds: list[Feed], sides: set[bool], indices: Indices) -> _Averaged:
+    """Of the means that are needed, the one with the fewest different prompts.
+
+    `feeds` has the reference's, and then that of the examples to be edited, if they are known.
+    """
+    prompts = distinct_numbers(reference.inputs)
+    means = [_Averaged(np.ones(len(reference), dtype=bool), len(np.unique(prompts)))]
+    if indices is None:
+        return means[0]
+    for side in sides:
+        in_reference = present(feeds[0], [side], indices).numpy()
+        in_analysed = present(feeds[-1], [side], indices).any(0)
+        for slot, index in enumerate(indices):
+            if len(feeds) == 1 or in_analysed[slot]:
+                rows = in_reference[:, slot]
+                means.append(_Averaged(rows, len(np.unique(prompts[rows])), f" with position {index}"))
+    return min(means, key=lambda mean: mean.different)
+
+
+def _in_shared_opening(feeds: list[Feed], indices: Indices) -> bool:
+    """Whether all the rows have the same tokens up to the last of the positions."""
+    places = from_start(indices)
+    if indices is None or len(places) != len(indices):
+        return False
+    starts = stacked(*(feed.tokens[:, : max(places) + 1] for feed in feeds))
+    return bool((starts == starts[0]).all())
 
 
 def _among(example: Batch, batch: Batch) -> bool:

@@ -48,10 +48,13 @@ class Edit:
 
 def edit_list(given: object) -> list[Edit]:
     """One edit, or several that are made together."""
-    edits = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
-    if odd := [edit for edit in edits if not isinstance(edit, Edit)]:
-        raise InputError(f'expected an Edit, such as Edit("L9H6", Zero()), or a list of them; not {shown(odd[0])}')
-    return cast(list[Edit], edits)
+    several = given if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+    edits = []
+    for edit in several:
+        if not isinstance(edit, Edit):
+            raise InputError(f'expected an Edit, such as Edit("L9H6", Zero()), or a list of them; not {shown(edit)}')
+        edits.append(edit)
+    return edits
 
 
 @dataclass(frozen=True, eq=False)

@@ -123,10 +123,11 @@ def _shared_opening(feed: Feed, on_source: bool) -> list[float]:
     in_answer = torch.arange(tokens.shape[1]) >= prompt_ends(feed, on_source)[:, None]
     prompts = tokens.masked_fill(in_answer, PAD).unique(dim=0)
     groups = prompts[:, 0].unique(return_inverse=True)[1]
-    ids = int(prompts.max()) + 2
+    id_count = int(prompts.max()) + 2  # padding is one of them
     shares = [1.0]
     for column in prompts.T[1:]:
-        _, groups, counts = (groups * ids + column + 1).unique(return_inverse=True, return_counts=True)
+        group_and_token = groups * id_count + column + 1
+        _, groups, counts = group_and_token.unique(return_inverse=True, return_counts=True)
         alike = int(counts.max())
         if alike == 1:
             break

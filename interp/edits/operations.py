@@ -75,7 +75,7 @@ class Operation(ABC):
 
     @property
     def key_positions(self) -> Indices:
-        """The positions that `Tokens.keys` marks."""
+        """The positions that `Tokens.keys` gives."""
         return None
 
     @property
@@ -164,7 +164,8 @@ class Add(Operation):
 
     @property
     def shape(self) -> tuple[int | None, int]:
-        return len(self.vector) if self.per_example else None, self.vector.shape[-1]
+        examples = len(self.vector) if self.per_example else None
+        return examples, self.vector.shape[-1]
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
         vector = fitted(self.vector.to(x), x.shape[1])
@@ -238,13 +239,7 @@ class Project(Operation):
         object.__setattr__(self, "basis", _vectors("Project takes [feature] or [rank, feature]", self.basis))
         if self.source is not None:
             _require_batch("the source of Project", self.source)
-        given = torch.atleast_2d(self.basis).detach().cpu()
-        _, sizes, directions = torch.linalg.svd(torch.nn.functional.normalize(given.double()), full_matrices=False)
-        if not sizes[0]:
-            raise InputError("the basis of Project is zero, so it spans nothing")
-        # A row that is a sum of the others, up to its rounding, adds no direction.
-        rounding = 4 * torch.finfo(given.dtype if given.dtype != torch.float64 else torch.float32).eps
-        object.__setattr__(self, "_orthonormal", directions[sizes > rounding * sizes[0]])
+        object.__setattr__(self, "_orthonormal", _orthonormal(self.basis))
 
     @property
     def source_batch(self) -> Batch | None:
@@ -315,6 +310,18 @@ def fitted(values: Tensor, features: int) -> Tensor:
     return torch.nn.functional.pad(values, (0, missing)) if missing else values
 
 
+def _orthonormal(basis: Tensor) -> Float[Tensor, "rank feature"]:
+    rows = torch.atleast_2d(basis).detach().cpu()
+    unit_rows = torch.nn.functional.normalize(rows.double())
+    _, sizes, directions = torch.linalg.svd(unit_rows, full_matrices=False)
+    if not sizes[0]:
+        raise InputError("the basis of Project is zero, so it spans nothing")
+    # A row that is a sum of the others, up to its rounding, adds no direction.
+    precision = torch.float32 if rows.dtype == torch.float64 else rows.dtype
+    rounding = 4 * torch.finfo(precision).eps
+    return directions[sizes > rounding * sizes[0]]
+
+
 def _vectors(rule: str, given: Any) -> Tensor:
     try:
         values = given if isinstance(given, Tensor) else torch.from_numpy(np.array(given, dtype=np.float64))
@@ -328,7 +335,9 @@ def _vectors(rule: str, given: Any) -> Tensor:
 
 
 def finite_number(what: str, given: Any) -> float:
-    value = given.item() if isinstance(given, Tensor | np.ndarray) and math.prod(given.shape) == 1 else given
+    value = given
+    if isinstance(given, Tensor | np.ndarray) and math.prod(given.shape) == 1:
+        value = given.item()
     if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{what} must be one finite number, not {shown(given)}")
     return float(value)

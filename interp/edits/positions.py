@@ -28,11 +28,7 @@ _NUMBERS = re.compile(r"(\s*(last|[-+]?[\d.]+(e[-+]?\d+)?)(\s|$))*", re.IGNORECA
 def as_indices(positions: Positions, what: str = "positions") -> Indices:
     if positions is None:
         return None
-    given: Any = positions.tolist() if hasattr(positions, "tolist") else positions
-    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    indices = tuple(
-        _index(part, what) for item in items for part in (_split(item) if isinstance(item, str) else [item])
-    )
+    indices = tuple(_index(item, what) for item in _items(positions))
     if not indices:
         raise InputError(f"{what} is empty; name at least one, such as 0 or -1")
     repeated, count = Counter(indices).most_common(1)[0]
@@ -45,21 +41,45 @@ def as_indices(positions: Positions, what: str = "positions") -> Indices:
     return indices
 
 
+def _items(given: Any) -> list[object]:
+    """Each position by itself, as it was written."""
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = [given]
+    items: list[object] = []
+    for item in given:
+        items += _split(item) if isinstance(item, str) else [item]
+    return items
+
+
 def _split(text: str) -> list[str]:
     """At commas, and between numbers at spaces too. A column's name may hold spaces."""
-    parts = [part.strip() for part in text.split(",")]
-    return [word for part in parts for word in (part.split() if _NUMBERS.fullmatch(part) else [part])]
+    words = []
+    for part in map(str.strip, text.split(",")):
+        words += part.split() if _NUMBERS.fullmatch(part) else [part]
+    return words
 
 
-def _index(item: object, what: str) -> Position:
-    if isinstance(item, str) and (item.lower() == "last" or not _NUMBERS.fullmatch(item)):
-        return -1 if item.lower() == "last" else item
-    whole = isinstance(item, Integral) or (isinstance(item, float) and item.is_integer())
-    if isinstance(item, bool) or not (whole or (isinstance(item, str) and re.fullmatch(r"[-+]?\d+", item))):
+def _index(item: Any, what: str) -> Position:
+    if isinstance(item, str) and item.lower() == "last":
+        return -1
+    if isinstance(item, str) and not _NUMBERS.fullmatch(item):
+        return item
+    if not _is_whole(item):
         raise InputError(f"{what} must be whole numbers, such as 3 or -1, 'last', or names; not {shown(item)}")
-    if abs(index := int(item)) >= _FARTHEST:  # type: ignore[call-overload]
+    index = int(item)
+    if abs(index) >= _FARTHEST:
         raise InputError(f"no example has position {index}")
     return index
+
+
+def _is_whole(item: object) -> bool:
+    if isinstance(item, str):
+        return re.fullmatch(r"[-+]?\d+", item) is not None
+    if isinstance(item, float):
+        return item.is_integer()
+    return isinstance(item, Integral) and not isinstance(item, bool)
 
 
 def names_in(indices: Indices) -> list[str]:
@@ -68,7 +88,9 @@ def names_in(indices: Indices) -> list[str]:
 
 def position_label(index: Position, among: Indices) -> Position:
     """As a table shows it. Beside names, every position is text."""
-    return index if not names_in(among) else "last" if index == -1 else str(index)
+    if not names_in(among):
+        return index
+    return "last" if index == -1 else str(index)
 
 
 def from_start(indices: Indices) -> list[int]:
@@ -95,12 +117,19 @@ def bounds(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> Int[Te
     found = torch.stack([start, start + 1], 2)
     for slot, index in enumerate(indices):
         if isinstance(index, str):
-            span = feed.span(index)
-            generated = span[:, 1:] == ONWARD
-            in_output = (span + feed.prompt_lengths[:, None]) * (not on_source)
-            in_input = span * (on_source or feed.source is None)
-            found[:, slot] = torch.where(generated, in_output, in_input)
+            found[:, slot] = _named_bounds(feed, on_source, index)
     return found
+
+
+def _named_bounds(feed: Feed, on_source: bool, name: str) -> Int[Tensor, "row 2"]:
+    span = feed.span(name)
+    is_generated = span[:, 1:] == ONWARD
+    if on_source:
+        return span.masked_fill(is_generated, 0)
+    in_output = span + feed.prompt_lengths[:, None]
+    if feed.source is not None:
+        return in_output.masked_fill(~is_generated, 0)
+    return torch.where(is_generated, in_output, span)
 
 
 def present(feed: Feed, sides: Iterable[bool], indices: tuple[Position, ...]) -> Bool[Tensor, "row index"]:
@@ -122,11 +151,14 @@ def located(
     """
     start, stop = bounds(feed, on_source, indices).unbind(2)
     stop = stop.clamp(max=feed.side(on_source).shape[1])
-    widths = (stop - start).amax(0).clamp(min=1).tolist() if names_in(indices) else [1] * len(indices)
+    widths = [1] * len(indices)
+    if names_in(indices):
+        widths = (stop - start).amax(0).clamp(min=1).tolist()
     columns = [(slot, step) for slot, width in enumerate(widths) for step in range(width)]
     slot, step = torch.tensor(columns, device=start.device).T
-    places, sizes = start[:, slot] + step, lengths(feed.side(on_source))[:, None]
-    return places.masked_fill((places < 0) | (places >= stop[:, slot].minimum(sizes)), -1), slot
+    places = start[:, slot] + step
+    ends = stop[:, slot].minimum(lengths(feed.side(on_source))[:, None])
+    return places.masked_fill((places < 0) | (places >= ends), -1), slot
 
 
 def slots(feed: Feed, on_source: bool, indices: Indices) -> Int[Tensor, "row position"]:

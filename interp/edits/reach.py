@@ -20,13 +20,13 @@ class Cut:
 
     @classmethod
     def of(cls, config: Config, feed: Feed, site: Site, queries: Indices, keys: Indices) -> "Cut":
-        def seen(marked: Tensor) -> Tensor:
+        def seen(among: Tensor) -> Tensor:
             """For each query, whether it can see one of these keys."""
             if config.causal and not site.keys_on_source:
-                return marked.cummax(1).values
-            return marked.any(1, keepdim=True)
+                return among.cummax(1).values
+            return among.any(1, keepdim=True)
 
-        asking = slots(feed, site.on_source, queries) >= 0
+        is_query = slots(feed, site.on_source, queries) >= 0
         cut = slots(feed, site.keys_on_source, keys) >= 0
         kept = feed.mask(site.keys_on_source) & ~cut
-        return cls(touched=(asking & seen(cut)).any(1), blinded=(asking & ~seen(kept)).any(1))
+        return cls(touched=(is_query & seen(cut)).any(1), blinded=(is_query & ~seen(kept)).any(1))

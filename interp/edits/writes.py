@@ -1,8 +1,7 @@
-"""An edit laid out on one forward pass: which tokens it touches, and what its operation may ask about them."""
+"""An edit as a backend sees it: a site, the tokens to change there, and a function that gives their new values."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from jaxtyping import Bool, Int
@@ -12,6 +11,7 @@ from interp.models.sites import Component, Site
 
 Activations = Mapping[Site, Tensor]
 PrefixIds = tuple[Int[Tensor, "row position"], ...]
+"""Numbers for each token that, like the token ids, must agree for two rows to share the work on a prefix."""
 Numbers = Int[Tensor, " token"]
 Index = int | slice | Int[Tensor, " neuron"]
 """Into a token's activation at a site: a head, some neurons, or all of it."""
@@ -34,6 +34,7 @@ class Write:
     prefix_ids: PrefixIds = ()
     """Rows that begin alike are edited alike only as far as these agree too."""
     selective: bool = False
+    """Whether `compute` must be given the edited tokens alone."""
 
     @classmethod
     def of_values(
@@ -46,23 +47,30 @@ class Write:
         prefix_ids: PrefixIds = (),
     ) -> "Write":
         """Puts in activations that were recorded on the same rows."""
-        return cls(
-            site, heads or [WHOLE], where, changes, lambda _, index, *place: values[:, :, index][place], prefix_ids
-        )
+
+        def recorded(_: Tensor, index: Index, row: Numbers, position: Numbers) -> Tensor:
+            return values[:, :, index][row, position]
+
+        return cls(site, heads or [WHOLE], where, changes, recorded, prefix_ids)
 
     def apply(self, values: Tensor, out: Tensor, row: Numbers, position: Numbers) -> None:
         """Edit flat rows of tokens into `out`, which is `values` or a copy of it. Padding has position -1."""
         chosen = self.where[row, position] & (position >= 0)
         if self.selective:
-            (picked,) = chosen.nonzero().T
-            for index in self.indices if len(picked) else ():
-                new = self.compute(values[picked, index], index, row[picked], position[picked])
-                out[picked, index] = new.to(out.dtype)
+            self._apply_to_chosen(values, out, row, position, chosen.nonzero()[:, 0])
             return
         for index in self.indices:
-            x = values[:, index]
-            new = self.compute(x, index, row, position).to(x.dtype)
-            out[:, index] = torch.where(chosen.view(-1, *[1] * (x.ndim - 1)), new, x)
+            old = values[:, index]
+            new = self.compute(old, index, row, position).to(old.dtype)
+            over_features = (1,) * (old.ndim - 1)
+            out[:, index] = torch.where(chosen.view(-1, *over_features), new, old)
+
+    def _apply_to_chosen(self, values: Tensor, out: Tensor, row: Numbers, position: Numbers, chosen: Numbers) -> None:
+        if not len(chosen):
+            return
+        for index in self.indices:
+            new = self.compute(values[chosen, index], index, row[chosen], position[chosen])
+            out[chosen, index] = new.to(out.dtype)
 
 
 def apply_writes(
@@ -71,13 +79,19 @@ def apply_writes(
     """A site's activation `[row, token, ...]` after the writes to it. By default the tokens start at position 0."""
     for write in pending:
         if write.site == site:
-            grid, arange = activation.shape[:2], partial(torch.arange, device=activation.device)
-            position = (arange(grid[1]) if positions is None else positions).expand(grid).flatten()
-            values = activation.flatten(0, 1)
-            out = values.clone(memory_format=torch.contiguous_format)
-            write.apply(values, out, arange(grid[0])[:, None].expand(grid).flatten(), position)
-            activation = out.unflatten(0, grid)
+            activation = _written(write, activation, positions)
     return activation
+
+
+def _written(write: Write, activation: Tensor, positions: Int[Tensor, "#row token"] | None) -> Tensor:
+    grid = activation.shape[:2]
+    rows = torch.arange(grid[0], device=activation.device)[:, None]
+    if positions is None:
+        positions = torch.arange(grid[1], device=activation.device)
+    values = activation.flatten(0, 1)
+    out = values.clone(memory_format=torch.contiguous_format)
+    write.apply(values, out, rows.expand(grid).flatten(), positions.expand(grid).flatten())
+    return out.unflatten(0, grid)
 
 
 def index_of(part: Component) -> int | slice:

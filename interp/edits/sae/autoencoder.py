@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from jaxtyping import Float
@@ -81,11 +81,13 @@ class SAE:
 
     def numbers(self, features: Features) -> tuple[int, ...]:
         """The numbers of some features, each once."""
-        given = features.tolist() if isinstance(features, Tensor) else features
-        items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        given: Any = features.tolist() if isinstance(features, Tensor) else features
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            given = [given]
         found = []
-        for name in split_names([str(item) for item in items]):
-            if not (match := re.fullmatch(r"[Ff]?([0-9]{1,9})", name)) or int(match[1]) >= len(self):
+        for name in split_names([str(item) for item in given]):
+            match = re.fullmatch(r"[Ff]?([0-9]{1,9})", name)
+            if not match or int(match[1]) >= len(self):
                 raise InputError(f"this SAE has no feature {shown(name)}; it has F0 to F{len(self) - 1}")
             found.append(int(match[1]))
         if not found:
@@ -95,15 +97,18 @@ class SAE:
     def parts(self, x: Tensor, only: list[int] | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The activations of all features or `only` some, and the scale and shift that take a decoded vector back."""
         x, scale, shift = self.normalised(x)
-        x = x - self.weight("b_dec", x) if self.subtracts_b_dec else x
+        if self.subtracts_b_dec:
+            x = x - self.weight("b_dec", x)
         wanted = slice(None) if only is None else only
         if self.k is not None:  # features compete, so all are needed
             top = (x @ self.weight("W_enc", x) + self.weight("b_enc", x)).topk(self.k)
             active = x.new_zeros(*x.shape[:-1], len(self)).scatter(-1, top.indices, top.values.relu())
             return active[..., wanted], scale, shift
         before = x @ self.weight("W_enc", x)[:, wanted] + self.weight("b_enc", x)[wanted]
-        passed = True if self.threshold is None else before > self.weight("threshold", x)[wanted]
-        return before.relu() * passed, scale, shift
+        active = before.relu()
+        if self.threshold is not None:
+            active = active * (before > self.weight("threshold", x)[wanted])
+        return active, scale, shift
 
     def decoded(self, active: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
         """From the `parts` of all features."""
@@ -112,15 +117,20 @@ class SAE:
     def normalised(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What the encoder reads, with its scale and shift."""
         width = len(self.W_enc)
-        x = x.flatten(-2) if self.site.kind == "z" and x.ndim > 1 and x.shape[-1] != width else x
+        if self.site.kind == "z" and x.ndim > 1 and x.shape[-1] != width:
+            x = x.flatten(-2)  # the heads, side by side
         if x.shape[-1] != width:
             raise InputError(f"this SAE reads {width} features at {self.component}, but was given {x.shape[-1]}")
-        x = x if x.dtype == torch.float64 else x.float()
-        shift = x.mean(-1, keepdim=True) * (self.centre or self.normalisation == "layer_norm")
-        x, scale = x - shift, torch.ones_like(shift)
+        if x.dtype != torch.float64:
+            x = x.float()
+        shift = x.mean(-1, keepdim=True)
+        if not self.centre and self.normalisation != "layer_norm":
+            shift = torch.zeros_like(shift)
+        x = x - shift
         if self.normalisation == "layer_norm":
             scale = x.std(-1, keepdim=True)
             return x / (scale + 1e-5), scale, shift
+        scale = torch.ones_like(shift)
         if self.normalisation == "constant_norm_rescale":
             scale = x.norm(dim=-1, keepdim=True) / width**0.5
             scale = scale.masked_fill(scale == 0, 1)
@@ -146,8 +156,10 @@ class _OfSAE(Operation):
 
 class RemoveFeatures(_OfSAE):
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        active, scale, _ = self.sae.parts(x, chosen := list(self.features))
-        return x - (active @ self.sae.weight("W_dec", x)[chosen] * scale).reshape(x.shape)
+        chosen = list(self.features)
+        active, scale, _ = self.sae.parts(x, chosen)
+        written = active @ self.sae.weight("W_dec", x)[chosen] * scale
+        return x - written.reshape(x.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +168,8 @@ class AddFeatures(_OfSAE):
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
         direction = self.sae.weight("W_dec", x)[list(self.features)].sum(0)
-        return x + (self.activation * direction * self.sae.normalised(x)[1]).reshape(x.shape)
+        _, scale, _ = self.sae.normalised(x)
+        return x + (self.activation * direction * scale).reshape(x.shape)
 
 
 class Splice(_OfSAE):

@@ -33,7 +33,10 @@ class Origin:
     @property
     def _release(self) -> Release:
         """The hub ignores the case of a repository's name."""
-        return next((known for name, known in RELEASES.items() if name.lower() == self.repository.lower()), Release())
+        for repository, release in RELEASES.items():
+            if repository.lower() == self.repository.lower():
+                return release
+        return Release()
 
 
 _CENTRED = {"model_from_pretrained_kwargs": {"center_writing_weights": True}}
@@ -74,7 +77,9 @@ def origin_of(name: str) -> Origin | None:
     parts = list(Path(name).resolve().parts)
     for place, part in enumerate(parts):
         if part.startswith("models--") and parts[place + 1 : place + 2] == ["snapshots"]:
-            return Origin(part.removeprefix("models--").replace("--", "/", 1), "/".join(parts[place + 3 :]))
+            repository = part.removeprefix("models--").replace("--", "/", 1)
+            after_revision = parts[place + 3 :]
+            return Origin(repository, "/".join(after_revision))
         for repository in RELEASES:
             if part.lower() == repository.partition("/")[2].lower():
                 return Origin(repository, "/".join(parts[place + 1 :]))

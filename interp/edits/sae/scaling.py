@@ -11,7 +11,8 @@ from interp.errors import InputError, shown
 from interp.models.downloads import first_line
 from interp.textfiles import read_text
 
-SCALER, WHITENING = "activation_scaler.json", "activation_whitening.safetensors"
+SCALER = "activation_scaler.json"
+WHITENING = "activation_whitening.safetensors"
 Weights = dict[str, Tensor]
 
 
@@ -29,7 +30,8 @@ def read_scaler(path: Path) -> Scaler:
         factor = fields["scaling_factor"]
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(f'{path} should hold JSON such as {{"scaling_factor": 0.5}}: {first_line(error)}') from error
-    factor = 1.0 if factor is None else factor
+    if factor is None:
+        factor = 1.0
     if type(factor) not in (int, float) or not 0 < factor < math.inf:
         raise InputError(f"{path} has the scaling_factor {shown(factor)}, which is no positive number")
     return Scaler(factor, fields.get("has_whitening"))
@@ -52,8 +54,9 @@ def with_unit_decoder(weights: Weights) -> Weights:
 
 def whitened(weights: Weights, whitening: Weights, subtracts_b_dec: bool) -> Weights:
     """For an SAE that was trained on `(x - mean) @ matrix`."""
-    mean, matrix, inverse = (whitening[key].double() for key in ("mean", "matrix", "inverse_matrix"))
-    encoder = matrix @ weights["W_enc"].double()
+    mean = whitening["mean"].double()
+    inverse = whitening["inverse_matrix"].double()
+    encoder = whitening["matrix"].double() @ weights["W_enc"].double()
     folded = {
         "W_enc": encoder,
         "b_enc": weights["b_enc"] if subtracts_b_dec else weights["b_enc"] - mean @ encoder,
