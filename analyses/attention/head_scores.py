@@ -30,32 +30,44 @@ def head_scores(
     classes: Mapping[str, Sequence[int]],
 ) -> dict[str, Float[Tensor, "head row"]]:
     """NaN where an example has no query to which a score applies."""
-    queries, keys = feed.side(site.stack == "enc"), feed.side(site.stack in ("enc", "cross"))
-    behind = torch.arange(queries.shape[1], device=keys.device)[:, None] - torch.arange(
-        keys.shape[1], device=keys.device
-    )
-    cross = site.stack == "cross"
-    seen = (queries != PAD)[:, :, None] & (keys != PAD)[:, None]
+    queries = feed.side(site.stack == "enc")
+    keys = feed.side(site.stack in ("enc", "cross"))
+    query_positions = torch.arange(queries.shape[1], device=keys.device)
+    key_positions = torch.arange(keys.shape[1], device=keys.device)
+    behind = query_positions[:, None] - key_positions
+
+    visible = (queries != PAD)[:, :, None] & (keys != PAD)[:, None]
     if causal and site.stack in ("", "dec"):
-        seen = seen & (behind >= 0)
-    copies = (queries[:, :, None] == keys[:, None]) & seen & ((behind != 0) | cross)
+        visible = visible & (behind >= 0)
+    copies = visible & (queries[:, :, None] == keys[:, None])
+    if site.stack == "cross":  # the keys are another text, in which no token is the query or stands before it
+        previous = torch.zeros_like(visible)
+    else:
+        previous = visible & (behind == 1)
+        copies = copies & (behind != 0)
     targets: dict[str, Bool[Tensor, "row query key"]] = {
-        "previous": seen & (behind == 1) & (not cross),
+        "previous": previous,
         "duplicate": copies,
-        "induction": seen & torch.nn.functional.pad(copies, (1, -1)),
-        "diagonal": seen & (behind == 0),
+        "induction": visible & torch.nn.functional.pad(copies, (1, -1)),
+        "diagonal": visible & (behind == 0),
     }
     for name, tokens in classes.items():
-        targets[name] = seen & torch.isin(keys, torch.tensor(list(tokens), device=keys.device))[:, None]
+        in_class = torch.isin(keys, torch.tensor(list(tokens), device=keys.device))
+        targets[name] = visible & in_class[:, None]
 
-    def mean_over(values: Float[Tensor, "row query head"], counted: Bool[Tensor, "row query"]) -> Tensor:
-        return ((values * counted[:, :, None]).sum(1) / counted.sum(1, keepdim=True)).T.cpu()
+    scores = {}
+    for name, target in targets.items():
+        attention = (pattern @ target[..., None].to(pattern.dtype))[..., 0]
+        scores[name] = _mean_over_queries(attention, target.any(2))
+    scores["entropy"] = _mean_over_queries(torch.special.entr(pattern).sum(3), visible.any(2))
+    return scores
 
-    scores = {
-        name: mean_over((pattern @ mask[..., None].to(pattern.dtype))[..., 0], mask.any(2))
-        for name, mask in targets.items()
-    }
-    return scores | {"entropy": mean_over(torch.special.entr(pattern).sum(3), seen.any(2))}
+
+def _mean_over_queries(
+    values: Float[Tensor, "row query head"], counted: Bool[Tensor, "row query"]
+) -> Float[Tensor, "head row"]:
+    totals = (values * counted[:, :, None]).sum(1)
+    return (totals / counted.sum(1, keepdim=True)).T.cpu()
 
 
 def repeats_tokens(batch: Batch, config: Config, with_answers: bool) -> bool:
@@ -65,7 +77,8 @@ def repeats_tokens(batch: Batch, config: Config, with_answers: bool) -> bool:
     """
     if config.has_encoder or not config.causal:
         return False
-    tokens = (batch.feed(config).tokens if with_answers else batch.prompts).sort(1).values
+    tokens = batch.feed(config).tokens if with_answers else batch.prompts
+    tokens = tokens.sort(1).values
     sizes = (tokens != PAD).sum(1).double()
     repeats = ((tokens[:, 1:] == tokens[:, :-1]) & (tokens[:, 1:] != PAD)).sum(1).double()
     by_chance = sizes - config.d_vocab * (1 - (1 - 1 / config.d_vocab) ** sizes)

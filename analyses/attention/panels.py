@@ -15,6 +15,7 @@ from interp.report.maps import STACK_NAMES
 from interp.report.views import Panel
 
 _EXAMPLES_DRAWN = 4
+_STACK_ORDER = ("cross", "enc", "dec", "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +30,12 @@ class Patterns:
 @evidence("the alignments", ())
 def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel]:
     """For each of the first examples, the cross-attention of the head that best shows its alignment."""
-    crossing, batch = [head for head in heads if head.site.stack == "cross"], evaluator.batch[:_EXAMPLES_DRAWN]
-    if not crossing:
+    cross_heads = [head for head in heads if head.site.stack == "cross"]
+    if not cross_heads:
         return []
-    return example_panels(evaluator.backend, batch, {"": [aligning_head(evaluator.backend, batch, crossing)]})
+    batch = evaluator.batch[:_EXAMPLES_DRAWN]
+    best = aligning_head(evaluator.backend, batch, cross_heads)
+    return example_panels(evaluator.backend, batch, {"": [best]})
 
 
 @evidence("the attention patterns", Patterns((), 0, 0, 0, 0))
@@ -40,22 +43,37 @@ def pattern_panels(
     evaluator: Evaluator, ranked: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
 ) -> Patterns:
     """`averages` are the mean patterns of the rows `common`."""
-    backend, batch = evaluator.backend, evaluator.batch
-    budget = max(1, PAGE_WEIGHTS // weights_per_head(batch))
-    count = max(1, min(_EXAMPLES_DRAWN, len(batch), budget // len(ranked) - bool(averages)))
-    heads = ranked[: max(1, budget // (count + bool(averages)))]
-    groups: dict[str, list[Component]] = {}
-    for head in sorted(
-        heads, key=lambda head: (["cross", "enc", "dec", ""].index(head.site.stack), head.site.layer, head.head)
-    ):
-        groups.setdefault(f"{STACK_NAMES.get(head.site.stack, '')} layer {head.site.layer}".strip(), []).append(head)
-    panels: list[Panel] = example_panels(backend, batch[:count], groups)
-    for group, members in groups.items() if averages else ():
-        queries, keys = (_shared_labels(batch, side) for side in axis_tokens(backend, batch[common], members[0].site))
-        panels.append(
-            panel(backend, f"mean of {len(common):,} examples of one length", group, members, queries, keys, averages)
-        )
-    return Patterns(panels, count, len(batch), len(heads), len(ranked))
+    batch = evaluator.batch
+    patterns_that_fit = max(1, PAGE_WEIGHTS // weights_per_head(batch))
+    means_drawn = 1 if averages else 0
+    examples_that_fit = patterns_that_fit // len(ranked) - means_drawn
+    examples_drawn = max(1, min(_EXAMPLES_DRAWN, len(batch), examples_that_fit))
+    heads = ranked[: max(1, patterns_that_fit // (examples_drawn + means_drawn))]
+
+    layers = _by_layer(heads)
+    panels: list[Panel] = example_panels(evaluator.backend, batch[:examples_drawn], layers)
+    if averages:
+        panels += [_mean_panel(evaluator, layer, members, common, averages) for layer, members in layers.items()]
+    return Patterns(panels, examples_drawn, len(batch), len(heads), len(ranked))
+
+
+def _by_layer(heads: list[Component]) -> dict[str, list[Component]]:
+    layers: dict[str, list[Component]] = {}
+    for head in sorted(heads, key=lambda head: (_STACK_ORDER.index(head.site.stack), head.site.layer, head.head)):
+        name = f"{STACK_NAMES.get(head.site.stack, '')} layer {head.site.layer}".strip()
+        layers.setdefault(name, []).append(head)
+    return layers
+
+
+def _mean_panel(
+    evaluator: Evaluator, layer: str, heads: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
+) -> Panel:
+    batch = evaluator.batch
+    query_tokens, key_tokens = axis_tokens(evaluator.backend, batch[common], heads[0].site)
+    queries = _shared_labels(batch, query_tokens)
+    keys = _shared_labels(batch, key_tokens)
+    title = f"mean of {len(common):,} examples of one length"
+    return panel(evaluator.backend, title, layer, heads, queries, keys, averages)
 
 
 def _shared_labels(batch: Batch, tokens: Tensor) -> list[str]:

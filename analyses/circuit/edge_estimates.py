@@ -41,7 +41,10 @@ def with_top_measured(
     evaluator: Evaluator, graph: Graph, edges: pd.DataFrame, nodes: pd.DataFrame, count: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The top `count` edges, and the top nodes, are each patched alone from the corrupt run."""
-    backend, batch, metrics = evaluator.backend, evaluator.batch, [evaluator.metric]
+    backend = evaluator.backend
+    batch = evaluator.batch
+    metrics = [evaluator.metric]
+
     top_edges = edges.head(count)
     masks = [graph.full & ~graph.mask(torch.tensor([number])) for number in top_edges.index]
     edges_patched = EdgePatcher(backend, graph, batch, metrics).measure(masks, "Patching the top edges")[0]
@@ -57,7 +60,9 @@ def with_top_measured(
         names = {"effect": "measured", "low": "measured_low", "high": "measured_high"}
         return shares[list(names)].rename(columns=names).set_axis(top.index)
 
-    return edges.join(measured(top_edges, edges_patched)), nodes.join(measured(top_nodes, runs.edited[0]))
+    edges = edges.join(measured(top_edges, edges_patched))
+    nodes = nodes.join(measured(top_nodes, runs.edited[0]))
+    return edges, nodes
 
 
 def _shares(evaluator: Evaluator, names: Sequence[str], sums: Tensor, estimates: Estimates) -> pd.DataFrame:

@@ -36,29 +36,38 @@ class CircuitEvaluator:
     @classmethod
     def of(cls, evaluator: Evaluator, graph: Graph) -> "CircuitEvaluator":
         plain = sweep(evaluator.backend, evaluator.batch, [], [evaluator.metric], corrupt=evaluator.batch.corrupted())
-        metrics = [evaluator.metric, *([] if evaluator.batch.scale else [ACCURACY])]
-        (clean,), (corrupt,) = plain.clean, plain.corrupt
+        clean = plain.clean[0]
+        corrupt = plain.corrupt[0]
+        metrics = [evaluator.metric]
+        if not evaluator.batch.scale:
+            metrics.append(ACCURACY)
         patcher = EdgePatcher(evaluator.backend, graph, evaluator.batch, metrics)
         return cls(evaluator, graph, clean, corrupt, evaluator.check_gap(clean, corrupt), patcher)
 
     def measure(self, masks: Sequence[Mask], kinds: Sequence[str]) -> tuple[pd.DataFrame, Effects]:
         """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
-        evaluator, values = self.evaluator, self.patcher.measure(masks, "Ablating the rest")
-        effects = evaluator.effects(kinds, values[0] - self.corrupt, gaps=self.clean - self.corrupt)
+        values = self.patcher.measure(masks, "Ablating the rest")
+        effects = self.evaluator.effects(kinds, values[0] - self.corrupt, gaps=self.clean - self.corrupt)
         table = effects.table.rename(columns={"component": "kind", "effect": "faithfulness"})
-        return table.assign(**dict(zip(("value", "accuracy"), values.mean(2).numpy(), strict=False))), effects
+        means = values.mean(2).numpy()
+        table["value"] = means[0]
+        if len(means) > 1:
+            table["accuracy"] = means[1]
+        return table, effects
 
     def with_controls(self, masks: Sequence[Mask], **others: Sequence[Mask]) -> tuple[pd.DataFrame, Effects]:
         """Each `circuit`, a `random` one with as many edges, and its `complement`; and `others` of the same sizes."""
-        graph, sizes = self.graph, [int(mask.sum()) for mask in masks]
+        graph = self.graph
+        sizes = [int(mask.sum()) for mask in masks]
         shuffled = torch.from_numpy(np.random.default_rng(self.evaluator.seed).permutation(len(graph)))
-        random, rest = [graph.mask(shuffled[:size]) for size in sizes], [graph.full & ~mask for mask in masks]
+        random = [graph.mask(shuffled[:size]) for size in sizes]
+        rest = [graph.full & ~mask for mask in masks]
         return self._of_sizes(sizes, {"circuit": masks, "random": random, "complement": rest, **others})
 
     def mib_curves(self, scores: np.ndarray) -> pd.DataFrame:
         """At the standard sizes alone, the top edges by absolute score as `circuit`, and by score as `signed`."""
         kinds = {"circuit": self._tops(descending(np.abs(scores))), "signed": self._tops(descending(scores))}
-        return self._of_sizes(sorted({*standard_sizes(self.graph)}), kinds)[0]
+        return self._of_sizes(self._distinct_sizes(), kinds)[0]
 
     def lead_of_negative_edges(self, scores: np.ndarray) -> Effects:
         """How much more faithful the edges with negative scores are together than those with positive ones."""
@@ -81,7 +90,7 @@ class CircuitEvaluator:
 
         Standard sizes are tried from the smallest up, and then ever closer ones below the first that reaches it.
         """
-        untried = sorted({*standard_sizes(self.graph)})
+        untried = self._distinct_sizes()
         sizes = untried[:_STANDARD_SIZES_A_ROUND]
         tried = []
         while sizes:
@@ -97,11 +106,14 @@ class CircuitEvaluator:
             sizes = sorted({int(size) for size in np.linspace(low, high, _SIZES_A_ROUND + 2)} - {low, high})
         return table.drop(columns="kind"), high
 
+    def _distinct_sizes(self) -> list[int]:
+        return sorted(set(standard_sizes(self.graph)))
+
     def _top_edges(self, ranked: Tensor, sizes: list[int]) -> pd.DataFrame:
         return self._of_sizes(sizes, {"circuit": [self.graph.mask(ranked[:size]) for size in sizes]})[0]
 
     def _tops(self, ranked: Tensor) -> list[Mask]:
-        return [self.graph.mask(ranked[:size]) for size in sorted({*standard_sizes(self.graph)})]
+        return [self.graph.mask(ranked[:size]) for size in self._distinct_sizes()]
 
     def _of_sizes(self, sizes: list[int], kinds: Mapping[str, Sequence[Mask]]) -> tuple[pd.DataFrame, Effects]:
         every = [mask for masks in kinds.values() for mask in masks]
@@ -117,8 +129,12 @@ def descending(scores: np.ndarray) -> Tensor:
 
 def splits_a_tie(scores: np.ndarray, graph: Graph) -> bool:
     """Whether the scores leave open which edges are the top ones at some standard size."""
-    orders = (np.sort(values)[::-1] for values in (scores, np.abs(scores)))
-    return any(order[size - 1] == order[size] for order in orders for size in standard_sizes(graph)[:-1] if size)
+    sizes = [size for size in standard_sizes(graph)[:-1] if size]
+    for values in (scores, np.abs(scores)):
+        ordered = np.sort(values)[::-1]
+        if any(ordered[size - 1] == ordered[size] for size in sizes):
+            return True
+    return False
 
 
 def standard_sizes(graph: Graph) -> list[int]:

@@ -57,8 +57,10 @@ class ProbeVerdicts:
 
     def table(self, effects: Effects) -> pd.DataFrame:
         """With the wider of the intervals by example and by group."""
-        lows, highs = zip(*(each.bounds() for each in self._samples(effects)), strict=True)
-        bounds = verdicts.Shown(np.min(lows, axis=0), np.max(highs, axis=0))
+        intervals = [each.bounds() for each in self._samples(effects)]
+        lowest = np.min([low for low, _ in intervals], axis=0)
+        highest = np.max([high for _, high in intervals], axis=0)
+        bounds = verdicts.Shown(lowest, highest)
         if effects.of_share:
             bounds = for_cross_validation(bounds, effects.mean, self.majority)
         return effects.table.assign(low=bounds.low, high=bounds.high)

@@ -46,12 +46,16 @@ class Criterion:
         return f"interchange accuracy, by {self.met.name}"
 
     def warnings(self, clean: Tensor) -> list[str]:
-        if (share := float(clean.mean())) >= 0.5:
+        share = float(clean.mean())
+        if share >= 0.5:
             return []
-        looser = f"count a swap when it beats the wrong answer, with {option('metric', 'pair_accuracy')}, or "
+        remedy = "keep only the examples that the model gets right"
+        if self.has_wrong:
+            looser = f"count a swap when it beats the wrong answer, with {option('metric', 'pair_accuracy')}"
+            remedy = f"{looser}, or {remedy}"
         return [
             f"A swap counts when {self.meaning}, but that holds for only {percent(share)} of the clean prompts "
-            f"themselves. You can {looser * self.has_wrong}keep only the examples that the model gets right."
+            f"themselves. You can {remedy}."
         ]
 
 
@@ -59,10 +63,12 @@ def learnt_bases(
     evaluator: Evaluator, pairs: Pairs, places: Sequence[Place], criterion: Criterion, rank: int, steps: int
 ) -> list[Basis]:
     narrowest = min(places, key=lambda place: place.width(evaluator.config))
-    if rank > (width := narrowest.width(evaluator.config)):
+    width = narrowest.width(evaluator.config)
+    if rank > width:
         raise InputError(f"a rank of {rank} is more than the {width} features of {narrowest.component}")
-    objective, seed = criterion.objective, evaluator.seed
-    return learn_subspaces(evaluator.backend, pairs, places, objective, rank=rank, steps=steps, seed=seed)
+    return learn_subspaces(
+        evaluator.backend, pairs, places, criterion.objective, rank=rank, steps=steps, seed=evaluator.seed
+    )
 
 
 def ranked_places(
@@ -99,10 +105,13 @@ class Swaps:
         is_loose = criterion.met is PAIR_ACCURACY
         metrics = [criterion.met, ACCURACY] if is_loose else [criterion.met]
         measured = sweep(evaluator.backend, pairs.base, trials, metrics, title="Swapping").edited
-        found, random, whole = (
-            replace(evaluator.effects(rows_of(places), measured[0, kind::3]), of_share=True) for kind in range(3)
-        )
-        return cls(found, random, whole, measured[1, ::3].mean(1).numpy() if is_loose else None)
+
+        def works(first_trial: int) -> Effects:
+            """Each place has three trials in a row."""
+            return replace(evaluator.effects(rows_of(places), measured[0, first_trial::3]), of_share=True)
+
+        first_choice = measured[1, ::3].mean(1).numpy() if is_loose else None
+        return cls(found=works(0), random=works(1), whole=works(2), first_choice=first_choice)
 
     def table(self) -> pd.DataFrame:
         table = self.found.table.assign(random=self.random.mean, whole=self.whole.mean)

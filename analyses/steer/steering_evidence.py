@@ -1,6 +1,7 @@
 """What adding a direction does: to the metric, to unrelated prompts, and to the text that the model writes."""
 
 import pandas as pd
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -24,7 +25,10 @@ STRENGTHS = (-4.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 4.0)
 """Multiples of the mean difference between a pair's two prompts."""
 BOTH_WAYS = 0.2
 """With this share of the pairs going against the direction, they count as going both ways."""
-_WRITTEN_AT, _PROMPTS, _TOKENS = (0.0, 1.0, 2.0, 4.0), 4, 12
+_WRITTEN_AT = (0.0, 1.0, 2.0, 4.0)
+"""The strengths at which the model writes."""
+_PROMPTS = 4
+_TOKENS = 12
 _UNRELATED = (
     "The recipe calls for two cups of flour and a pinch of",
     "Heavy rain is expected across the region on",
@@ -55,12 +59,14 @@ def steering_tables(
 ) -> dict[str, pd.DataFrame]:
     """`sides` is -1 for a pair whose clean prompt lies against the vector from its corrupt one."""
     against = sides < 0
-    against &= bool(against.double().mean() >= BOTH_WAYS)
+    if against.double().mean() < BOTH_WAYS:
+        against = torch.zeros_like(against)
     tables = {
         "strengths": _strengths(evaluator, place, vector, against),
         "generations": _generations(evaluator, place, vector, against),
     }
-    if (unrelated := _built_in(evaluator) if reference is None else reference) is not None:
+    unrelated = _built_in(evaluator) if reference is None else reference
+    if unrelated is not None:
         tables["cost"] = _cost(evaluator, place, vector, unrelated)
     return tables
 
@@ -76,10 +82,10 @@ def _curve(name: str, values: Float[Tensor, "strength example"], batch: Batch) -
 
 
 def _strengths(evaluator: Evaluator, place: Place, vector: Tensor, against: Tensor) -> pd.DataFrame:
-    batch, trials = evaluator.batch, [_added(place, vector, strength) for strength in STRENGTHS]
-    values = sweep(
-        evaluator.backend, batch, trials, [evaluator.metric], corrupt=batch.corrupted(), edit_corrupt=True
-    ).edited[0]
+    batch = evaluator.batch
+    trials = [_added(place, vector, strength) for strength in STRENGTHS]
+    measured = sweep(evaluator.backend, batch, trials, [evaluator.metric], corrupt=batch.corrupted(), edit_corrupt=True)
+    values = measured.edited[0]
     groups = {"along the direction": ~against, "against it": against} if against.any() else {"all": ~against}
     curves = [
         _curve("value", values[:, rows], batch[rows]).assign(pairs=name) for name, rows in groups.items() if rows.any()
@@ -89,7 +95,8 @@ def _strengths(evaluator: Evaluator, place: Place, vector: Tensor, against: Tens
 
 def _cost(evaluator: Evaluator, place: Place, vector: Tensor, unrelated: Batch) -> pd.DataFrame:
     """A name, or a place that some of these prompts lack, gives way to their last token."""
-    feed, index = unrelated.feed(evaluator.config), place.position
+    feed = unrelated.feed(evaluator.config)
+    index = place.position
     if isinstance(index, str) or not present(feed, [place.component.site.on_source], (index,)).all():
         place = Place(place.component, -1)
     trials = [_added(place, vector, strength) for strength in STRENGTHS]
@@ -97,7 +104,8 @@ def _cost(evaluator: Evaluator, place: Place, vector: Tensor, unrelated: Batch) 
 
 
 def _built_in(evaluator: Evaluator) -> Batch | None:
-    codec, config = evaluator.batch.codec, evaluator.config
+    codec = evaluator.batch.codec
+    config = evaluator.config
     if not isinstance(codec, TokenizerCodec) or not config.generates:
         return None
     return Batch.unanswered(padded([codec.encode(text)[: config.n_ctx] for text in _UNRELATED]), codec, config)
@@ -105,16 +113,24 @@ def _built_in(evaluator: Evaluator) -> Batch | None:
 
 def _generations(evaluator: Evaluator, place: Place, vector: Tensor, against: Tensor) -> pd.DataFrame:
     """Each corrupt prompt is steered towards its clean one."""
-    rows, codec = [], evaluator.batch.codec
+    each_way = _PROMPTS // 2 if against.any() else _PROMPTS
+    rows = []
     for sign, chosen in ((1, ~against), (-1, against)):
-        if not len(numbers := chosen.nonzero()[: _PROMPTS // (1 + bool(against.any())), 0]):
-            continue
-        batch = evaluator.batch.corrupted()[numbers]
-        limit = _TOKENS if isinstance(codec, TokenizerCodec) else lengths(batch.answers)
-        written = [generate(evaluator.backend, batch, limit, _added(place, vector, sign * x)) for x in _WRITTEN_AT]
-        for prompt, answer, *texts in zip(questions(batch), batch.answers, *written, strict=True):
-            rows += [
-                (prompt, codec.decode(unpadded(answer)), sign * strength + 0.0, codec.decode(unpadded(text)))
-                for strength, text in zip(_WRITTEN_AT, texts, strict=True)
-            ]
+        numbers = chosen.nonzero()[:each_way, 0]
+        if len(numbers):
+            rows += _steered_texts(evaluator, evaluator.batch.corrupted()[numbers], place, vector, sign)
     return pd.DataFrame(rows, columns=["corrupt prompt", "clean answer", "strength", "output"])
+
+
+def _steered_texts(
+    evaluator: Evaluator, batch: Batch, place: Place, vector: Tensor, sign: int
+) -> list[tuple[str, str, float, str]]:
+    codec = evaluator.batch.codec
+    limit = _TOKENS if isinstance(codec, TokenizerCodec) else lengths(batch.answers)
+    strengths = [sign * strength + 0.0 for strength in _WRITTEN_AT]  # adding 0.0 makes -0.0 plain zero
+    written = [generate(evaluator.backend, batch, limit, _added(place, vector, strength)) for strength in strengths]
+    rows = []
+    for prompt, answer, *texts in zip(questions(batch), batch.answers, *written, strict=True):
+        for strength, text in zip(strengths, texts, strict=True):
+            rows.append((prompt, codec.decode(unpadded(answer)), strength, codec.decode(unpadded(text))))
+    return rows

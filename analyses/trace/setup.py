@@ -1,6 +1,6 @@
 """What causal tracing needs of its examples: positions that line them up, a size of noise, and an answer to lose."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -36,13 +36,17 @@ class Places:
         if not isinstance(subject, str) or names_in(as_indices(subject, "subject")) != [subject]:
             raise InputError(f"subject is the name of one column, of text or token indices, not {shown(subject)}")
         feed = data.feed(config)
-        (start, stop), ends = feed.span(subject).T, prompt_ends(feed, config.has_encoder)
-        if (outside := (start < 0) | (stop > ends) | (start >= stop)).any():
+        start, stop = feed.span(subject).T
+        ends = prompt_ends(feed, config.has_encoder)
+        outside = (start < 0) | (stop > ends) | (start >= stop)
+        if outside.any():
             raise InputError(
                 f"in {data.described.named(outside)}, {subject} is no token of the prompt; remove such rows"
             )
         at = ends - 1 - torch.arange(int(ends.max()))[:, None]
-        mask = at == (feed.scored[:, 0] if config.architecture == "masked" else -len(at))
+        mask = torch.zeros_like(at, dtype=torch.bool)
+        if config.architecture == "masked":
+            mask = at == feed.scored[:, 0]
         sees_ahead = config.has_encoder or not config.causal  # otherwise noise cannot reach an earlier token
         tokens = {
             "before": (at >= 0) & (at < start) & ~mask & sees_ahead,
@@ -55,33 +59,38 @@ class Places:
             "last": at == ends - 1,
         }
         warnings = []
-        if (ending := stop == ends).any():
+        ending = stop == ends
+        if ending.any():
             warnings.append(
                 f"In {data.described.named(ending)} the prompt ends with the {subject}, so {subject}:last and last "
                 "are one token. To tell them apart, leave those out."
             )
-        return cls(subject, {name: marks for name, marks in tokens.items() if marks.any()}, warnings)
+        return cls(subject, {name: named for name, named in tokens.items() if named.any()}, warnings)
 
     def indices(self, site: Site) -> range:
         """The positions to restore, each in all the examples at once."""
-        farthest = int(torch.stack(list(self.tokens.values())).any(2).any(0).nonzero().max())
-        return range(-1, -2 - (0 if _in_decoder(site) else farthest), -1)
+        if _in_decoder(site):
+            return range(-1, -2, -1)
+        is_named = torch.stack(list(self.tokens.values())).any(2).any(0)
+        farthest = int(is_named.nonzero().max())
+        return range(-1, -2 - farthest, -1)
 
     def means(self, site: Site, values: Float[Tensor, "index example"]) -> dict[str, Float[Tensor, " example"]]:
         """From a value for each of `indices`, one for each named position. NaN where an example has no such token."""
         if _in_decoder(site):
             return {"last": values[0]}
-        return {name: (values * marks[: len(values)]).sum(0) / marks.sum(0) for name, marks in self.tokens.items()}
+        return {name: (values * named[: len(values)]).sum(0) / named.sum(0) for name, named in self.tokens.items()}
 
     def example(self, data: Batch) -> pd.DataFrame:
         """The tokens at each position, in the first example that has the most positions."""
-        row = int(torch.stack([marks.any(0) for marks in self.tokens.values()]).sum(0).argmax())
-        labels = data.labels(data.inputs[row])
-        own = {
-            name: [label for back, label in enumerate(reversed(labels)) if marks[back, row]][::-1]
-            for name, marks in self.tokens.items()
-        }
-        counts = [int(marks.any(0).sum()) for marks in self.tokens.values()]
+        has_position = torch.stack([named.any(0) for named in self.tokens.values()])
+        row = int(has_position.sum(0).argmax())
+        from_end = data.labels(data.inputs[row])[::-1]
+        own = {}
+        for name, named in self.tokens.items():
+            labels = [label for back, label in enumerate(from_end) if named[back, row]]
+            own[name] = labels[::-1]
+        counts = has_position.sum(1).tolist()
         heading = f"tokens in row {int(data.described.row_numbers[row])}"
         return pd.DataFrame({"position": list(own), heading: list(own.values()), "examples": counts})
 
@@ -93,22 +102,33 @@ def _in_decoder(site: Site) -> bool:
 
 def embedding_std(evaluator: Evaluator, places: Places) -> float:
     """Over all the features of all the subjects' tokens, without any embedding of their positions."""
-    config, data, subject = evaluator.config, evaluator.batch, (places.subject,)
-    site = Site("resid_pre", 0, "enc" if config.has_encoder else "")
+    count = 0
+    total = 0.0
+    squares = 0.0
+    for embeddings in _subject_embeddings(evaluator, places.subject):
+        values = embeddings.cpu().double()
+        count += values.numel()
+        total += float(values.sum())
+        squares += float(values.square().sum())
+    variance = squares / count - (total / count) ** 2
+    return max(variance, 0) ** 0.5
+
+
+def _subject_embeddings(evaluator: Evaluator, subject: str) -> Iterator[Float[Tensor, "token feature"]]:
+    """Some tokens at a time."""
+    config = evaluator.config
     adds_positions = config.positional_embedding_type in ("standard", "sinusoidal") and config.architecture != "masked"
     table = read_state(evaluator.backend.model).get("embed.W_E") if adds_positions else None
     if table is not None:
-        feed = data.feed(config)
-        ids = feed.side(True)[slots(feed, True, subject) >= 0].to(table.device)
-        found = (table[part] for part in ids.split(1024))
-    else:  # some models scale or normalise their table's rows, so take what the first layer is given
-        found = (
-            outcome.activations[site][slots(feed, site.on_source, subject) >= 0]
-            for _, feed, outcome in outcomes(evaluator.backend, data, [site])
-        )
-    sums = [(x.numel(), float(x.sum()), float(x.square().sum())) for x in (part.cpu().double() for part in found)]
-    count, total, squares = map(sum, zip(*sums, strict=True))
-    return max(squares / count - (total / count) ** 2, 0) ** 0.5
+        feed = evaluator.batch.feed(config)
+        ids = feed.side(True)[slots(feed, True, (subject,)) >= 0].to(table.device)
+        for part in ids.split(1024):
+            yield table[part]
+        return
+    # Some models scale or normalise their table's rows, so take what the first layer is given.
+    site = Site("resid_pre", 0, "enc" if config.has_encoder else "")
+    for _, feed, outcome in outcomes(evaluator.backend, evaluator.batch, [site]):
+        yield outcome.activations[site][slots(feed, site.on_source, (subject,)) >= 0]
 
 
 def unknown_facts(evaluator: Evaluator) -> list[str]:

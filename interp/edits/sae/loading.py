@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from interp.arithmetic import exact
-from interp.edits.sae import settings
+from interp.edits.sae import cfg
 from interp.edits.sae.autoencoder import SAE
 from interp.edits.sae.catalogue import origin_of
-from interp.edits.sae.files import CONFIG, WEIGHTS, required_file
-from interp.edits.sae.weights import find_scaler, folded, read_weights
+from interp.edits.sae.locating import CONFIG, WEIGHTS, required_file
+from interp.edits.sae.tensors import find_scaler, folded, read_weights
 from interp.errors import InputError, shown
 from interp.models import sites
 from interp.models.adoption import as_model
@@ -40,16 +40,16 @@ def load_sae(name: str | os.PathLike[str], model: Model, *, centre: bool | None 
     config = describe(as_model(model))
     name = os.fspath(name)
     origin = origin_of(name)
-    fields = settings.read_fields(required_file(name, CONFIG), origin.overrides if origin else {})
-    kind = settings.kind_of(name, fields)
-    normalisation = settings.normalisation_of(name, fields)
-    site, head = settings.site_of(name, fields, config)
+    fields = cfg.read_fields(required_file(name, CONFIG), origin.overrides if origin else {})
+    kind = cfg.kind_of(name, fields)
+    normalisation = cfg.normalisation_of(name, fields)
+    site, head = cfg.site_of(name, fields, config)
 
     # Whatever can be refused is refused before a download of gigabytes.
     if isinstance(fields.get("d_in"), int):
         _check_width(name, fields["d_in"], site, head, config)
     if centre is None and origin is None and normalisation != "layer_norm":
-        settings.require_known_centring(name, fields, site, config)
+        cfg.require_known_centring(name, fields, site, config)
     scaler = find_scaler(name, fields, origin)
 
     path = required_file(name, WEIGHTS)
@@ -61,9 +61,9 @@ def load_sae(name: str | os.PathLike[str], model: Model, *, centre: bool | None 
         kind,
         **weights,  # type: ignore[arg-type]
         k=_checked_k(path, fields, len(weights["W_dec"])) if kind == "topk" else None,
-        subtracts_b_dec=settings.subtracts_b_dec(fields),
+        subtracts_b_dec=cfg.subtracts_b_dec(fields),
         normalisation=normalisation,
-        centre=settings.is_centred(name, fields, site, config, centre),
+        centre=cfg.is_centred(name, fields, site, config, centre),
         model_name=fields.get("model_name"),
         prepend_bos=fields.get("prepend_bos"),
     )
@@ -89,7 +89,7 @@ def _check_width(name: str, width: int, site: Site, head: int | None, config: Co
         )
 
 
-def _checked_k(path: Path, fields: settings.Fields, features: int) -> int:
+def _checked_k(path: Path, fields: cfg.Fields, features: int) -> int:
     k = fields.get("k")
     if not isinstance(k, int) or not 1 <= k <= features:
         raise InputError(f"{path.with_name(CONFIG)} is of a TopK SAE, but has no k from 1 to {features}")

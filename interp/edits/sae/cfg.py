@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 
 from interp.edits.sae.autoencoder import Kind, Normalisation
 from interp.edits.sae.catalogue import CENTRED_MODELS
-from interp.edits.sae.files import CONFIG
+from interp.edits.sae.locating import CONFIG
 from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models import sites
 from interp.models.config import Config

@@ -8,9 +8,9 @@ import torch
 from interp.edits.sae import scaling
 from interp.edits.sae.autoencoder import Kind
 from interp.edits.sae.catalogue import Origin
-from interp.edits.sae.files import optional_file
+from interp.edits.sae.cfg import SCALED, WHITENED, Fields, subtracts_b_dec
+from interp.edits.sae.locating import optional_file
 from interp.edits.sae.scaling import Scaler, Weights
-from interp.edits.sae.settings import SCALED, WHITENED, Fields, subtracts_b_dec
 from interp.errors import InputError, shown
 from interp.models.downloads import first_line
 
