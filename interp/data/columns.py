@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.ids import rows_named
-from interp.data.spans import Found, Locator, as_spans
+from interp.data.spans import Located, Locator, as_spans
 from interp.errors import InputError, shown
 from interp.models.text import Codec
 
@@ -34,18 +34,21 @@ class Described:
     def table(self) -> pd.DataFrame:
         """The given columns and, of a task, its `slices` and `probe_labels`."""
         own = pd.DataFrame(index=range(len(self.inputs))) if self.given is None else self.given
-        own = own if self.numbers is None else own.assign(**{SOURCE_ROW: self.numbers.numpy()})
+        if self.numbers is not None:
+            own = own.assign(**{SOURCE_ROW: self.numbers.numpy()})
         offered = {**self._of_task("slices"), **self._of_task("probe_labels")}
         return own.assign(**{name: labels for name, labels in offered.items() if name not in own})
 
     @cached_property
-    def span(self) -> Callable[[str], Found]:
+    def span(self) -> Callable[[str], Located]:
         """Where a named position starts and stops in each example. Each is found once."""
         own = {name: as_spans(name, places, self.inputs) for name, places in self._of_task("named_positions").items()}
         return cache(Locator(self.inputs, self.codec, self.table, own | dict(self.spans)).find)
 
     def _of_task(self, method: str) -> Mapping[str, Any]:
-        return getattr(self.codec, method)(self.inputs.numpy().copy()) if hasattr(self.codec, method) else {}
+        if not hasattr(self.codec, method):
+            return {}
+        return getattr(self.codec, method)(self.inputs.numpy().copy())
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +73,12 @@ class Columns:
 
     def span(self, name: str) -> Int[Tensor, "known 2"]:
         """Of all the source's examples. Only these rows need have it."""
-        spans, faults = self.source.span(name)
-        for fault, rows in faults.items():
-            if (odd := rows[self.rows]).any():
-                raise InputError(fault.replace("ROWS", self.named(odd), 1))
-        return spans
+        found = self.source.span(name)
+        for message, rows in found.faults.items():
+            lacking = rows[self.rows]
+            if lacking.any():
+                raise InputError(message.replace("ROWS", self.named(lacking), 1))
+        return found.spans
 
     @property
     def numbers(self) -> Int[Tensor, " row"] | None:
@@ -91,16 +95,18 @@ class Columns:
 
     def alone(self, **changes: Any) -> "Columns":
         """These rows as examples in their own right, with other `given` columns, `inputs` or `codec`."""
-        source, rows = self.source, self.rows
-        spans = {name: values[rows] for name, values in source.spans.items()}
-        own = Described(source.inputs[rows], source.codec, self.to_frame(), spans, self.numbers)
+        source = self.source
+        spans = {name: values[self.rows] for name, values in source.spans.items()}
+        own = Described(source.inputs[self.rows], source.codec, self.to_frame(), spans, self.numbers)
         return Columns.of(replace(own, **changes))
 
 
 def column_named(name: object, names: Iterable[str]) -> str:
     """The column that the user means, in whatever letter case."""
     names = list(names)
-    alike = [name] if name in names else [other for other in names if other.lower() == str(name).lower()]
+    if name in names:
+        return str(name)
+    alike = [other for other in names if other.lower() == str(name).lower()]
     if len(alike) != 1:
         raise InputError(f"these examples have no column {shown(name)}; they have {', '.join(names) or 'none'}")
     return str(alike[0])
@@ -108,9 +114,12 @@ def column_named(name: object, names: Iterable[str]) -> str:
 
 def one_for_each(what: str, values: object, count: int) -> pd.Series:
     """A value for each example, in the examples' order."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    given = list(values) if isinstance(values, Iterable) and not isinstance(values, str | dict | set) else None
-    if given is None or len(given) != count:
-        got = shown(values) if given is None else len(given)
-        raise InputError(f"{what} needs one value for each of the {count} examples, not {got}")
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    rule = f"{what} needs one value for each of the {count} examples"
+    if isinstance(values, str | dict | set) or not isinstance(values, Iterable):
+        raise InputError(f"{rule}, not {shown(values)}")
+    given = list(values)
+    if len(given) != count:
+        raise InputError(f"{rule}, not {len(given)}")
     return pd.Series(given)

@@ -20,7 +20,7 @@ from interp.errors import shown
 Phrase = tuple[str, ...]
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s.'\u2019-]")
-"""Chinese and Japanese have no spaces, so each character is a word. Marks that stand inside names are passed over."""
+"""Chinese and Japanese have no spaces, so each character is a word. Punctuation inside names is passed over."""
 _FEWEST_ENTITIES = 5
 _LEAST_SHARED = 1 / 3
 """Of the prompts, the share whose entity another prompt must have too."""

@@ -8,24 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from interp.data.roles import OPTIONAL, REQUIRED, ROLES, column_key, may_hold, suggested_columns
 from interp.errors import UNDER_COMMAND, InputError, shown
 
-REQUIRED, OPTIONAL = ("clean", "answer"), ("corrupt", "wrong")
-ROLES = REQUIRED + OPTIONAL
 TITLE_LINES = 50
 """How far down a header is looked for."""
 
 ColumnNames = Mapping[str, str | None] | str | Sequence[str] | None
 """Our names to the user's, as a mapping or as `clean=prompt,answer=attribute`."""
 
-_SYNONYMS = {
-    "wrong": r"incorrect|distract|foil|(?<![a-z])(false|bad|negative|rejected)(?![a-z])",
-    "corrupt": r"counterfact|perturb|contrast|(?<![a-z])(patch|patched|noised|noisy|dirty|cf)(?![a-z])",
-}
-_PROMPTS = ("prefix", "prompt", "question", "input", "source", "src", "query", "context", "sentence", "text")
-_ANSWERS = ("answer", "target", "completion", "attribute", "object", "output", "response", "word", "token", "label")
-_RIGHT = {"clean": "prompt", "base": "prompt", "original": "prompt", "correct": "answer", "gold": "answer"}
-_RIGHT |= dict.fromkeys(("good", "right", "true", "chosen", "expected"), "answer")
 _INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__")
 """What pandas leaves of an index that has no name."""
 _LISTED = 30
@@ -37,7 +28,9 @@ class Header:
     places: tuple[int | None, ...]
     """Where `clean`, `answer`, `corrupt` and `wrong` stand."""
     others: tuple[tuple[str, int], ...]
+    """The name and place of each other column."""
     notes: tuple[str, ...]
+    """Warnings about the table."""
 
 
 Record = tuple[str, Header, Sequence[Any]]
@@ -54,64 +47,57 @@ class Naming:
 
     @classmethod
     def of(cls, columns: ColumnNames, *, strict: bool = True) -> "Naming":
-        if isinstance(columns, list | tuple) and all(isinstance(part, str) for part in columns):
-            columns = ",".join(columns)
-        if isinstance(columns, str) and "=" in columns:
-            pairs = [part.partition("=")[::2] for part in re.split(r",(?=[^,=]*=)", columns)]
-        elif isinstance(columns, Mapping | None):
-            pairs = list((columns or {}).items())
-        else:
-            raise InputError(f"write the columns as in {_written(_EXAMPLE)}, not as {shown(columns)}")
+        pairs = _pairs(columns)
         given: dict[str, str | None] = {}
         for ours, theirs in pairs:
-            if (role := _key(ours)) not in ROLES:
-                turned = {_key(right): str(left) for left, right in pairs}
-                like = _written(turned if {*turned} <= {*ROLES} else _EXAMPLE)
-                raise InputError(f"{shown(ours)} is not one of {', '.join(ROLES)}; ours come first, as in {like}")
+            role = column_key(ours)
+            if role not in ROLES:
+                raise _not_a_role(ours, pairs)
             if role in given:
                 raise InputError(f"two columns are given for `{role}`")
-            given[role] = None if theirs is None else str(theirs).strip() or None
-            if role in REQUIRED and given[role] is None:
+            name = "" if theirs is None else str(theirs).strip()
+            if role in REQUIRED and not name:
                 raise InputError(f"`{role}` cannot be left out; name its column, as in {_written(_EXAMPLE)}")
+            given[role] = name or None
         return cls(given, strict)
 
     def spellings(self, role: str) -> set[str]:
         """What its column may be called, in lower case."""
         name = self.given.get(role, role)
-        return set() if name is None else {_key(name)} if self.strict else {_key(name), role}
+        if name is None:
+            return set()
+        return {column_key(name)} if self.strict else {column_key(name), role}
 
     def likeness(self, cells: Sequence[object]) -> tuple[int, int]:
         """How much a line looks like the header: how many columns it names, and how many it suggests."""
         names = [str(cell).strip(' "')[:200] for cell in cells[:2000]]
-        keys = {*map(_key, names)}
-        return sum(bool(self.spellings(role) & keys) for role in ROLES), len(_suggested(names[:100]))
+        keys = {*map(column_key, names)}
+        named = [role for role in ROLES if self.spellings(role) & keys]
+        return len(named), len(suggested_columns(names[:100]))
 
     def has_required(self, cells: Sequence[object]) -> bool:
-        keys = {*map(_key, cells)}
+        keys = {*map(column_key, cells)}
         return all(self.spellings(role) & keys for role in REQUIRED)
 
     def header(self, source: str, cells: Sequence[object]) -> Header:
         names = [str(cell).strip() for cell in cells]
-        keys = [name.lower() for name in names]
-        given = {role: name for role, name in self.given.items() if self.strict or not name or _key(name) in keys}
-        taken = {_key(name) for name in given.values() if name}
-        wanted = {role: role for role in ROLES if role not in taken} | given
-        places: dict[str, int] = {}
-        for role in ROLES:
-            name = wanted.get(role)
-            found = [place for place, key in enumerate(keys) if name and key == _key(name)]
-            found = [place for place in found if role in given and names[place] == name] or found
-            if len(found) > 1:
-                raise InputError(f"{source} has two `{name}` columns")
-            if found:
-                places[role] = found[0]
-            elif role in REQUIRED or given.get(role):
-                raise _no_column(source, name or role, names, given)
-        spare = [name for place, name in enumerate(names) if place not in places.values() and _key(name) not in ROLES]
-        notes = [
-            note for role in OPTIONAL if role not in places | given for note in _passed_over(source, role, spare, given)
+        given = self._given_for(names)
+        places = _places(source, names, given)
+        spare = [
+            name for place, name in enumerate(names) if place not in places.values() and column_key(name) not in ROLES
         ]
+        notes = []
+        for role in OPTIONAL:
+            if role not in places and role not in given:
+                notes += _passed_over(source, role, spare, given)
         return Header(tuple(map(places.get, ROLES)), _others(names, places), tuple(notes))
+
+    def _given_for(self, names: list[str]) -> Mapping[str, str | None]:
+        """The user's names that apply to a table with these columns."""
+        if self.strict:
+            return self.given
+        keys = {name.lower() for name in names}
+        return {role: name for role, name in self.given.items() if not name or column_key(name) in keys}
 
 
 def named_records(source: str, values: Iterable[tuple[str, object]], naming: Naming, kind: str) -> Iterator[Record]:
@@ -120,13 +106,49 @@ def named_records(source: str, values: Iterable[tuple[str, object]], naming: Nam
     for where, value in values:
         if not isinstance(value, dict | Mapping):
             raise InputError(f"{source}, {where}: expected {kind} with clean and answer, not {shown(value)}")
-        if (keys := tuple(value)) not in headers:
+        keys = tuple(value)
+        if keys not in headers:
             headers[keys] = naming.header(f"{source}, {where},", keys)
         yield where, headers[keys], list(value.values())
 
 
-def _key(name: object) -> str:
-    return str(name).strip().lower()
+def _pairs(columns: ColumnNames) -> list[tuple[str, str | None]]:
+    """Our name and the user's, as they were written."""
+    if columns is None:
+        return []
+    if isinstance(columns, Mapping):
+        return list(columns.items())
+    if isinstance(columns, list | tuple) and all(isinstance(part, str) for part in columns):
+        columns = ",".join(columns)
+    if not isinstance(columns, str) or "=" not in columns:
+        raise InputError(f"write the columns as in {_written(_EXAMPLE)}, not as {shown(columns)}")
+    parts = re.split(r",(?=[^,=]*=)", columns)  # a column's own name may hold a comma
+    return [(ours, theirs) for ours, _, theirs in (part.partition("=") for part in parts)]
+
+
+def _not_a_role(name: str, pairs: list[tuple[str, str | None]]) -> InputError:
+    reversed_pairs = {column_key(right): str(left) for left, right in pairs}
+    example = reversed_pairs if set(reversed_pairs) <= set(ROLES) else _EXAMPLE
+    return InputError(f"{shown(name)} is not one of {', '.join(ROLES)}; ours come first, as in {_written(example)}")
+
+
+def _places(source: str, names: list[str], given: Mapping[str, str | None]) -> dict[str, int]:
+    """Of the roles that this table has a column for."""
+    taken = {column_key(name) for name in given.values() if name}
+    wanted = {**{role: role for role in ROLES if role not in taken}, **given}
+    places = {}
+    for role in ROLES:
+        name = wanted.get(role)
+        found = [place for place, other in enumerate(names) if name and other.lower() == column_key(name)]
+        if role in given:  # letter case may tell two columns apart
+            found = [place for place in found if names[place] == name] or found
+        if len(found) > 1:
+            raise InputError(f"{source} has two `{name}` columns")
+        if found:
+            places[role] = found[0]
+        elif role in REQUIRED or given.get(role):
+            raise _no_column(source, name or role, names, given)
+    return places
 
 
 def _written(columns: Mapping[str, str | None]) -> str:
@@ -138,68 +160,62 @@ def _written(columns: Mapping[str, str | None]) -> str:
 
 def _others(names: list[str], places: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
     """A column that was mapped keeps its own name too. One that bears our name but not our meaning gets another."""
-    seen, others = Counter[str](), []
+    seen = Counter[str]()
+    others = []
     for place, name in enumerate(names):
-        if _INDEX.fullmatch(_key(name)) or (_key(name) in ROLES and place in places.values()):
+        bears_our_name = column_key(name) in ROLES
+        if _INDEX.fullmatch(column_key(name)) or (bears_our_name and place in places.values()):
             continue
-        name = f"{name}_column" if _key(name) in ROLES else name
-        others.append((f"{name}.{seen[name]}" if seen[name] else name, place))
+        if bears_our_name:
+            name = f"{name}_column"
+        numbered = f"{name}.{seen[name]}" if seen[name] else name
+        others.append((numbered, place))
         seen[name] += 1
     return tuple(others)
 
 
 def _passed_over(source: str, role: str, spare: list[str], given: Mapping[str, str | None]) -> list[str]:
     """Of the columns that may have been meant as an absent optional one. A near miss is an error."""
-    keys = {_key(name): name for name in spare}
-    if alike := difflib.get_close_matches(role, keys, 1, 0.75) or [key for key in keys if role in key]:
-        use, leave = (_written({**given, role: name}) for name in (keys[alike[0]], None))
+    by_key = {column_key(name): name for name in spare}
+    near_misses = _closest(role, by_key) or [key for key in by_key if role in key]
+    if near_misses:
+        name = by_key[near_misses[0]]
         raise InputError(
-            f"{source} has a column {keys[alike[0]]!r} but none named `{role}`; give {use} to read it, "
-            f"or {leave} to go without"
+            f"{source} has a column {name!r} but none named `{role}`; give {_written({**given, role: name})} to read "
+            f"it, or {_written({**given, role: None})} to go without"
         )
+    contents = "answers" if role == "wrong" else "prompts"
     return [
-        f"The column {name!r} is not read. If it holds the {role} {'answers' if role == 'wrong' else 'prompts'}, "
-        f"name it `{role}`, or give {_written({**given, role: name})}."
-        for key, name in keys.items()
-        if re.search(_SYNONYMS[role], key) and _meaning(name)[0] in (role, None)
+        f"The column {name!r} is not read. If it holds the {role} {contents}, name it `{role}`, or give "
+        f"{_written({**given, role: name})}."
+        for name in by_key.values()
+        if may_hold(name, role)
     ]
 
 
 def _no_column(source: str, name: str, names: list[str], given: Mapping[str, str | None]) -> InputError:
-    names = [each for each in names if not _INDEX.fullmatch(_key(each))]
-    listed = ", ".join(repr(each[:60]) for each in names[:_LISTED]) + ", ..." * (len(names) > _LISTED)
-    keys, guess = {_key(each): each for each in names[:2000]}, _suggested(names[:2000])
-    for role, theirs in given.items():
-        if theirs is None or (close := difflib.get_close_matches(_key(theirs), keys, 1, 0.75)):
-            guess[role] = theirs and keys[close[0]]
-    guess = {role: guess.get(role, "COLUMN") for role in ROLES if role in guess or role in REQUIRED}
+    names = [each for each in names if not _INDEX.fullmatch(column_key(each))]
+    listed = ", ".join(repr(each[:60]) for each in names[:_LISTED])
+    if len(names) > _LISTED:
+        listed += ", ..."
     return InputError(
         f"{source} has no `{name}` column; it has {listed or 'none'}. Say which hold the prompt (clean) and the "
-        f"answer, with corrupt and wrong optional; perhaps {_written(guess)}"
+        f"answer, with corrupt and wrong optional; perhaps {_written(_corrected(given, names[:2000]))}"
     )
 
 
-def _suggested(names: Sequence[str]) -> dict[str, str | None]:
-    """A guess from the names alone, which is only ever shown. A corrupt prompt is of the clean one's kind."""
-    meanings = sorted(((*_meaning(name), name) for name in names), key=lambda meaning: meaning[1])
-    guess: dict[str, str | None] = {}
-    clean_rank = next((rank for role, rank, _ in meanings if role == "clean"), -1)
-    for role, rank, name in meanings:
-        if role and (role != "corrupt" or rank in (-1, 1, clean_rank) or clean_rank == -1):
-            guess.setdefault(role, name)
-    return guess
+def _corrected(given: Mapping[str, str | None], names: list[str]) -> dict[str, str | None]:
+    """What the user gave, with misspellings mended, and a guess for the rest."""
+    by_key = {column_key(name): name for name in names}
+    guess = suggested_columns(names)
+    for role, theirs in given.items():
+        if theirs is None:
+            guess[role] = None
+        elif close := _closest(column_key(theirs), by_key):
+            guess[role] = by_key[close[0]]
+    return {role: guess.get(role, "COLUMN") for role in ROLES if role in guess or role in REQUIRED}
 
 
-def _meaning(name: str) -> tuple[str | None, int]:
-    """Which of our columns a name suggests, and how surely: the lower the surer."""
-    if _key(name) in ROLES:
-        return _key(name), -1
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name[:200])]
-    marks = {word: role for word in words for role in OPTIONAL if role in word or re.search(_SYNONYMS[role], word)}
-    rest = [word.removesuffix("s") for word in words if word not in marks and word not in _RIGHT]
-    if not words or len(words) > 5:
-        return None, 0
-    kind = rest[-1] if rest else _RIGHT.get(words[-1]) or ("prompt" if marks[words[-1]] == "corrupt" else "answer")
-    if kind in _PROMPTS:
-        return "corrupt" if marks else "clean", _PROMPTS.index(kind)
-    return ("wrong" if marks else "answer", _ANSWERS.index(kind)) if kind in _ANSWERS else (None, 0)
+def _closest(key: str, among: Iterable[str]) -> list[str]:
+    """The one that is most like it, or none."""
+    return difflib.get_close_matches(key, among, n=1, cutoff=0.75)

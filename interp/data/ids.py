@@ -20,20 +20,30 @@ def padded(rows: Any, name: str = "tokens") -> Int[Tensor, "row position"]:
 
 def read_ids(rows: Any, name: str, mask: Any = None) -> tuple[Int[Tensor, "row position"], Tensor | None]:
     """The ids, and which of them are real, if `mask` or a tokenizer's output says so."""
-    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
-        rows = {key: [row.get(key) for row in rows] for key in rows[0]}
-    elif hasattr(rows, "columns") and "input_ids" in rows.columns:
-        rows = dict(rows.items())
-    elif isinstance(rows, Mapping) and is_flat(rows.get("input_ids")):  # the output for one text
-        rows = {key: [row] for key, row in rows.items()}
+    rows = _by_field(rows)
     if isinstance(rows, Mapping):
         if "input_ids" not in rows:
             raise InputError(f"{name} has no `input_ids`, only {shown(list(rows))}; give rows of ids")
         if "token_type_ids" in rows and (padded(rows["token_type_ids"], "token_type_ids") > 0).any():
             raise InputError(f"{name} has `token_type_ids` other than 0, but every token is run as the first segment")
-        rows, mask = rows["input_ids"], rows.get("attention_mask") if mask is None else mask
+        if mask is None:
+            mask = rows.get("attention_mask")
+        rows = rows["input_ids"]
     tokens = padded(rows, name)
-    return tokens, None if mask is None else _real(tokens, mask, name)
+    if mask is None:
+        return tokens, None
+    return tokens, _real(tokens, mask, name)
+
+
+def _by_field(rows: Any) -> Any:
+    """A tokenizer's output, however it is held, as a mapping from each field to its rows. Bare ids stay as they are."""
+    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
+        return {key: [row.get(key) for row in rows] for key in rows[0]}
+    if hasattr(rows, "columns") and "input_ids" in rows.columns:
+        return dict(rows.items())
+    if isinstance(rows, Mapping) and is_flat(rows.get("input_ids")):  # the output for one text
+        return {key: [row] for key, row in rows.items()}
+    return rows
 
 
 def is_flat(rows: Any) -> bool:
@@ -51,15 +61,19 @@ def is_one_id(rows: Any) -> bool:
 def kept(tokens: Int[Tensor, "row position"], real: Bool[Tensor, "row position"]) -> Int[Tensor, "row position"]:
     """The real tokens, moved to the start of their rows."""
     order = (~real).int().argsort(dim=1, stable=True)
-    return tokens.masked_fill(~real, PAD).gather(1, order)[:, : int(real.sum(1).max()) if len(real) else 0]
+    longest = int(real.sum(1).max()) if len(real) else 0
+    return tokens.masked_fill(~real, PAD).gather(1, order)[:, :longest]
 
 
 def rows_named(flags: Bool[Tensor, " row"], numbers: Int[Tensor, " row"] | None = None, listed: int = 10) -> str:
     """The flagged rows as a message names them: by their `numbers`, or else counted from 1."""
-    found = (flags.nonzero()[:, 0] + 1 if numbers is None else numbers[flags.cpu()]).tolist()
+    flagged = flags.nonzero()[:, 0] + 1 if numbers is None else numbers[flags.cpu()]
+    found = flagged.tolist()
     if len(found) == 1:
         return f"row {found[0]}"
-    some = ", ".join(map(str, found[:listed])) + ", ..." * (len(found) > listed)
+    some = ", ".join(map(str, found[:listed]))
+    if len(found) > listed:
+        some += ", ..."
     return f"{len(found):,} of {len(flags):,} rows ({some})"
 
 
@@ -67,26 +81,30 @@ def _real(tokens: Tensor, mask: Any, name: str) -> Bool[Tensor, "row position"]:
     flags = _table(mask, f"the mask of {name}", "biuf")
     if flags.shape != tokens.shape:
         raise InputError(f"the mask has shape {tuple(flags.shape)}, but {name} has {tuple(tokens.shape)}")
-    if (odd := ((flags != 0) & (flags != 1) & (tokens != PAD)).any(1)).any():
-        raise InputError(f"{rows_named(odd)}: the mask of {name} must be 1 for each token and 0 for padding")
+    not_binary = ((flags != 0) & (flags != 1) & (tokens != PAD)).any(1)
+    if not_binary.any():
+        raise InputError(f"{rows_named(not_binary)}: the mask of {name} must be 1 for each token and 0 for padding")
     real = (flags == 1) & (tokens != PAD)
-    if (holed := (real[:, 1:] & ~real[:, :-1]).sum(1) + real[:, :1].sum(1) > 1).any():
-        raise InputError(f"{rows_named(holed)}: the mask of {name} has a gap; padding may stand only at either end")
+    runs = real[:, :1].sum(1) + (real[:, 1:] & ~real[:, :-1]).sum(1)
+    if (runs > 1).any():
+        raise InputError(f"{rows_named(runs > 1)}: the mask of {name} has a gap; padding may stand only at either end")
     return real
 
 
 def _table(rows: Any, name: str, kinds: str) -> Int[Tensor, "row position"]:
+    """`kinds` has NumPy's letter for each kind of number that is allowed."""
     if hasattr(rows, "columns"):  # a DataFrame fills its short rows with NaN, which makes floats of their columns
-        rows = [_filled(row) for row in rows.to_numpy(dtype=object, na_value=None).tolist()]
+        rows = [_without_empty_end(row) for row in rows.to_numpy(dtype=object, na_value=None).tolist()]
     if isinstance(rows, Tensor) or (isinstance(rows, np.ndarray) and rows.dtype != object):
-        array = _whole(rows, name, kinds)
+        array = _whole_numbers(rows, name, kinds)
         if array.ndim not in (1, 2):
             raise InputError(f"{name} must be in rows, [example, position], not of shape {array.shape}")
         return torch.from_numpy(array[:, None] if array.ndim == 1 else array)
     if isinstance(rows, str | bytes | Mapping | Set) or not isinstance(rows, Iterable):
         raise InputError(f"{name} must be rows of token ids, not {shown(rows)}; for text, use read_prompts")
-    arrays = [_whole(row, name, kinds) for row in rows]
-    table = np.full((len(arrays), max((array.size for array in arrays), default=0)), PAD)
+    arrays = [_whole_numbers(row, name, kinds) for row in rows]
+    longest = max((array.size for array in arrays), default=0)
+    table = np.full((len(arrays), longest), PAD)
     for number, (line, array) in enumerate(zip(table, arrays, strict=True), 1):
         if array.ndim > 1 and array.shape[-1] != array.size:  # `to_tokens` gives one text as [1, position]
             raise InputError(f"row {number} of {name} must be one row of token ids, not of shape {array.shape}")
@@ -94,21 +112,25 @@ def _table(rows: Any, name: str, kinds: str) -> Int[Tensor, "row position"]:
     return torch.from_numpy(table)
 
 
-def _filled(cells: list[Any]) -> list[Any]:
+def _without_empty_end(cells: list[Any]) -> list[Any]:
     while cells and cells[-1] is None:
         cells.pop()
     return [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells]
 
 
-def _whole(values: Any, name: str, kinds: str) -> np.ndarray:
+def _whole_numbers(values: Any, name: str, kinds: str) -> np.ndarray:
     """Always a copy, so that the user may go on to change the original."""
     if isinstance(values, Tensor):
-        values = (values.float() if values.is_floating_point() else values).numpy(force=True)
+        if values.is_floating_point():  # NumPy has no bfloat16
+            values = values.float()
+        values = values.numpy(force=True)
+    holds_objects = getattr(values, "dtype", None) == np.dtype(object)
     try:
-        array = np.asarray(values.tolist() if getattr(values, "dtype", None) == np.dtype(object) else values)
+        array = np.asarray(values.tolist() if holds_objects else values)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} must be rows of whole numbers, but one row is {shown(values)}") from error
-    if array.size and (array.dtype.kind not in kinds or (array.dtype.kind == "f" and (array % 1 != 0).any())):
+    has_fractions = array.dtype.kind == "f" and (array % 1 != 0).any()
+    if array.size and (array.dtype.kind not in kinds or has_fractions):
         advice = "; for text, use read_prompts" if array.dtype.kind in "US" else ""
         raise InputError(f"{name} must be whole numbers, not {shown(array.ravel()[:4].tolist())}{advice}")
     return array.astype(np.int64, order="C")

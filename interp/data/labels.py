@@ -1,5 +1,6 @@
 """A column as classes to tell apart."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,20 +28,34 @@ class Labels:
     def of(cls, batch: Batch, column: str) -> "Labels":
         """Values that differ only in letter case or outer spaces are one class, unless nothing else differs."""
         table = batch.to_frame()
-        values = table[column := column_named(column, table.columns)]
+        column = column_named(column, table.columns)
+        values = table[column]
         if values.map(lambda value: isinstance(value, list | dict)).any():
             raise InputError(f"the column {column} holds lists or mappings, which cannot label an example")
         texts = values.map(as_text)
-        if (empty := (texts == "").to_numpy()).any():
+        empty = (texts == "").to_numpy()
+        if empty.any():
             raise InputError(f"the column {column} is empty in {batch.described.named(torch.tensor(empty))}")
         keys = texts.str.strip().str.casefold()
-        keys = keys if keys.nunique() > 1 else texts
+        if keys.nunique() <= 1:
+            keys = texts
         spellings = texts.groupby(keys).agg(lambda own: list(own.value_counts().index))
-        merged = [own for own in spellings if len({text.strip() for text in own}) > 1]
-        warnings = [f"In the column {column}, {' and '.join(map(shown, own[:2]))} count as one." for own in merged[:1]]
-        return cls(column, [own[0] for own in spellings], pd.factorize(keys, sort=True)[0], warnings)
+        commonest = [own[0] for own in spellings]
+        numbers, _ = pd.factorize(keys, sort=True)
+        return cls(column, commonest, numbers, _merging_warnings(column, spellings))
+
+
+def _merging_warnings(column: str, spellings: Iterable[list[str]]) -> list[str]:
+    """Of the first class whose spellings differ in more than outer spaces."""
+    for own in spellings:
+        if len({text.strip() for text in own}) > 1:
+            return [f"In the column {column}, {shown(own[0])} and {shown(own[1])} count as one."]
+    return []
 
 
 def as_text(value: object) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return "" if pd.isna(value) is True else str(value).removesuffix(".0" * whole)
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(value).removesuffix(".0")
+    return str(value)

@@ -26,77 +26,140 @@ class Filler:
 
 
 def without_padding(batch: Batch, filler: Filler, bos: int | None) -> Batch:
-    question = "prompts" if batch.source is None else "source"
+    input_name = "prompts" if batch.source is None else "source"
     for name in batch.unmasked:
-        if (tokens := getattr(batch, name)) is None or not (found := tokens == filler.token).any():
-            continue
-        if name == "corrupt" and question not in batch.unmasked:  # the clean prompts' mask has been applied
-            _refuse((found & (batch.inputs[:, : found.shape[1]] != filler.token)).any(1), name, filler, question)
-            continue
-        if not filler.named and not (found[:, 1:] & found[:, :-1]).any():
-            continue
-        padding, notes = _padding(tokens, name, filler, question, bos), []
-        if filler.also_text and padding.any() and (name in ("answers", "wrong") or padding.sum(1).max() == 1):
-            notes.append(
-                f"In {rows_named(padding.any(1))} of {name}, {filler.label} was taken for padding and left out. "
-                f"If it is text, {_remedy(name, question)}."
-            )
-        starts_decoder = name == "prompts" and question == "source"
-        if not filler.also_text and not starts_decoder and (stray := (found & ~padding).any(1)).any():
-            notes.append(  # random tokens hold one now and then
-                f"In {rows_named(stray)} of {name}, the padding {filler.label} is read as text, since it pads no "
-                "end of the row. If it is padding, take it out."
-            )
-        real: dict[str, Any] = {name: kept(tokens, (tokens != PAD) & ~padding)}
-        batch = replace(batch, **real, warnings=(*batch.warnings, *notes))
+        tokens = getattr(batch, name)
+        if tokens is not None:
+            batch = _unpadded(batch, _Field(name, input_name, tokens, filler), bos)
     return batch
 
 
-def _padding(
-    tokens: Int[Tensor, "row position"], name: str, filler: Filler, question: str, bos: int | None
-) -> Bool[Tensor, "row position"]:
-    found, sizes, places = tokens == filler.token, lengths(tokens), torch.arange(tokens.shape[1])
-    is_answer, starts_decoder = name in ("answers", "wrong"), name == "prompts" and question == "source"
-    left = found.int().cumprod(1).sum(1)
-    right = (found | (tokens == PAD)).flip(1).int().cumprod(1).sum(1) - (tokens.shape[1] - sizes)
-    only = left == sizes  # such a row is the token alone, if that can be text: a BOS, or an answer that ends the text
-    inner = found & (places >= left[:, None]) & (places < (sizes - right)[:, None])
-    left, right = left.masked_fill(only, 0), right - only.long()
+@dataclass(frozen=True, eq=False)
+class _Field:
+    """One of a batch's tensors of ids, and the token that may pad it."""
 
-    def refuse(rows: Tensor) -> None:
-        _refuse(rows, name, filler, question)
+    name: str
+    input_name: str
+    """The field that is the model's input: `prompts`, or an encoder-decoder's `source`."""
+    tokens: Int[Tensor, "row position"]
+    filler: Filler
 
-    refuse((inner[:, 1:] & inner[:, :-1]).any(1))
-    if starts_decoder:  # T5 starts its decoder with its padding token
-        refuse(inner.any(1))
+    @property
+    def is_filler(self) -> Bool[Tensor, "row position"]:
+        return self.tokens == self.filler.token
+
+    @property
+    def is_answer(self) -> bool:
+        return self.name in ("answers", "wrong")
+
+    @property
+    def starts_decoder(self) -> bool:
+        return self.name == "prompts" and self.input_name == "source"
+
+    @property
+    def remedy(self) -> str:
+        if self.name == self.input_name:
+            return "give Batch.from_tokens the tokenizer's output, or mask= with 1 for each real token"
+        return f'give {self.name} as the tokenizer\'s output, or as {{"input_ids": ids, "attention_mask": mask}}'
+
+    def refuse(self, unclear: Bool[Tensor, " row"]) -> None:
+        if unclear.any():
+            raise InputError(
+                f"{rows_named(unclear)} of {self.name}: {self.filler.label} may be padding or text, and padding must "
+                f"not be scored; {self.remedy}"
+            )
+
+
+def _unpadded(batch: Batch, field: _Field, bos: int | None) -> Batch:
+    is_filler = field.is_filler
+    if not is_filler.any():
+        return batch
+    if field.name == "corrupt" and field.input_name not in batch.unmasked:  # the clean prompts' mask has been applied
+        in_clean = batch.inputs[:, : is_filler.shape[1]] == field.filler.token
+        field.refuse((is_filler & ~in_clean).any(1))
+        return batch
+    if not field.filler.named and not _two_in_a_row(is_filler).any():
+        return batch
+    padding = _padding(field, bos)
+    real: dict[str, Any] = {field.name: kept(field.tokens, (field.tokens != PAD) & ~padding)}
+    return replace(batch, **real, warnings=(*batch.warnings, *_warnings(field, padding)))
+
+
+def _padding(field: _Field, bos: int | None) -> Bool[Tensor, "row position"]:
+    """`left` and `right` count the tokens of padding at each row's ends."""
+    is_filler = field.is_filler
+    sizes = lengths(field.tokens)
+    width = field.tokens.shape[1]
+    left = _leading(is_filler)
+    right = _leading((is_filler | (field.tokens == PAD)).flip(1)) - (width - sizes)
+
+    def between(left: Tensor, right: Tensor) -> Bool[Tensor, "row position"]:
+        places = torch.arange(width)
+        return (places >= left[:, None]) & (places < (sizes - right)[:, None])
+
+    inner = is_filler & between(left, right)
+    field.refuse(_two_in_a_row(inner))
+
+    # Such a row is the token alone, if that can be text: a BOS, or an answer that ends the text.
+    all_filler = left == sizes
+    left = left.masked_fill(all_filler, 0)
+    right = right - all_filler.long()
+
+    if field.starts_decoder:  # T5 starts its decoder with its padding token
+        field.refuse(inner.any(1))
         left = (left - 1).clamp(min=0)
-    elif not filler.also_text:
-        refuse(only & (sizes > 1))
+    elif not field.filler.also_text:
+        field.refuse(all_filler & (sizes > 1))
+    elif len(sizes.unique()) > 1:  # the user has dealt with lengths, so a single token is meant
+        field.refuse((left > 1) | (right > 1))
+        return torch.zeros_like(is_filler)
     else:
-        if len(sizes.unique()) > 1:  # the user has dealt with lengths, so a single token is meant
-            refuse((left > 1) | (right > 1))
-            return torch.zeros_like(found)
-        if is_answer and (right + only == 1).all():  # every answer ends the text
-            right = torch.zeros_like(right)
-        # The longest row has no padding, and so shows what a real row begins and ends with.
-        before_bos = bos not in (None, filler.token) and bool((tokens.gather(1, left[:, None]) == bos).all())
-        real = 0 if before_bos or only.all() else int(left[~only].min())
-        refuse((left > 0) & (real > 1))
-        refuse((right > 0) & (right > 0).all())
-        left = (left - real).clamp(min=0)
-        refuse((left + right > 0) & left.any() & right.any())
-    return ((places < left[:, None]) | (places >= (sizes - right)[:, None])) & found
+        left, right = _without_text(field, left, right, all_filler, bos)
+    return is_filler & ~between(left, right)
 
 
-def _remedy(name: str, question: str) -> str:
-    if name == question:
-        return "give Batch.from_tokens the tokenizer's output, or mask= with 1 for each real token"
-    return f'give {name} as the tokenizer\'s output, or as {{"input_ids": ids, "attention_mask": mask}}'
+def _without_text(
+    field: _Field, left: Tensor, right: Tensor, all_filler: Tensor, bos: int | None
+) -> tuple[Tensor, Tensor]:
+    """The counts at both ends of rows of one length, less the tokens that begin or end the text itself."""
+    if field.is_answer and (right + all_filler == 1).all():  # every answer ends the text
+        right = torch.zeros_like(right)
+    # The longest row has no padding, and so shows what a real row begins and ends with.
+    has_own_bos = bos not in (None, field.filler.token) and bool((field.tokens.gather(1, left[:, None]) == bos).all())
+    text_on_left = 0 if has_own_bos or all_filler.all() else int(left[~all_filler].min())
+    if text_on_left > 1:
+        field.refuse(left > 0)
+    if (right > 0).all():
+        field.refuse(right > 0)
+    left = (left - text_on_left).clamp(min=0)
+    if left.any() and right.any():
+        field.refuse(left + right > 0)
+    return left, right
 
 
-def _refuse(rows: Bool[Tensor, " row"], name: str, filler: Filler, question: str) -> None:
-    if rows.any():
-        raise InputError(
-            f"{rows_named(rows)} of {name}: {filler.label} may be padding or text, and padding must not be scored; "
-            f"{_remedy(name, question)}"
-        )
+def _warnings(field: _Field, padding: Bool[Tensor, "row position"]) -> list[str]:
+    label = field.filler.label
+    if field.filler.also_text:
+        may_be_text = field.is_answer or padding.sum(1).max() == 1
+        if not padding.any() or not may_be_text:
+            return []
+        return [
+            f"In {rows_named(padding.any(1))} of {field.name}, {label} was taken for padding and left out. "
+            f"If it is text, {field.remedy}."
+        ]
+    stray = (field.is_filler & ~padding).any(1)  # random tokens hold one now and then
+    if field.starts_decoder or not stray.any():
+        return []
+    return [
+        f"In {rows_named(stray)} of {field.name}, the padding {label} is read as text, since it pads no end of the "
+        "row. If it is padding, take it out."
+    ]
+
+
+def _leading(flags: Bool[Tensor, "row position"]) -> Int[Tensor, " row"]:
+    """How many are set before the first that is not."""
+    return flags.int().cumprod(1).sum(1)
+
+
+def _two_in_a_row(flags: Bool[Tensor, "row position"]) -> Bool[Tensor, " row"]:
+    return (flags[:, 1:] & flags[:, :-1]).any(1)

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from interp.data.header import OPTIONAL, REQUIRED, ROLES, Naming, Record
+from interp.data.header import Naming, Record
+from interp.data.roles import OPTIONAL, REQUIRED, ROLES
 from interp.data.tables import excel_records, held_records, parquet_records
 from interp.data.templates import filled
 from interp.data.textrecords import Number, text_records
@@ -38,24 +39,40 @@ class Row:
 
 def read_rows(source: Source, naming: Naming | None = None) -> list[Row]:
     naming = naming or Naming()
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        name, records = str(path), _READERS.get(path.suffix.lower(), text_records)(path, naming)
-    else:
-        name, records = held_records(source, naming)
+    name, records = _records(source, naming)
     notes: dict[str, str] = {}
     rows = list(_rows(name, records, notes))
     if not rows:
         raise InputError(f"{name} has no prompts")
-    used = [*REQUIRED, *(role for role in OPTIONAL if naming.given.get(role) and naming.strict)]
-    used += [role for role in OPTIONAL if any(map(attrgetter(role), rows))]
-    cells_of = attrgetter(*used)
-    if odd := next((row for row in rows if not all(cells_of(row))), None):
-        role = next(role for role in used if not getattr(odd, role))
-        theirs = f" (the column {naming.given[role]!r})" if naming.given.get(role) else ""
-        raise InputError(f"{odd.place}: `{role}`{theirs} is empty")
+    roles = _roles_in_use(rows, naming)
+    _require_cells(rows, roles, naming)
     rows[0] = replace(rows[0], notes=(*rows[0].notes, *notes.values()))
-    return _with_fields_filled(rows, used)
+    return _with_fields_filled(rows, roles)
+
+
+def _records(source: Source, naming: Naming) -> tuple[str, Iterator[Record]]:
+    """With what to call the source in messages."""
+    if not isinstance(source, str | os.PathLike):
+        return held_records(source, naming)
+    path = Path(source)
+    reader = _READERS.get(path.suffix.lower(), text_records)
+    return str(path), reader(path, naming)
+
+
+def _roles_in_use(rows: list[Row], naming: Naming) -> list[str]:
+    """An optional column is in use if the user named it, or if some row fills it."""
+    named = [role for role in OPTIONAL if naming.strict and naming.given.get(role)]
+    found = [role for role in OPTIONAL if role not in named and any(map(attrgetter(role), rows))]
+    return [*REQUIRED, *named, *found]
+
+
+def _require_cells(rows: list[Row], roles: list[str], naming: Naming) -> None:
+    cells_of = attrgetter(*roles)
+    for row in rows:
+        if not all(cells_of(row)):
+            role = next(role for role in roles if not getattr(row, role))
+            theirs = f" (the column {naming.given[role]!r})" if naming.given.get(role) else ""
+            raise InputError(f"{row.place}: `{role}`{theirs} is empty")
 
 
 def _with_fields_filled(rows: list[Row], roles: Iterable[str]) -> list[Row]:
@@ -79,14 +96,16 @@ def _rows(name: str, records: Iterable[Record], notes: dict[str, str]) -> Iterat
             if type(cell) is not str:
                 texts[index] = _text(cell, place, ROLES[index], notes)
         others = {column: _plain(cells[at]) for column, at in header.others} if header.others else None
-        yield Row(place, texts[0], texts[1], texts[2] or None, texts[3] or None, header.notes, others)
+        clean, answer, corrupt, wrong = texts
+        yield Row(place, clean, answer, corrupt or None, wrong or None, header.notes, others)
 
 
 def _text(cell: object, place: str, role: str, notes: dict[str, str]) -> str:
     """A whole number has one usual spelling. A date or a truth value has many, so it is refused."""
     if isinstance(cell, str | Decimal):
         return str(cell)
-    if (value := _plain(cell)) is None:
+    value = _plain(cell)
+    if value is None:
         return ""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputError(f"{place}: `{role}` must be text, not {repr(cell)[:60]}; store that column as text")
@@ -104,7 +123,7 @@ def _text(cell: object, place: str, role: str, notes: dict[str, str]) -> str:
 def _plain(cell: Any) -> Any:
     """As a value that JSON could hold, so that every result can be saved."""
     if isinstance(cell, Number):
-        return int(cell) if cell.removeprefix("-").isdecimal() and len(cell) < 19 else _fraction(cell)
+        return _number(cell)
     if isinstance(cell, str | int):
         return cell
     if isinstance(cell, Mapping):
@@ -118,6 +137,8 @@ def _plain(cell: Any) -> Any:
     return cell if isinstance(cell, float) else str(cell)
 
 
-def _fraction(cell: Number) -> float | str:
-    """A longer whole number is an identifier, which a float would round."""
-    return str(cell) if cell.removeprefix("-").isdecimal() else float(cell)
+def _number(cell: Number) -> int | float | str:
+    """A long whole number is an identifier, which a float would round."""
+    if not cell.removeprefix("-").isdecimal():
+        return float(cell)
+    return int(cell) if len(cell) < 19 else str(cell)

@@ -37,31 +37,50 @@ def read_example(
 
 def _continuation(codec: TokenizerCodec, clean: str, answer: str, wrong: str | None, corrupt: str | None) -> Reading:
     """The joined text is tokenised whole and then cut. Both answers follow the same ids of the prompt."""
-
     if codec.chat:
-        clean, corrupt = codec.chat.around(clean), corrupt and codec.chat.around(corrupt)
+        clean = codec.chat.around(clean)
+        if corrupt:
+            corrupt = codec.chat.around(corrupt)
     moves_space = bool(codec.chat) or not codec.literal
+    text = _joined(codec, clean, answer)
+    cut, prompt_ids = _cut(codec, text, clean, moves_space)
+    answer_ids, inside_token = codec.after(prompt_ids, text, cut)
 
-    def whole(text: str) -> str:
-        if codec.chat and not codec.literal:  # the template says what stands before the assistant's words
-            return clean + (text.strip(" ") or text)
-        return clean + text if codec.literal else joined_text(clean, text)
+    wrong_ids = None
+    if wrong is not None:
+        wrong_ids, wrong_inside_token = codec.after(prompt_ids, _joined(codec, clean, wrong), cut)
+        inside_token = inside_token or wrong_inside_token
 
-    text, end, last_word = whole(answer), len(clean), len(clean.rstrip(" "))
-    # The last trailing space goes to the answer, unless the tokenizer keeps a run of spaces in one piece.
-    places = [end] if not moves_space or end == last_word else [end - 1, end, last_word]
-    place, prompt = next(
-        ((place, ids) for place in places if (ids := codec.before(text, place)) is not None), (places[0], None)
-    )
-    prompt = codec.plain(clean[:place]) if prompt is None else prompt
-    right, inside = codec.after(prompt, text, place)
-    other, other_inside = (None, False) if wrong is None else codec.after(prompt, whole(wrong), place)
-    twin = None
+    corrupt_ids = None
     if corrupt is not None:
-        rest = text[place:]
-        corrupt = corrupt.removesuffix(" ") if rest.startswith(" ") and moves_space else corrupt
-        twin = codec.framed(codec.before(corrupt + rest, len(corrupt)) or codec.plain(corrupt))
-    return Reading(codec.framed(prompt), right, other, twin, inside or other_inside)
+        rest = text[cut:]
+        if moves_space and rest.startswith(" "):
+            corrupt = corrupt.removesuffix(" ")
+        corrupt_ids = codec.framed(codec.before(corrupt + rest, len(corrupt)) or codec.plain(corrupt))
+    return Reading(codec.framed(prompt_ids), answer_ids, wrong_ids, corrupt_ids, inside_token)
+
+
+def _joined(codec: TokenizerCodec, prompt: str, answer: str) -> str:
+    if codec.literal:
+        return prompt + answer
+    if codec.chat:  # the template says what stands before the assistant's words
+        return prompt + (answer.strip(" ") or answer)
+    return joined_text(prompt, answer)
+
+
+def _cut(codec: TokenizerCodec, text: str, prompt: str, moves_space: bool) -> tuple[int, list[int]]:
+    """Where in the joined text the answer starts, and the ids before that.
+
+    The last trailing space goes to the answer, unless the tokenizer keeps a run of spaces in one piece.
+    """
+    end = len(prompt)
+    end_of_words = len(prompt.rstrip(" "))
+    places = [end - 1, end, end_of_words] if moves_space and end_of_words < end else [end]
+    for place in places:
+        ids = codec.before(text, place)
+        if ids is not None:
+            return place, ids
+    return places[0], codec.plain(prompt[: places[0]])
 
 
 def _blank(

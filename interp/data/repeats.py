@@ -31,8 +31,11 @@ def fingerprint(batch: Batch) -> str:
     """The same for batches of the same examples in the same order."""
     digest = hashlib.sha256()
     for part in _tokens(batch):
-        values = None if part is None else trimmed(part).numpy()
-        digest.update(b"none" if values is None else repr(values.shape).encode() + values.tobytes())
+        if part is None:
+            digest.update(b"none")
+        else:
+            values = trimmed(part).numpy()
+            digest.update(repr(values.shape).encode() + values.tobytes())
     return digest.hexdigest()
 
 

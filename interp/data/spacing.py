@@ -16,11 +16,16 @@ _SIGNED = re.compile("[-+\u2212$\xa3\xa5\u20a0-\u20bf]\\d")
 
 def joined_text(prompt: str, answer: str, *, add_space: bool = True) -> str:
     """The prompt as typed and then the answer. A space typed on both sides counts once."""
-    head, body = prompt.rstrip(" "), answer.strip(" ")
+    head = prompt.rstrip(" ")
+    body = answer.strip(" ")
     if not body:
         return prompt + answer
-    typed = max(len(prompt) - len(head), len(answer) - len(answer.lstrip(" ")))
-    return head + " " * (typed or (add_space and _needs_space(head, body))) + body
+    spaces_after_prompt = len(prompt) - len(head)
+    spaces_before_answer = len(answer) - len(answer.lstrip(" "))
+    spaces = max(spaces_after_prompt, spaces_before_answer)
+    if not spaces and add_space and _needs_space(head, body):
+        spaces = 1
+    return head + " " * spaces + body
 
 
 def open_boundary(prompt: str, answer: str) -> tuple[str, str] | None:
@@ -43,12 +48,17 @@ def _kind(character: str) -> str:
 
 
 def _needs_space(head: str, body: str) -> bool:
-    if (kinds := open_boundary(head, body)) is None or unicodedata.category(body[0])[0] == "M":
+    kinds = open_boundary(head, body)
+    begins_with_accent = unicodedata.category(body[0])[0] == "M"
+    if kinds is None or begins_with_accent:
         return False
-    before, after = "\u201d" if _QUOTED.search(head) else kinds[0], kinds[1]
+    before, after = kinds
+    if _QUOTED.search(head):
+        before = "\u201d"
     if before not in ("letter", "digit", *_ENDS_CLAUSE):
         return False
-    if _UNSPACED.search(head.rsplit(maxsplit=1)[-1]) and (after == "unspaced" or before not in _ENDS_CLAUSE):
+    last_word = head.rsplit(maxsplit=1)[-1]
+    if _UNSPACED.search(last_word) and (after == "unspaced" or before not in _ENDS_CLAUSE):
         return False  # a Latin word or a number inside Chinese text
     if after == "unspaced":
         return before != "digit"

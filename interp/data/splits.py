@@ -153,7 +153,9 @@ def _prompt_numbers(batches: Sequence[Batch]) -> tuple[Numbers, Numbers]:
 def _of_equal_prompts(clean: Numbers, corrupt: Numbers) -> Groups:
     unordered = np.sort([clean, corrupt], axis=0)
     pairs = np.unique(unordered, axis=1, return_inverse=True)[1].ravel()
-    return Groups(np.arange(len(clean))).joined(clean, "the prompt").joined(pairs, "being a pair and its reverse")
+    groups = Groups(np.arange(len(clean)))
+    groups = groups.joined(clean, "the prompt")
+    return groups.joined(pairs, "being a pair and its reverse")
 
 
 def _by_named_column(groups: Groups, batches: Sequence[Batch], column: str) -> Groups:
@@ -190,7 +192,9 @@ def _by_entity(groups: Groups, batches: Sequence[Batch], labels: Labels | None) 
             usable.append(wider)
 
     def merit(wider: Groups) -> tuple[int, int]:
-        return int((np.bincount(wider.numbers) > 1).sum()), int((np.diff(wider.numbers) == 0).sum())
+        groups_of_several = int((np.bincount(wider.numbers) > 1).sum())
+        neighbours_in_one_group = int((np.diff(wider.numbers) == 0).sum())
+        return groups_of_several, neighbours_in_one_group
 
     return max(usable, key=merit, default=groups)
 

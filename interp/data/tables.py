@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -20,16 +20,22 @@ def parquet_records(path: Path, naming: Naming) -> Iterator[Record]:
 
     with _reading(path, "a Parquet file"):
         with ParquetFile(path) as file:
-            if (about := file.metadata).num_rows > MAX_ROWS:
-                raise too_many_rows(path, MAX_ROWS)
-            size = 0
-            if sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)) > MAX_BYTES:
-                raise too_large(path, " once unpacked")
-            for part in file.iter_batches(256):  # a text that many rows share is stored, and counted above, once
-                if (size := size + part.nbytes) > MAX_BYTES:
-                    raise too_large(path, " once unpacked")
+            _check_parquet_size(path, file)
         frame = pd.read_parquet(path)
     return _frame_records(str(path), frame, naming)
+
+
+def _check_parquet_size(path: Path, file: Any) -> None:
+    about = file.metadata
+    if about.num_rows > MAX_ROWS:
+        raise too_many_rows(path, MAX_ROWS)
+    if sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)) > MAX_BYTES:
+        raise too_large(path, " once unpacked")
+    size = 0
+    for part in file.iter_batches(256):  # a text that many rows share is stored, and counted above, once
+        size += part.nbytes
+        if size > MAX_BYTES:
+            raise too_large(path, " once unpacked")
 
 
 def excel_records(path: Path, naming: Naming) -> Iterator[Record]:
@@ -40,28 +46,46 @@ def excel_records(path: Path, naming: Naming) -> Iterator[Record]:
             if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
                 raise too_large(path, " once unpacked")
         with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheets = sorted(book.book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-            heights = {sheet.title: sheet.max_row or 0 for sheet in sheets}
-            tops = {name: _cells(book, name, TITLE_LINES) for name in heights}
-            lines = [(name, number) for name, top in tops.items() for number, line in enumerate(top) if any(line)]
-            if not lines:
-                raise InputError(f"{path} is empty")
-            fitting = list(dict.fromkeys(name for name, number in lines if naming.has_required(tops[name][number])))
-            lines = [line for line in lines if not fitting or line[0] == fitting[0]]
-            sheet, start = max(lines, key=lambda line: naming.likeness(tops[line[0]][line[1]]))
-            header = naming.header(str(path), names := tops[sheet][start])
-            if heights[sheet] - start - 1 > MAX_ROWS:
+            visible_first = sorted(book.book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+            heights = {sheet.title: sheet.max_row or 0 for sheet in visible_first}
+            top, other_sheets = _find_header(path, book, heights, naming)
+            header = naming.header(str(path), top.cells)
+            if heights[top.sheet] - top.number > MAX_ROWS:
                 raise too_many_rows(path, MAX_ROWS)
-            rows = _cells(book, sheet, start + MAX_ROWS + 2)[start + 1 :]
-    if len(fitting) > 1:
+            rows = _cells(book, top.sheet, top.number + MAX_ROWS + 1)[top.number :]
+    if other_sheets:
         note = (
-            f"Only the sheet {sheet!r} of {path.name} is read, though {', '.join(map(repr, fitting[1:]))} "
+            f"Only the sheet {top.sheet!r} of {path.name} is read, though {', '.join(map(repr, other_sheets))} "
             "would fit too. For another, save it alone, or read it with pandas.read_excel."
         )
         header = replace(header, notes=(*header.notes, note))
-    for number, cells in enumerate(rows, start + 2):
-        if cells[: len(names)] != names and any(str(cell).strip() for cell in cells):
+    for number, cells in enumerate(rows, top.number + 1):
+        repeats_header = cells[: len(top.cells)] == top.cells
+        if not repeats_header and any(str(cell).strip() for cell in cells):
             yield f"row {number} of the sheet", header, cells
+
+
+class _SheetRow(NamedTuple):
+    sheet: str
+    number: int
+    """From 1, as Excel shows it."""
+    cells: list[Any]
+
+
+def _find_header(path: Path, book: pd.ExcelFile, sheets: Iterable[str], naming: Naming) -> tuple[_SheetRow, list[str]]:
+    """The row that is most like a header, and the later sheets that have the columns too."""
+    rows = [
+        _SheetRow(sheet, number, cells)
+        for sheet in sheets
+        for number, cells in enumerate(_cells(book, sheet, TITLE_LINES), 1)
+        if any(cells)
+    ]
+    if not rows:
+        raise InputError(f"{path} is empty")
+    fitting = list(dict.fromkeys(row.sheet for row in rows if naming.has_required(row.cells)))
+    if fitting:
+        rows = [row for row in rows if row.sheet == fitting[0]]
+    return max(rows, key=lambda row: naming.likeness(row.cells)), fitting[1:]
 
 
 def _cells(book: pd.ExcelFile, sheet: str, rows: int) -> list[list[Any]]:
@@ -91,7 +115,9 @@ def held_records(table: Any, naming: Naming) -> tuple[str, Iterator[Record]]:
             f"model, but the first is {shown(table)}"
         )
     is_dataset = hasattr(table, "features")
-    name = "the DataFrame" if isinstance(table, pd.DataFrame) else "the dataset" if is_dataset else "the list"
+    name = "the dataset" if is_dataset else "the list"
+    if isinstance(table, pd.DataFrame):
+        name = "the DataFrame"
     if isinstance(table, Sized) and len(table) > MAX_ROWS:
         raise too_many_rows(name, MAX_ROWS)
     if isinstance(table, pd.DataFrame):
@@ -100,7 +126,9 @@ def held_records(table: Any, naming: Naming) -> tuple[str, Iterator[Record]]:
         records = _frame_records(name, table.to_pandas(), naming)
     else:
         records = named_records(name, ((f"index {at}", row) for at, row in enumerate(table)), naming, "a dict")
-    return name, records if not is_dataset else _with_class_names(records, table.features or {})
+    if is_dataset:
+        records = _with_class_names(records, table.features or {})
+    return name, records
 
 
 def _as_frame(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -124,7 +152,8 @@ def _with_class_names(records: Iterator[Record], features: Mapping[str, Any]) ->
 def _frame_records(name: str, frame: pd.DataFrame, naming: Naming) -> Iterator[Record]:
     """An index that has a name is a column too."""
     labels = frame.index
-    if levels := [level for level in labels.names if level is not None and level not in frame.columns]:
+    levels = [level for level in labels.names if level is not None and level not in frame.columns]
+    if levels:
         frame = frame.reset_index(levels)
     header = naming.header(name, list(frame.columns))
     for label, cells in zip(labels, frame.itertuples(index=False, name=None), strict=True):

@@ -14,7 +14,8 @@ Cells = Mapping[str, object]
 
 def _column_for(field: str, cells: Cells) -> str | None:
     """A field with no name is the subject, as in the data sets of ROME and CounterFact."""
-    return next((name for name in cells if name.lower() == (field.lower() or "subject")), None)
+    wanted = field.lower() or "subject"
+    return next((name for name in cells if name.lower() == wanted), None)
 
 
 def filled(texts: Sequence[str], rows: Sequence[Cells], *, unnamed: bool) -> list[str]:
@@ -66,7 +67,12 @@ def _stands_in(words: str, text: str) -> bool:
 
 
 def _with_cells(text: str, cells: Cells, fields: Mapping[str, str]) -> str:
-    return _FIELD.sub(lambda match: _text(cells[fields[match[1]]]) if match[1] in fields else match[0], text)
+    def cell_for(match: re.Match[str]) -> str:
+        if match[1] not in fields:
+            return match[0]
+        return _text(cells[fields[match[1]]])
+
+    return _FIELD.sub(cell_for, text)
 
 
 def _text(cell: object) -> str:

@@ -3,12 +3,14 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import count, islice
+from itertools import count, islice, product
 from pathlib import Path
+from typing import Any
 
-from interp.data.header import REQUIRED, TITLE_LINES, Naming, Record, named_records
+from interp.data.header import TITLE_LINES, Naming, Record, named_records
+from interp.data.roles import REQUIRED
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, read_text, too_many_rows
 
@@ -40,11 +42,13 @@ def _lines(text: str) -> Iterator[str]:
 def _find_header(lines: list[str], naming: Naming) -> tuple[int, str]:
     """The first line, and the separator, that name the most columns. Whatever stands above is a title."""
 
-    def known(candidate: tuple[int, str]) -> tuple[object, ...]:
-        line, separator = lines[candidate[0]], candidate[1]
-        return naming.likeness(line.split(separator)), bool(line.strip()), -candidate[0], line.count(separator)
+    def merit(candidate: tuple[int, str]) -> tuple[object, ...]:
+        number, separator = candidate
+        line = lines[number]
+        has_text = bool(line.strip())
+        return naming.likeness(line.split(separator)), has_text, -number, line.count(separator)
 
-    return max(((line, separator) for line in range(len(lines)) for separator in _SEPARATORS), key=known)
+    return max(product(range(len(lines)), _SEPARATORS), key=merit)
 
 
 def _table_records(path: Path, text: str, naming: Naming) -> Iterator[Record]:
@@ -85,30 +89,51 @@ def _is_named(cell: str, name: str) -> bool:
 
 def _json_values(path: Path, text: str, naming: Naming) -> Iterator[tuple[str, object]]:
     """The lines of JSON Lines, or the items of one list."""
-    whole, rows = re.match(r"\s*\[\s*", text), count(1)
+    list_start = re.match(r"\s*\[\s*", text)
+    if list_start:
+        _check_first_item(path, text, list_start.end(), naming)
+        decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=_row_counter(path, naming))
+        for number, item in enumerate(_decoded(path, decoder, text, first_line=1), 1):
+            yield f"item {number}", item
+        return
+    decoder = json.JSONDecoder(parse_int=Number, parse_float=Number)
+    for number, line in enumerate(_lines(text), 1):
+        if not line.isspace():
+            yield f"line {number}", _decoded(path, decoder, line, first_line=number)
+
+
+def _decoded(path: Path, decoder: json.JSONDecoder, text: str, first_line: int) -> Any:
+    try:
+        return decoder.decode(text.removesuffix("\n"))
+    except (json.JSONDecodeError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise InputError(
+            f"{path}, line {line}: {getattr(error, 'msg', error)}; expected one JSON object on each line, or one list "
+            "of them"
+        ) from error
+
+
+def _check_first_item(path: Path, text: str, start: int, naming: Naming) -> None:
+    """With the wrong columns no row would be counted, so look at the first before reading on."""
+    with suppress(json.JSONDecodeError, RecursionError):
+        first, _ = json.JSONDecoder(parse_int=str).raw_decode(text, start)
+        if isinstance(first, dict):
+            naming.header(f"{path}, item 1,", list(first))
+
+
+def _row_counter(path: Path, naming: Naming) -> Callable[[dict[str, object]], dict[str, object]]:
+    """A decoder's hook that stops a long list before all of it is in memory. An object inside a row is no row."""
     required = [naming.spellings(role) for role in REQUIRED]
     is_row: dict[tuple[str, ...], bool] = {}
+    row_numbers = count(1)
 
     def counted(record: dict[str, object]) -> dict[str, object]:
-        """Stops a long list before all of it is in memory. An object inside a row is no row."""
-        if (keys := tuple(record)) not in is_row:
-            is_row[keys] = all(names & {key.strip().lower() for key in keys} for names in required)
-        if is_row[keys] and next(rows) > MAX_ROWS:
+        keys = tuple(record)
+        if keys not in is_row:
+            names = {key.strip().lower() for key in keys}
+            is_row[keys] = all(spellings & names for spellings in required)
+        if is_row[keys] and next(row_numbers) > MAX_ROWS:
             raise too_many_rows(path, MAX_ROWS)
         return record
 
-    if whole:  # with the wrong columns no row would be counted, so look at the first before reading on
-        with suppress(json.JSONDecodeError, RecursionError):
-            if isinstance(first := json.JSONDecoder(parse_int=str).raw_decode(text, whole.end())[0], dict):
-                naming.header(f"{path}, item 1,", list(first))
-    decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=counted if whole else None)
-    for before, content in enumerate([text] if whole else _lines(text)):
-        try:
-            values = [] if content.isspace() else [decoder.decode(content.removesuffix("\n"))]
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise InputError(
-                f"{path}, line {before + getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}; "
-                "expected one JSON object on each line, or one list of them"
-            ) from error
-        for number, value in enumerate(values[0] if whole else values, 1):
-            yield f"item {number}" if whole else f"line {before + 1}", value
+    return counted
