@@ -14,20 +14,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import tasks
+import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from interp.textfiles import MAX_BYTES, MAX_ROWS
 
 CAP_BYTES = 2 * 10**9
 
 STARTS = {
-    "`tasks list`": "tasks list",
-    "`tasks generate`, one prompt": "tasks generate run 3,9,1",
-    "`tasks train`, one step": "tasks train max-list --set steps=1 pool=256 --overwrite --out one",
-    "`analyses.ablate` on a run folder, 20 examples": "analyses.ablate run --examples 20 --out out",
+    "`headwise list`": "list",
+    "`headwise generate`, one prompt": "generate run 3,9,1",
+    "`headwise train`, one step": "train max-list --set steps=1 pool=256 --overwrite --out one",
+    "`headwise ablate` on a run folder, 20 examples": "ablate run --examples 20 --out out",
 }
 
-_ABLATE = "analyses.ablate run --out out"
+_ABLATE = "ablate run --out out"
 REFUSALS = {
     "A file of 257 MB": (f"{_ABLATE} --data large.csv", "limit of 256 MB"),
     "A gzip file that holds 1 GB": (f"{_ABLATE} --data packed.csv.gz", "limit of 256 MB"),
@@ -37,8 +37,8 @@ REFUSALS = {
     "A prompt of 200 MB, in JSON Lines": (f"{_ABLATE} --data prompt.jsonl", "context of 10"),
     "The last of 1,000,000 prompts is too long": (f"{_ABLATE} --data last.csv", "row 1000000"),
     "A billion examples": (f"{_ABLATE} --examples 1000000000", "2,000,000"),
-    "A sweep of a million runs": ("tasks sweep grid.toml --out sweep", "limit of 10,000"),
-    "A beam of a million": ("tasks generate run 3,9,1 --beam 1000000", "1 to 200"),
+    "A sweep of a million runs": ("sweep grid.toml --out sweep", "limit of 10,000"),
+    "A beam of a million": ("generate run 3,9,1 --beam 1000000", "1 to 200"),
 }
 """A command, and what its message must say."""
 
@@ -51,8 +51,10 @@ class Ending:
 
 
 def write_inputs(folder: Path) -> None:
-    tasks.train("max-list", out=folder / "run", steps=1, pool=256, progress=False)
-    header, row, long_prompt = "clean,answer\n", f"3 9 1{' ' * 230},9\n", "3 " * 100_000_000
+    hw.train("max-list", out=folder / "run", steps=1, pool=256, progress=False)
+    header = "clean,answer\n"
+    row = f"3 9 1{' ' * 230},9\n"
+    long_prompt = "3 " * 100_000_000
     with (folder / "large.csv").open("wb") as file:
         file.truncate(MAX_BYTES + 2**20)
     (folder / "packed.csv.gz").write_bytes(gzip.compress(bytes(2**24)) * 64)
@@ -69,7 +71,7 @@ def run_capped(command: str, folder: Path) -> Ending:
     """Each thread takes a stack and a heap of its own, so there are two whatever the machine."""
     began = time.perf_counter()
     with subprocess.Popen(
-        [sys.executable, "-m", *command.split()],
+        [sys.executable, "-m", "headwise", *command.split()],
         cwd=folder,
         env=os.environ | {"OMP_NUM_THREADS": "2"},
         stdout=subprocess.DEVNULL,
@@ -85,7 +87,8 @@ def run_capped(command: str, folder: Path) -> Ending:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        write_inputs(folder := Path(name))
+        folder = Path(name)
+        write_inputs(folder)
         print_heading("Command", "Seconds")
         for label, command in STARTS.items():
             print(table_line(label, _seconds(command, folder, 0, "")), flush=True)
@@ -97,8 +100,9 @@ def main() -> None:
 
 def _seconds(command: str, folder: Path, status: int, message: str) -> str:
     endings = [run_capped(command, folder) for _ in range(3)]
-    if wrong := [ending for ending in endings if ending.status != status or message not in ending.errors]:
-        raise SystemExit(f"{command} ended with status {wrong[0].status}: {wrong[0].errors}")
+    for ending in endings:
+        if ending.status != status or message not in ending.errors:
+            raise SystemExit(f"headwise {command} ended with status {ending.status}: {ending.errors}")
     return f"{median(ending.seconds for ending in endings):.1f}"
 
 

@@ -10,7 +10,8 @@ from benchmarks.markdown import print_heading, table_line
 from interp.results import verdicts
 from interp.results.effects import Effects, Term
 
-POPULATION, SAMPLES = 200, 1000
+POPULATION = 200
+SAMPLES = 1000
 COUNTS = (2, 4, 8, 32, 200)
 
 
@@ -23,8 +24,10 @@ def sample(population: Effects, count: int, rng: np.random.Generator) -> Effects
 
 def rates(population: Effects, count: int) -> tuple[float, float, float]:
     """The coverage over all heads and of the worst, and the share of samples in which some head gets the wrong sign."""
-    rng, truth = np.random.default_rng(count), population.mean
-    covered, wrong = [], []
+    rng = np.random.default_rng(count)
+    truth = population.mean
+    covered = []
+    wrong = []
     for _ in range(SAMPLES):
         effects = sample(population, count, rng)
         low, high = effects.bounds()

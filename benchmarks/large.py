@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,8 @@ _TOLERANCE = 1e-3
 
 def save_random(folder: Path, shape: dict[str, Any]) -> int:
     """Gives the checkpoint's size in bytes."""
-    settings, generator = transformers.Qwen3Config(**shape), torch.Generator().manual_seed(0)
+    settings = transformers.Qwen3Config(**shape)
+    generator = torch.Generator().manual_seed(0)
     with torch.device("meta"):
         sizes = {name: x.shape for name, x in transformers.Qwen3ForCausalLM(settings).named_parameters()}
     pool = (torch.randn(2**24, generator=generator) * 0.02).bfloat16()
@@ -46,7 +48,9 @@ def save_random(folder: Path, shape: dict[str, Any]) -> int:
     def drawn(size: torch.Size) -> torch.Tensor:
         """Runs of a pool, which is far quicker than drawing billions of numbers."""
         starts = torch.randint(len(pool) - size[-1], (size.numel() // size[-1],), generator=generator)
-        return pool.unfold(0, size[-1], 1)[starts].view(size) + (len(size) == 1)
+        values = pool.unfold(0, size[-1], 1)[starts].view(size)
+        is_gain = len(size) == 1
+        return values + 1 if is_gain else values
 
     settings.save_pretrained(folder)
     save_file({name: drawn(size) for name, size in sizes.items()}, folder / "model.safetensors")
@@ -58,33 +62,53 @@ def save_random(folder: Path, shape: dict[str, Any]) -> int:
     return (folder / "model.safetensors").stat().st_size
 
 
-def run(command: str, folder: Path, dtype: str) -> tuple[pd.Series, float, float]:
-    """The effects, the peak of resident memory in bytes, and the seconds."""
+@dataclass(frozen=True, eq=False)
+class Measured:
+    effects: pd.Series
+    peak_bytes: int
+    """Of resident memory."""
+    seconds: float
+
+    @property
+    def cells(self) -> tuple[str, str]:
+        return f"{self.peak_bytes / 1e9:.2f}", f"{self.seconds:.0f}"
+
+
+def run(command: str, folder: Path, dtype: str) -> Measured:
     technique, *flags = command.split()
-    line = [sys.executable, "-m", f"analyses.{technique}", folder, "--data", folder / "prompts.csv", *flags]
-    began, out = time.perf_counter(), folder / f"{technique}-{dtype}"
-    process = subprocess.Popen(list(map(str, [*line, "--dtype", dtype, "--out", out])), stdout=subprocess.DEVNULL)
+    out = folder / f"{technique}-{dtype}"
+    arguments = [technique, folder, "--data", folder / "prompts.csv", *flags, "--dtype", dtype, "--out", out]
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "headwise", *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - began
     if status or json.loads((out / "summary.json").read_text())["executor"] != "engine":
         raise SystemExit(f"{command} failed in {dtype}, or did not run on the engine")
     effects = pd.read_csv(out / "scores.csv").set_index("component").effect
-    return effects, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), time.perf_counter() - began
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return Measured(effects, usage.ru_maxrss * bytes_per_unit, seconds)
+
+
+def compared(command: str, folder: Path) -> list[str]:
+    """The table's cells for one command, in both precisions."""
+    half = run(command, folder, "bfloat16")
+    full = run(command, folder, "float32")
+    gap = (half.effects - full.effects).abs().max()
+    if not gap <= _TOLERANCE:
+        raise SystemExit(f"{command}: the effects differ from float32's by {gap:.2g}")
+    return [f"`{command.split()[0]}`", *half.cells, *full.cells, f"{full.effects.abs().max():.2g}", f"{gap:.0e}"]
 
 
 def main() -> None:
-    names = "Shape", "Checkpoint, GB", "Command", "Peak GB", "Bound", "Seconds", "In float32: peak GB", "Seconds"
+    names = "Shape", "Checkpoint, GB", "Command", "Peak GB", "Seconds", "In float32: peak GB", "Seconds"
     print_heading(*names, "Largest effect", "Gap")
     for shape in sys.argv[1:] or SHAPES:
-        with tempfile.TemporaryDirectory() as name, get_context("spawn").Pool(1) as maker:
-            size = maker.apply(save_random, (Path(name), SHAPES[shape]))  # a child's peak starts from its parent's
-            maker.terminate()
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            with get_context("spawn").Pool(1) as maker:  # a child's peak starts from its parent's
+                size = maker.apply(save_random, (folder, SHAPES[shape]))
             for command in COMMANDS[shape]:
-                (half, *stored), (whole, *widened) = (run(command, Path(name), x) for x in ("bfloat16", "float32"))
-                if not (gap := (half - whole).abs().max()) <= _TOLERANCE:
-                    raise SystemExit(f"{command}: the effects differ from float32's by {gap:.2g}")
-                cells = f"{stored[0] / 1e9:.2f}", f"{1.3 * size / 1e9 + 1:.2f}", f"{stored[1]:.0f}"
-                cells_32 = f"{widened[0] / 1e9:.2f}", f"{widened[1]:.0f}", f"{whole.abs().max():.2g}", f"{gap:.0e}"
-                print(table_line(shape, f"{size / 1e9:.2f}", f"`{command.split()[0]}`", *cells, *cells_32), flush=True)
+                print(table_line(shape, f"{size / 1e9:.2f}", *compared(command, folder)), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,4 +6,5 @@ def table_line(*cells: object) -> str:
 
 
 def print_heading(*names: str) -> None:
-    print(table_line(*names), "|---" * len(names) + "|", sep="\n")
+    print(table_line(*names))
+    print("|---" * len(names) + "|")

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import torch
 
-import interp
-from analyses.ablate import ablate_heads
-from benchmarks.markdown import print_heading
+import headwise as hw
+from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import Reading, metered
 
 CASES = [
@@ -19,13 +18,13 @@ CASES = [
 
 
 def measure(name: str, heads: str, count: int, length: int | None) -> tuple[Reading, int]:
-    model = interp.load_pretrained(name)
-    batch = interp.load_dataset("ioi", model, examples=count)
+    model = hw.load_pretrained(name)
+    batch = hw.load_dataset("ioi", model, examples=count)
     if length:
         tokens = torch.randint(50_000, (count, length), generator=torch.Generator().manual_seed(0))
         batch = replace(batch, prompts=tokens, corrupt=None)
     with metered() as reading:
-        ablate_heads(model, batch, heads=heads)
+        hw.ablate_heads(model, batch, heads=heads)
     return reading, batch.prompts.shape[1]
 
 
@@ -34,8 +33,8 @@ def main() -> None:
     for name, heads, count, length in CASES:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             reading, tokens = pool.apply(measure, (name, heads, count, length))
-        figures = f"{reading.seconds:.1f} | {reading.peak_bytes / 1e9:.2f}"
-        print(f"| {name} | {heads.count(',') + 1} | {count:,} | {tokens} | {figures} |", flush=True)
+        figures = f"{reading.seconds:.1f}", f"{reading.peak_bytes / 1e9:.2f}"
+        print(table_line(name, len(heads.split(",")), f"{count:,}", tokens, *figures), flush=True)
 
 
 if __name__ == "__main__":

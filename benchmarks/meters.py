@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 from unittest import mock
 
@@ -27,7 +28,9 @@ class Reading:
 
 @contextmanager
 def metered() -> Iterator[Reading]:
-    reading, done, process = Reading(), threading.Event(), psutil.Process()
+    reading = Reading()
+    done = threading.Event()
+    process = psutil.Process()
 
     def watch() -> None:
         while True:
@@ -35,7 +38,8 @@ def metered() -> Iterator[Reading]:
             if done.wait(0.02):
                 return
 
-    (watcher := threading.Thread(target=watch)).start()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
     began = time.perf_counter()
     try:
         with _counting(reading):
@@ -49,7 +53,10 @@ def metered() -> Iterator[Reading]:
 @contextmanager
 def _counting(reading: Reading) -> Iterator[None]:
     """From when an analysis has its executor until it stops its clock."""
-    linear, begin, end, flops = Weights.linear, Evaluator.of, Evaluator.summary, 0
+    linear = Weights.linear
+    begin = Evaluator.of
+    end = Evaluator.summary
+    flops = 0
 
     def counted(self: Weights, name: str, x: torch.Tensor, start: int = 0, stop: int | None = None) -> torch.Tensor:
         nonlocal flops
@@ -57,10 +64,11 @@ def _counting(reading: Reading) -> Iterator[None]:
         flops += 2 * result.numel() * x.shape[-1]
         return result
 
-    def begun(*arguments: Any) -> Evaluator:
+    def begun(*arguments: Any, **settings: Any) -> Evaluator:
         nonlocal flops
-        setting, flops = begin(*arguments), 0
-        return setting
+        evaluator = begin(*arguments, **settings)
+        flops = 0
+        return evaluator
 
     def ended(*arguments: Any, **settings: Any) -> dict[str, Any]:
         reading.flops = flops
@@ -73,7 +81,9 @@ def _counting(reading: Reading) -> Iterator[None]:
 @torch.no_grad()
 def matrix_rate(device: str = "cpu") -> float:
     """Floating-point operations a second in float32: the median of the better of torch's kernel and the engine's."""
-    x, weight = torch.randn(1024 if device == "cpu" else 32_768, 3072).to(device), torch.randn(768, 3072).to(device)
+    tokens = 1024 if device == "cpu" else 32_768
+    x = torch.randn(tokens, 3072).to(device)
+    weight = torch.randn(768, 3072).to(device)
     medians = []
     for kernel in (lambda x: kernels.linear(x, weight, None), lambda x: x @ weight.T):
         times = []
@@ -81,5 +91,5 @@ def matrix_rate(device: str = "cpu") -> float:
             began = time.perf_counter()
             kernel(x)[0, 0].item()  # which waits for a GPU
             times.append(time.perf_counter() - began)
-        medians.append(sorted(times)[3])
+        medians.append(median(times))
     return 2 * x.numel() * len(weight) / min(medians)

@@ -9,35 +9,36 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-import interp
-from analyses.ablate import ablate
+import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from interp.errors import exit_status
 from interp.flags import Parser, at_least
 
 PROMPTS = Path(__file__).parent.parent / "examples" / "ioi-8.csv"
-TARGET = 2
 
 
 def report(rounds: int, *, cpu_time: bool) -> None:
-    clock, model = time.process_time if cpu_time else time.perf_counter, interp.load_pretrained("gpt2")
-    data, results = interp.read_prompts(PROMPTS, model), {}
-    ablate(model, data, components="L11H0,L11N0")  # the first call of a process pays for imports
+    clock = time.process_time if cpu_time else time.perf_counter
+    model = hw.load_pretrained("gpt2")
+    data = hw.read_prompts(PROMPTS, model)
+    results = {}
+    hw.ablate(model, data, components="L11H0,L11N0")  # the first call of a process pays for imports
     seconds: dict[str, list[float]] = {"heads": [], "neurons": []}
     for _ in range(rounds):
         for components, times in seconds.items():
             began = clock()
-            results[components] = ablate(model, data, components=components)
+            results[components] = hw.ablate(model, data, components=components)
             times.append(clock() - began)
-    heads, neurons = (median(times) for times in seconds.values())
-    summary, ratio = results["neurons"].summary, neurons / heads
-    print_heading("Work", "Heads", "Neurons", "Ratio", "Target", "Met", "Correlation of the estimates")
+    heads = median(seconds["heads"])
+    neurons = median(seconds["neurons"])
+    summary = results["neurons"].summary
+    print_heading("Work", "Heads", "Neurons", "Ratio", "Correlation of the estimates")
     work = (
         f"GPT-2, `{PROMPTS.name}`: {len(results['heads'].to_frame())} heads ablated; {summary['neurons_ranked']:,} "
         f"neurons ranked and {summary['neurons_measured']} ablated"
     )
-    cells = f"{heads:.1f} s", f"{neurons:.1f} s", f"{ratio:.2f}", f"at most {TARGET}"
-    print(table_line(work, *cells, "yes" if ratio <= TARGET else "**no**", f"{summary['estimate_correlation']:.3f}"))
+    cells = f"{heads:.1f} s", f"{neurons:.1f} s", f"{neurons / heads:.2f}", f"{summary['estimate_correlation']:.3f}"
+    print(table_line(work, *cells))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

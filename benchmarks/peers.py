@@ -22,9 +22,13 @@ class Peer:
 
     def __init__(self, name: str, model: Any, batch: Batch) -> None:
         assert batch.corrupt is not None and batch.wrong is not None
-        self.name, self.model, self.clean, self.corrupt = name, model, batch.prompts, batch.corrupt
+        self.name = name
+        self.model = model
+        self.clean = batch.prompts
+        self.corrupt = batch.corrupt
         self.answers = torch.cat([batch.answers, batch.wrong], 1)
-        self.clean_cache, self.corrupt_cache = (model.run_with_cache(x)[1] for x in (self.clean, self.corrupt))
+        _, self.clean_cache = model.run_with_cache(self.clean)
+        _, self.corrupt_cache = model.run_with_cache(self.corrupt)
 
     def logit_diff(self, logits: Tensor) -> Tensor:
         right, wrong = logits[:, -1].gather(1, self.answers).T
@@ -41,7 +45,8 @@ class Peer:
         return [float(self.logit_diff(self.model.run_with_hooks(self.clean, fwd_hooks=[hook]))) for hook in hooks]
 
     def patch_paths(self, places: Places, receiver: tuple[int, int]) -> list[float]:
-        found, query = [], f"blocks.{receiver[0]}.attn.hook_q"
+        found = []
+        query = f"blocks.{receiver[0]}.attn.hook_q"
         for layer, head in places:
             held = [(_z(n), lambda z, hook, n=n: self.corrupt_cache[_z(n)]) for n in range(receiver[0])]
             with self.model.hooks(fwd_hooks=[*held, _head_from(_z(layer), head, self.clean_cache[_z(layer)])]):
@@ -52,9 +57,10 @@ class Peer:
 
     def trace_heads(self, places: Places, *, ablate: bool = False) -> list[float]:
         """With nnsight, unembedding the last position alone."""
-        found, width = [], self.model.cfg.d_head
+        found = []
         for layer, head in places:
-            z, span = self.clean_cache[_z(layer)][:, :, head], slice(head * width, (head + 1) * width)
+            z = self.clean_cache[_z(layer)][:, :, head]
+            span = self._features(head)
             output = self._output(layer)
             with self._traced.trace(self.clean if ablate else self.corrupt, logits_to_keep=1, use_cache=False):
                 output.input[:, :, span] = z.mean(0) if ablate else z
@@ -73,12 +79,11 @@ class Peer:
 
     def trace_paths(self, places: Places, receiver: tuple[int, int]) -> list[float]:
         """The first trace stops at the receiver's query."""
-        found, width, block = [], self.model.cfg.d_head, self._blocks[receiver[0]]
+        found = []
+        block = self._blocks[receiver[0]]
         queries = block.attn.c_attn if self._is_gpt2 else block.self_attn.q_proj
-        span, outputs = (
-            slice(receiver[1] * width, (receiver[1] + 1) * width),
-            list(map(self._output, range(receiver[0]))),
-        )
+        span = self._features(receiver[1])
+        outputs = [self._output(layer) for layer in range(receiver[0])]
         for layer, head in places:
             held = [self.corrupt_cache[_z(n)] for n in range(receiver[0])]
             held[layer] = held[layer].clone()
@@ -93,6 +98,10 @@ class Peer:
                 logits = self._traced.lm_head.output.save()
             found.append(float(self.logit_diff(logits)))
         return found
+
+    def _features(self, head: int) -> slice:
+        width = self.model.cfg.d_head
+        return slice(head * width, (head + 1) * width)
 
     def _output(self, layer: int) -> Any:
         """The projection that reads a layer's heads."""

@@ -5,6 +5,7 @@ The prompts are the IOI examples after so much text that they are longer than an
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -19,42 +20,54 @@ from interp.models.describe import describe
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
 
-def main() -> None:
+_OPENING = "It was a long and quiet day in the town. " * 25
+_HEAD = 1
+
+
+def both_ways(name: str, model: Any, data: hw.Batch) -> tuple[str, dict[str, tuple[float, float]]]:
+    """The executor, and for each analysis of one head our value and that of plain hooks."""
     from zoo import Reference  # the tests' own, which knows nothing of Headwise
 
-    add_flags(parser := Parser(description=__doc__), hw.load_pretrained)
-    parser.add_argument("name")
-    given = parser.parse_args()
-    model, table = hw.load_pretrained(given.name, **passed_to(hw.load_pretrained, given)), pd.read_csv(PROMPTS)[:1]
-    opening, config = "It was a long and quiet day in the town. " * 25, describe(model)
-    data = hw.read_prompts(table.assign(clean=opening + table.clean, corrupt=opening + table.corrupt), model)
     assert data.corrupt is not None and data.wrong is not None
-    clean, corrupt, answer = (x[0].tolist() for x in (data.prompts, data.corrupt, data.answers))
-    plain = Reference(transformers.AutoModelForCausalLM.from_pretrained(given.name, dtype=torch.float32).eval())
+    clean = data.prompts[0].tolist()
+    corrupt = data.corrupt[0].tolist()
+    answer = data.answers[0].tolist()
+    config = describe(model)
     layer = config.n_layers * 3 // 4 - 1
-    head, module, features = f"L{layer}H1", plain.heads(layer), slice(config.d_head, 2 * config.d_head)
-    others = torch.arange(config.n_heads * config.d_head) // config.d_head != 1
-    rest = [f"L{n}H{h}" for n in range(config.n_layers) for h in range(config.n_heads) if (n, h) != (layer, 1)]
+    head = f"L{layer}H{_HEAD}"
+    every_head = [f"L{n}H{h}" for n in range(config.n_layers) for h in range(config.n_heads)]
+
     ablated = hw.ablate(model, data, components=head, method="zero", metric="logprob")
-    circuit, direct = (
-        hw.check_circuit(model, data, rest, metric="logprob"),
-        plain.direct_logits(clean, module, features),
-    )
-    pairs = {
-        "ablation": (
-            ablated.to_frame().ablated[0],
-            plain.logprob(clean, answer, inputs=[(module, lambda z: z * others)]),
-        ),
-        "patching": (
-            hw.patch(model, data, components=head, metric="logprob").to_frame().patched[0],
-            plain.patched(clean, corrupt, answer, module, features),
-        ),
-        "attribution": (hw.attribute(model, data, total=False)[head], float(direct[answer] - direct[data.wrong[0]])),
+    patched = hw.patch(model, data, components=head, metric="logprob")
+    attributed = hw.attribute(model, data, total=False)
+    circuit = hw.check_circuit(model, data, [other for other in every_head if other != head], metric="logprob")
+
+    plain = Reference(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval())
+    module = plain.heads(layer)
+    features = slice(_HEAD * config.d_head, (_HEAD + 1) * config.d_head)
+    of_other_heads = torch.arange(config.n_heads * config.d_head) // config.d_head != _HEAD
+    without_head = plain.logprob(clean, answer, inputs=[(module, lambda z: z * of_other_heads)])
+    direct = plain.direct_logits(clean, module, features)
+    return ablated.summary["executor"], {
+        "ablation": (ablated.to_frame().ablated[0], without_head),
+        "patching": (patched.to_frame().patched[0], plain.patched(clean, corrupt, answer, module, features)),
+        "attribution": (attributed[head], float(direct[answer] - direct[data.wrong[0]])),
         "edge patching": (circuit.to_frame().value[0], plain.patched(corrupt, clean, answer, module, features)),
     }
+
+
+def main() -> None:
+    parser = Parser(description=__doc__)
+    add_flags(parser, hw.load_pretrained)
+    parser.add_argument("name")
+    given = parser.parse_args()
+    model = hw.load_pretrained(given.name, **passed_to(hw.load_pretrained, given))
+    table = pd.read_csv(PROMPTS)[:1]
+    data = hw.read_prompts(table.assign(clean=_OPENING + table.clean, corrupt=_OPENING + table.corrupt), model)
+    executor, pairs = both_ways(given.name, model, data)
     print_heading("Model", "Tokens", "Executor", *(f"Gap in {name}" for name in pairs))
-    gaps = (f"{abs(ours - theirs):.0e}" for ours, theirs in pairs.values())
-    print(table_line(given.name, len(clean), ablated.summary["executor"], *gaps))
+    gaps = [f"{abs(ours - theirs):.0e}" for ours, theirs in pairs.values()]
+    print(table_line(given.name, data.prompts.shape[1], executor, *gaps))
 
 
 if __name__ == "__main__":

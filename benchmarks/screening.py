@@ -12,9 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-import interp
-from analyses.ablate import ablate
-from analyses.patch import patch
+import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from interp.flags import Parser
 from interp.report.findings import row_name
@@ -66,18 +64,18 @@ class Case:
             return ", ".join(options)
         return ", ".join(["heads" if self.layer is None else f"neurons of layer {self.layer}", *options])
 
-    def run(self, screen: int | None) -> interp.Scores:
+    def run(self, screen: int | None) -> hw.Scores:
         model = _loaded(self.model)
-        data = interp.read_prompts(PROMPTS[self.prompts], model)
+        data = hw.read_prompts(PROMPTS[self.prompts], model)
         options: dict[str, Any] = self.options | {"screen": screen}
         if self.layer is not None:
             each = [f"L{self.layer}N{neuron}" for neuron in range(model.cfg.d_mlp)]
             options["components"] = each if screen is None else f"L{self.layer}.neurons"
         if self.edit in ("denoise", "noise"):
             options["direction"] = self.edit
-            return patch(model, data, **options)
+            return hw.patch(model, data, **options)
         options["method"] = self.edit
-        return ablate(model, data, **options)
+        return hw.ablate(model, data, **options)
 
 
 CASES = [
@@ -106,7 +104,7 @@ CASES = [
 
 @lru_cache(maxsize=1)
 def _loaded(name: str) -> Any:
-    return interp.load_pretrained(name)
+    return hw.load_pretrained(name)
 
 
 def _names(table: pd.DataFrame) -> list[str]:
@@ -126,7 +124,8 @@ def report(cases: Sequence[Case]) -> int:
         setting = case.model.rpartition("/")[2], case.prompts, case.edit, case.description
         counts = len(estimates), estimates.measured.notna().sum(), found, by_gradient
         print(table_line(*setting, *(f"{count:,}" for count in counts)), flush=True)
-        misses += found < TOP
+        if found < TOP:
+            misses += 1
     return misses
 
 

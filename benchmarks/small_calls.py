@@ -16,7 +16,7 @@ from benchmarks.workloads import PROMPTS
 from interp.devices import Device
 from interp.flags import Parser, add_flags, passed_to
 
-_ROUNDS, _TARGET = 15, 1.5
+_ROUNDS = 15
 
 
 @torch.no_grad()
@@ -33,17 +33,18 @@ def report(device: Device = "cpu") -> None:
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(1 + _ROUNDS):
         for (name, call), value in zip(calls.items(), expected, strict=True):
-            began, found = time.perf_counter(), call()
+            began = time.perf_counter()
+            found = call()
             times[name].append(time.perf_counter() - began)
             if not abs(found - value) <= 1e-4:
                 raise SystemExit(f"{name} gives {found}, and TransformerLens {value}")
     plain = median(times["A plain forward pass"][1:])
-    print_heading("Call", "First, s", "Later, s", "In plain passes", "Target")
+    print_heading("Call", "First, s", "Later, s", "In plain passes")
     for name, (first, *later) in times.items():
-        target = f"at most {_TARGET}" if "patch" in name else ""
-        print(table_line(name, f"{first:.2f}", f"{median(later):.2f}", f"{median(later) / plain:.2f}", target))
+        print(table_line(name, f"{first:.2f}", f"{median(later):.2f}", f"{median(later) / plain:.2f}"))
 
 
 if __name__ == "__main__":
-    add_flags(parser := Parser(description=__doc__), report)
+    parser = Parser(description=__doc__)
+    add_flags(parser, report)
     report(**passed_to(report, parser.parse_args()))

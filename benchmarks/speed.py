@@ -2,6 +2,7 @@
 
 import argparse
 from collections import defaultdict
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from statistics import median
 
@@ -10,49 +11,74 @@ import torch
 
 from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import Reading, matrix_rate, metered
-from benchmarks.workloads import GROUPS, Workload
+from benchmarks.workloads import GROUPS, LENS, NNSIGHT, Values, Workload
 
 TOLERANCE = 1e-4
-PEERS = ("TransformerLens", "nnsight")
+OURS = "Headwise"
+PEERS = (LENS, NNSIGHT)
 
 
 def spread(times: list[float]) -> str:
     return f"{median(times):.3g} ({min(times):.3g} to {max(times):.3g})"
 
 
-def race(workload: Workload, rounds: int, device: str) -> str:
-    readings: dict[str, list[Reading]] = defaultdict(list)
-    peers = {name: peer for name, peer in workload.peers.items() if name != "nnsight" or find_spec("nnsight")}
-    gap, shares = 0.0, []
-    for peer in peers.values():
-        peer(workload.edits[:1])  # loading, and whatever else happens once
-    for turn in range(rounds * workload.repeats):
-        rate = matrix_rate(device) if workload.rated else np.nan
+@dataclass
+class Race:
+    """One workload's readings, as the sides take turns."""
+
+    workload: Workload
+    device: str
+    readings: dict[str, list[Reading]] = field(default_factory=lambda: defaultdict(list))
+    shares_of_matrix_rate: list[float] = field(default_factory=list)
+    gap: float = 0.0
+    """The largest difference so far between a peer's answer and ours."""
+
+    def run_ours(self) -> Values:
+        rate_before = matrix_rate(self.device) if self.workload.rated else np.nan
         with metered() as reading:
-            ours, seconds = workload.ours()
+            values, seconds = self.workload.ours()
         reading.seconds = seconds or reading.seconds
-        readings["ours"].append(reading)
-        if workload.rated:  # against the better of two readings, so that a slow moment does not flatter us
-            shares.append(reading.flops / reading.seconds / max(rate, matrix_rate(device)))
-        for name, peer in peers.items():
-            part = slice(turn % workload.stride, None, workload.stride * (1 if name == PEERS[0] else 2))
-            with metered() as reading:
-                theirs = peer(workload.edits[part])
-            gap = max(gap, float(np.abs(np.subtract(ours[part], theirs)).max()))
-            if not gap <= TOLERANCE:
-                raise SystemExit(f"{workload.name}: the answers differ from {name}'s by {gap:.2g}")
-            reading.seconds *= workload.scale * len(workload.edits) / len(theirs)
-            readings[name].append(reading)
-    times = {name: [reading.seconds for reading in each] for name, each in readings.items()}
-    spreads = {name: spread(each) for name, each in times.items()}
-    ratios = " / ".join(f"{median(times[name]) / median(times['ours']):.1f}" for name in peers)
-    memory = " / ".join(
-        f"{max(reading.peak_bytes for reading in readings[name]) / 1e9:.1f}" for name in ("ours", PEERS[0])
-    )
-    share = f"{median(shares):.0%}" if shares else ""
-    return table_line(
-        workload.name, *(spreads.get(name, "") for name in ("ours", *PEERS)), ratios, f"{gap:.0e}", share, memory
-    )
+        self.readings[OURS].append(reading)
+        if self.workload.rated:  # against the better of two readings, so that a slow moment does not flatter us
+            rate = max(rate_before, matrix_rate(self.device))
+            self.shares_of_matrix_rate.append(reading.flops / reading.seconds / rate)
+        return values
+
+    def run_peer(self, name: str, turn: int, ours: Values) -> None:
+        """On a share of the edits, which differs by turn."""
+        workload = self.workload
+        stride = workload.stride if name == LENS else 2 * workload.stride
+        share = slice(turn % workload.stride, None, stride)
+        with metered() as reading:
+            theirs = workload.peers[name](workload.edits[share])
+        gap = float(np.abs(np.subtract(ours[share], theirs)).max())
+        if not gap <= TOLERANCE:
+            raise SystemExit(f"{workload.name}: the answers differ from {name}'s by {gap:.2g}")
+        self.gap = max(self.gap, gap)
+        reading.seconds *= workload.scale * len(workload.edits) / len(theirs)
+        self.readings[name].append(reading)
+
+    def line(self) -> str:
+        times = {name: [reading.seconds for reading in own] for name, own in self.readings.items()}
+        spreads = [spread(times[name]) if name in times else "" for name in (OURS, *PEERS)]
+        ratios = [f"{median(times[name]) / median(times[OURS]):.1f}" for name in PEERS if name in times]
+        peaks = [max(reading.peak_bytes for reading in self.readings[name]) for name in (OURS, LENS)]
+        memory = " / ".join(f"{peak / 1e9:.1f}" for peak in peaks)
+        share = f"{median(self.shares_of_matrix_rate):.0%}" if self.workload.rated else ""
+        return table_line(self.workload.name, *spreads, " / ".join(ratios), f"{self.gap:.0e}", share, memory)
+
+
+def timed(workload: Workload, rounds: int, device: str) -> str:
+    """The workload's line of the table."""
+    peers = [name for name in workload.peers if name != NNSIGHT or find_spec("nnsight")]
+    for name in peers:
+        workload.peers[name](workload.edits[:1])  # loading, and whatever else happens once
+    race = Race(workload, device)
+    for turn in range(rounds * workload.repeats):
+        ours = race.run_ours()
+        for name in peers:
+            race.run_peer(name, turn, ours)
+    return race.line()
 
 
 def main() -> None:
@@ -71,8 +97,8 @@ def main() -> None:
     print_heading(*names)
     with torch.no_grad():
         for group in options.groups or GROUPS:
-            for workload in GROUPS[group](*[device] * (device != "cpu")):
-                print(race(workload, options.rounds, device), flush=True)
+            for workload in GROUPS[group](device):
+                print(timed(workload, options.rounds, device), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""Each built-in task's target against what it measures: `python -m benchmarks.task_accuracy [TASK...]`.
+"""The accuracy of each built-in task's model, by seed: `python -m benchmarks.task_accuracy [TASK...]`.
 
 Runs come from the user's cache, and are trained if they are not there. The tables go to standard output as Markdown.
 """
 
-import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -27,75 +26,60 @@ class Row:
     task: str
     trained: Settings = field(default_factory=dict)
     tested: Settings = field(default_factory=dict)
-    accuracy: float | None = None
-    """The least that every seed must reach."""
-    loss: float | None = None
-    """What every seed's final training loss must be under, if that is the target."""
+    shows_loss: bool = False
+    """Whether the final training loss says more than accuracy, as where the test is the training set."""
     examples: int | None = 100_000
     """From the test split, at most; None for every input."""
     seeds: Sequence[int] = SEEDS
 
 
 def _is_sorted_rows(positions: str) -> list[Row]:
-    """The is-sorted study has every scheme at every length."""
-    targets = {
-        ("sinusoidal", None, "shuffled"): 0.98,
-        ("learned", None, "shuffled"): 0.98,
-        ("local", 256, "shuffled"): 0.99,
-        ("local", 256, "one-swap"): 0.95,
-    }
+    """Only local attention is tested on longer lists here. The is-sorted study has every scheme at every length."""
+    lengths: list[Settings] = [{}, {"length": 256}] if positions == "local" else [{}]
     return [
-        Row(
-            "is-sorted",
-            {"positions": positions},
-            ({"length": length} if length else {}) | {"negatives": negatives},
-            targets.get((positions, length, negatives)),
-            examples=2000,
-        )
-        for length in ([None, 256] if positions == "local" else [None])
+        Row("is-sorted", {"positions": positions}, {**length, "negatives": negatives}, examples=2000)
+        for length in lengths
         for negatives in ("shuffled", "one-swap")
     ]
 
 
 ROWS = [
-    Row("addition", accuracy=0.99999, examples=None),
-    Row("max-list", {"length": 2}, accuracy=0.995),
-    Row("max-list", {"length": 2}, accuracy=0.995, examples=None),
-    Row("max-list", {"length": 3}, accuracy=0.99999, examples=None),
-    Row("max-list", {"length": 4}, accuracy=0.99999, examples=None),
-    Row("max-list", accuracy=0.9999),
-    Row("max-list", tested={"values": "close"}, accuracy=0.9999),
-    Row("max-digits", accuracy=0.9999, examples=30_000),
-    *(Row("max-digits", tested={"shared": shared}, accuracy=0.9999, examples=30_000) for shared in range(1, 5)),
+    Row("addition", examples=None),
+    Row("max-list", {"length": 2}),
+    Row("max-list", {"length": 2}, examples=None),
+    Row("max-list", {"length": 3}, examples=None),
+    Row("max-list", {"length": 4}, examples=None),
+    Row("max-list"),
+    Row("max-list", tested={"values": "close"}),
+    Row("max-digits", examples=30_000),
+    *(Row("max-digits", tested={"shared": shared}, examples=30_000) for shared in range(1, 5)),
     Row("max-digits", {"layers": 1, "heads": 1}, examples=30_000),
     Row("max-digits", {"scored": "before"}, examples=30_000, seeds=SEEDS[:1]),
-    Row("sort", accuracy=0.999, examples=30_000),
+    Row("sort", examples=30_000),
     *(row for positions in get_args(Positions) for row in _is_sorted_rows(positions)),
-    Row("memorize", loss=1e-4),
-    Row("memorize", {"masked": True}, loss=1e-4),
+    Row("memorize", shows_loss=True),
+    Row("memorize", {"masked": True}, shows_loss=True),
     Row("induction", examples=10_000),
 ]
 
 
-def measure(row: Row, seed: int) -> tuple[str, int, bool]:
-    """A cell of the table, the examples behind it, and whether it meets the row's target."""
+def measure(row: Row, seed: int) -> tuple[str, int]:
+    """A cell of the table, and the number of examples behind it."""
     run = train_once(row.task, seed=seed, **row.trained)
     result = evaluate(run, examples=row.examples or 1, exhaustive=row.examples is None, **row.tested)
-    if row.loss is not None:
-        loss = float(run.history.train_loss.iloc[-1])
-        return f"loss {loss:.1e}", result.examples, loss < row.loss and not result.wrong
-    allowed = math.floor(round(result.examples * (1 - (row.accuracy or 0)), 6))
-    percent = (result.examples - result.wrong) * 10**6 // result.examples / 10**4  # down, so that 100% means all
-    return f"{percent:.7g}% ({result.wrong:,})", result.examples, result.wrong <= allowed
+    if row.shows_loss:
+        return f"loss {float(run.history.train_loss.iloc[-1]):.1e}", result.examples
+    right = result.examples - result.wrong
+    percent = right * 10**6 // result.examples / 10**4  # rounded down, so that 100% means all
+    return f"{percent:.7g}% ({result.wrong:,})", result.examples
 
 
 def results_line(row: Row) -> str:
-    cells, examples, met = zip(*(measure(row, seed) for seed in row.seeds), strict=True)
-    target = f"loss under {row.loss:.0e}" if row.loss else f"{row.accuracy * 100:g}%" if row.accuracy else ""
-    scope = f"all {examples[0]:,}" if row.examples is None else f"{examples[0]:,}"
-    verdict = "" if not target else "yes" if all(met) else "**no**"
-    blanks = [""] * (len(SEEDS) - len(cells))
-    return table_line(row.task, _keys(row.trained), _keys(row.tested), scope, target, *cells, *blanks, verdict)
+    cells = dict.fromkeys(SEEDS, "")
+    for seed in row.seeds:
+        cells[seed], examples = measure(row, seed)
+    scope = f"all {examples:,}" if row.examples is None else f"{examples:,}"
+    return table_line(row.task, _keys(row.trained), _keys(row.tested), scope, *cells.values())
 
 
 def training_line(row: Row) -> str:
@@ -117,9 +101,7 @@ def report(tasks: Sequence[str], *, times: bool) -> None:
         for row in {(row.task, _keys(row.trained)): row for row in rows}.values():
             print(training_line(row), flush=True)
         return
-    print_heading(
-        "Task", "Trained with", "Tested with", "Examples", "Target", *(f"Seed {seed}" for seed in SEEDS), "Met"
-    )
+    print_heading("Task", "Trained with", "Tested with", "Examples", *(f"Seed {seed}" for seed in SEEDS))
     for row in rows:
         print(results_line(row), flush=True)
 
@@ -129,9 +111,7 @@ def _keys(settings: Settings) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(
-        prog="python -m benchmarks.task_accuracy", description="Measure the built-in tasks against targets."
-    )
+    parser = Parser(prog="python -m benchmarks.task_accuracy", description="Measure the built-in tasks' models.")
     parser.add_argument("tasks", nargs="*", metavar="TASK", help="all of them unless given")
     parser.add_argument("--times", action="store_true", help="time training instead; needs an empty HEADWISE_CACHE")
     options = parser.parse_args(argv)

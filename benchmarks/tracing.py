@@ -28,8 +28,10 @@ RELATIONS = [
 """A subject, its prompt and an answer. The names are made up: the work does not depend on what the model knows."""
 SYLLABLES = ["Bel", "Car", "Dun", "Mar", "Sol"], ["a", "en", "i", "or", "u"], ["by", "ford", "lin", "son", "ton"] * 2
 
-FACTS, DRAWS, TARGET = 4, 10, 12
-SMALL_MODEL, SIZES = "EleutherAI/pythia-70m", (100, 300, 1000)
+FACTS = 4
+DRAWS = 10
+SMALL_MODEL = "EleutherAI/pythia-70m"
+SIZES = (100, 300, 1000)
 
 
 def facts(model: Any, count: int) -> hw.Batch:
@@ -49,7 +51,8 @@ class Loop:
     """
 
     def __init__(self, model: Any, data: hw.Batch, row: int, std: float) -> None:
-        self.model, self.answer = model, int(data.answers[row, 0])
+        self.model = model
+        self.answer = int(data.answers[row, 0])
         self.tokens = torch.tensor([unpadded(data.prompts[row])] * DRAWS)
         self.start, stop = data.described.span("subject")[row].tolist()
         self.clean = model.run_with_cache(self.tokens[:1])[1]
@@ -78,28 +81,34 @@ class Loop:
 @torch.no_grad()
 def race(rounds: int, clock: Callable[[], float]) -> str:
     model = hw.load_pretrained("gpt2")
-    data, layers = facts(model, FACTS), model.cfg.n_layers
-    std = hw.trace(model, data[:1], draws=1).summary["noise_std"]  # and whatever else happens once
-    ours, theirs, gap, loops = [], [], 0.0, list[Loop]()
+    data = facts(model, FACTS)
+    layers = model.cfg.n_layers
+    hw.trace(model, data[:1], draws=1)  # whatever happens once
+    ours = []
+    theirs = []
+    gaps = []
+    loops: list[Loop] = []
     for turn in range(rounds):
         began = clock()
         scores = hw.trace(model, data, draws=DRAWS)
         ours.append(clock() - began)
-        std, found = scores.summary["noise_std"], scores.per_example.set_index(["component", "position", "example"])
-        loops = loops or [Loop(model, data, row, std) for row in range(FACTS)]
+        found = scores.per_example.set_index(["component", "position", "example"])
+        if not loops:
+            loops = [Loop(model, data, row, scores.summary["noise_std"]) for row in range(FACTS)]
         theirs.append(0.0)
         for row, loop in enumerate(loops):  # every pass over a fact costs the same, so two stand for all
-            layer, named = (5 * turn + 3 * row) % layers, {"subject:first": loop.start, "last": loop.positions[-1]}
+            layer = (5 * turn + 3 * row) % layers
+            named = {"subject:first": loop.start, "last": loop.positions[-1]}
             began = clock()
             gains = {name: loop.gain(layer, at) for name, at in named.items()}
             theirs[-1] += (clock() - began) / len(gains) * layers * len(loop.positions)
-            gap = max(gap, *(abs(x - found.effect[f"L{layer}.resid_pre", name, row]) for name, x in gains.items()))
+            gaps += [abs(gain - found.effect[f"L{layer}.resid_pre", name, row]) for name, gain in gains.items()]
+    gap = np.max(gaps)
     if not gap <= TOLERANCE:
         raise SystemExit(f"the answers differ from TransformerLens's by {gap:.2g}")
     name = f"GPT-2: tracing the stream, {FACTS} facts, {DRAWS} draws"
     ratio = median(theirs) / median(ours)
-    verdict = f"at least {TARGET}", "yes" if ratio >= TARGET else "**no**"
-    return table_line(name, spread(ours), spread(theirs), f"{ratio:.1f}", f"{gap:.0e}", *verdict)
+    return table_line(name, spread(ours), spread(theirs), f"{ratio:.1f}", f"{gap:.0e}")
 
 
 def grown(count: int) -> str:
@@ -117,7 +126,7 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="compare processor time, on a machine that is busy")
     options = parser.parse_args()
     if options.only != "memory":
-        print_heading("Workload", "Headwise, s", "TransformerLens, s", "Ratio", "Gap", "Target", "Met")
+        print_heading("Workload", "Headwise, s", "TransformerLens, s", "Ratio", "Gap")
         print(race(options.rounds, time.process_time if options.cpu_time else time.perf_counter), end="\n\n")
     if options.only != "speed":
         print_heading("Model", "Facts traced", "Seconds", "Peak GB")

@@ -93,7 +93,7 @@ def test_a_file_that_is_not_text_is_named_for_what_it_is(name, content, message,
         read_rows(tmp_path / name)
 
 
-def test_limits(tmp_path, family):
+def test_input_past_a_limit_is_refused(tmp_path, family):
     with (tmp_path / "large.csv").open("wb") as file:
         file.truncate(textfiles.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 256 MB"):
