@@ -67,10 +67,17 @@ def _stands_in(words: str, text: str) -> bool:
 
 
 def _with_cells(text: str, cells: Cells, fields: Mapping[str, str]) -> str:
+    """A space that both the template and the cell have at a field's edge counts once."""
+
     def cell_for(match: re.Match[str]) -> str:
         if match[1] not in fields:
             return match[0]
-        return _text(cells[fields[match[1]]])
+        cell = _text(cells[fields[match[1]]])
+        if text.endswith(" ", 0, match.start()):
+            cell = cell.lstrip(" ")
+        if text.startswith(" ", match.end()):
+            cell = cell.rstrip(" ")
+        return cell
 
     return _FIELD.sub(cell_for, text)
 

@@ -22,6 +22,11 @@ def test_a_field_is_filled_from_its_column(family, field):
     assert (batch.described.span("subject").diff() > 0).all()
 
 
+def test_a_space_in_both_the_template_and_the_cell_counts_once(family):
+    batch = read(family, ["Then {} gave", "Then,{} gave"], subject=[" Tom ", " Tom"])
+    assert batch.columns.clean.tolist() == ["Then Tom gave", "Then, Tom gave"]
+
+
 def test_a_corrupt_prompt_takes_named_fields_alone(family):
     columns = {"subject": ["a"], "other": ["b"]}
     batch = read(family, ["{} went"], corrupt=["{other} went"], **columns)
