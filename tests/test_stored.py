@@ -46,7 +46,7 @@ def test_a_run_of_format_1():
     assert (heads.summary["examples"], heads.baseline) == (420, pytest.approx(1 - 2 / 420))
 
 
-def test_an_unfinished_run_from_a_planted_start_opens_but_is_not_finished(tmp_path):
+def test_an_unfinished_run_from_a_planted_start_is_not_finished(tmp_path):
     """Stopped at step 20."""
     folder = copied("unfinished-1", tmp_path / "run")
     before = contents(folder)

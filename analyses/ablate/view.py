@@ -61,9 +61,10 @@ class AblationView(Presenter):
     def _of_many(self, scores: Result) -> list[str]:
         table = by_size(measured_rows(scores.to_frame()))
         helping = table[table["class"].isin(["critical", "moderate"])]
-        critical, opposing, redundant, unclear = (
-            table[table["class"] == name] for name in ("critical", "opposing", "redundant", "unclear")
-        )
+        critical = table[table["class"] == "critical"]
+        opposing = table[table["class"] == "opposing"]
+        redundant = table[table["class"] == "redundant"]
+        unclear = table[table["class"] == "unclear"]
         every = counted(len(table), "measured component" if "estimates" in scores.tables else "component")
         if helping.empty:
             sentences = [f"Of {every}, none is shown to help by itself."]
@@ -102,9 +103,9 @@ class AblationView(Presenter):
     def views(self, scores: Result) -> list[View]:
         table = self.head_effects(scores)
         grouped = "members" in scores.tables
-        drawn = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
+        charts = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
         agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
-        views = [*drawn, *agreement, Table("Effects", by_size(table), _CAPTION), *unit_views(scores)]
+        views = [*charts, *agreement, Table("Effects", by_size(table), _CAPTION), *unit_views(scores)]
         if self.top_heads:
             caption = "The heads with the largest effects, unablated, on the first examples."
             views.append(Attention("Attention of the top heads", self.top_heads, caption))
@@ -121,9 +122,8 @@ class AblationView(Presenter):
 
     def _groups(self, scores: Result) -> Figure:
         together = scores.to_frame()
-        sums = together.assign(
-            effect=[_members(scores, name).effect.sum() for name in together.component], low=None, high=None
-        )
+        single_sums = [_members(scores, name).effect.sum() for name in together.component]
+        sums = together.assign(effect=single_sums, low=None, high=None)
         table = pd.concat([together.assign(how="together"), sums.assign(how="sum of single effects")])
         return figures.bars("Groups", table, x="component", y="effect", by="how", y_title=self.label)
 

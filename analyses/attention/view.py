@@ -36,7 +36,8 @@ class AttentionView(Presenter):
     patterns: Patterns
 
     def finding(self, scores: Result) -> str:
-        score, generated = scores.summary["score"], scores.summary.get("generated", ())
+        score = scores.summary["score"]
+        generated = scores.summary.get("generated", ())
         sentences = [f"The model answers \u201c{generated[0]}\u201d."] if len(generated) == 1 else []
         ranking = verdicts.rank(scores.effects)
         top = scores.to_frame().iloc[ranking.top]
@@ -48,16 +49,23 @@ class AttentionView(Presenter):
 
     def _attending(self, score: str) -> str:
         own = self.every.take(self.every.rows.score == score)
-        one = findings.is_one_example(own)
-        high = own.mean > _HIGH if one else verdicts.judge(own, len(self.every.rows)).above(_HIGH)
+        if findings.is_one_example(own):
+            high = own.mean > _HIGH
+            over = "over"
+        else:
+            high = verdicts.judge(own, len(self.every.rows)).above(_HIGH)
+            over = "clearly over"
         if not high.any():
             return ""
         heads = findings.named(by_size(own.table[high]), lambda row: f"{row.component} ({number(row.effect, 2)})", 5)
-        return f"The {score} score is {'' if one else 'clearly '}over {_HIGH} for {heads}."
+        return f"The {score} score is {over} {_HIGH} for {heads}."
 
     def views(self, scores: Result) -> list[View]:
-        views: list[View] = [] if self.generated is None else [Table("Generated", self.generated)]
-        views += [*map(_alignment, self.alignments), _patterns(self.patterns, self.wide[scores.summary["score"]])]
+        views: list[View] = []
+        if self.generated is not None:
+            views.append(Table("Generated", self.generated))
+        views.extend(map(_alignment, self.alignments))
+        views.append(_patterns(self.patterns, self.wide[scores.summary["score"]]))
         for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
             maps = component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
             views += [replace(each, on_page=len(self.wide) > _FEW) for each in maps]
@@ -74,7 +82,8 @@ def _patterns(patterns: Patterns, scores: pd.Series) -> Attention:
     notes = []
     if patterns.examples_drawn < patterns.examples:
         notes.append(f"The first {counted(patterns.examples_drawn, 'example')} of {patterns.examples:,}.")
-    if left_out := patterns.heads - patterns.heads_drawn:
+    left_out = patterns.heads - patterns.heads_drawn
+    if left_out:
         notes.append(
             f"To keep the page small, {left_out} of {patterns.heads} heads are left out: those with the lowest scores. "
             "Name heads to see others."

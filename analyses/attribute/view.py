@@ -26,15 +26,18 @@ class AttributionView(Presenter):
         return _finding(scores)
 
     def views(self, scores: Result) -> list[View]:
-        table, name = scores.to_frame(), scores.summary["metric"]
+        table = scores.to_frame()
+        name = scores.summary["metric"]
         views: list[View] = [*component_maps("Direct effect", table, name)]
-        if cap := scores.summary["logit_soft_cap"]:
+        cap = scores.summary["logit_soft_cap"]
+        if cap:
             views.insert(0, Text(_CAPPED.format(cap=number(cap))))
         curve = scores.tables["lens"].rename(columns={"effect": name, "layers": "layers applied"})
         caption = "The stream after each layer, put through the final norm afresh and unembedded."
         views.append(figures.lines("Logit lens", curve, x="layers applied", y=name, caption=caption))
         if "total" in table:
-            x, y = "direct effect removed", "total effect"
+            x = "direct effect removed"
+            y = "total effect"
             both = table.dropna(subset="total").rename(columns={"direct_lost": x, "total": y})
             views.append(
                 figures.scatter("Direct and total effects", both, x=x, y=y, label="component", caption=_REPAIR)
@@ -48,31 +51,38 @@ class AttributionView(Presenter):
 
 
 def _finding(scores: Result) -> str:
-    table, effects = scores.to_frame(), scores.effects
+    table = scores.to_frame()
+    effects = scores.effects
     opening = f"Of a {scores.summary['metric']} of {number(scores.summary['baseline'])},"
     least = _NOTABLE * table.effect.abs().max()
     if findings.is_one_example(effects):
-        writers, against, surely = table[table.effect > least], table[table.effect < -least], ""
+        writers = table[table.effect > least]
+        against = table[table.effect < -least]
+        surely = ""
     else:
         shown = verdicts.judge(effects)
-        writers, against, surely = table[shown.above(least)], table[shown.below(-least)], "clearly "
+        writers = table[shown.above(least)]
+        against = table[shown.below(-least)]
+        surely = "clearly "
     ranking = verdicts.rank(effects)
     if writers.empty:
         needed = verdicts.examples_needed(effects.take([ranking.top]), looked_at=len(table))
         sentences = [f"{opening} no component is shown to write a part directly: {findings.too_few(effects, needed)}."]
     else:
         sentences = [f"{opening} a part is {surely}written directly by {findings.named(by_size(writers), most=3)}."]
-        sentences.append(findings.lead(effects, ranking, what="direct effect") if surely and len(writers) > 1 else "")
+        if surely and len(writers) > 1:
+            sentences.append(findings.lead(effects, ranking, what="direct effect"))
     if len(against):
         verb = findings.agreeing(against, "writes", "write")
         sentences.append(f"{findings.named(by_size(against), most=2)} {verb} against it.")
-    if "total" in table and len(ablated := writers.dropna(subset="total")):
+    if "total" in table and writers.total.notna().any():
+        ablated = writers.dropna(subset="total")
         top = ablated.loc[ablated.direct_lost.idxmax()]
         capped = ", after soft-capping" if scores.summary["logit_soft_cap"] else ""
         sentences.append(
             f"Ablating {top.component} removes {number(top.direct_lost, 3)} of direct effect, and costs the model "
             f"{number(top.total, 3)}{capped}."
         )
-    if explained := scores.summary["explained"]:
-        sentences.append(f"This explains {explained}.")
+    if scores.summary["explained"]:
+        sentences.append(f"This explains {scores.summary['explained']}.")
     return findings.joined(*sentences)

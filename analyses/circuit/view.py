@@ -20,7 +20,8 @@ from interp.results import verdicts
 from interp.results.effects import Effects
 from interp.results.result import Result
 
-_EDGES_DRAWN, _EDGES_LISTED = 1000, 200
+_EDGES_DRAWN = 1000
+_EDGES_LISTED = 200
 _PROOF = (
     "Edges outside a circuit carry the corrupt run's activation. Faithfulness is 1 for the whole model and 0 for none "
     "of it. Random keeps as many edges, drawn at random; the complement keeps all but the circuit's."
@@ -62,12 +63,15 @@ class FoundView(_CircuitView):
         return " ".join([chosen, measured, verdict, _beside_controls(scores.effects), *_areas_sentence(summary)])
 
     def views(self, scores: Result) -> list[View]:
-        edges, nodes, curve = scores.to_frame(), scores.tables["nodes"], scores.tables["faithfulness"]
+        edges = scores.to_frame()
+        nodes = scores.tables["nodes"]
+        curve = scores.tables["faithfulness"]
         own = curve[(curve.kind == "circuit") & (curve.edges > 0)]
         kept = [self.graph.connected_top(self.ranked, count) for count in own.edges]
-        drawn = figures.lines("", curve[curve.edges > 0], x="edges", y="faithfulness", by="kind", log_x=True)
+        plot = figures.lines("", curve[curve.edges > 0], x="edges", y="faithfulness", by="kind", log_x=True)
         effects = dict(zip(self.ranked.tolist(), edges.effect.tolist(), strict=True))
-        diagram = _diagram(self.graph, kept, own, effects, list(own.edges).index(self.size), drawn.figure)
+        chosen = list(own.edges).index(self.size)
+        diagram = _diagram(self.graph, kept, own, effects, chosen, plot.figure)
         views: list[View] = [diagram, Table("The circuit beside its controls", scores.tables["controls"], _PROOF)]
         searched = "On the validation pairs, which ranked the edges too. The fewest that reach the target were kept."
         views += [*_areas(scores), Table("The sizes that were tried", scores.tables["search"], searched)]
@@ -80,7 +84,8 @@ class FoundView(_CircuitView):
             title = f"Estimate against truth: {name}"
             views.append(figures.scatter(title, shown, x="estimate", y="measured", label="component", caption=caption))
         listed = edges.head(max(_EDGES_LISTED, min(self.size, _EDGES_DRAWN)))
-        listed = listed.assign(**{"in the circuit": listed.component.isin(cast(CircuitScores, scores).circuit.edges)})
+        circuit = cast(CircuitScores, scores).circuit
+        listed = listed.assign(**{"in the circuit": listed.component.isin(circuit.edges)})
         about = f"The {len(listed)} with the largest estimates. {_ESTIMATES}"
         return [*views, Table("Edges", listed, about), Table("Nodes", nodes, _ESTIMATES)]
 
@@ -98,7 +103,8 @@ class CheckedView(_CircuitView):
         return " ".join([measured, _beside_controls(scores.effects), *_areas_sentence(scores.summary)])
 
     def views(self, scores: Result) -> list[View]:
-        graph, proof = self.graph, _controls(scores)
+        graph = self.graph
+        proof = _controls(scores)
         return [
             figures.bars("Faithfulness", proof, x="kind", y="faithfulness"),
             Table("The circuit beside its controls", proof, _PROOF),
@@ -149,7 +155,8 @@ def _against_target(faithfulness: Effects, target: float) -> str:
 
 def _beside_controls(effects: Effects) -> str:
     """The rows are the circuit, a random one, and the complement."""
-    _, random, rest = (number(round(value, 3)) for value in effects.mean)
+    random = number(round(effects.mean[1], 3))
+    rest = number(round(effects.mean[2], 3))
     text = f"A random circuit of that size has {random}, and the model without the circuit {rest}."
     lead = effects.take([0]).less(effects.take([1]))
     if verdicts.judge(lead).above()[0] or is_one_example(effects):

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from interp.models.sites import is_head, parse_name
 from interp.report import figures
 from interp.report.maps import component_maps, position_maps
 from interp.report.views import View
-from interp.report.words import percent
+from interp.report.words import percent, with_interval
 
 _POSITIONS_DRAWN = 4
 
@@ -23,8 +22,7 @@ def position_name(position: object) -> str:
 
 
 def share_with_interval(row: pd.Series) -> str:
-    bounds = "" if np.isnan(row.low) else f" (95% interval {percent(row.low)} to {percent(row.high)})"
-    return percent(row.effect) + bounds
+    return with_interval(row.effect, row.low, row.high, percent)
 
 
 def would_settle(needed: int | None, examples: str = "examples") -> str:
@@ -56,4 +54,5 @@ def by_place(
 
 
 def _in_stream(name: str) -> bool:
-    return (part := parse_name(name)) is not None and part.site.kind.startswith("resid")
+    part = parse_name(name)
+    return part is not None and part.site.kind.startswith("resid")

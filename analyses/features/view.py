@@ -37,7 +37,8 @@ class FeaturesView(Presenter):
         return f"{self._largest(scores)} {fit}{ranking_sentence(scores)}"
 
     def _largest(self, scores: Result) -> str:
-        effects, metric = scores.effects, scores.summary["metric"]
+        effects = scores.effects
+        metric = scores.summary["metric"]
         ranking = verdicts.rank(effects, None)
         top = scores.to_frame().iloc[ranking.top]
         if not top.effect:
@@ -50,7 +51,8 @@ class FeaturesView(Presenter):
         return findings.joined(change, findings.standing(effects, ranking, None))
 
     def views(self, scores: Result) -> list[View]:
-        table, summary = scores.to_frame(), scores.summary
+        table = scores.to_frame()
+        summary = scores.summary
         metric = summary["metric"]
         fit = {
             "L0: features active at a token": summary["l0"],

@@ -21,7 +21,8 @@ class KnockoutView(Presenter):
     """-1 if a lower metric is better."""
 
     def finding(self, scores: Result) -> str:
-        table, effects = scores.to_frame(), scores.effects
+        table = scores.to_frame()
+        effects = scores.effects
         ranking = verdicts.rank(effects, self.sign)
         top = table.iloc[ranking.top]
         change = findings.change(scores.summary["metric"], top, top.edited)
@@ -30,14 +31,18 @@ class KnockoutView(Presenter):
             findings.standing(effects, ranking, self.sign, what="cost"),
         ]
         costs = verdicts.judge(effects.times(self.sign))
-        if len(others := by_size(table[costs.above()]).drop(index=top.name, errors="ignore")):
+        others = by_size(table[costs.above()]).drop(index=top.name, errors="ignore")
+        if len(others):
             sentences.append(f"The cut also does clear harm in {findings.named(others, most=3)}.")
-        if len(helped := by_size(table[costs.below()])):
+        helped = by_size(table[costs.below()])
+        if len(helped):
             sentences.append(f"It clearly helps in {findings.named(helped, most=2)}.")
         return findings.joined(*sentences)
 
     def views(self, scores: Result) -> list[View]:
-        table, title, window = scores.to_frame(), f"Attention {self.path} cut", scores.summary["window"]
+        table = scores.to_frame()
+        title = f"Attention {self.path} cut"
+        window = scores.summary["window"]
         caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
         if "layers" not in table:
             return [*component_maps(title, table, self.label), Table("Effects", by_size(table), caption)]
@@ -48,4 +53,6 @@ class KnockoutView(Presenter):
 
 
 def _place(row: pd.Series) -> str:
-    return str(row.component) + (f" (layers {row.layers})" if " to " in row.get("layers", "") else "")
+    if " to " in row.get("layers", ""):
+        return f"{row.component} (layers {row.layers})"
+    return str(row.component)

@@ -33,8 +33,9 @@ class PatchingView(Presenter):
             f"The gap in {summary['metric']} is from {number(summary['corrupt'])} on corrupt prompts to "
             f"{number(summary['baseline'])} on clean ones."
         )
-        path = f" along the direct path to {listed(summary['to'])}" if summary["to"] else ""
-        moved = ("restored" if summary["direction"] == "denoise" else "destroyed") + path
+        moved = "restored" if summary["direction"] == "denoise" else "destroyed"
+        if summary["to"]:
+            moved += f" along the direct path to {listed(summary['to'])}"
         if len(scores.effects.rows) == 1 or findings.is_one_example(scores.effects):
             sentences = [_largest(scores.effects, f"The share {moved} by")]
         else:
@@ -42,12 +43,12 @@ class PatchingView(Presenter):
         return findings.joined(gap, *sentences) + ranking_sentence(scores)
 
     def views(self, scores: Result) -> list[View]:
-        table, title = scores.to_frame(), scores.title
-        maps = (
-            position_maps(title, table, self.label, self.axes)
-            if self.axes
-            else component_maps(title, table, self.label)
-        )
+        table = scores.to_frame()
+        title = scores.title
+        if self.axes:
+            maps = position_maps(title, table, self.label, self.axes)
+        else:
+            maps = component_maps(title, table, self.label)
         caption = f"An effect of 1 is the whole gap in {scores.summary['metric']} between clean and corrupt prompts."
         ranked_by = scores.summary.get("ranked_by", scores.summary["metric"])
         agreement = agreement_views(scores, f"{self.label} of the gap in {ranked_by}")
@@ -64,7 +65,8 @@ def _of_many(effects: Effects, moved: str) -> list[str]:
         sentences = [f"No part of it is shown to be {moved} by any one of {effects.measured.sum():,} patches."]
     else:
         sentences = [f"Part of it is clearly {moved} by {findings.named(carrying, _with_share, 5)}."]
-        sentences.append(_lead(effects) if len(carrying) > 1 else "")
+    if len(carrying) > 1:
+        sentences.append(findings.lead(effects, verdicts.rank(effects), what="share"))
     if len(against):
         verb = findings.agreeing(against, "works", "work")
         sentences.append(f"{findings.named(against, _with_share, 2)} {verb} against it.")
@@ -75,10 +77,6 @@ def _of_many(effects: Effects, moved: str) -> list[str]:
 
 def _settled(shown: verdicts.Shown) -> np.ndarray:
     return shown.above(_NEGLIGIBLE) | shown.below(-_NEGLIGIBLE) | shown.within(-_NEGLIGIBLE, _NEGLIGIBLE)
-
-
-def _lead(effects: Effects) -> str:
-    return findings.lead(effects, verdicts.rank(effects), what="share")
 
 
 def _largest(effects: Effects, opening: str) -> str:

@@ -81,7 +81,8 @@ class ProbeView(Presenter):
         return sentences
 
     def views(self, scores: Result) -> list[View]:
-        table, summary = scores.to_frame(), scores.summary
+        table = scores.to_frame()
+        summary = scores.summary
         drops = table.assign(effect=table["drop"], low=table.drop_low, high=table.drop_high)
         controls = {"shuffled": "shuffled labels", "majority": "commonest class"}
         read = f"Over {summary['folds']} folds, each scored by a probe fitted to the others; with 95% intervals."

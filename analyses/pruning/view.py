@@ -37,7 +37,8 @@ class PruningView(Presenter):
         return f"{self._removable(scores)} {self._against_single_ablations(scores.to_frame())}".strip()
 
     def _removable(self, scores: Result) -> str:
-        table, summary = scores.to_frame(), scores.summary
+        table = scores.to_frame()
+        summary = scores.summary
         pruned = int(table.removed.iloc[-1])
         total = counted(pruned, self.noun)
         if pruned < summary["candidates"]:
@@ -75,7 +76,8 @@ class PruningView(Presenter):
         )
 
     def views(self, scores: Result) -> list[View]:
-        table, summary = scores.to_frame(), scores.summary
+        table = scores.to_frame()
+        summary = scores.summary
         curve = _curve(table, summary["baseline"], summary["metric"], self.metric.is_share_right, self.noun)
         return [curve, Table("Order of removal", table, _CAPTION.format(self.noun))]
 
@@ -88,9 +90,12 @@ def _curve(table: pd.DataFrame, baseline: float, metric: str, bounded: bool, nou
         columns = {f"{noun}s removed": np.r_[0, table.removed], metric: np.r_[baseline, values]}
         return pd.DataFrame(columns | bounds).assign(curve=name)
 
-    low, high = (np.r_[baseline, table.measured + table.effect - bound] for bound in (table.high, table.low))
+    unedited = table.measured + table.effect
+    low = np.r_[baseline, unedited - table.high]
+    high = np.r_[baseline, unedited - table.low]
     if bounded:
-        low, high = low.clip(0, 1), high.clip(0, 1)
+        low = low.clip(0, 1)
+        high = high.clip(0, 1)
     curves = [
         curve("removed jointly", table.measured, low=low, high=high),
         curve("predicted from single ablations", table.predicted),

@@ -26,12 +26,14 @@ class SteeringView(Presenter):
     """When a swap counts as having worked."""
 
     def finding(self, scores: Result) -> str:
-        table, summary = scores.to_frame(), scores.summary
+        table = scores.to_frame()
+        summary = scores.summary
         top = table.iloc[self.best]
         verb = "prefer" if "first_choice" in top else "give"
         control = "direction" if summary["rank"] == 1 else "subspace"
+        swapped = _what_is_swapped(scores)
         sentences = [
-            f"With the {_thing(scores)} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
+            f"With the {swapped} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
             f"{summary['examples']:,} held-out corrupt prompts {verb} the clean answer.",
             f"Unedited, {percent(summary['corrupt_right'])} do; with a random {control}, {percent(top.random)}; and "
             f"with the whole activation, {percent(top.whole)}.",
@@ -61,7 +63,8 @@ class SteeringView(Presenter):
         return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, 'held-out pairs')}."
 
     def views(self, scores: Result) -> list[View]:
-        table, summary = scores.to_frame(), scores.summary
+        table = scores.to_frame()
+        summary = scores.summary
         about = (
             f"Found on {counted(summary['training_examples'], 'pair')} and measured on {summary['examples']:,} others, "
             f"with 95% intervals. A swap counts when {self.counts}, as in {percent(summary['clean_right'])} of the "
@@ -73,15 +76,15 @@ class SteeringView(Presenter):
             f"{percent(summary['corrupt_right'])}. The clean answer is the first choice in "
             f"{percent(summary['clean_first_choice'])} of the clean runs."
         )
-        return [
-            *by_place("Interchange accuracy", table, self.label, _thing(scores), controls, about),
-            *(_when_added(scores) if "strengths" in scores.tables else ()),
-            Table("Effects", table, columns),
-        ]
+        views = by_place("Interchange accuracy", table, self.label, _what_is_swapped(scores), controls, about)
+        if "strengths" in scores.tables:
+            views += _when_added(scores)
+        return [*views, Table("Effects", table, columns)]
 
 
 def _when_added(scores: Result) -> list[View]:
-    tables, where = scores.tables, scores.summary["best"]
+    tables = scores.tables
+    where = scores.summary["best"]
     value = f"{scores.summary['metric']}, corrupt prompts"
     curves = tables["strengths"].rename(columns={"value": value})
     both_ways = curves.pairs.nunique() > 1
@@ -99,7 +102,7 @@ def _when_added(scores: Result) -> list[View]:
     return [*views, Table("What the model writes", tables["generations"], written)]
 
 
-def _thing(scores: Result) -> str:
+def _what_is_swapped(scores: Result) -> str:
     if scores.summary["method"] != "das":
         return "mean-difference direction"
     return "learnt direction" if scores.summary["rank"] == 1 else f"learnt subspace of rank {scores.summary['rank']}"

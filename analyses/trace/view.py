@@ -27,7 +27,8 @@ class TracingView(Presenter):
     """-1 if a lower metric is better."""
 
     def finding(self, scores: Result) -> str:
-        summary, table = scores.summary, _with_sites(scores)
+        summary = scores.summary
+        table = _with_sites(scores)
         sentences = [
             f"Noise on {summary['subject']} takes {summary['metric']} from {number(summary['baseline'])} to "
             f"{number(summary['noised'])}."
@@ -38,16 +39,20 @@ class TracingView(Presenter):
         }
         for kind, rows in table.groupby("kind", sort=False):
             for position, token in ends.items():
-                if len(own := rows[rows.position == position]):
+                own = rows[rows.position == position]
+                if len(own):
                     best = self._best(scores.effects, own)
                     sentences.append(f"At {token}, restoring {_KINDS.get(str(kind), kind)} {best}.")
         return " ".join(sentences)
 
     def views(self, scores: Result) -> list[View]:
-        table, summary = _with_sites(scores), scores.summary
+        table = _with_sites(scores)
+        summary = scores.summary
         views: list[View] = []
         for (kind, stack), rows in table.groupby(["kind", "stack"], sort=False):
-            title = f"Restoring {_KINDS.get(str(kind), kind)}" + (f": {_STACKS[str(stack)]}" if stack else "")
+            title = f"Restoring {_KINDS.get(str(kind), kind)}"
+            if stack:
+                title += f": {_STACKS[str(stack)]}"
             together = summary["window"] if kind in _KINDS else 1
             views.append(self._map(title, rows, together, summary["draws"]))
             ends = rows[rows.position.isin([f"{summary['subject']}:last", "last"])]
@@ -70,7 +75,9 @@ class TracingView(Presenter):
         top = rows.iloc[ranking.top]
         if self.sign * top.effect <= 0:
             return "gives back nothing"
-        amount = number(abs(top.effect), 3) + (f" ({percent(top.share)})" if top.share > 0 else "")
+        amount = number(abs(top.effect), 3)
+        if top.share > 0:
+            amount += f" ({percent(top.share)})"
         restored = f"{amount} {'around' if ' to ' in top.layers else 'at'} {top.component}"
         if findings.is_one_example(effects):
             return f"gives back up to {restored}"
@@ -79,7 +86,9 @@ class TracingView(Presenter):
             return f"may give back {restored}, but {findings.too_few(effects, needed)}"
         if ranking.rivals:
             return f"gives back {restored}, with no clear lead over {counted(len(ranking.rivals), 'other layer')}"
-        return f"gives back {restored}" + (", clearly more than in any other layer" if len(rows) > 1 else "")
+        if len(rows) > 1:
+            return f"gives back {restored}, clearly more than in any other layer"
+        return f"gives back {restored}"
 
     def _map(self, title: str, rows: pd.DataFrame, together: int, draws: int) -> Figure:
         order = rows.position.unique()

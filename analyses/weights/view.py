@@ -45,7 +45,8 @@ class WeightsView(Presenter):
         return _finding(scores.to_frame(), scores.tables["composition"], self.label == "copying")
 
     def views(self, scores: Result) -> list[View]:
-        table, pairs = scores.to_frame(), scores.tables["composition"]
+        table = scores.to_frame()
+        pairs = scores.tables["composition"]
         title = "Copying" if self.label == "copying" else "Size of the OV circuit"
         views: list[View] = [Text(_ASSUMPTION), *component_maps(title, table, self.label)]
         views += [view for circuits in self.circuits for view in _circuit_views(circuits, self.config.d_vocab)]
@@ -75,11 +76,13 @@ def position_figures(similarities: Mapping[str, tuple[Tensor, int]]) -> list[Fig
 
 
 def _circuit_views(circuits: TokenCircuits, vocabulary: int) -> list[View]:
-    head, tokens = circuits.head, circuits.tokens
+    head = circuits.head
+    tokens = circuits.tokens
     part = "" if len(tokens) == vocabulary else f" {len(tokens)} of {vocabulary:,} tokens."
 
     def heatmap(title: str, values: Tensor, x: Sequence[str], **titles: Any) -> Figure:
-        across, down = figures.token_labels(x), figures.token_labels(tokens)
+        across = figures.token_labels(x)
+        down = figures.token_labels(tokens)
         return figures.heatmap(f"{title} circuit of {head}", values, x=across, y=down, limit=None, **titles)
 
     caption = "Each row is centred, since softmax ignores a constant." + part
@@ -98,9 +101,8 @@ def _circuit_views(circuits: TokenCircuits, vocabulary: int) -> list[View]:
 
 def _finding(table: pd.DataFrame, pairs: pd.DataFrame, copies: bool) -> str:
     leaders = listed(f"{row.component} ({number(row.effect, 3)})" for row in table.nlargest(3, "effect").itertuples())
-    sentence = (
-        f"By their weights, the {'highest copying scores' if copies else 'largest OV circuits'} are those of {leaders}."
-    )
+    what = "highest copying scores" if copies else "largest OV circuits"
+    sentence = f"By their weights, the {what} are those of {leaders}."
     if not len(pairs):
         return sentence
     best = pairs.loc[pairs.score.idxmax()]

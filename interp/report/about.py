@@ -18,12 +18,17 @@ _METRICS = {
     "prob_diff": "the probability of all right answers less that of all wrong ones",
 }
 _LONGEST = 240
+_EXAMPLE_PARTS = {"prompt": "", "answer": " \u2192 ", "given": " after ", "wrong": ", not "}
+"""In order, each with the words that come before it."""
+_RUNS = {"baseline": "Unedited,", "corrupt": "On the corrupt prompts", "noised": "With noise"}
 
 
 def describe_model(name: str | None, config: Config) -> dict[str, str]:
     """To keep in a summary, under `about`."""
-    layers = f"{config.n_encoder_layers} + {config.n_layers} layers" if config.has_encoder else None
-    shape = f"{layers or counted(config.n_layers, 'layer')} of {counted(config.n_heads, 'head')}"
+    layers = counted(config.n_layers, "layer")
+    if config.has_encoder:
+        layers = f"{config.n_encoder_layers} + {config.n_layers} layers"
+    shape = f"{layers} of {counted(config.n_heads, 'head')}"
     kind = "masked language model" if config.architecture == "masked" else config.architecture
     widths = f"a stream of {config.d_model}, heads of {config.d_head} and MLPs of {config.d_mlp}"
     return {"model": name or "", "shape": f"{kind}, {shape}", "widths": widths}
@@ -31,40 +36,58 @@ def describe_model(name: str | None, config: Config) -> dict[str, str]:
 
 def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, str]:
     """The model, with the task and its first example."""
-    codec, first = batch.codec, batch[0]
-    given = codec.decode(unpadded(first.prompts[0])[1:]) if first.source is not None else ""
-    texts = {"prompt": codec.show(unpadded(first.inputs[0])), "given": given}
-    texts |= {} if first.corrupt is None else {"corrupt": codec.show(unpadded(first.corrupt[0]))}
+    codec = batch.codec
+    first = batch[0]
+    texts = {"prompt": codec.show(unpadded(first.inputs[0])), "given": ""}
+    if first.source is not None:
+        texts["given"] = codec.decode(unpadded(first.prompts[0])[1:])
+    if first.corrupt is not None:
+        texts["corrupt"] = codec.show(unpadded(first.corrupt[0]))
     for part, tokens in (("answer", first.answers), ("wrong", first.wrong)):
-        texts |= {} if tokens is None else {part: codec.decode(unpadded(tokens[0]))}
+        if tokens is not None:
+            texts[part] = codec.decode(unpadded(tokens[0]))
     task = batch.topic or getattr(codec, "_topic", str)()
-    brief = {part: x if len(x) <= _LONGEST else f"{x[:80]} \u2026 {x[-150:]}" for part, x in texts.items()}
-    return describe_model(name, config) | {"task": task} | brief
+    shortened = {part: _shortened(text) for part, text in texts.items()}
+    return describe_model(name, config) | {"task": task} | shortened
 
 
 def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Names and texts. Results that were stored without `about` have none."""
-    if not (about := summary.get("about")):
+    about = summary.get("about")
+    if not about:
         return []
     quoted = {part: f"\u201c{text.strip()}\u201d" for part, text in about.items() if text}
-    name, metric = about.get("model"), summary.get("metric")
-    joints = {"prompt": "", "answer": " \u2192 ", "given": " after ", "wrong": ", not "}
-    example = "".join(joint + quoted[part] for part, joint in joints.items() if part in quoted)
-    data = f"from {summary['data']}" if summary.get("data") and not about.get("task") else ""
-    examples = f"{summary['examples']:,} {data}".strip() if example and summary.get("examples") else ""
-    values = [
-        f" {text} it is {number(summary[key])}."
-        for key, text in (("baseline", "Unedited,"), ("corrupt", "On the corrupt prompts"), ("noised", "With noise"))
-        if isinstance(summary.get(key), float)
-    ]
+    example = "".join(before + quoted[part] for part, before in _EXAMPLE_PARTS.items() if part in quoted)
     rows = {
-        "Model": f"{name} ({about['shape']})" if name else about.get("shape"),
+        "Model": f"{about['model']} ({about['shape']})" if about.get("model") else about.get("shape"),
         "Task": about.get("task"),
         "Example": example,
         "Corrupt": quoted.get("corrupt"),
-        "Examples": examples,
-        "Metric": example
-        and metric
-        and f"{metric}: {_METRICS.get(metric, 'a function of the logits')}.{''.join(values)}",
     }
+    if example:
+        rows["Examples"] = _examples(summary)
+        rows["Metric"] = _metric(summary)
     return [(name, text) for name, text in rows.items() if text]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[:80]} \u2026 {text[-150:]}"
+
+
+def _examples(summary: Mapping[str, Any]) -> str:
+    if not summary.get("examples"):
+        return ""
+    if summary.get("data") and not summary["about"].get("task"):
+        return f"{summary['examples']:,} from {summary['data']}"
+    return f"{summary['examples']:,}"
+
+
+def _metric(summary: Mapping[str, Any]) -> str:
+    metric = summary.get("metric")
+    if not metric:
+        return ""
+    sentences = [f"{metric}: {_METRICS.get(metric, 'a function of the logits')}."]
+    for key, opening in _RUNS.items():
+        if isinstance(summary.get(key), float):
+            sentences.append(f"{opening} it is {number(summary[key])}.")
+    return " ".join(sentences)

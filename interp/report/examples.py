@@ -12,7 +12,9 @@ from interp.report.words import example_name, with_interval
 from interp.results.effects import KEYS, Effects
 from interp.results.rows import by_size, measured_rows
 
-_LISTED, _GROUPS_DRAWN, _ROWS_DRAWN = 3, 6, 10
+_LISTED = 3
+_GROUPS_DRAWN = 6
+_ROWS_DRAWN = 10
 _OTHERS = 200
 """How many components that are not heads can be selected for their examples."""
 
@@ -22,17 +24,24 @@ def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) 
     rows = by_size(measured_rows(table)).drop_duplicates("component")
     heads = rows.component.map(is_head).astype(bool)
     rows = rows[heads | ((~heads).cumsum() <= _OTHERS)]
-    most, least = {}, {}
+    most = {}
+    least = {}
     if effects is not None and len(effects.numbers) > 1:
-        keys, texts = [key for key in KEYS if key in rows and key in effects.rows], effects.examples.clean.to_numpy()
+        keys = [key for key in KEYS if key in rows and key in effects.rows]
         places = {key: place for place, key in enumerate(effects.rows[keys].itertuples(index=False))}
         for key in rows[keys].itertuples(index=False):
-            if key in places and (values := effects.values[places[key]]).any():
-                most[key.component], least[key.component] = (
-                    [(example_name(effects.row_numbers[row], texts[row]), float(values[row])) for row in end]
-                    for end in _ends(values, effects.numbers)
-                )
+            if key not in places or not effects.values[places[key]].any():
+                continue
+            values = effects.values[places[key]]
+            largest, smallest = _ends(values, effects.numbers)
+            most[key.component] = _named_examples(effects, values, largest)
+            least[key.component] = _named_examples(effects, values, smallest)
     return Profile(presenter.head_label or presenter.label, rows, most, presenter.panels, least)
+
+
+def _named_examples(effects: Effects, values: np.ndarray, examples: np.ndarray) -> list[tuple[str, float]]:
+    texts = effects.examples.clean
+    return [(example_name(effects.row_numbers[row], texts.iloc[row]), float(values[row])) for row in examples]
 
 
 def extremes(effects: Effects, presenter: Presenter) -> list[View]:
@@ -52,9 +61,11 @@ def extremes(effects: Effects, presenter: Presenter) -> list[View]:
 
 def _ends(values: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The examples that go furthest in the direction of the mean, and those that go least far or against it."""
-    order = np.argsort(values * (1 if np.nanmean(values) < 0 else -1), kind="stable")[: (~np.isnan(values)).sum()]
+    direction = -1 if np.nanmean(values) < 0 else 1
+    order = np.argsort(-direction * values, kind="stable")
+    order = order[~np.isnan(values[order])]
     order = order[~pd.Index(numbers[order]).duplicated()]  # copies of an example are listed once
-    count = min(_LISTED, -(-len(order) // 2))
+    count = min(_LISTED, (len(order) + 1) // 2)
     return order[:count], order[count:][::-1][:count]
 
 
@@ -63,16 +74,19 @@ def groups(table: pd.DataFrame, label: str) -> list[View]:
     column = table.columns[0]
     named = table.assign(name=table.apply(row_name, axis=1), label=table[column].map(str))
     sizes = named.groupby("label", sort=False).examples.max()
-    shown = measured_rows(named)[lambda rows: rows.label.isin(sizes.nlargest(_GROUPS_DRAWN).index)].dropna(
-        subset="effect"
-    )
+    largest_groups = sizes.nlargest(_GROUPS_DRAWN).index
+    measured = measured_rows(named)
+    shown = measured[measured.label.isin(largest_groups)].dropna(subset="effect")
     tops = by_size(shown).drop_duplicates("label").sort_index()
     sentence = "; ".join(_top_of_group(row, named.name.nunique() > 1) for _, row in tops.iterrows())
     drawn = shown[shown.name.isin(by_size(shown).name.unique()[:_ROWS_DRAWN])]
     caption = f"The {_GROUPS_DRAWN} largest of {len(sizes):,} groups." if len(sizes) > _GROUPS_DRAWN else ""
     bars = by_size(drawn).drop(columns="component").rename(columns={"name": "component"})
-    about = "Each group by itself, with its 95% interval." + " A share is of the group's own gap." * ("gap" in table)
-    about += " A row leads if it is shown to be the largest of its group." * ("leads" in table)
+    about = "Each group by itself, with its 95% interval."
+    if "gap" in table:
+        about += " A share is of the group's own gap."
+    if "leads" in table:
+        about += " A row leads if it is shown to be the largest of its group."
     return [
         Text(f"By {column}: {sentence}."),
         figures.bars(f"By {column}", bars, x="component", y="effect", by="label", y_title=label, caption=caption),

@@ -2,101 +2,128 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from interp.models.sites import is_feature, is_neuron, parse_name
 from interp.report import figures
 from interp.report.views import Figure
-from interp.results.rows import estimated_rows
+from interp.report.words import visible
+from interp.results.rows import by_size, estimated_rows
 
 STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
 _NEURONS_DRAWN = 24
+_COMPONENTS_DRAWN = 40
 
 
 def component_maps(
     title: str, table: pd.DataFrame, value_title: str, *, value: str = "effect", signed: bool = True
 ) -> list[Figure]:
     """One map for each stack's heads, on one scale, and bars for the components that are not heads."""
+    heads, others = _split_heads(table, value)
+    views: list[Figure] = []
+    for stack, rows in heads.groupby("stack", sort=False):
+        grid = rows.pivot(index="layer", columns="head", values="value")
+        names = rows.pivot(index="layer", columns="head", values="name")
+        estimated = rows.pivot(index="layer", columns="head", values="estimated")
+        heat_map = figures.heatmap(
+            f"{title}: {STACK_NAMES[str(stack)]}" if stack else title,
+            grid,
+            x=list(grid.columns),
+            y=list(grid.index),
+            x_title="head",
+            y_title="layer",
+            value_title=value_title,
+            limit=float(heads.value.abs().max()),
+            signed=signed,
+            names=names.fillna("").to_numpy().tolist(),
+            estimated=estimated.eq(True),
+        )
+        views.append(heat_map)
+    if len(others):
+        bars_title = f"{title}: other components" if views else title
+        views.append(_component_bars(bars_title, others, value, value_title))
+    return views
+
+
+def _split_heads(table: pd.DataFrame, value: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The heads, with their places in a map, and the table's other rows."""
     parts = [parse_name(name) for name in table.component]
-    is_head = pd.Series([part is not None and part.head is not None for part in parts], table.index, dtype=bool)
+    is_head = np.array([part is not None and part.head is not None for part in parts], dtype=bool)
     places = [(part.site.stack, part.site.layer, part.head) for part in parts if part and part.head is not None]
     heads = pd.DataFrame(places, columns=["stack", "layer", "head"])
-    heads = heads.assign(value=table[value][is_head].to_numpy(), name=table.component[is_head].to_numpy())
-    heads["estimated"] = estimated_rows(table)[is_head].to_numpy()
-    if heads.duplicated(["stack", "layer", "head"]).any():  # several sites of one head
-        heads, is_head = heads[:0], is_head & False
-    views = []
-    for stack, rows in heads.groupby("stack", sort=False):
-        grid, names, estimated = (
-            rows.pivot(index="layer", columns="head", values=column) for column in ("value", "name", "estimated")
-        )
-        views.append(
-            figures.heatmap(
-                f"{title}: {STACK_NAMES[str(stack)]}" if stack else title,
-                grid,
-                x=list(grid.columns),
-                y=list(grid.index),
-                x_title="head",
-                y_title="layer",
-                value_title=value_title,
-                limit=float(heads.value.abs().max()),
-                signed=signed,
-                names=names.fillna("").to_numpy().tolist(),
-                estimated=estimated.eq(True),
-            )
-        )
-    if not is_head.all():
-        rest = table[~is_head] if value == "effect" else table.loc[~is_head, ["component", value]]
-        caption = ""
-        if len(rest) > _NEURONS_DRAWN and all(is_neuron(name) or is_feature(name) for name in rest.component):
-            caption = f"The {_NEURONS_DRAWN} largest of {len(rest):,} effects."
-            rest = rest.sort_values(value, key=abs, ascending=False, kind="stable").head(_NEURONS_DRAWN)
-        if estimated_rows(rest).any():
-            rest = rest.assign(component=rest.component + estimated_rows(rest).map({True: " (estimate)", False: ""}))
-        title = f"{title}: other components" if views else title
-        views.append(figures.bars(title, rest, x="component", y=value, y_title=value_title, caption=caption))
-    return views
+    if heads.duplicated().any():  # several sites of one head cannot share a cell
+        return heads[:0], table
+    heads["value"] = table[value].to_numpy()[is_head]
+    heads["name"] = table.component.to_numpy()[is_head]
+    heads["estimated"] = estimated_rows(table).to_numpy()[is_head]
+    return heads, table[~is_head]
+
+
+def _component_bars(title: str, rows: pd.DataFrame, value: str, value_title: str) -> Figure:
+    if value != "effect":  # the intervals are the effect's
+        rows = rows[["component", value]]
+    caption = ""
+    if len(rows) > _NEURONS_DRAWN and all(is_neuron(name) or is_feature(name) for name in rows.component):
+        caption = f"The {_NEURONS_DRAWN} largest of {len(rows):,} effects."
+        rows = by_size(rows, value).head(_NEURONS_DRAWN)
+    labels = rows.component.mask(estimated_rows(rows), rows.component + " (estimate)")
+    rows = rows.assign(component=labels)
+    return figures.bars(title, rows, x="component", y=value, y_title=value_title, caption=caption)
 
 
 def position_maps(
     title: str, table: pd.DataFrame, value_title: str, axes: Mapping[bool, pd.DataFrame] | None = None
 ) -> list[Figure]:
     """Components by position. For the source (True) and the output, `axes` has each position's `token` in one `row`."""
-    on_source = [bool((part := parse_name(name)) and part.site.on_source) for name in table.component]
+    on_source = np.array([_is_on_source(name) for name in table.component], dtype=bool)
+    sides = list(dict.fromkeys(on_source.tolist()))
+    limit = float(table.effect.abs().max())
     views = []
-    for side in dict.fromkeys(on_source):
-        rows = table[[flag == side for flag in on_source]]
-        grid = rows.pivot(index="component", columns="position", values="effect")
-        grid = grid.loc[rows.component.unique(), rows.position.unique()]
-        caption = ""
-        if len(grid) > 40:
-            caption = f"The 40 of {len(grid)} components with the largest effects."
-            grid = grid[grid.abs().max(axis=1).rank(ascending=False, method="first") <= 40]
-        labels, x_title = list(map(str, grid.columns)), "position"
-        if axes:
-            tokens = figures.token_labels([axes[side].token.to_dict()[position] for position in grid.columns])
-            labels = [f"{token} ({position})" for token, position in zip(tokens, labels, strict=True)]
-            x_title = f"position, with the token of example {axes[side].row.iloc[0]}"
-        views.append(
-            figures.heatmap(
-                f"{title}: {'source' if side else 'output'} positions" if len(set(on_source)) > 1 else title,
-                grid,
-                x=labels,
-                y=list(grid.index),
-                x_title=x_title,
-                y_title="component",
-                value_title=value_title,
-                limit=float(table.effect.abs().max()),
-                caption=caption,
-                names=[[f"{name} at {position}" for position in grid.columns] for name in grid.index],
-                estimated=rows.assign(estimated=estimated_rows(rows))
-                .pivot(index="component", columns="position", values="estimated")
-                .loc[grid.index, grid.columns]
-                .eq(True),
-            )
-        )
+    for side in sides:
+        own_title = title
+        if len(sides) > 1:
+            own_title = f"{title}: {'source' if side else 'output'} positions"
+        axis = axes[side] if axes else None
+        views.append(_position_map(own_title, table[on_source == side], value_title, limit, axis))
     return views
+
+
+def _is_on_source(name: str) -> bool:
+    part = parse_name(name)
+    return part is not None and bool(part.site.on_source)
+
+
+def _position_map(title: str, rows: pd.DataFrame, value_title: str, limit: float, axis: pd.DataFrame | None) -> Figure:
+    rows = rows.assign(estimated=estimated_rows(rows))
+    grid = rows.pivot(index="component", columns="position", values="effect")
+    grid = grid.loc[rows.component.unique(), rows.position.unique()]
+    caption = ""
+    if len(grid) > _COMPONENTS_DRAWN:
+        caption = f"The {_COMPONENTS_DRAWN} of {len(grid)} components with the largest effects."
+        ranks = grid.abs().max(axis=1).rank(ascending=False, method="first")
+        grid = grid[ranks <= _COMPONENTS_DRAWN]
+    estimated = rows.pivot(index="component", columns="position", values="estimated")
+    labels = list(map(str, grid.columns))
+    x_title = "position"
+    if axis is not None:
+        tokens = axis.token.to_dict()
+        labels = [f"{visible(tokens[position])} ({position})" for position in grid.columns]
+        x_title = f"position, with the token of example {axis.row.iloc[0]}"
+    return figures.heatmap(
+        title,
+        grid,
+        x=labels,
+        y=list(grid.index),
+        x_title=x_title,
+        y_title="component",
+        value_title=value_title,
+        limit=limit,
+        caption=caption,
+        names=[[f"{name} at {position}" for position in grid.columns] for name in grid.index],
+        estimated=estimated.loc[grid.index, grid.columns].eq(True),
+    )
 
 
 def alignment_figure(title: str, pattern: ArrayLike, source: Sequence[str], output: Sequence[str]) -> Figure:

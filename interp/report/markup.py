@@ -48,14 +48,14 @@ def _tokens(given: Sequence[Any]) -> tuple[Token, ...]:
     if not any(isinstance(token, tuple) for token in given):
         return tuple(Token(visible(str(token))) for token in given)
     largest = max(abs(value) for _, value in given) or 1
-    return tuple(
-        Token(
-            visible(text),
-            number(value),
-            f"#{'e69f00' if value > 0 else '56b4e9'}{round(190 * abs(value) / largest):02x}",
-        )
-        for text, value in given
-    )
+    return tuple(Token(visible(text), number(value), _shade(value, largest)) for text, value in given)
+
+
+def _shade(value: float, largest: float) -> str:
+    """Orange above zero and blue below, as `#rrggbbaa`."""
+    colour = "#e69f00" if value > 0 else "#56b4e9"
+    opacity = round(190 * abs(value) / largest)
+    return f"{colour}{opacity:02x}"
 
 
 def table_context(frame: pd.DataFrame, limit: int) -> dict[str, Any]:

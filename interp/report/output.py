@@ -37,8 +37,12 @@ def output_files(
     def bare_page(note: str) -> str:
         return Report(report.title, Section(report.title, note), command=report.command).html()
 
-    files = {**(files or {}), REPORT: attempt("the findings and figures", report.html, bare_page).encode()}
-    files |= {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
-    files |= {name: content for result in report.results for name, content in result.files.items()}
-    record = {**summary, "command": report.command, "versions": versions(), "files": sorted(files)}
-    return files | {SUMMARY: json_bytes(record)}
+    contents = dict(files or {})
+    contents[REPORT] = attempt("the findings and figures", report.html, bare_page).encode()
+    for name, table in tables.items():
+        contents[f"{name}.csv"] = csv_bytes(table)
+    for result in report.results:
+        contents.update(result.files)
+    record = {**summary, "command": report.command, "versions": versions(), "files": sorted(contents)}
+    contents[SUMMARY] = json_bytes(record)
+    return contents

@@ -25,9 +25,12 @@ def number(value: float, digits: int = 4) -> str:
         return ""
     if abs(value) >= 10**digits:
         return f"{value:,.0f}"
-    while abs(float(text := f"{value + 0.0:.{digits}g}")) == 1 and abs(abs(value) - 1) > 1e-9:
+    is_one = abs(abs(value) - 1) <= 1e-9
+    while True:
+        text = f"{value + 0.0:.{digits}g}"  # adding 0.0 turns -0.0 into 0.0
+        if is_one or abs(float(text)) != 1:
+            return text
         digits += 1
-    return text
 
 
 def percent(share: float) -> str:
@@ -49,4 +52,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def with_interval(value: float, low: float, high: float, form: Callable[[float], str] = lambda x: number(x, 3)) -> str:
-    return form(value) + ("" if math.isnan(low) else f" (95% interval {form(low)} to {form(high)})")
+    if math.isnan(low):
+        return form(value)
+    return f"{form(value)} (95% interval {form(low)} to {form(high)})"

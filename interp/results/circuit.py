@@ -5,7 +5,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,8 +51,9 @@ class Circuit:
 
     def __init__(self, names: str | Iterable[str]) -> None:
         given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-        if odd := [name for name in given if not isinstance(name, str)]:
-            raise InputError(f'a circuit is a list of names such as "L9H6" or "L9H6->logits", not {shown(odd[0])}')
+        for name in given:
+            if not isinstance(name, str):
+                raise InputError(f'a circuit is a list of names such as "L9H6" or "L9H6->logits", not {shown(name)}')
         text = re.sub(r"\s*(->|\u2192)\s*", ARROW, ",".join(given))
         found = dict.fromkeys(re.findall(r"[^\s,+]+", text))
         object.__setattr__(self, "nodes", tuple(name for name in found if ARROW not in name))
@@ -76,44 +77,54 @@ class Circuit:
         `format="mib"` lists all of a model's edges, so a circuit that is only a list of names needs its `model`.
         """
         require_choice("format", format, ("headwise", "mib"))
-        file, circuit = (
-            as_path("path", path),
-            self if model is None else on_graph(self, Graph(describe(as_model(model)))),
-        )
-        content, doubts = to_mib(circuit) if format == "mib" else (to_bytes(circuit), _naming_warnings(circuit))
-        save_file(file, gzip.compress(content, mtime=0) if file.suffix.lower() == ".gz" else content)
-        for doubt in doubts:
-            warnings.warn(doubt, stacklevel=2)
+        file = as_path("path", path)
+        circuit = self
+        if model is not None:
+            circuit = on_graph(self, Graph(describe(as_model(model))))
+        if format == "mib":
+            content, messages = to_mib(circuit)
+        else:
+            content = to_bytes(circuit)
+            messages = _naming_warnings(circuit)
+        if file.suffix.lower() == ".gz":
+            content = gzip.compress(content, mtime=0)
+        save_file(file, content)
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Circuit":
         """A JSON list of names, an object with such lists under `heads`, `nodes` or `edges`, or a graph of MIB's."""
         text = read_text(as_path("path", path))
         try:
-            record = json.loads(text)
-            parts = (
-                {key.lower(): value for key, value in record.items()} if isinstance(record, dict) else {"nodes": record}
-            )
-            if "cfg" in parts or isinstance(parts.get("edges"), dict):
-                file = mib.read(parts, text)
-                return with_origin(file.edges(), file=file)
-            version = parts.pop("format", FORMAT)
-            if isinstance(version, bool) or not isinstance(version, int | float):
-                raise InputError(
-                    f"its format must be the number {FORMAT}, without quotes, not {json.dumps(version)[:40]}"
-                )
-            if version != FORMAT:
-                raise InputError(f"it has format {version}, but this Headwise reads format {FORMAT}")
-            for key, names in parts.items():
-                require_choice("key", key, ("heads", "nodes", "edges"))
-                if not isinstance(names, list):
-                    raise InputError(f"{key} must be a list of names")
-            return cls(name for names in parts.values() for name in names)
+            return _parse(text)
         except json.JSONDecodeError as error:
+            if not text.strip():
+                raise InputError(f"{path} is not a circuit: it is empty") from error
             cause = f"it is not plain JSON, which has no comments, code fences or trailing commas ({error})"
-            raise InputError(f"{path} is not a circuit: {cause if text.strip() else 'it is empty'}") from error
+            raise InputError(f"{path} is not a circuit: {cause}") from error
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a circuit: {error}") from error
+
+
+def _parse(text: str) -> Circuit:
+    record = json.loads(text)
+    if not isinstance(record, dict):
+        record = {"nodes": record}
+    parts = {key.lower(): value for key, value in record.items()}
+    if "cfg" in parts or isinstance(parts.get("edges"), dict):
+        file = mib.read(parts, text)
+        return with_origin(file.edges(), file=file)
+    version = parts.pop("format", FORMAT)
+    if isinstance(version, bool) or not isinstance(version, int | float):
+        raise InputError(f"its format must be the number {FORMAT}, without quotes, not {json.dumps(version)[:40]}")
+    if version != FORMAT:
+        raise InputError(f"it has format {version}, but this Headwise reads format {FORMAT}")
+    for key, names in parts.items():
+        require_choice("key", key, ("heads", "nodes", "edges"))
+        if not isinstance(names, list):
+            raise InputError(f"{key} must be a list of names")
+    return Circuit(name for names in parts.values() for name in names)
 
 
 def with_origin(names: Iterable[str], **known: Any) -> Circuit:
@@ -128,7 +139,8 @@ def origin(circuit: Circuit) -> Origin:
 
 def on_graph(circuit: Circuit, graph: Graph) -> Circuit:
     """The circuit in this model's own names, which those of a MIB file need not be."""
-    known, config = origin(circuit), graph.config
+    known = origin(circuit)
+    config = graph.config
     if known.config == config:
         return circuit
     if known.file:
@@ -145,8 +157,8 @@ def to_mib(circuit: Circuit) -> tuple[bytes, list[str]]:
     if known.config is None:
         raise InputError("MIB's format lists every edge of a model, and this circuit has only its names; pass model=")
     graph = Graph(known.config)
-    doubts = [] if known.scores is None else mib.grouping_warnings(known.config, saving=True)
-    return mib.to_bytes(graph, to_mask(circuit, graph), known.scores), doubts
+    messages = [] if known.scores is None else mib.grouping_warnings(known.config, saving=True)
+    return mib.to_bytes(graph, to_mask(circuit, graph), known.scores), messages
 
 
 def _naming_warnings(circuit: Circuit) -> list[str]:
@@ -166,25 +178,39 @@ def to_bytes(circuit: Circuit) -> bytes:
 def to_mask(circuit: Circuit, graph: Graph) -> Mask:
     if origin(circuit).file:
         circuit = on_graph(circuit, graph)
+    mask = _named_edges(circuit.edges, graph)
+    if circuit.nodes:
+        mask |= _edges_among(circuit.nodes, graph)
+    return mask
+
+
+def _named_edges(edges: Iterable[str], graph: Graph) -> Mask:
     senders = {name.lower(): index for index, name in enumerate(graph.senders)}
     readers = {name: graph.inputs[index].nonzero()[:, 0].tolist() for name, index in senders.items()}
     readers |= {name.lower(): [index] for index, name in enumerate(graph.readers)}
-    mask, example = torch.zeros_like(graph.full), f"{graph.names[len(graph) // 2]} or {graph.names[-1]}"
-    for edge in circuit.edges:
+    mask = torch.zeros_like(graph.full)
+    for edge in edges:
         sender, _, reader = edge.lower().partition(ARROW)
         rows = [row for row in readers.get(reader, []) if sender in senders and graph.full[row, senders[sender]]]
         if not rows:
-            raise InputError(f"this model has no edge {edge!r}; edges run forward, like {example}")
+            examples = f"{graph.names[len(graph) // 2]} or {graph.names[-1]}"
+            raise InputError(f"this model has no edge {edge!r}; edges run forward, like {examples}")
         mask[rows, senders[sender]] = True
-    if not circuit.nodes:
-        return mask
-    named = {name.lower() for name in circuit.nodes} - {"logits"}
-    if unknown := [name for name in circuit.nodes if name.lower() in named - senders.keys()]:
-        raise InputError(
-            f"this model has no head or MLP {unknown[0]!r}; it has {graph.senders[1]} to {graph.senders[-1]}"
-        )
-    always = ("embed",) if any(name.endswith("mlp") for name in named) else ("embed", "mlp")
-    inside = torch.tensor([name in named or name.endswith(always) for name in senders])
+    return mask
+
+
+def _edges_among(nodes: Sequence[str], graph: Graph) -> Mask:
+    """Among these nodes, the embeddings, the logits and, unless some are named, all MLPs."""
+    senders = [name.lower() for name in graph.senders]
+    for name in nodes:
+        if name.lower() not in (*senders, "logits"):
+            raise InputError(
+                f"this model has no head or MLP {name!r}; it has {graph.senders[1]} to {graph.senders[-1]}"
+            )
+    named = {name.lower() for name in nodes}
+    names_an_mlp = any(name.endswith("mlp") for name in named)
+    always_inside = ("embed",) if names_an_mlp else ("embed", "mlp")
+    inside = torch.tensor([name in named or name.endswith(always_inside) for name in senders])
     reading = graph.inputs[inside].any(0)
-    reading[-1] = True
-    return mask | (graph.full & reading[:, None] & inside)
+    reading[-1] = True  # the logits
+    return graph.full & reading[:, None] & inside

@@ -154,7 +154,8 @@ class Effects:
         rows = self.rows.copy()
         if "exact" in self.rows or "exact" in other.rows:
             rows["exact"] = self.measured & other.measured
-        numbers = np.unique(np.stack([self.numbers, other.numbers]), axis=1, return_inverse=True)[1].ravel()
+        both_numbers = np.stack([self.numbers, other.numbers])
+        numbers = np.unique(both_numbers, axis=1, return_inverse=True)[1].ravel()
         difference = Effects(rows, [*self.terms, *negated], self.described, numbers, chosen_from=self.chosen_from)
         of_counts = all(each.of_accuracy or each.of_share for each in (self, other))
         if of_counts and not (np.abs(difference.values) > 1).any():
@@ -162,11 +163,14 @@ class Effects:
         return difference
 
     def per_example(self) -> pd.DataFrame:
-        count, keys = len(self.numbers), [key for key in (*KEYS, "exact") if key in self.rows]
+        count = len(self.numbers)
+        keys = [key for key in (*KEYS, "exact") if key in self.rows]
         row, example = np.divmod(np.arange(len(self.rows) * count), count)
-        own = {"example": example, "effect": self.values.ravel()}
-        own |= {name: values[example] for name, values in self._of_examples().items()}
-        frame = self.rows[keys].iloc[row].reset_index(drop=True).assign(**own)
+        frame = self.rows[keys].iloc[row].reset_index(drop=True)
+        frame["example"] = example
+        frame["effect"] = self.values.ravel()
+        for name, values in self._of_examples().items():
+            frame[name] = values[example]
         return frame.join(self.examples.iloc[example].reset_index(drop=True), rsuffix="_column")
 
     def among(self, chosen: Bool[Array, " example"]) -> "Effects":
@@ -209,8 +213,11 @@ class Effects:
         keys = [key for key in KEYS if key in self.rows]
         if keys != [key for key in KEYS if key in other.rows]:
             raise InputError("one of these results is by position and the other is not, so their rows do not pair up")
-        own, theirs = (each.rows.astype({keys[-1]: object}).reset_index(drop=True) for each in (self, other))
-        pairs = pd.merge(*(side[keys].drop_duplicates().reset_index() for side in (own, theirs)), on=keys)
+        own = self.rows.astype({keys[-1]: object}).reset_index(drop=True)
+        theirs = other.rows.astype({keys[-1]: object}).reset_index(drop=True)
+        own_keys = own[keys].drop_duplicates().reset_index()
+        their_keys = theirs[keys].drop_duplicates().reset_index()
+        pairs = own_keys.merge(their_keys, on=keys)
         if pairs.empty and len(own) == len(theirs) == 1:
             pairs = own[keys].assign(component=own.component + " - " + theirs.component, index_x=0, index_y=0)
         if pairs.empty:
@@ -225,13 +232,15 @@ class Effects:
         return replace(first, rows=rows).less(other.take(pairs.index_y))
 
     def _require_same_examples(self, other: "Effects") -> None:
-        own, theirs = (each.examples.clean.to_numpy() for each in (self, other))
+        own = self.examples.clean.to_numpy()
+        theirs = other.examples.clean.to_numpy()
         if len(own) != len(theirs):
             difference = f"one has {len(own)} and the other {len(theirs)}"
-        elif (odd := np.flatnonzero(own != theirs)).size:
-            difference = f"row {odd[0] + 1} is {shown(own[odd[0]])} in one and {shown(theirs[odd[0]])} in the other"
-        else:
+        elif (own == theirs).all():
             return
+        else:
+            row = np.flatnonzero(own != theirs)[0]
+            difference = f"row {row + 1} is {shown(own[row])} in one and {shown(theirs[row])} in the other"
         raise InputError(f"a paired difference needs the same examples in the same order, but {difference}")
 
     def _of_examples(self) -> dict[str, Array]:

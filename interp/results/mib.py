@@ -20,7 +20,8 @@ from interp.models.config import Config
 from interp.models.graph import ARROW, Graph, Mask
 
 _NUMBER = "(?:0|[1-9][0-9]*)"
-_HEAD, _MLP = rf"a{_NUMBER}\.h{_NUMBER}", f"m{_NUMBER}"
+_HEAD = rf"a{_NUMBER}\.h{_NUMBER}"
+_MLP = f"m{_NUMBER}"
 _NODE = re.compile(f"input|logits|{_HEAD}|{_MLP}")
 _EDGE = re.compile(f"(input|{_HEAD}|{_MLP}){ARROW}(logits|{_HEAD}<[qkv]>|{_MLP})")
 _KV_HEADS = "n_key_value_heads"
@@ -41,9 +42,11 @@ class MibGraph:
 
     def edges(self, config: Config | None = None) -> list[str]:
         """The circuit in our names. Without a model, heads share keys and values only if `cfg` says so."""
+        kv_heads = self.cfg.get(_KV_HEADS) or self.cfg["n_heads"]
         if config:
             self._require_shape(config)
-        group = self.cfg["n_heads"] // (config.kv_heads if config else self.cfg.get(_KV_HEADS) or self.cfg["n_heads"])
+            kv_heads = config.kv_heads
+        group = self.cfg["n_heads"] // kv_heads
         names = [_our_edge(edge, group) for edge in self.kept]
         counts = Counter(names)
         for edge, name in zip(self.kept, names, strict=True):
@@ -57,10 +60,12 @@ class MibGraph:
 
     def scores_on(self, graph: Graph) -> np.ndarray | None:
         """By edge number. As in MIB, an edge that is not listed scores 0. A group's scores add up."""
-        numbers, group = {name: number for number, name in enumerate(graph.names)}, _group(graph.config)
+        numbers = {name: number for number, name in enumerate(graph.names)}
+        group = _group(graph.config)
         names = [_our_edge(edge, group) for edge in self.listed]
-        if odd := [edge for edge, name in zip(self.listed, names, strict=True) if name not in numbers]:
-            raise InputError(f"the circuit's file lists {odd[0]}, but a model with its cfg has no such edge")
+        for edge, name in zip(self.listed, names, strict=True):
+            if name not in numbers:
+                raise InputError(f"the circuit's file lists {edge}, but a model with its cfg has no such edge")
         if self.scores is None:
             return None
         return np.bincount([numbers[name] for name in names], self.scores, len(graph))
@@ -72,8 +77,10 @@ class MibGraph:
 
     def _require_shape(self, config: Config) -> None:
         own = cfg_of(config)
-        if odd := [key for key in own if self.cfg.get(key) not in (None, own[key])]:
-            theirs, ours = (", ".join(f"{key}={cfg[key]}" for key in odd) for cfg in (self.cfg, own))
+        differing = [key for key in own if self.cfg.get(key) not in (None, own[key])]
+        if differing:
+            theirs = ", ".join(f"{key}={self.cfg[key]}" for key in differing)
+            ours = ", ".join(f"{key}={own[key]}" for key in differing)
             raise InputError(
                 f"the circuit is of a model with {theirs}, but this one has {ours}; use the model it was found in"
             )
@@ -98,21 +105,26 @@ def read(parts: Mapping[str, Any], text: str) -> MibGraph:
     """`parts` is the parsed `text`. Only the edges' `in_graph` decides the circuit, as in MIB's own evaluation."""
     for key in parts:
         require_choice("key", key, ("cfg", "nodes", "edges"))
-    if odd := [key for key in ("cfg", "nodes", "edges") if not isinstance(parts.get(key), dict)]:
-        raise InputError(f"a MIB graph has objects under cfg, nodes and edges, but {odd[0]} is missing or is not one")
-    cfg, edges = _checked_cfg(parts["cfg"]), parts["edges"]
+    for key in ("cfg", "nodes", "edges"):
+        if not isinstance(parts.get(key), dict):
+            raise InputError(f"a MIB graph has objects under cfg, nodes and edges, but {key} is missing or is not one")
+    cfg = _checked_cfg(parts["cfg"])
+    edges = parts["edges"]
     nodes = {name: node if isinstance(node, dict) else {"in_graph": node} for name, node in parts["nodes"].items()}
     inside = set(_in_graph(nodes, _NODE, "a node, like input, a9.h9, m0 or logits"))
     kept = _in_graph(edges, _EDGE, "an edge, like a5.h5->a8.h6<v> or m0->logits")
     used = {end.partition("<")[0] for edge in kept for end in edge.split(ARROW)}
     for name, node in nodes.items():
-        if name in used and "neurons" in node and not (isinstance(node["neurons"], list) and all(node["neurons"])):
+        neurons = node.get("neurons", [])
+        keeps_all = isinstance(neurons, list) and all(neurons)
+        if name in used and not keeps_all:
             raise InputError(f"it keeps only some neurons of {name}, and an edge here carries a node's whole output")
     scores, warnings = _scores(edges)
-    if odd := [name for name in nodes if (name in inside) != (name in used) and name not in ("input", "logits")]:
+    disputed = [name for name in nodes if (name in inside) != (name in used) and name not in ("input", "logits")]
+    if disputed:
         warnings.append(
-            f"The file's nodes and edges disagree on whether {odd[0]} is in the circuit ({len(odd)} such in all). "
-            "As in MIB, the edges' in_graph decides."
+            f"The file's nodes and edges disagree on whether {disputed[0]} is in the circuit "
+            f"({len(disputed)} such in all). As in MIB, the edges' in_graph decides."
         )
     if scores is None and any("score" in node for node in nodes.values()):
         warnings.append("The file scores nodes, but CMD and CPR here rank edges, so they are not measured.")
@@ -123,13 +135,15 @@ def read(parts: Mapping[str, Any], text: str) -> MibGraph:
 
 def to_bytes(graph: Graph, mask: Mask, scores: np.ndarray | None) -> bytes:
     """Every edge of the model. Without `scores`, those in the circuit score 1 and the others 0."""
-    cfg, group, kept = cfg_of(graph.config), _group(graph.config), mask[graph.full].tolist()
+    cfg = cfg_of(graph.config)
+    group = _group(graph.config)
+    kept = mask[graph.full].tolist()
+    values = kept if scores is None else scores.tolist()
     senders = [next(_their_names(name, group)) for name in graph.senders]
     readers = [list(_their_names(name, group)) for name in graph.readers]
-    edges, used = {}, {"logits"}
-    for (reader, sender), inside, score in zip(
-        graph.edges.tolist(), kept, kept if scores is None else scores.tolist(), strict=True
-    ):
+    edges = {}
+    used = {"logits"}
+    for (reader, sender), inside, score in zip(graph.edges.tolist(), kept, values, strict=True):
         for name in readers[reader]:
             share = float(score) if scores is None else score / len(readers[reader])
             edges[f"{senders[sender]}{ARROW}{name}"] = {"score": share, "in_graph": inside}
@@ -143,13 +157,12 @@ def to_bytes(graph: Graph, mask: Mask, scores: np.ndarray | None) -> bytes:
 
 def grouping_warnings(config: Config, *, saving: bool) -> list[str]:
     """A circuit carries over exactly between shared keys and values and MIB's separate ones, but its scores do not."""
-    if (group := _group(config)) == 1:
+    group = _group(config)
+    if group == 1:
         return []
-    done = (
-        "In the MIB file each has an equal part of the shared edge's score"
-        if saving
-        else "The file's scores for them are added up"
-    )
+    done = "The file's scores for them are added up"
+    if saving:
+        done = "In the MIB file each has an equal part of the shared edge's score"
     return [
         f"{group} heads of this model share keys and values, where MIB gives each its own edges. {done}, so MIB's own "
         "CMD and CPR will differ from ours."
@@ -158,12 +171,14 @@ def grouping_warnings(config: Config, *, saving: bool) -> list[str]:
 
 def _checked_cfg(given: Mapping[str, Any]) -> dict[str, Any]:
     cfg = dict(given)
-    for key in ("n_layers", "n_heads", *(key for key in ("d_model", _KV_HEADS) if cfg.get(key) is not None)):
+    optional = [key for key in ("d_model", _KV_HEADS) if cfg.get(key) is not None]
+    for key in ("n_layers", "n_heads", *optional):
         size = _number(cfg.get(key))
         cfg[key] = whole_number(f"cfg's {key}", int(size) if size.is_integer() else cfg.get(key), 1)
     if cfg["n_heads"] % (cfg.get(_KV_HEADS) or 1):
         raise InputError(f"cfg's {_KV_HEADS}, {cfg[_KV_HEADS]}, does not divide its n_heads, {cfg['n_heads']}")
-    if (parallel := cfg.get("parallel_attn_mlp")) not in (True, False):
+    parallel = cfg.get("parallel_attn_mlp")
+    if parallel not in (True, False):
         raise InputError(f"cfg's parallel_attn_mlp must be true or false, not {shown(parallel)}")
     return cfg
 
@@ -182,9 +197,10 @@ def _scores(edges: Mapping[str, Any]) -> tuple[list[float] | None, list[str]]:
     if not any("score" in edge for edge in edges.values()):
         return None, []
     scores = [_number(edge.get("score")) for edge in edges.values()]
-    if odd := [name for name, score in zip(edges, scores, strict=True) if not math.isfinite(score)]:
-        found = shown(edges[odd[0]].get("score"))
-        return None, [f"The score of {odd[0]} is {found}, not a finite number, so CMD and CPR are not measured."]
+    for name, score in zip(edges, scores, strict=True):
+        if not math.isfinite(score):
+            found = shown(edges[name].get("score"))
+            return None, [f"The score of {name} is {found}, not a finite number, so CMD and CPR are not measured."]
     return (scores if len(set(scores)) > 2 else None), []
 
 
@@ -208,7 +224,8 @@ def _our_edge(edge: str, group: int) -> str:
 def _our_name(name: str, group: int) -> str:
     if found := re.fullmatch(r"a(\d+)\.h(\d+)(?:<(.)>)?", name):
         layer, head, kind = found.groups()
-        return f"L{layer}H{int(head) // (group if kind in ('k', 'v') else 1)}" + (f".{kind}" if kind else "")
+        own = int(head) // group if kind in ("k", "v") else int(head)
+        return f"L{layer}H{own}.{kind}" if kind else f"L{layer}H{own}"
     return {"input": "embed", "logits": "logits"}.get(name, f"L{name[1:]}.mlp")
 
 
