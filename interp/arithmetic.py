@@ -88,8 +88,10 @@ def _full_precision_products() -> Iterator[None]:
 @contextmanager
 def _differentiable(arguments: Iterable[object]) -> Iterator[None]:
     """Autograd refuses weights that were made in inference mode, so ordinary views of their memory stand in."""
-    models = [getattr(each, "original_model", each) for each in arguments if isinstance(each, nn.Module)]
-    modules = [module for model in models for module in model.modules()]
+    given = [each for each in arguments if isinstance(each, nn.Module)]
+    # A wrapper may keep the model that it runs out of torch's sight, as a plain attribute.
+    wrapped = [held for each in given for held in vars(each).values() if isinstance(held, nn.Module)]
+    modules = nn.ModuleList([*given, *wrapped]).modules()
     tables: list[Any] = [table for module in modules for table in (module._parameters, module._buffers)]
     stand_ins: dict[int, Tensor] = {}
     with ExitStack() as undo:

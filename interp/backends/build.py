@@ -10,7 +10,7 @@ from interp.backends.engine.positions import SCHEMES
 from interp.errors import InputError, require_choice
 from interp.models.codec import CODEC
 from interp.models.config import Config
-from interp.models.lens import Model, major_version
+from interp.models.lens import LensModule, major_version
 from interp.models.state import write_state
 from interp.models.text import Codec
 from interp.models.weight_names import State
@@ -38,7 +38,7 @@ def check_buildable(config: Config) -> None:
         raise InputError("a decoder cannot be built with parallel_attn_mlp, window_size or attn_scale")
 
 
-def build(config: Config, state: State, codec: Codec | None = None) -> Model:
+def build(config: Config, state: State, codec: Codec | None = None) -> LensModule:
     """A model on the CPU with these weights. The global random generator is left alone."""
     from interp.backends.architectures import Classifier, EncoderDecoder  # imports TransformerLens, which takes seconds
 
@@ -53,7 +53,7 @@ def build(config: Config, state: State, codec: Codec | None = None) -> Model:
     return model.eval()
 
 
-def _decoder(config: Config) -> Model:
+def _decoder(config: Config) -> LensModule:
     import transformer_lens as lens
 
     fields: dict[str, Any] = {name: value for name, value in asdict(config).items() if name not in _OUR_FIELDS}

@@ -9,12 +9,12 @@ from torch import Tensor
 from interp.backends.engine import forward
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
-from interp.backends.hooks import check_layout
+from interp.backends.hooked_run import check_layout
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.hooks import attached, has_user_hooks, scored_logits
-from interp.models.lens import Model
+from interp.models.hooks import attached, scored_logits
+from interp.models.model import Model
 from interp.models.sites import Component, Site
 
 Gradients = dict[Site, tuple[Tensor, Tensor]]
@@ -99,7 +99,6 @@ def on_engine(
 @torch.enable_grad()
 def on_hooks(
     model: Model,
-    config: Config,
     feed: Feed,
     at: Collection[Site],
     columns: Tensor | None,
@@ -115,6 +114,6 @@ def on_hooks(
         return tape.visit(site, activation)
 
     with attached(model, tape.watched, visit):
-        logits = scored_logits(model, config, feed, narrow=not has_user_hooks(model), gradients=True)
+        logits = scored_logits(model, feed, narrow=not model.has_user_hooks(), gradients=True)
     logits = logits if logits.dtype == torch.float64 else logits.float()
     return tape.gradients(logits if columns is None else forward.only_columns(logits, columns), value)

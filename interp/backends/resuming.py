@@ -10,12 +10,12 @@ from interp.backends.engine import forward
 from interp.backends.engine.layout import Grid
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
-from interp.backends.hooks import check_layout
+from interp.backends.hooked_run import check_layout
 from interp.edits.writes import Activations, Write, apply_writes
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.hooks import attached, has_user_hooks, scored_logits
-from interp.models.lens import Model
+from interp.models.hooks import attached, scored_logits
+from interp.models.model import Model
 from interp.models.sites import Site, output_stack, sites
 from interp.models.tokens import PAD
 
@@ -82,12 +82,12 @@ def on_engine(w: Weights, feed: Feed, kept: Activations, write: Write, columns: 
 
 
 @torch.enable_grad()
-def on_hooks(model: Model, config: Config, feed: Feed, write: Write, columns: Tensor | None) -> Tensor:
+def on_hooks(model: Model, feed: Feed, write: Write, columns: Tensor | None) -> Tensor:
     def visit(site: Site, value: Tensor) -> Tensor:
         check_layout(feed, site, value)
         return apply_writes([write], site, value.detach())
 
     with attached(model, [write.site], visit):
-        logits = scored_logits(model, config, feed, narrow=not has_user_hooks(model), gradients=True)
+        logits = scored_logits(model, feed, narrow=not model.has_user_hooks(), gradients=True)
     logits = logits if logits.dtype == torch.float64 else logits.float()
     return logits if columns is None else forward.only_columns(logits, columns)

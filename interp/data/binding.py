@@ -15,7 +15,7 @@ from interp.models.text import Codec, IdCodec, TokenizerCodec
 from interp.models.tokens import PAD, lengths
 
 
-def for_model(batch: Batch, model: Model) -> Batch:
+def for_model(batch: Batch, model: AnyModel) -> Batch:
     """The examples as this model should read them. Every analysis passes its examples through here first.
 
     A batch of bare ids gets the model's codec and loses the model's padding. Any other batch is returned as it is.
@@ -25,7 +25,9 @@ def for_model(batch: Batch, model: Model) -> Batch:
             f"expected examples as a Batch, not a {type(batch).__name__}; "
             "use read_prompts, Batch.from_tokens or a task's data()"
         )
-    given, config, codec = batch, describe(model), codec_of(model)
+    model = open_model(model)
+    given = batch
+    codec = model.codec
     if batch.unmasked and len(batch):
         batch = _unpadded(batch, model, codec)
     if type(batch.codec) is not IdCodec:
@@ -36,7 +38,7 @@ def for_model(batch: Batch, model: Model) -> Batch:
     if batch is not given and batch.extras is not None:
         unpadded = {} if torch.equal(batch.inputs, given.inputs) else {"inputs": batch.inputs}
         batch = replace(batch, extras=batch.extras.alone(codec=batch.codec, **unpadded))
-    batch.check_fits(config)
+    batch.check_fits(model.config)
     return batch
 
 
@@ -47,14 +49,14 @@ def _unpadded(batch: Batch, model: Model, codec: Codec) -> Batch:
         if all(filler.token for filler in fillers):  # torch's pad_sequence fills with 0, which in GPT-2 is "!"
             _check_unnamed_padding(batch, 0)
         batch.check_pairs()
-    elif is_bridge(model) and isinstance(codec, IdCodec):
-        _check_unnamed_padding(batch, getattr(getattr(model.original_model, "config", None), "pad_token_id", None))
+    elif isinstance(codec, IdCodec):
+        _check_unnamed_padding(batch, model.padding_token)
     return replace(batch, unmasked=())
 
 
 def _fillers(model: Model, codec: TokenizerCodec) -> list[Filler]:
     """The tokenizer's padding, that of TransformerLens's copy, and a decoder's end token, which people pad with."""
-    tokenizers = [codec.tokenizer, getattr(model, "tokenizer", None)]
+    tokenizers = [codec.tokenizer, model.lens_tokenizer]
     named = {getattr(tokenizer, "pad_token_id", None) for tokenizer in tokenizers}
     end = codec.special("end")
     text = {end, codec.special("bos"), *(getattr(tokenizer, "bos_token_id", None) for tokenizer in tokenizers)}
@@ -82,7 +84,7 @@ def _check_answers(batch: Batch, model: Model) -> None:
     codec = batch.codec
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder" or not len(batch):
         return
-    starts = {codec.special("bos"), getattr(getattr(model, "tokenizer", None), "bos_token_id", None)} - {None}
+    starts = {codec.special("bos"), getattr(model.lens_tokenizer, "bos_token_id", None)} - {None}
     for name, tokens in (("answers", batch.answers), ("wrong", batch.wrong)):
         for bos in starts:
             if tokens is not None and ((tokens[:, 0] == bos) & (lengths(tokens) > 1)).all():

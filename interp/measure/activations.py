@@ -45,8 +45,7 @@ def activations(
     parse(components, backend.config)
     parts = {name: parse(name, backend.config) for name in split_names(components)}
     whole, found = data.feed(backend.config), dict[str, Tensor]()
-    if not backend.weights:
-        check_neurons(model, backend.config, backend.feed(data[0]), {group[0].site for group in parts.values()})
+    backend.check_readable(data, {group[0].site for group in parts.values()})
     places = {}
     for side in {group[0].site.on_source for group in parts.values()} if indices else ():
         assert indices is not None

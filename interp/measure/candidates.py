@@ -12,7 +12,11 @@ from interp.edits.edit import BoundEdit
 from interp.edits.sae import SAE, RemoveFeatures, tokens_at_once
 from interp.edits.writes import Activations, Write, apply_writes
 from interp.measure.sweep import Trial
-from interp.models.sites import Component, Site
+from interp.models.sites import Component, Site, neuron_count
+from interp.models.config import Config
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
 
 Writes = Sequence[Sequence[Write]]
 """Those of each trial of `Candidates.covering`."""
@@ -106,15 +110,20 @@ class Neurons:
 
     edit: BoundEdit
     """Of those layers' neurons, all at once."""
-    width: int
+    config: Config
     noun: ClassVar[str] = "neuron"
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        """The number of each layer's first neuron, and then how many there are in all."""
+        return [0, *accumulate(neuron_count(self.config, part.site) for part in self.edit.components)]
+
     def __len__(self) -> int:
-        return len(self.edit.components) * self.width
+        return self._starts[-1]
 
     def component(self, number: int) -> Component:
-        layer, neuron = divmod(number, self.width)
-        return Component(self.edit.components[layer].site, neuron=neuron)
+        layer = bisect_right(self._starts, number) - 1
+        return Component(self.edit.components[layer].site, neuron=number - self._starts[layer])
 
     def trial(self, *numbers: int) -> Trial:
         return [self.edit.only(map(self.component, numbers))]
@@ -134,7 +143,7 @@ class Neurons:
             first_order.append(product.sum(2).mT)
             potential.append(product.abs().sum(2).mT)
             norm.append(change.abs().sum(1).T)
-            reached.append(write.where.any(1).expand(self.width, -1))
+            reached.append(write.where.any(1).expand(change.shape[2], -1))
         return Changes(torch.cat(first_order, 1), torch.cat(potential, 1), torch.cat(norm), torch.cat(reached))
 
 

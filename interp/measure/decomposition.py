@@ -17,7 +17,7 @@ from interp.models.describe import describe
 from interp.models.feed import Feed
 from interp.models.lens import Model
 from interp.models.precision import strips, widened
-from interp.models.sites import Component, Site, components, output_stack, sites
+from interp.models.sites import WRITER_KINDS, Component, Site, components, output_stack, sites
 from interp.models.state import read_state
 from interp.models.support import obstacle
 from interp.models.tokens import at_positions
@@ -51,8 +51,8 @@ class Readout:
 
     @property
     def writers(self) -> list[Component]:
-        """The heads and MLPs of the stack that gives the output."""
-        return [part for kind in ("z", "mlp_out") for part in components(self.config, kind) if part.site.stack != "enc"]
+        """The heads, other mixers and MLPs of the stack that gives the output."""
+        return [part for kind in WRITER_KINDS for part in components(self.config, kind) if part.site.stack != "enc"]
 
     @property
     def stream(self) -> list[Site]:

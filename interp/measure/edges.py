@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.backend import Backend
+from interp.backends.on_engine import Engine
 from interp.backends.engine.edge_routes import Routes, in_order
 from interp.backends.engine.edges import EdgeRun
 from interp.backends.engine.suffixes import Suffixes
@@ -136,7 +137,7 @@ def _chunks(backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metr
 def _edge_run(
     backend: Backend, graph: Graph, batch: Batch, rows: Tensor, metrics: Sequence[Metric]
 ) -> tuple[Reader, EdgeRun]:
-    assert backend.weights is not None
+    assert isinstance(backend, Engine)
     chunk, two_runs = batch[rows], needs_two_runs(batch, metrics)
     clean, corrupt = (Reader(backend, side, metrics, two_runs, rows) for side in (chunk, chunk.corrupted()))
     return clean, EdgeRun(backend.weights, graph, clean.feed, corrupt.feed, clean.columns)

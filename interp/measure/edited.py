@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -22,21 +23,22 @@ from interp.edits.writes import apply_writes
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
-from interp.models.adoption import as_model, bare_twin, is_users_own, twins_edited
 from interp.models.calls import Calls, followed
-from interp.models.compiled import running_eagerly, uncompiled
 from interp.models.config import Config
-from interp.models.describe import describe, sample_weight
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED, PROBING, hooked
-from interp.models.lens import Model
-from interp.models.own_hooks import OwnHooks
+from interp.backends.on_hooks import Hooks
+from interp.models.adapters.compiled import running_eagerly
+from interp.models.edit_target import Attach, EditTarget, edit_target
+from interp.models.model import AnyModel, Model
 from interp.models.sites import Site
 from interp.models.turns import turn
 
+Given = TypeVar("Given")
+
 
 @contextmanager
-def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = None) -> Iterator[Model]:
+def edited(model: Given, *edits: Edit | Iterable[Edit], data: Batch | None = None) -> Iterator[Given]:
     """Make some edits in every call of the model inside a `with` block, generation included.
 
     Args:
@@ -54,22 +56,13 @@ def edited(model: Model, *edits: Edit | Iterable[Edit], data: Batch | None = Non
 
 
 @contextmanager
-def editing(given: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
+def editing(given: AnyModel, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
     """With `moving_end`, negative positions count back from the newest token, while generating too."""
-    given = uncompiled(given)
-    if not isinstance(given, torch.nn.Module):
-        describe(given)  # which says what is expected
-    with turn(given), ExitStack() as stack:
-        editor, own_hooks = _prepared(given, edits, moving_end, data)
-        watched = editor.at_site.keys()
-        stack.enter_context(running_eagerly())
-        stack.enter_context(followed(given, editor.calls))
-        if own_hooks:
-            stack.enter_context(own_hooks.on(given, editor.visit))
-            stack.enter_context(twins_edited(given, watched, editor.visit))
-        else:
-            stack.enter_context(hooked(given, watched, editor.visit))
-        yield
+    target = edit_target(given)
+    with turn(target.module):
+        editor, attach = _prepared(target, edits, moving_end, data)
+        with running_eagerly(), followed(target.module, editor.calls), attach(editor.visit):
+            yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +86,13 @@ class _Editor:
         for edit in bound:
             for site in dict.fromkeys(part.site for part in edit.components):
                 at_site.setdefault(site, []).append(edit.only(part for part in edit.components if part.site == site))
-        return cls(Calls(model, backend.config, moving_end), at_site, sources, known)
+        return cls(Calls(model, moving_end), at_site, sources, known)
 
     def visit(self, site: Site, value: Tensor) -> Tensor:
         if PROBING.get():
             return value
-        config, edits = self.calls.config, self.at_site[site]
+        config = self.calls.model.config
+        edits = self.at_site[site]
         feed, positions = self.calls.layout(site.on_source, value.shape[0], value.shape[1], value.device)
         if OWN_FEED.get() is None:
             for edit in edits:
@@ -112,20 +106,19 @@ class _Editor:
 
 
 @exact
-def _prepared(
-    given: Model, edits: Sequence[Edit], moving_end: bool, data: Batch | None
-) -> tuple[_Editor, OwnHooks | None]:
+def _prepared(target: EditTarget, edits: Sequence[Edit], moving_end: bool, data: Batch | None) -> tuple[_Editor, Attach]:
     """The user's hooks, and any enclosing edits, take part only in the runs that give means and sources."""
-    bare = bare_twin(given) if is_users_own(given) else given
-    editor = _Editor.of(as_model(given) if _batches(edits) else bare, edits, moving_end, data)
-    config, watched = editor.calls.config, editor.at_site.keys()
-    _check_editable(bare, config, watched)
-    return editor, None if bare is given else OwnHooks.of(given, bare, config, watched)
+    bare = target.bare()
+    editor = _Editor.of(target.as_analysed() if _batches(edits) else bare, edits, moving_end, data)
+    watched = editor.at_site.keys()
+    _check_editable(bare, watched)
+    return editor, target.attacher(bare, watched)
 
 
-def _check_editable(model: Model, config: Config, watched: Collection[Site]) -> None:
-    tokens = torch.zeros(1, min(2, config.n_ctx), dtype=torch.long, device=sample_weight(model).device)
-    check_editable(model, config, Feed(tokens, tokens, tokens[:, 0], tokens if config.has_encoder else None), watched)
+def _check_editable(model: Model, watched: Collection[Site]) -> None:
+    tokens = torch.zeros(1, min(2, model.config.n_ctx), dtype=torch.long, device=model.device)
+    source = tokens if model.config.has_encoder else None
+    check_editable(model, Feed(tokens, tokens, tokens[:, 0], source), watched)
 
 
 def _with_spans(feed: Feed, known: Feed) -> Feed:
@@ -150,7 +143,7 @@ def _backend(model: Model, edits: Sequence[Edit], data: Batch | None) -> Backend
     """For the means and source runs, if there are any."""
     if given := [batch for batch in (*_batches(edits), data) if batch is not None]:
         return choose_backend(model, for_model(max(given, key=lambda batch: batch.prompts.shape[1]), model))
-    return Backend(describe(model), sample_weight(model).device, model)
+    return Hooks(model, model.device)
 
 
 def _for_examples(run: SourceRun, feed: Feed) -> SourceRun:

@@ -1,6 +1,6 @@
 """Saves a long analysis as it goes, so that the same command continues it after a kill.
 
-A command attaches a journal to the model that it has opened. Each piece of work on that model has an entry, which is
+A command analyses the `model` of its journal. Each piece of work on that model has an entry, which is
 found again by a hash of the model, of our own code and of all the work's arguments. A few of the saved values are
 measured again before any is used. On a model without a journal, an entry does nothing.
 """
@@ -22,9 +22,8 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.content import UnreadableContent, content_hash, our_code
 from interp.files import write_files
-from interp.models.codec import codec_of
-from interp.models.describe import all_of
-from interp.models.lens import Model
+from interp.models.model import AnyModel, Model
+from interp.models.opening import open_model
 
 T = TypeVar("T")
 State = Mapping[str, Tensor]
@@ -33,7 +32,6 @@ SECONDS = 1.0
 """The least time between two saves."""
 _SHARE_OF_TIME = 0.05
 """Saves that are slow are spaced out, to take no more than this."""
-_ATTRIBUTE = "headwise_journal"
 _ENTRY = re.compile(r"\.?[0-9a-f]{32}\.safetensors.*")
 _WHERE_IT_RUNS = ("model", "weights", "device", "memory_budget")
 """The fields of a backend that are the journal's own model, or that have no bearing on a result."""
@@ -46,26 +44,21 @@ class _Stale(BaseException):
 class Journal:
     """One model's saved work, in a folder of its own."""
 
-    def __init__(self, folder: Path, model: Model) -> None:
+    def __init__(self, folder: Path, model: AnyModel) -> None:
         self._folder = folder
-        self._model: Model = model
+        self.model = open_model(model).with_journal(self)
+        """The model to analyse, for the work to be saved here."""
         self._earlier = {path.name for path in folder.glob("*.safetensors")}
         self._unsaved: dict[str, State] = {}
         self._announced = False
         # These two are large and never change during a command, so they are read once.
-        self._model_hash = content_hash(our_code(), all_of(model))
-        self._tokenizer = getattr(codec_of(model), "tokenizer", None)
+        self._model_hash = content_hash(our_code(), self.model.content())
+        self._tokenizer = getattr(self.model.codec, "tokenizer", None)
         self._tokenizer_hash = content_hash(self._tokenizer)
         self._next_save = time.monotonic() + SECONDS
 
-    @property
-    def model(self) -> Model:
-        """The model to analyse, for the work to be saved here."""
-        return self._model
-
     def run(self, analysis: Callable[[], T]) -> T:
         """Its result, which is that of a fresh run. If it is interrupted or fails, its progress is saved."""
-        self._model.__dict__[_ATTRIBUTE] = self
         try:
             with suppress(_Stale):
                 return analysis()
@@ -77,8 +70,6 @@ class Journal:
         except BaseException:
             self.save()
             raise
-        finally:
-            del self._model.__dict__[_ATTRIBUTE]
 
     def entry(self, *arguments: object) -> "Entry":
         try:
@@ -112,7 +103,7 @@ class Journal:
         self._announced = True
 
     def _stand_in(self, value: object) -> object:
-        if value is self._model:
+        if value is self.model:
             return self._model_hash
         if value is self._tokenizer:
             return self._tokenizer_hash
@@ -161,7 +152,7 @@ class Entry:
 
 def open_entry(backend: Backend, *arguments: object) -> Entry:
     """The entry of the work that these arguments decide. Functions count with all that they close over."""
-    journal = getattr(backend.model, "__dict__", {}).get(_ATTRIBUTE)
+    journal = backend.model.journal
     return Entry() if journal is None else journal.entry(backend, *arguments)
 
 

@@ -36,8 +36,7 @@ def values_at(
 ) -> Iterator[tuple[Tensor, list[Float[Tensor, "row feature"]]]]:
     """For each chunk: its row numbers, and each place's activations on the CPU. A span's is the mean of its tokens'."""
     sites = {place.component.site for place in places}
-    if not backend.weights:
-        check_neurons(backend.model, backend.config, backend.feed(batch[0]), sites)
+    backend.check_readable(batch, sites)
     for rows, feed, outcome in outcomes(backend, batch, sites):
         found = []
         for place in places:

@@ -42,13 +42,14 @@ class Circuits:
     """Of each layer's attention scores."""
 
     @classmethod
-    def of(cls, model: Model) -> "Circuits":
-        config = describe(model)
+    def of(cls, given: AnyModel) -> "Circuits":
+        model = open_model(given)
+        config = model.config
         if not (reason := obstacle(model, "weights")):
             layers = range(max(config.n_layers, config.n_encoder_layers))
             state = {name: x if ".W_" in name else x.float() for name, x in read_state(model).items()}
-            circuits = cls(config, state, [score_divisor(model, config, layer) for layer in layers])
-            if is_ours(model) or not (reason := circuits._mismatch(model)):
+            circuits = cls(config, state, [model.score_divisor(layer) for layer in layers])
+            if model.is_defined_by_config or not (reason := circuits._mismatch(model)):
                 return circuits
         raise InputError(f"weight analysis does not apply to this model: {reason}; use ablation or patching")
 
@@ -174,7 +175,7 @@ class Circuits:
 
     def _mismatch(self, model: Model) -> str | None:
         """The second defence: what, if anything, the model computes otherwise than these weights say."""
-        share = 2e-3 if sample_weight(model).dtype not in HALF or computes_in_float32(inner(model)) else 0.1
+        share = 0.1 if model.computes_in_half else 2e-3
         try:
             for what, ours, theirs in self._comparisons(model):
                 known = theirs.isfinite()  # float16 can overflow, which says nothing of the weights
@@ -195,7 +196,7 @@ class Circuits:
         last = Site("resid_post", c.n_layers - 1, output_stack(c))
         record = [site.at(kind) for site in layers for kind in ("resid_pre", *HEAD_KINDS, "attn_out")]
         probes = [write for site in layers for write in self._scoring_one(site, tokens)]
-        outcome = HookedRun(model, c, feed, probes, {*record, last}, None, 1.0).outcome
+        outcome = HookedRun(model, feed, probes, {*record, last}, None, 1.0).outcome
         seen = {site: value[:2].float() for site, value in outcome.activations.items()}
         for site in layers:
             stream, name = seen[site.at("resid_pre")], f"layer {site.layer}"

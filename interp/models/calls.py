@@ -19,7 +19,9 @@ from torch import Tensor
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED
-from interp.models.lens import CACHE_UPDATE, Model, caching_layers, inner, with_cache_found
+from interp.models.lens import LensModule, inner
+from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
+from interp.models.model import Model
 from interp.models.tokens import PAD
 
 Real = Bool[Tensor, "row position"]
@@ -28,7 +30,6 @@ Real = Bool[Tensor, "row position"]
 @dataclass(eq=False)
 class Calls:
     model: Model
-    config: Config
     moving_end: bool
     """Whether the prompt is taken to end with each call's last token, and not where generation began."""
     _cached: int = 0
@@ -66,15 +67,16 @@ class Calls:
         if not (self._cached or self._generating):
             self._prompt = None
         tokens = _first(given, "input_ids", "input", "source", "tokens")
-        if isinstance(tokens, str | list) and not self.config.has_encoder and hasattr(self.model, "to_tokens"):
+        is_text = isinstance(tokens, str | list)
+        if is_text and not self.model.config.has_encoder and hasattr(self.model.module, "to_tokens"):
             options = {name: given[name] for name in ("prepend_bos", "padding_side") if given.get(name) is not None}
-            tokens = self.model.to_tokens(tokens, **options)
+            tokens = self.model.module.to_tokens(tokens, **options)
         mask = _first(given, "attention_mask", "one_zero_attention_mask")
         if not _is_flat(mask) and self._generation_mask is not None and not self._cached and tokens is not None:
             mask = self._generation_mask.repeat_interleave(len(tokens) // len(self._generation_mask), 0)
         real = mask.bool() if _is_flat(mask) else self._real(tokens)
-        self._given = {self.config.has_encoder: real}
-        if self.config.has_encoder and isinstance(output := _first(given, "decoder_input"), Tensor):
+        self._given = {self.model.config.has_encoder: real}
+        if self.model.config.has_encoder and isinstance(output := _first(given, "decoder_input"), Tensor):
             self._given[False] = output != PAD
 
     @contextmanager
@@ -91,7 +93,7 @@ class Calls:
         """With no mask, padding is a run of the padding token at either end of some row of several."""
         if not isinstance(tokens, Tensor) or tokens.is_floating_point() or tokens.ndim != 2 or self._cached:
             return None
-        tokenizer = getattr(self.model, "tokenizer", None)
+        tokenizer = self.model.lens_tokenizer
         if (pad := getattr(tokenizer, "pad_token_id", None)) is None or len(tokens) == 1:
             return tokens != PAD
         padding = tokens == pad
@@ -102,7 +104,7 @@ class Calls:
 
 
 @contextmanager
-def followed(model: Model, calls: Calls) -> Iterator[None]:
+def followed(model: LensModule, calls: Calls) -> Iterator[None]:
     """TransformerLens calls `forward` directly, past torch's hooks, so the methods themselves are wrapped."""
     running = set[int]()
 
@@ -121,7 +123,7 @@ def followed(model: Model, calls: Calls) -> Iterator[None]:
             return original(*arguments, **keywords)
 
     with ExitStack() as stack:
-        for entrance in _entrances(inner(model), calls.config):
+        for entrance in _entrances(inner(model), calls.model.config):
             names = list(signature(entrance.forward).parameters)
             stack.enter_context(replaced(entrance, "forward", partial(forward, names)))
         for owner in {model, inner(model)}:

@@ -8,7 +8,7 @@ import torch
 from interp.errors import InputError, option
 from interp.models.describe import require_language_model
 from interp.models.downloads import download_failure, first_line
-from interp.models.room import require_room
+from interp.models.memory_check import require_memory
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 _PRECISIONS = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
@@ -30,7 +30,7 @@ def read_checkpoint(
         for kind in settings.architectures or ():
             require_language_model(kind)
         maker = getattr(transformers, f"AutoModelFor{_head(settings)}")
-        require_room(name, maker, settings, dtype, device)
+        require_memory(name, maker, settings, dtype, device)
         weights = _require_safetensors(name, revision, settings)
         original, loading = maker.from_pretrained(
             name, dtype=dtype, attn_implementation="eager", use_safetensors=True, output_loading_info=True, **where

@@ -1,12 +1,11 @@
-"""Which codec turns text into a model's tokens."""
+"""The codec of a model that Headwise has built or loaded."""
 
 from dataclasses import replace
 from typing import Any
 
 from interp.models.config import Architecture
-from interp.models.describe import describe
-from interp.models.lens import Model, is_bridge
-from interp.models.model_state import ModelState
+from interp.models.lens import LensModule, is_bridge
+from interp.models.adapters.model_state import ModelState
 from interp.models.text import PROBE, Codec, IdCodec, TokenizerCodec, around
 
 CODEC = "headwise_codec"
@@ -17,25 +16,7 @@ _STUDIED_WITH_BOS = ("gpt2", "gpt_neox")
 """Their tokenizers add nothing, but TransformerLens puts the BOS first, and published results rest on that."""
 
 
-def codec_of(model: Model) -> Codec:
-    if isinstance(model, ModelState):
-        return model.codec
-    if LENS_TOKENIZER in vars(model):
-        return loaded_codec(model)
-    if hasattr(model, CODEC):
-        return getattr(model, CODEC)
-    architecture = describe(model).architecture
-    if getattr(model, "tokenizer", None) is None:
-        return IdCodec()
-    settings = getattr(model.original_model, "config", None) if is_bridge(model) else model.cfg
-    codec = TokenizerCodec(model.tokenizer, architecture, getattr(settings, "decoder_start_token_id", None))
-    if architecture != "decoder" or not hasattr(model, "to_tokens"):
-        return codec
-    # TransformerLens has given this tokenizer a BOS whether it had one or not, so only the model knows what is meant.
-    return replace(codec, opening=tuple(around(model.to_tokens(PROBE)[0].tolist(), codec.plain(PROBE))[0]))
-
-
-def loaded_codec(model: Model, prepend_bos: bool | None = None) -> TokenizerCodec:
+def loaded_codec(model: LensModule, prepend_bos: bool | None = None) -> TokenizerCodec:
     """Of a model from `load_pretrained`. It follows a new `model.tokenizer`, and `model.cfg.default_prepend_bos`."""
     codec: TokenizerCodec = getattr(model, CODEC)
     has_bos = codec.special("bos") is not None

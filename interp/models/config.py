@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from interp.models.layers import Attention, Dense, Layer
+
 Architecture = Literal["decoder", "encoder-decoder", "classifier", "masked"]
 
 
@@ -24,6 +26,8 @@ class Extras:
     score_cap: float | None = None
     logit_cap: float | None = None
     """A soft cap `c` turns `x` into `c * tanh(x / c)`."""
+    layers: tuple[Layer, ...] = ()
+    """Each layer, if any is other than the attention and dense MLP that the config's fields describe."""
 
 
 PLAIN = Extras()
@@ -81,6 +85,24 @@ class Config:
     @property
     def extras(self) -> Extras:
         return PLAIN
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """What each layer is made of. An encoder's layers are like the decoder's of the same number."""
+        return tuple(self.layer(number) for number in range(max(self.n_layers, self.n_encoder_layers)))
+
+    def layer(self, number: int) -> Layer:
+        if self.extras.layers:
+            return self.extras.layers[number]
+        window = self.extras.windows[number] if self.extras.windows else self.window_size
+        attention = Attention(self.n_heads, self.kv_heads, self.d_head, window)
+        return Layer(attention, Dense(self.d_mlp) if self.d_mlp else None)
+
+    def attention(self, number: int) -> Attention:
+        """Of a layer that has it."""
+        mixer = self.layer(number).mixer
+        assert isinstance(mixer, Attention), f"layer {number} has no attention"
+        return mixer
 
     @property
     def kv_heads(self) -> int:

@@ -25,7 +25,7 @@ _ON_ENGINE = frozenset(FAMILIES)
 _PLAIN_HEADS = _ON_ENGINE | _words(
     "arcee falcon gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt qwen2_moe smollm3 t5"
 )
-_PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom olmoe qwen3_moe xglm")
+_PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom jamba lfm2 olmoe qwen3_moe xglm")
 
 MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _ON_ENGINE, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
 """Much of a Hugging Face model is in its code and in no field, so its `model_type` must be known too."""
@@ -108,7 +108,12 @@ OF_FAMILIES = {
 }
 """Fields that only some families' code reads, each with the member of `Family` that says so."""
 
-LAYER_TYPES = _words("full_attention sliding_attention")
+_ATTENTION_LAYERS = _words("full_attention sliding_attention")
+LAYER_TYPES: dict[Use, frozenset[str]] = {
+    "engine": _ATTENTION_LAYERS,
+    "weights": _ATTENTION_LAYERS,
+    "attribution": _ATTENTION_LAYERS | _words("conv linear_attention mamba"),  # it needs only what a mixer writes
+}
 
 LENS_ARCHITECTURES: dict[str, tuple[Use, ...]] = {
     "Olmo2ForCausalLM": EVERY_USE,
@@ -126,7 +131,7 @@ _READ = _words(
     intermediate_size n_inner d_mlp d_ff ffn_dim ffn_hidden_size expansion_ratio attn_only gated_mlp is_gated_act
     hidden_act activation activation_function act_fn dense_act_fn feed_forward_proj
     normalization_type norm_type uses_rms_norm final_rms layer_norm_folding layer_norm_elementwise_affine
-    eps layer_norm_eps layer_norm_epsilon norm_epsilon rms_norm_eps
+    eps layer_norm_eps layer_norm_epsilon norm_eps norm_epsilon rms_norm_eps
     attention_bias attention_out_bias bias enable_bias no_bias qkv_bias use_bias use_qkv_bias
     tie_word_embeddings scale_decoder_outputs is_encoder_decoder is_decoder attention_dir use_attn_scale attn_scale
     use_parallel_residual parallel_attn parallel_attn_mlp new_decoder_architecture num_ln_in_parallel_attn
@@ -138,7 +143,7 @@ _READ = _words(
     hidden_activation query_pre_attn_scalar
     """
 )
-"""Their whole effect is in what `describe` and `read_state` give: sizes, names, weights and rotary frequencies."""
+"""Their whole effect is in a model's `config` and `tensors`: sizes, names, weights and rotary frequencies."""
 
 _DETAILS = _words(
     """
@@ -149,6 +154,11 @@ _DETAILS = _words(
     yarn_truncate yarn_global_attn_only
     experts_per_token num_experts_per_tok norm_topk_prob decoder_sparse_step mlp_only_layers moe_intermediate_size
     shared_expert_intermediate_size swiglu_alpha swiglu_limit
+    full_attn_idxs conv_L_cache conv_bias conv_dim conv_dim_out conv_use_xavier_init block_auto_adjust_ff_dim block_dim
+    block_ff_dim block_ffn_dim_multiplier block_multiple_of block_norm_eps block_use_swiglu block_use_xavier_init
+    block_mlp_init_scale block_out_init_scale
+    attn_layer_offset attn_layer_period expert_layer_offset expert_layer_period mamba_conv_bias mamba_d_conv
+    mamba_d_state mamba_dt_rank mamba_expand mamba_proj_bias use_mamba_kernels use_mambapy use_associative_scan
     """
 )
 """They only tune a window, a switch or a model type that is judged above."""

@@ -14,9 +14,8 @@ from torch.utils.hooks import RemovableHandle
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.lens import Model, is_bridge
-from interp.models.rotary import rows_rotated_as_if_alone
-from interp.models.sites import Component, Kind, Site
+from interp.models.model import Model
+from interp.models.sites import Component, Kind, Site, mixer_output
 from interp.models.tokens import at_positions
 from interp.models.turns import turn
 from interp.models.weight_names import block_name
@@ -37,6 +36,8 @@ HOOKS: dict[Kind, str] = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
+_OTHER_MIXERS = ("conv", "mixer", "linear_attn", "mamba")
+"""What a bridge calls the part that takes attention's place."""
 
 OWN_FEED: ContextVar[Feed | None] = ContextVar("own_feed", default=None)
 """What Headwise itself is running the model on, if it is. The hooks of `edited` then need not work it out."""
@@ -48,6 +49,8 @@ _LAST: set[int] = set()
 
 def hook_names(site: Site) -> tuple[str, ...]:
     """What a site's hook may be called: first as in version 3, then as in a bridged encoder-decoder."""
+    if site.kind == "mixer_out":
+        return tuple(f"{block_name(site)}.{mixer}.hook_out" for mixer in _OTHER_MIXERS)
     hook = HOOKS[site.kind]
     if site.stack == "cross":
         hook = hook.replace("attn", "cross_attn")
@@ -59,39 +62,16 @@ def hook_names(site: Site) -> tuple[str, ...]:
     return name, f"{block_name(site).replace('.', '_blocks.')}.{hook}"
 
 
-def has_wide_norm(model: Model, site: Site) -> bool:
-    """Whether one norm spans all heads' queries or keys, as in OLMo 2. Before it, an edit to one head moves all."""
-    if site.kind not in ("q", "k") or site.stack or isinstance(model.cfg, Config):
-        return False
-    norm = getattr(getattr(model.blocks[site.layer], "attn", None), f"{site.kind}_norm", None)
-    gain = getattr(norm, "weight" if is_bridge(model) else "w", None)
-    return isinstance(gain, Tensor) and gain.ndim == 1 and len(gain) > model.cfg.d_head
-
-
 def _after_norm(site: Site) -> tuple[str, ...]:
     """Version 3's own models have no hook until after the rotation, which treats each head alone."""
     return tuple(f"{block_name(site)}.attn.{hook}" for hook in (f"hook_{site.kind}_normed", f"hook_rot_{site.kind}"))
 
 
-def is_mixture(model: Model, site: Site) -> bool:
-    """On a bridge's mixture of experts, the hook of the neurons is only another name for that of the output."""
-    points = model.hook_dict
-    return any(points[n] is points.get(n.replace("hook_post", "hook_out")) for n in hook_names(site) if n in points)
-
-
-def has_user_hooks(model: Model) -> bool:
-    """A bridge hangs torch hooks of its own on the modules that it wraps, so there only hook points count."""
-    with turn(model):
-        modules = model.hook_dict.values() if is_bridge(model) else model.modules()
-        return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
-
-
-def hook_point(model: Model, site: Site, points: Mapping[str, Any]) -> Any:
-    """`points` is the model's `hook_dict`, which a bridge makes anew each time."""
-    names = _after_norm(site) if has_wide_norm(model, site) else hook_names(site)
+def hook_point(model: Model, site: Site) -> Any:
+    names = _after_norm(site) if model.has_wide_norm(site) else hook_names(site)
     for name in names:
-        if name in points:
-            return points[name]
+        if name in model.hook_points:
+            return model.hook_points[name]
     raise InputError(f"this model has no hook for {Component(site)} ({names[-1]})")
 
 
@@ -103,11 +83,8 @@ class Hook:
     """Whether it must follow every other hook of ours at its site, even one that is added later."""
 
 
-def without_middles(watched: Iterable[Site], callback: Callback) -> list[Hook]:
-    """For a model in which no hook can change `resid_mid`.
-
-    On a bridge, a tensor returned at hook_resid_mid reaches only the MLP. The same change to attn_out reaches all.
-    """
+def without_middles(config: Config, watched: Iterable[Site], callback: Callback) -> list[Hook]:
+    """For a model in which no hook can change `resid_mid`. The same change is made to the mixer's output."""
     entering: dict[Site, Tensor] = {}
 
     def remember(site: Site, value: Tensor) -> Tensor:
@@ -122,7 +99,7 @@ def without_middles(watched: Iterable[Site], callback: Callback) -> list[Hook]:
     for site in set(watched):
         if site.kind == "resid_mid":
             hooks.append(Hook(site.at("resid_pre"), remember, last=True))
-            hooks.append(Hook(site.at("attn_out"), change, last=True))
+            hooks.append(Hook(mixer_output(config, site), change, last=True))
         else:
             hooks.append(Hook(site, callback))
     return hooks
@@ -146,14 +123,17 @@ def in_order(handle: RemovableHandle, last: bool) -> Iterator[None]:
 @contextmanager
 def attached(model: Model, watched: Iterable[Site], callback: Callback) -> Iterator[None]:
     """Call back at some sites in this thread's calls of the model, while other threads' analyses wait."""
-    with turn(model), hooked(model, watched, callback, thread=get_ident()):
+    with turn(model.inner), hooked(model, watched, callback, thread=get_ident()):
         yield
 
 
 @contextmanager
 def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: int | None = None) -> Iterator[None]:
     """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
-    hooks = without_middles(watched, callback) if is_bridge(model) else [Hook(site, callback) for site in set(watched)]
+    if model.can_edit_resid_mid:
+        hooks = [Hook(site, callback) for site in set(watched)]
+    else:
+        hooks = without_middles(model.config, watched, callback)
 
     def function_for(site: Site, visit: Callback) -> Callable[..., Tensor | None]:
         def function(value: Tensor, hook: Any) -> Tensor | None:
@@ -161,8 +141,8 @@ def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: in
                 return None
             if site.kind == "pattern":
                 result = visit(site, value.transpose(1, 2)).transpose(1, 2)
-            elif site.kind in ("q", "k") and value.ndim == 3 and has_wide_norm(model, site):
-                result = visit(site, value.unflatten(2, (-1, model.cfg.d_head))).flatten(2)
+            elif site.kind in ("q", "k") and value.ndim == 3 and model.has_wide_norm(site):
+                result = visit(site, value.unflatten(2, (-1, model.config.attention(site.layer).d_head))).flatten(2)
             else:
                 result = visit(site, value)
             return None if result.data_ptr() == value.data_ptr() else result
@@ -173,9 +153,8 @@ def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: in
         point.fwd_hooks[:] = [other for other in point.fwd_hooks if other is not handle]
 
     with ExitStack() as stack:
-        points = model.hook_dict
         for hook in hooks:
-            point = hook_point(model, hook.site, points)
+            point = hook_point(model, hook.site)
             # Permanent, so that the clean-up at the end of the user's own run_with_cache leaves it in place.
             point.add_hook(function_for(hook.site, hook.callback), is_permanent=True)
             stack.callback(forget, point, point.fwd_hooks[-1])
@@ -186,8 +165,7 @@ def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: in
 @contextmanager
 def evaluating(model: Model, gradients: bool = False) -> Iterator[None]:
     """No dropout, no gradients unless they are asked for, and every module's mode put back afterwards."""
-    modules = [*model.modules(), *(model.original_model.modules() if is_bridge(model) else ())]
-    training = [module for module in modules if module.training]
+    training = [module for module in model.torch_modules() if module.training]
     try:
         for module in training:
             module.training = False
@@ -198,10 +176,10 @@ def evaluating(model: Model, gradients: bool = False) -> Iterator[None]:
             module.training = True
 
 
-def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool, gradients: bool = False) -> Tensor:
+def scored_logits(model: Model, feed: Feed, *, narrow: bool, gradients: bool = False) -> Tensor:
     """`[row, answer, token]`. With `narrow`, the unembedding is handed only the scored positions."""
-    if config.architecture == "classifier":
-        return call(model, config, feed, gradients)[:, None]
+    if model.config.architecture == "classifier":
+        return call(model, feed, gradients)[:, None]
     narrowed = False
 
     def keep_scored(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -211,24 +189,17 @@ def scored_logits(model: Model, config: Config, feed: Feed, *, narrow: bool, gra
         narrowed = bool(inputs) and inputs[0].shape[:-1] == feed.tokens.shape
         return (at_positions(inputs[0], feed.scored), *inputs[1:]) if narrowed else None
 
-    with turn(model), ExitStack() as stack:
-        if narrow and isinstance(unembed := getattr(model, "unembed", None), torch.nn.Module):
+    with turn(model.inner), ExitStack() as stack:
+        if narrow and isinstance(unembed := getattr(model.module, "unembed", None), torch.nn.Module):
             stack.enter_context(unembed.register_forward_pre_hook(keep_scored))
-        logits = call(model, config, feed, gradients)
+        logits = call(model, feed, gradients)
     return logits if narrowed else at_positions(logits, feed.scored)
 
 
-def call(model: Model, config: Config, feed: Feed, gradients: bool = False) -> Tensor:
-    """The model's own forward pass. Padding goes in as token 0, where no real token can see it."""
-    tokens = feed.tokens.clamp(min=0)
-    with turn(model), _announced(feed), evaluating(model, gradients), rows_rotated_as_if_alone(model, feed.tokens):
-        if feed.source is None:
-            return model(tokens)
-        if is_bridge(model):
-            return model(feed.source, decoder_input_ids=tokens)
-        if isinstance(model.cfg, Config):
-            return model(feed.source, tokens)
-        return model(feed.source, tokens, one_zero_attention_mask=torch.ones_like(feed.source))
+def call(model: Model, feed: Feed, gradients: bool = False) -> Tensor:
+    """The model's own forward pass."""
+    with turn(model.inner), _announced(feed), evaluating(model, gradients):
+        return model.forward(feed)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from interp.models.lens import Model, is_hugging_face
 
 _NESTED = ("rope_parameters", "attn_config")
 """Fields that hold fields of their own."""
@@ -11,9 +10,8 @@ _BY_LAYER = ("full_attention", "sliding_attention")
 _FIXED_ROPE = ("default", "linear", "llama3")
 
 
-def settings_of(model: Model) -> dict[str, Any]:
-    """The fields that are set. A bridge's own config is only a summary of its Hugging Face model's."""
-    config = model.original_model.config if is_hugging_face(model) else model.cfg
+def flat_settings(config: Any) -> dict[str, Any]:
+    """The fields that are set."""
     top = config.to_dict() if hasattr(config, "to_diff_dict") else vars(config)
     if top.get("model_type") == "gemma3":  # the rest is about images, which are never given
         top = top["text_config"] | {name: top.get(name) for name in ("model_type", "quantization_config")}
@@ -21,8 +19,7 @@ def settings_of(model: Model) -> dict[str, Any]:
     for name in _NESTED:
         if isinstance(top.get(name), Mapping):
             fields = _merged(top[name]) | fields
-    unnamed = {"model_type": None} if is_hugging_face(model) else {}
-    return unnamed | {name: value for name, value in fields.items() if value is not None}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _merged(nested: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,18 +8,20 @@ from typing import Literal, cast
 
 from interp.errors import InputError, shown
 from interp.models.config import Config
+from interp.models.layers import Attention, Dense, Experts, OtherMixer
 
 Stack = Literal["", "enc", "dec", "cross"]
 Kind = Literal[
-    "resid_pre", "q", "k", "v", "pattern", "z", "attn_out", "resid_mid", "neurons", "mlp_out", "resid_post"
+    "resid_pre", "q", "k", "v", "pattern", "z", "attn_out", "mixer_out", "resid_mid", "neurons", "mlp_out", "resid_post"
 ]  # fmt: skip
 
 HEAD_KINDS: tuple[Kind, ...] = ("q", "k", "v", "pattern", "z")
 _ATTENTION: tuple[Kind, ...] = (*HEAD_KINDS, "attn_out")
-_STEPS = (
-    "resid_pre", *_ATTENTION, "resid_mid", *(f"cross {kind}" for kind in _ATTENTION), "neurons", "mlp_out", "resid_post"
-)  # fmt: skip
-_SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn"}
+WRITER_KINDS: tuple[Kind, ...] = ("z", "mixer_out", "mlp_out")
+"""Heads, the mixers of layers that have no heads, and MLPs: all that writes to the residual stream."""
+_CROSS_ATTENTION = tuple(f"cross {kind}" for kind in _ATTENTION)
+_STEPS = ("resid_pre", *_ATTENTION, "mixer_out", "resid_mid", *_CROSS_ATTENTION, "neurons", "mlp_out", "resid_post")
+_SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn", "mixer_out": ".mixer"}
 _NAME = re.compile(r"(?:(enc|dec|cross)\.)?l(\d+)(?:h(\d+))?(?:\.([a-z_]+))?")
 _NEURON = re.compile(r"(?:(enc|dec)\.)?l(\d+)n(\d+)")
 
@@ -88,14 +90,32 @@ def output_stack(config: Config) -> Stack:
 
 def sites(config: Config, kind: Kind) -> list[Site]:
     """Every site of one kind that the model has."""
-    if kind in ("neurons", "mlp_out") and not config.d_mlp:
-        return []
-    if kind == "resid_mid" and (config.parallel_attn_mlp or not config.d_mlp):
-        return []
     depths: dict[Stack, int] = {"enc": config.n_encoder_layers, output_stack(config): config.n_layers}
     if config.has_encoder and kind in _ATTENTION:
         depths["cross"] = config.n_layers
-    return [Site(kind, layer, stack) for stack, depth in depths.items() for layer in range(depth)]
+    every = (Site(kind, layer, stack) for stack, depth in depths.items() for layer in range(depth))
+    return [site for site in every if _exists(config, site)]
+
+
+def _exists(config: Config, site: Site) -> bool:
+    layer = config.layer(site.layer)
+    if site.kind in _ATTENTION:
+        return isinstance(layer.mixer, Attention)
+    if site.kind == "mixer_out":
+        return isinstance(layer.mixer, OtherMixer)
+    if site.kind == "resid_mid":
+        return layer.mixer is not None and layer.mlp is not None and not config.parallel_attn_mlp
+    if site.kind == "neurons":
+        return isinstance(layer.mlp, Dense)
+    if site.kind == "mlp_out":
+        return layer.mlp is not None
+    return True
+
+
+def mixer_output(config: Config, site: Site) -> Site:
+    """What the mixer of this site's layer adds to the stream."""
+    is_attention = isinstance(config.layer(site.layer).mixer, Attention)
+    return site.at("attn_out" if is_attention else "mixer_out")
 
 
 def components(config: Config, kind: Kind) -> list[Component]:
@@ -103,15 +123,30 @@ def components(config: Config, kind: Kind) -> list[Component]:
 
     Neurons are many, so each layer's are one component here.
     """
-    heads = range(config.kv_heads if kind in ("k", "v") else config.n_heads) if kind in HEAD_KINDS else [None]
-    return [Component(site, head) for site in sites(config, kind) for head in heads]
+    if kind not in HEAD_KINDS:
+        return [Component(site) for site in sites(config, kind)]
+    return [Component(site, head) for site in sites(config, kind) for head in range(_head_count(config, site))]
+
+
+def _head_count(config: Config, site: Site) -> int:
+    attention = config.attention(site.layer)
+    return attention.kv_heads if site.kind in ("k", "v") else attention.n_heads
 
 
 def features(config: Config, site: Site) -> int | None:
     """How wide a site's activation is, or one head's. None for a pattern, which is as wide as the example is long."""
+    if site.kind == "pattern":
+        return None
     if site.kind == "neurons":
-        return config.d_mlp
-    return None if site.kind == "pattern" else config.d_head if site.kind in HEAD_KINDS else config.d_model
+        return neuron_count(config, site)
+    if site.kind in HEAD_KINDS:
+        return config.attention(site.layer).d_head
+    return config.d_model
+
+
+def neuron_count(config: Config, site: Site) -> int:
+    mlp = config.layer(site.layer).mlp
+    return mlp.width if isinstance(mlp, Dense) else 0
 
 
 def by_site(parts: Iterable[Component]) -> dict[Site, list[int] | None]:
@@ -132,7 +167,7 @@ def parse_name(name: str) -> Component | None:
     if not match:
         return None
     stack, layer, head, suffix = match.groups()
-    kind = {None: "z", "mlp": "mlp_out", "attn": "attn_out"}.get(suffix, suffix)
+    kind = {None: "z", "mlp": "mlp_out", "attn": "attn_out", "mixer": "mixer_out"}.get(suffix, suffix)
     if kind not in _STEPS or not (head or suffix):
         return None
     return Component(Site(cast(Kind, kind), int(layer), cast(Stack, stack or "")), int(head) if head else None)
@@ -170,15 +205,35 @@ def parse(names: Names, config: Config) -> tuple[Component, ...]:
             asked = Component(Site("resid_pre", 0, asked.site.stack or output_stack(config)), embed=True)
         at_site = _at_sites(config, asked.site.kind).get(asked.site, []) if asked else []
         if asked and asked.neuron is not None:
-            at_site = [asked] if at_site and asked.neuron < config.d_mlp else []
+            at_site = [asked] if at_site and asked.neuron < neuron_count(config, asked.site) else []
         if asked is None or not (meant := [part for part in at_site if asked.head in (None, part.head)]):
-            hint = ". An SAE's feature is measured by features(), and edited by the SAE's remove() and add()"
-            hint *= is_feature(name.upper())
-            raise InputError(f"this model has no component {name!r}; it has {_inventory(config, asked)}{hint}")
+            raise InputError(
+                f"this model has no component {name!r}; it has {_inventory(config, asked)}{_hint(config, name, asked)}"
+            )
         found |= dict.fromkeys([asked] if asked.embed else meant)
     if not found:
         raise InputError(f"no component was named; this model has {_inventory(config, None)}")
     return tuple(found)
+
+
+def _hint(config: Config, name: str, asked: Component | None) -> str:
+    if is_feature(name.upper()):
+        return ". An SAE's feature is measured by features(), and edited by the SAE's remove() and add()"
+    if asked is None or asked.site.layer >= len(config.layers):
+        return ""
+    site = asked.site
+    layer = config.layer(site.layer)
+    if site.kind == "neurons" and isinstance(layer.mlp, Experts):
+        return f". {Component(site.at('mlp_out'))} is a mixture of experts, whose neurons cannot be named"
+    if site.kind in _ATTENTION and isinstance(layer.mixer, OtherMixer):
+        return f". Layer {site.layer} has no attention, and {Component(site.at('mixer_out'))} is what takes its place"
+    return ""
+
+
+def why_no_neurons(config: Config) -> str:
+    if any(isinstance(layer.mlp, Experts) for layer in config.layers):
+        return "this model is a mixture of experts, whose neurons cannot be named; L0.mlp is an MLP as a whole"
+    return "this model is attention-only: it has no neurons"
 
 
 @lru_cache(maxsize=64)
@@ -194,12 +249,25 @@ def group_name(group: Iterable[Component]) -> str:
 
 
 def _inventory(config: Config, asked: Component | None) -> str:
-    kinds: list[Kind] = ["z", "mlp_out", *([asked.site.kind] if asked else [])]
+    kinds: list[Kind] = [*WRITER_KINDS, *([asked.site.kind] if asked else [])]
     spans = []
     for kind in dict.fromkeys(kinds):
         for stack in dict.fromkeys(site.stack for site in sites(config, kind)):
             members = [c for c in components(config, kind) if c.site.stack == stack]
-            if kind == "neurons":
-                members = [Component(members[0].site, neuron=0), Component(members[-1].site, neuron=config.d_mlp - 1)]
-            spans.append(f"{members[0]} to {members[-1]}" if len(members) > 1 else str(members[0]))
+            for run in _neighbouring(members):
+                first, last = run[0], run[-1]
+                if kind == "neurons":
+                    first = Component(first.site, neuron=0)
+                    last = Component(last.site, neuron=neuron_count(config, last.site) - 1)
+                spans.append(str(first) if first == last else f"{first} to {last}")
     return ", ".join(spans)
+
+
+def _neighbouring(parts: list[Component]) -> list[list[Component]]:
+    """Split wherever a layer is skipped."""
+    runs: list[list[Component]] = []
+    for part in parts:
+        if not runs or part.site.layer > runs[-1][-1].site.layer + 1:
+            runs.append([])
+        runs[-1].append(part)
+    return runs

@@ -7,7 +7,7 @@ from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from interp.models.lens import Model, inner
+from interp.models.lens import LensModule, inner
 
 _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 PATIENCE = 60.0
@@ -15,7 +15,7 @@ PATIENCE = 60.0
 
 
 @contextmanager
-def turn(model: Model) -> Iterator[None]:
+def turn(model: LensModule) -> Iterator[None]:
     """Wait until no other thread of ours is using the model's hooks. One thread's turns may nest."""
     lock = _LOCKS.setdefault(inner(model), RLock())
     if not lock.acquire(timeout=PATIENCE):

@@ -14,20 +14,21 @@ from weakref import WeakKeyDictionary
 
 from interp.errors import InputError
 from interp.models.checkpoints import has_tokenizer
-from interp.models.compiled import uncompiled
-from interp.models.copies import SharedHook, has_hooks, shallow_copy
-from interp.models.describe import require_language_model
-from interp.models.fingerprint import fingerprint
+from interp.models.adapters.kinds import adapter_for
+from interp.models.adapters.copies import SharedHook, has_hooks, shallow_copy
+from interp.models.adapters.bridge import require_language_model
+from interp.models.snapshot import snapshot_of
 from interp.models.hooks import Callback, hooked
-from interp.models.lens import Model, inner
-from interp.models.pretrained import wrapped
+from interp.models.lens import LensModule, inner
+from interp.models.model import Model
+from interp.models.adapters.wrapping import wrapped
 from interp.models.sites import Site
 from interp.models.turns import turn
 
 
 @dataclass(frozen=True, eq=False)
 class _Twin:
-    model: Model
+    module: LensModule
     made_from: object
 
 
@@ -36,21 +37,15 @@ _EDITS: WeakKeyDictionary[Any, list[tuple[Collection[Site], Callback]]] = WeakKe
 _TOKENIZERS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
-def as_model(given: Any) -> Model:
-    """Every public function passes its model through here first. All but a Hugging Face model come back as they are.
-
-    A Hugging Face model's twin has the user's hooks, and the edits of any `edited` that the model is in.
-    """
-    given = uncompiled(given)
-    if not is_users_own(given):
-        return given
+def open_twin(given: Any) -> Model:
+    """With the user's hooks, and the edits of any `edited` that the model is in."""
     with turn(given):
         if not has_hooks(given) and not _EDITS.get(given):
             return bare_twin(given)
-        twin = _with_users_hooks(given)
-        twin.headwise_edits = ExitStack()  # never closed: this twin serves one call
+        twin = adapter_for(_with_users_hooks(given))
+        twin.module.headwise_edits = ExitStack()  # never closed: this twin serves one call
         for watched, callback in _EDITS.get(given, ()):
-            twin.headwise_edits.enter_context(hooked(twin, watched, callback))
+            twin.module.headwise_edits.enter_context(hooked(twin, watched, callback))
         return twin
 
 
@@ -63,16 +58,17 @@ def is_users_own(given: Any) -> bool:
 
 def bare_twin(given: Any) -> Model:
     """With none of the user's hooks, and no edit."""
-    tokenizer, modules = _tokenizer(given), fingerprint(given)
+    tokenizer = _tokenizer(given)
+    modules = snapshot_of(given)
     now = modules, given.config.to_json_string(), id(tokenizer), len(tokenizer or ())
     if modules and given in _TWINS and _TWINS[given].made_from == now:
-        return _TWINS[given].model
+        return adapter_for(_TWINS[given].module)
     _TWINS.pop(given, None)
     _check_whole(given)
     model = wrapped(_name(given), shallow_copy(given)[0], tokenizer)
     if modules and not _holds_copies(model, given):
         _TWINS[given] = _Twin(model, now)
-    return model
+    return adapter_for(model)
 
 
 @contextmanager
@@ -86,7 +82,7 @@ def twins_edited(given: Any, watched: Collection[Site], callback: Callback) -> I
         edits.remove((watched, callback))
 
 
-def _with_users_hooks(given: Any) -> Model:
+def _with_users_hooks(given: Any) -> LensModule:
     """`wrapped` runs the model once as it is and once rewired, so a hook that has fired once is being passed by."""
     _check_whole(given)
     copied, hooks = shallow_copy(given, users_hooks=True)
@@ -125,7 +121,7 @@ def _check_whole(given: Any) -> None:
         raise InputError(f"this model's weights are on {' and '.join(sorted(devices))}; load it on one real device")
 
 
-def _holds_copies(model: Model, given: Any) -> bool:
+def _holds_copies(model: LensModule, given: Any) -> bool:
     """TransformerLens splits some fused weights into copies, which would not follow the user's changes."""
     theirs = {weight.untyped_storage().data_ptr() for weight in given.parameters()}
     own = [weight for weight in inner(model).parameters() if weight.untyped_storage().data_ptr() not in theirs]

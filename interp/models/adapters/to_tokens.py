@@ -14,13 +14,13 @@ from torch.nn.utils.rnn import pad_sequence
 from interp.errors import require_choice
 from interp.models.chat import dated
 from interp.models.codec import CODEC, LENS_TOKENIZER, loaded_codec
-from interp.models.lens import Model, is_bridge
+from interp.models.lens import LensModule, is_bridge
 from interp.models.text import PROBE, TokenizerCodec
 
 Texts = str | list[str]
 
 
-def tokenise_as_analyses_do(model: Model) -> None:
+def tokenise_as_analyses_do(model: LensModule) -> None:
     """Every other method that takes text goes through one of those that are replaced here."""
     codec = getattr(model, CODEC)
     if not is_bridge(model) or not isinstance(codec, TokenizerCodec):
@@ -50,12 +50,12 @@ def _dated_template(get_template: Callable[..., str], *arguments: Any, **keyword
     return dated(get_template(*arguments, **keywords))
 
 
-def _to_tokens(model: Model, *arguments: Any, **keywords: Any) -> Tensor:
+def _to_tokens(model: LensModule, *arguments: Any, **keywords: Any) -> Tensor:
     return _to_tokens_and_mask(model, *arguments, **keywords)[0]
 
 
 def _to_tokens_and_mask(
-    model: Model,
+    model: LensModule,
     input: Texts,
     prepend_bos: bool | None = None,
     padding_side: str | None = None,
@@ -79,7 +79,7 @@ def _to_tokens_and_mask(
     return tokens.to(device), mask.to(device)
 
 
-def _hf_generate(model: Model, input: Texts | Tensor = "", *arguments: Any, **keywords: Any) -> Any:
+def _hf_generate(model: LensModule, input: Texts | Tensor = "", *arguments: Any, **keywords: Any) -> Any:
     """TransformerLens's own calls the tokenizer directly."""
     generate = partial(type(model).hf_generate, model)
     if isinstance(input, Tensor):

@@ -1,4 +1,4 @@
-"""Edits through TransformerLens's hooks: any model, every layer run again for each edit. The engine's reference."""
+"""Edits through TransformerLens's hooks: any model, every layer run again for each edit."""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -14,9 +14,9 @@ from interp.edits.writes import Write, apply_writes
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.hooks import attached, call, has_user_hooks, is_mixture, probing, scored_logits
-from interp.models.lens import Model
-from interp.models.sites import Component, Site, sites
+from interp.models.hooks import attached, call, probing, scored_logits
+from interp.models.model import Model
+from interp.models.sites import Component, Site, neuron_count, sites
 
 _LOGITS = 64_000_000
 """The most in one pass, should a model unembed every position."""
@@ -26,21 +26,18 @@ class HookedRun:
     def __init__(
         self,
         model: Model,
-        config: Config,
         feed: Feed,
         persistent: Sequence[Write],
         record: Collection[Site],
         columns: Tensor | None,
         memory_budget: float,
     ) -> None:
-        self._model, self._config, self._feed, self._persistent, self._columns = (
-            model,
-            config,
-            feed,
-            persistent,
-            columns,
-        )
-        self._alone = not has_user_hooks(model)  # the user's hooks must see the shapes that they expect
+        self._model = model
+        self._config = config = model.config
+        self._feed = feed
+        self._persistent = persistent
+        self._columns = columns
+        self._alone = not model.has_user_hooks()  # the user's hooks must see the shapes that they expect
         widest = 2 * max(config.d_mlp, 3 * config.d_model)  # a model's own MLP keeps more copies than the engine's
         tokens = memory_budget * min(CHUNK_FLOATS // widest, _LOGITS // config.outputs)
         longest = max(feed.tokens.shape[1], feed.side(True).shape[1])
@@ -81,7 +78,7 @@ class HookedRun:
             return value
 
         with attached(self._model, {*record, *written}, visit), rerouted_products(self._config.d_model):
-            logits = scored_logits(self._model, self._config, feed, narrow=self._alone)
+            logits = scored_logits(self._model, feed, narrow=self._alone)
         if silent := {*record, *written} - fired:
             raise InputError(f"this model never calls its hook for {min(str(Component(site)) for site in silent)}")
         logits = (logits if logits.dtype == torch.float64 else logits.float()).unflatten(0, (len(edits), -1))
@@ -94,34 +91,33 @@ def check_layout(feed: Feed, site: Site, value: Tensor) -> None:
         raise InputError(f"this model's {Component(site)} is not laid out by row and position")
 
 
-def check_neurons(model: Model, config: Config, feed: Feed, named: Collection[Site]) -> None:
+def check_neurons(model: Model, feed: Feed, named: Collection[Site]) -> None:
     """That each of these sites, if it is of neurons, is one layer of as many as the config says."""
 
     def check(site: Site, value: Tensor) -> Tensor:
         remedy = f"{Component(site.at('mlp_out'))} is the MLP as a whole"
-        if is_mixture(model, site):
-            raise InputError(f"this model is a mixture of experts, whose neurons cannot be named; {remedy}")
-        if value.shape[-1] != config.d_mlp:
+        expected = neuron_count(model.config, site)
+        if value.shape[-1] != expected:
             raise InputError(
                 f"this model's {Component(site)} are {value.shape[-1]}, where TransformerLens's config says "
-                f"{config.d_mlp}, so they cannot be named; {remedy}"
+                f"{expected}, so they cannot be named; {remedy}"
             )
         return value
 
     if layers := [site for site in named if site.kind == "neurons"]:
         with attached(model, layers, check):
-            call(model, config, feed[:1])
+            call(model, feed[:1])
 
 
 @probing()
-def check_editable(model: Model, config: Config, feed: Feed, edited: Collection[Site]) -> None:
+def check_editable(model: Model, feed: Feed, edited: Collection[Site]) -> None:
     """Some hooks fire and yet drop what they are given. Put NaN in one site of each kind, to see."""
-    if isinstance(model.cfg, Config):  # ours drop nothing, though uniform attention has no use for its queries
+    if model.is_defined_by_config:  # ours drop nothing, though uniform attention has no use for its queries
         return
     feed = feed[:1]
-    check_neurons(model, config, feed, edited)
-    untouched = call(model, config, feed)
+    check_neurons(model, feed, edited)
+    untouched = call(model, feed)
     for site in {(site.kind, site.stack): site for site in edited}.values():
         with attached(model, [site], lambda _, value: torch.full_like(value, torch.nan)):
-            if torch.equal(call(model, config, feed), untouched):
+            if torch.equal(call(model, feed), untouched):
                 raise InputError(f"this model ignores edits to {Component(site)}, so they cannot be measured")

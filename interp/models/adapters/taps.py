@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.hooks import has_wide_norm, hook_point
-from interp.models.lens import Model
+from interp.models.hooks import hook_point
+from interp.models.model import Model
 from interp.models.sites import Component, Site
 
 Side = Literal["input", "output", "softmax"]
@@ -33,15 +33,15 @@ class Tap:
 
 
 class Taps:
-    def __init__(self, given: Any, twin: Model, config: Config) -> None:
-        self._given, self._twin, self._config = given, twin, config
-        self._points = twin.hook_dict
+    def __init__(self, given: Any, twin: Model) -> None:
+        self._given = given
+        self._twin = twin
         self._known = {} if given.config.model_type == "t5" else _wrapped_modules(given, twin)
 
     def of(self, site: Site) -> Tap:
         if self._given.config.model_type == "t5":  # under TransformerLens 3, its twin is no bridge
             return _in_t5(site)
-        point = hook_point(self._twin, site, self._points)
+        point = hook_point(self._twin, site)
         if tap := self._known.get(id(point)):
             return tap
         if site.kind in ("q", "k", "v", "z"):
@@ -56,10 +56,10 @@ class Taps:
         attention = site.at("pattern")
         if site.kind == "z":
             return Tap(self._child(site, attention, _OUTPUT_PROJECTIONS), "input")
-        if has_wide_norm(self._twin, site):
+        if self._twin.has_wide_norm(site):
             return Tap(self._child(site, attention, (f"{site.kind}_norm",)), "output")
         path = self._child(site, attention, _FUSED)
-        return Tap(path, "output", _columns(self._config, site, grouped=path.endswith("query_key_value")))
+        return Tap(path, "output", _columns(self._twin.config, site, grouped=path.endswith("query_key_value")))
 
     def _child(self, site: Site, parent: Site, names: tuple[str, ...]) -> str:
         path = self.of(parent).path
@@ -91,7 +91,7 @@ def _wrapped_modules(given: Any, twin: Model) -> dict[int, Tap]:
             if (counterpart := copied._modules.get(name)) is not None:
                 search(child, counterpart, f"{path}.{name}" if path else name)
 
-    search(given, twin.original_model, "")
+    search(given, twin.inner, "")
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from interp.models.fingerprint import is_users_code
+from interp.models.snapshot import is_users_code
 
 
 class OurHook:

@@ -9,19 +9,16 @@ import torch
 from jaxtyping import Int
 from torch import Tensor, nn
 
-from interp.models.lens import Model, is_bridge
 from interp.models.tokens import lengths
 
 
-def rotary_scale(model: Model) -> float:
+def rotary_scale(model: nn.Module) -> float:
     """YaRN and LongRoPE lengthen both the query and the key."""
-    if getattr(model.cfg, "use_yarn_rope", False) and not is_bridge(model):
-        return model.cfg.yarn_attention_factor
     return next((float(vars(module).get("attention_scaling", 1)) for module in _embeddings(model)), 1.0)
 
 
 @contextmanager
-def rows_rotated_as_if_alone(model: Model, tokens: Int[Tensor, "row position"]) -> Iterator[None]:
+def rows_rotated_as_if_alone(model: nn.Module, tokens: Int[Tensor, "row position"]) -> Iterator[None]:
     """LongRoPE changes its frequencies for a whole batch once any row is past the original context. Undo that."""
     with ExitStack() as stack:
         for module in _embeddings(model):
@@ -33,10 +30,9 @@ def rows_rotated_as_if_alone(model: Model, tokens: Int[Tensor, "row position"]) 
         yield
 
 
-def _embeddings(model: Model) -> list[Any]:
+def _embeddings(model: nn.Module) -> list[Any]:
     """Hugging Face's own modules. A bridge's wrappers pass attributes on, so only a module's own count."""
-    modules = model.original_model.modules() if is_bridge(model) else ()
-    return [module for module in modules if "rope_type" in vars(module)]
+    return [module for module in model.modules() if "rope_type" in vars(module)]
 
 
 def _by_row(

@@ -15,7 +15,7 @@ _WORKING_BYTES = 10**9
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def require_room(name: str, maker: Any, settings: Any, dtype: torch.dtype, device: torch.device) -> None:
+def require_memory(name: str, maker: Any, settings: Any, dtype: torch.dtype, device: torch.device) -> None:
     """`maker` is the Transformers class that will load it."""
     with torch.device("meta"):
         count = sum(weight.numel() for weight in maker.from_config(copy.deepcopy(settings)).parameters())
@@ -26,17 +26,17 @@ def require_room(name: str, maker: Any, settings: Any, dtype: torch.dtype, devic
     free = {"cpu": min([psutil.virtual_memory().available, *_left_by_limits()]) + psutil.swap_memory().free}
     if device.type == "cuda":
         free[str(device)] = torch.cuda.mem_get_info(device)[0]
-    for place, room in free.items():
-        if needed(dtype.itemsize) > room:
+    for place, available in free.items():
+        if needed(dtype.itemsize) > available:
             half = "float16" if getattr(settings, "dtype", None) == torch.float16 else "bfloat16"
             remedy = (
                 f"With {option('dtype', half)} it needs {needed(2) / 1e9:.1f} GB"
-                if needed(2) <= room
+                if needed(2) <= available
                 else "Free some memory, or use a smaller model or a larger machine"
             )
             raise InputError(
                 f"{name!r} has {count / 1e9:.2g} billion parameters, and in {str(dtype).removeprefix('torch.')} needs "
-                f"about {needed(dtype.itemsize) / 1e9:.1f} GB, but {room / 1e9:.1f} GB are free on {place}. {remedy}"
+                f"about {needed(dtype.itemsize) / 1e9:.1f} GB, but {available / 1e9:.1f} GB are free on {place}. {remedy}"
             )
 
 

@@ -12,20 +12,20 @@ _KNOWN_CODE = ("torch.", "transformers.", "transformer_lens.", "interp.")
 _PLAIN = (bool, int, float, str, type(None))
 
 
-def fingerprint(root: nn.Module) -> list[object] | None:
+def snapshot_of(root: nn.Module) -> list[object] | None:
     """Changes with any module, setting, hook or weight. None if it has code of the user's, which could do anything.
 
     A write through a tensor's `.data` does not show, so never let this vouch for a copy of a weight.
     """
     with turn(root):
-        return _fingerprint(root)
+        return _snapshot(root)
 
 
 def is_users_code(code: Any) -> bool:
     return not str(getattr(getattr(code, "func", code), "__module__", "")).startswith(_KNOWN_CODE)
 
 
-def _fingerprint(root: nn.Module) -> list[object] | None:
+def _snapshot(root: nn.Module) -> list[object] | None:
     found: list[object] = []
     for module in root.modules():
         own = vars(module)

@@ -13,14 +13,14 @@ from torch.overrides import TorchFunctionMode
 
 from interp.models.calls import replaced
 from interp.models.config import Config
-from interp.models.copies import OurHook, shallow_copy
+from interp.models.adapters.copies import OurHook, shallow_copy
 from interp.models.feed import Feed
 from interp.models.hooks import Callback, Hook, attached, call, in_order, without_middles
-from interp.models.lens import Model
+from interp.models.model import Model
 from interp.models.precision import widened
-from interp.models.pretrained import widen_arithmetic
+from interp.models.adapters.wrapping import widen_arithmetic
 from interp.models.sites import HEAD_KINDS, Site
-from interp.models.taps import Tap, Taps, not_found
+from interp.models.adapters.taps import Tap, Taps, not_found
 from interp.models.tokens import lengths
 
 Change = Callable[[Tensor], Tensor]
@@ -38,10 +38,11 @@ class OwnHooks:
     taps: dict[Site, Tap]
 
     @classmethod
-    def of(cls, given: Any, twin: Model, config: Config, watched: Collection[Site]) -> "OwnHooks":
+    def of(cls, given: Any, twin: Model, watched: Collection[Site]) -> "OwnHooks":
         """They are checked to read and change what the twin's hook points do."""
-        hooked = {hook.site for hook in without_middles(watched, _unchanged)}
-        taps = Taps(given, twin, config)
+        config = twin.config
+        hooked = {hook.site for hook in without_middles(config, watched, _unchanged)}
+        taps = Taps(given, twin)
         hooks = cls(config, watched, {site: taps.of(site) for site in hooked | _block_inputs(watched)})
         if watched:
             _check(hooks, given, twin)
@@ -50,7 +51,7 @@ class OwnHooks:
     @contextmanager
     def on(self, model: Any, callback: Callback) -> Iterator[None]:
         """Call back at the sites, after the hooks that the model has now."""
-        hooks = without_middles(self.watched, callback)
+        hooks = without_middles(self.config, self.watched, callback)
         hooks += [Hook(site, _unchanged) for site in _block_inputs(self.watched)]
         rows = 0
 
@@ -62,7 +63,8 @@ class OwnHooks:
             if site.kind == "pattern":
                 return hook.callback(site, value.transpose(1, 2)).transpose(1, 2)
             if site.kind in HEAD_KINDS and value.ndim == 3:
-                heads = (self.config.n_heads, -1) if site.kind in ("q", "z") else (-1, self.config.d_head)
+                attention = self.config.attention(site.layer)
+                heads = (attention.n_heads, -1) if site.kind in ("q", "z") else (-1, attention.d_head)
                 return hook.callback(site, value.unflatten(2, heads)).flatten(2)
             return hook.callback(site, value)
 
@@ -208,7 +210,7 @@ def _check(hooks: OwnHooks, given: Any, twin: Model) -> None:
         return value * (1 + 0.2 * ripple)
 
     with attached(twin, hooks.watched, partial(disturb, expected)):
-        expected_logits = call(twin, config, Feed(tokens, tokens, lengths(tokens), source))
+        expected_logits = call(twin, Feed(tokens, tokens, lengths(tokens), source))
     plain, _ = shallow_copy(given)
     widen_arithmetic(plain)
     with hooks.on(plain, partial(disturb, found)):

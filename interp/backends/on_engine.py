@@ -1,0 +1,126 @@
+"""The engine as a backend: our own arithmetic on the model's tensors, redoing only what an edit can change."""
+
+from interp.backends import gradients, resuming
+from interp.backends.backend import Backend, Choice, NextLogits
+from typing import ClassVar
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, get_args
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from interp.backends.engine.activations import ACTIVATIONS
+from interp.backends.engine.decoding import CachedDecoder
+from interp.backends.engine.positions import SCHEMES
+from interp.backends.engine.replay import EngineRun
+from interp.backends.engine.suffixes import Suffixes
+from interp.backends.engine.weights import Weights
+from interp.backends.gradients import Gradients, Held, Moved, Value
+from interp.backends.protocol import Outcome, Run
+from interp.data.batch import Batch
+from interp.devices import keep_freed_memory, memory_budget
+from interp.edits.writes import Activations, Write
+from interp.errors import InputError, is_out_of_memory, option, require_choice
+from interp.models.config import Config
+from interp.models.feed import Feed
+from interp.models.hooks import scored_logits
+from interp.models.sites import Site
+from interp.models.tokens import lengths
+
+from interp.models.model import AnyModel, Model
+from interp.models.adapters.model_state import ModelState
+from interp.models.text import IdCodec
+
+
+@dataclass(frozen=True, eq=False)
+class Engine(Backend):
+    weights: Weights
+    longest_input: int | None = None
+    """The length past which the model rotates in another way, and the engine would be wrong."""
+    name: ClassVar[str] = "engine"
+
+    @classmethod
+    def of(cls, model: Model) -> "Engine":
+        """It reads the model's tensors as they now are, so it can never answer from stale weights."""
+        weights = Weights.from_state(model.config, model.tensors())
+        return cls(model, model.device, weights, model.rotary_switch, memory_budget=memory_budget(model.device))
+
+    @classmethod
+    def of_weights(cls, weights: Weights, device: torch.device) -> "Engine":
+        """For weights that are being trained, and belong to no model yet."""
+        return cls(ModelState(weights.config, weights.to_state(), IdCodec()), device, weights)
+
+    def feed(self, batch: Batch) -> Feed:
+        return self._checked(super().feed(batch))
+
+    def _checked(self, feed: Feed) -> Feed:
+        if self.longest_input and feed.tokens.shape[1] > self.longest_input:
+            raise InputError(
+                f"{feed.tokens.shape[1]} tokens are more than the {self.longest_input} after which LongRoPE changes "
+                f"its frequencies, which the engine does not cover; use {option('executor', 'hooks')}, or shorter "
+                "examples"
+            )
+        return feed
+
+    def run(
+        self,
+        feed: Feed,
+        *,
+        persistent: Sequence[Write] = (),
+        record: Collection[Site] = (),
+        columns: Tensor | None = None,
+        will_edit: Collection[Site] = (),
+    ) -> Run:
+        return EngineRun(self.weights, feed, persistent, record, columns, bool(will_edit), self.memory_budget)
+
+    def run_beside(self, feed: Feed, other: Feed, read: Collection[Site], **options: Any) -> tuple[Run, Outcome]:
+        """Shared prefixes are run once."""
+        if options.get("persistent") or not self.config.pads_freely or feed.tokens.shape != other.tokens.shape:
+            return super().run_beside(feed, other, read, **options)
+        record = options.get("record", ())
+        columns = options.get("columns")
+        replayable = bool(options.get("will_edit"))
+        run = EngineRun(self.weights, feed, (), record, columns, replayable, self.memory_budget, (other, read))
+        return run, run.beside
+
+    def gradients(
+        self,
+        feed: Feed,
+        at: Collection[Site],
+        columns: Tensor | None,
+        value: Value,
+        *,
+        held: Held | None = None,
+        moved: Moved | None = None,
+        after: tuple[Run, Tensor] | None = None,
+    ) -> Gradients:
+        skipping = None
+        if after and self.config.pads_freely:
+            run, changed = after
+            skipping = Suffixes(Suffixes.of(self.config, feed, changed).mask, run.outcome.activations)
+        return gradients.on_engine(self.weights, feed, at, columns, value, held or {}, moved or {}, skipping)
+
+    def resumable(self, feed: Feed, at: Collection[Site]) -> resuming.Resume:
+        kept = self.activations(feed, resuming.kept_sites(self.config, at))
+        return partial(resuming.on_engine, self.weights, feed, kept)
+
+    def check_readable(self, batch: Batch, read: Collection[Site]) -> None:
+        """The engine computes each activation itself, so there is nothing to check."""
+
+    def decoder(self) -> NextLogits:
+        if not self.config.generates:
+            return super().decoder()
+        cached = CachedDecoder(self.weights)
+        return lambda feed, writes, parents: cached(self._checked(feed), writes, parents)
+
+    def _logits_per_token(self, batch: Batch) -> int:
+        """Only the scored positions are unembedded."""
+        answer = batch.answers.shape[1]
+        share_scored = answer / float(lengths(batch.prompts).float().mean() + answer - 1)
+        return int(self.config.outputs * (2 * share_scored))
+
+    def _patterns_held(self, layers: int, wanted: bool) -> int:
+        return layers if wanted else 1

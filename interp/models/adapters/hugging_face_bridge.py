@@ -1,0 +1,77 @@
+"""A bridge round a Hugging Face model, whose own config says more than the bridge's summary of it."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from interp.models.adapters.bridge import Bridge
+from interp.models.adapters.lens_model import find
+from interp.models.config import Config, Extras
+from interp.models.families import FAMILIES, Family, of_family
+from interp.models.fields import MODEL_TYPES, Use
+from interp.models.precision import widened
+from interp.models.settings import flat_settings
+from interp.models.sites import sites
+from interp.models.support import has_field
+from interp.models.weight_names import ROTARY, State, attention_name
+
+
+class HuggingFaceBridge(Bridge):
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return {"model_type": None} | flat_settings(self.inner.config)
+
+    def _raw_settings(self) -> dict[str, Any]:
+        return self.inner.config.to_dict()
+
+    @property
+    def _family(self) -> Family | None:
+        return FAMILIES.get(self.inner.config.model_type)
+
+    def _shape(self) -> Config:
+        config = super()._shape()
+        if self._family and ("query_pre_attn_scalar" in self.settings or not self._family.scales_scores):
+            return replace(config, attn_scale=self.settings.get("query_pre_attn_scalar", 1) ** 0.5)
+        return config
+
+    def _extras(self, shape: Config) -> Extras:
+        if self._family is None:
+            return super()._extras(shape)
+        extras = of_family(self._family, self.settings, shape.n_layers, shape.d_model)
+        return replace(extras, rotary_scale=self._rotary_scale())
+
+    def _weights(self) -> State:
+        family = self._family
+        if family is None:
+            return super()._weights()
+        found = super()._weights() | self._norms(family)
+        state = {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
+        if family.gain_offset:
+            state |= {name: widened(gain) + family.gain_offset for name, gain in state.items() if name.endswith(".w")}
+        return state
+
+    def _norms(self, family: Family) -> dict[str, Any]:
+        """None for one that the block lacks."""
+        found = {}
+        for layer in range(self.config.n_layers):
+            block = self.module.blocks[layer].original_component
+            for ours, theirs in family.norms.items():
+                for part, stored in (("w", "weight"), ("b", "bias")):
+                    found[f"blocks.{layer}.{ours}.{part}"] = theirs and find(block, f"{theirs}.{stored}")
+        return found
+
+    def _rotary_frequencies_by_layer(self, buffers: State) -> State:
+        if not any(name.endswith("attention_inv_freq") for name in buffers):
+            return {}
+        kinds = self.inner.config.get_text_config().layer_types
+        return {
+            f"{attention_name(site)}.{ROTARY}": buffers[f"{kinds[site.layer]}_inv_freq"]
+            for site in sites(self.config, "z")
+        }
+
+    def obstacle(self, use: Use) -> str | None:
+        if self.settings["model_type"] not in MODEL_TYPES[use]:
+            return has_field("model_type", self.settings["model_type"])
+        return super().obstacle(use)
