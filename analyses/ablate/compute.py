@@ -24,8 +24,8 @@ from interp.errors import InputError, option
 from interp.flags import Flag
 from interp.measure.candidates import Candidates, Neurons, Trials
 from interp.measure.screening import Screened, screened_sweep
-from interp.models.lens import Model
-from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
+from interp.models.model import AnyModel
+from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, parse, split_names
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
 from interp.report.scores import Scores
@@ -33,12 +33,12 @@ from interp.results.rows import by_size, measured_rows
 
 Group = Sequence[Component]
 
-_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
+_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": WRITER_KINDS}
 
 
 @options.exact_and_documented
 def ablate_heads(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     heads: Names | None = None,
@@ -75,7 +75,7 @@ def ablate_heads(
 
 @options.exact_and_documented
 def ablate(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     components: Annotated[
@@ -172,7 +172,7 @@ def _candidates(evaluator: Evaluator, ablation: Ablation, joint: list[Group]) ->
     """The groups, and then each component alone; or the neurons of whole layers. With their labels."""
     parts = ablation.edit.components
     if not joint and is_layer(parts[0]):
-        neurons = Neurons(ablation.edit, evaluator.config.d_mlp)
+        neurons = Neurons(ablation.edit, evaluator.config)
         return neurons, neuron_labels(neurons)
     groups = [*joint, *([part] for part in parts)]
     labels = pd.DataFrame({"component": [group_name(group) for group in groups]})

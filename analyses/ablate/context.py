@@ -10,19 +10,19 @@ from interp.edits.operations import Mean, Zero
 from interp.edits.positions import Positions, from_end
 from interp.errors import InputError, require_choice
 from interp.measure.edited import editing
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.models.sites import Names
 
 
 @contextmanager
 def ablated(
-    model: Model,
+    model: AnyModel,
     components: Names,
     *,
     method: Literal["mean", "zero"] = "mean",
     reference: Batch | None = None,
     positions: Positions = None,
-) -> Iterator[Model]:
+) -> Iterator[AnyModel]:
     """Ablate some components in every call of the model inside a `with` block.
 
     Args:

@@ -15,7 +15,8 @@ from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import answer_labels, questions, token_table
 from interp import errors
-from interp.backends.backend import Choice, choose_backend
+from interp.backends.backend import Choice
+from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.ids import padded
@@ -25,11 +26,9 @@ from interp.flags import Flag, at_least
 from interp.measure.generation import generate
 from interp.measure.patterns import axis_tokens, patterns
 from interp.measure.sweep import sweep
-from interp.models.adoption import as_model
-from interp.models.codec import codec_of
 from interp.models.describe import describe
-from interp.models.lens import Model
-from interp.models.pretrained import loading_warnings
+from interp.models.model import AnyModel, Model
+from interp.models.opening import open_model
 from interp.models.sites import Component, Names, Site
 from interp.models.text import TokenizerCodec, with_options
 from interp.models.tokens import PAD, joined, lengths, unpadded
@@ -51,7 +50,7 @@ class _Task(Protocol):
 
 @options.exact_and_documented
 def attention(
-    model: Model,
+    model: AnyModel,
     data: Batch | str | Sequence[str],
     *,
     heads: Annotated[Names | None, Flag("draw only these heads", metavar="NAMES")] = None,
@@ -87,7 +86,7 @@ def attention(
         max_tokens = whole_number("max_tokens", max_tokens, 1)
     if not isinstance(tokens, Mapping | None):
         raise InputError(f'tokens must name classes, as in {{"names": ["Mary", "John"]}}, not {errors.shown(tokens)}')
-    model = as_model(model)
+    model = open_model(model)
     data = for_model(data, model) if isinstance(data, Batch) else data
     batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
     evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
@@ -131,13 +130,13 @@ def attention(
         alignments=[] if batch is data else alignment_panels(evaluator, chosen),
         patterns=pattern_panels(replace(evaluator, batch=shown), ranked, common, averages),
     )
-    warnings = evaluator.warnings(clean) if batch is data else [*batch.warnings, *loading_warnings(model)]
+    warnings = evaluator.warnings(clean) if batch is data else [*batch.warnings, *model.warnings]
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 
 @options.exact_and_documented
 def attention_patterns(
-    model: Model, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
+    model: AnyModel, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
 ) -> dict[str, Tensor]:
     """Attention patterns as tensors.
 
@@ -164,7 +163,7 @@ def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, 
     texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
     if not texts or not all(isinstance(item, str) for item in texts):
         raise InputError("expected examples as a Batch, a text, or a list of texts")
-    codec, config = with_options(codec_of(model), bos=bos, literal=False), describe(model)
+    codec, config = with_options(model.codec, bos=bos, literal=False), describe(model)
     inputs = padded([encode_prompt(item, codec, config) for item in texts])
     batch = codec.questions(inputs.numpy()) if isinstance(codec, _Task) else Batch.unanswered(inputs, codec, config)
     limit = codec.answer_limits(batch) if isinstance(codec, _Task) else _GENERATED * (1 + 4 * config.has_encoder)

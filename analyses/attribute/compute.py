@@ -28,7 +28,7 @@ from interp.flags import Flag
 from interp.measure.decomposition import Readout
 from interp.measure.recording import source_run, source_sites
 from interp.models.feed import Feed
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.models.tokens import PAD
 from interp.report.scores import Scores
 from interp.results import intervals
@@ -37,7 +37,7 @@ from interp.results.rows import by_size
 
 @options.exact_and_documented
 def attribute(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     total: bool | Scores = True,

@@ -16,13 +16,14 @@ from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
 from analyses.common.holdout import Holdout
+from interp.backends.on_engine import Engine
 from interp.data.batch import Batch
 from interp.data.splits import find_groups
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.metrics import MetricSpec
 from interp.models.graph import Graph
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.report.scores import CircuitScores
 from interp.results import verdicts
 from interp.results.circuit import Circuit, on_graph, origin, to_bytes, to_mask, to_mib, with_origin
@@ -35,7 +36,7 @@ _Mib = Annotated[bool, Flag(f"also write the circuit as {MIB_FILE}, in the MIB b
 
 @options.exact_and_documented
 def find_circuit(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     validation: Batch | None = None,
@@ -148,7 +149,7 @@ def _found(holdout: Holdout, tester: CircuitEvaluator, search: _Search, **settin
 
 @options.exact_and_documented
 def check_circuit(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     circuit: Circuit | str | Iterable[str],
     *,
@@ -245,9 +246,9 @@ def _with_mib_file(result: CircuitScores) -> CircuitScores:
     return replace(result, files={**result.files, MIB_FILE: content}, warnings=[*result.warnings, *doubts])
 
 
-def _prepare(model: Model, data: Batch, metric: MetricSpec, seed: int, mib: bool) -> tuple[Evaluator, Graph]:
+def _prepare(model: AnyModel, data: Batch, metric: MetricSpec, seed: int, mib: bool) -> tuple[Evaluator, Graph]:
     evaluator = Evaluator.of(model, data, metric, "auto", seed)
-    if not evaluator.backend.weights:
+    if not isinstance(evaluator.backend, Engine):
         raise InputError(f"circuits need the engine, which cannot run this model: {evaluator.backend.reason}")
     data.corrupted()
     if mib:

@@ -37,8 +37,8 @@ def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence
 @evidence("the attention patterns", ())
 def leading_panels(backend: Backend, batch: Batch, ranked: Sequence[Component], weights: int) -> list[Panel]:
     """Every head on up to three examples, or the first heads on one, in so many weights; a panel for each stack."""
-    if not backend.weights:  # a hybrid model has layers without attention
-        hooks = backend.model.hook_dict
+    if backend.name == "hooks":  # a hybrid model has layers without attention
+        hooks = backend.model.hook_points
         ranked = [head for head in ranked if any(name in hooks for name in hook_names(head.site))]
     budget = weights // weights_per_head(batch[:3])
     batch, groups = batch[: max(1, min(3, budget // max(1, len(ranked))))], dict[str, list[Component]]()

@@ -13,7 +13,8 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from analyses.common.chance import JUDGED, chance_warnings
-from interp.backends.backend import Backend, Choice, choose_backend
+from interp.backends.backend import Backend, Choice
+from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.repeats import example_numbers
@@ -21,11 +22,9 @@ from interp.edits.positions import Indices, present
 from interp.errors import InputError, whole_number
 from interp.measure.metrics import METRICS, Metric, MetricSpec, choose_metric
 from interp.measure.sweep import Trial, sweep
-from interp.models.adoption import as_model
 from interp.models.config import Config
-from interp.models.describe import sample_weight
-from interp.models.lens import Model
-from interp.models.pretrained import loading_warnings, name_of
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.models.sites import Component, Kind, Names, components, parse
 from interp.models.text import chat_settings
 from interp.report.about import describe_setting
@@ -47,8 +46,8 @@ class Evaluator:
     started: float
 
     @classmethod
-    def of(cls, model: Model, data: Batch, metric: MetricSpec, executor: Choice, seed: int) -> "Evaluator":
-        started, model = time.perf_counter(), as_model(model)
+    def of(cls, model: AnyModel, data: Batch, metric: MetricSpec, executor: Choice, seed: int) -> "Evaluator":
+        started, model = time.perf_counter(), open_model(model)
         data, seed = for_model(data, model), whole_number("seed", seed, 0)
         chosen = choose_metric(metric, data)
         return cls(choose_backend(model, data, executor), data, chosen, seed, started)
@@ -143,8 +142,8 @@ class Evaluator:
             **chat_settings(self.batch.codec),
             "seed": self.seed,
             "device": str(self.backend.device),
-            "dtype": str(sample_weight(self.backend.model).dtype).removeprefix("torch."),
-            "about": describe_setting(name_of(self.backend.model), self.config, self.batch),
+            "dtype": str(self.backend.model.dtype).removeprefix("torch."),
+            "about": describe_setting(self.backend.model.name, self.config, self.batch),
         }
 
     def warnings(self, clean: Tensor, drops: Effects | None = None) -> list[str]:
@@ -157,7 +156,7 @@ class Evaluator:
                 f"These {len(self.batch):,} rows repeat {counted(distinct, 'distinct example')}. The intervals count "
                 "each once; for narrower ones, add examples that differ."
             )
-        return [*found, *self.batch.warnings, *loading_warnings(self.backend.model)]
+        return [*found, *self.batch.warnings, *self.backend.model.warnings]
 
     def _chance_warnings(self, clean: Tensor) -> list[str]:
         metric = self.metric

@@ -9,7 +9,7 @@ from interp.edits.positions import Indices
 from interp.errors import InputError
 from interp.measure.candidates import Neurons
 from interp.measure.screening import Screened, screened_sweep
-from interp.models.sites import Component, Names, parse, split_names
+from interp.models.sites import Component, Names, parse, split_names, why_no_neurons
 
 
 def is_layer(part: Component) -> bool:
@@ -23,7 +23,7 @@ def layers_to_rank(evaluator: Evaluator, names: Names | None, positions: Indices
         return []
     if [name.lower() for name in split_names(names)] == ["neurons"]:
         if not (layers := evaluator.reaching(evaluator.select(None, "neurons"), positions)):
-            raise InputError("this model is attention-only: it has no neurons")
+            raise InputError(why_no_neurons(evaluator.config))
         return layers
     parts = parse(names, evaluator.config)
     layers = [part for part in parts if is_layer(part)]
@@ -41,6 +41,6 @@ def neuron_labels(neurons: Neurons) -> pd.DataFrame:
 
 def rank_neurons(evaluator: Evaluator, batch: Batch, edit: BoundEdit) -> tuple[Screened, list[Component]]:
     """The screen of an edit of whole layers on these examples, and the neurons with the largest effects."""
-    neurons = Neurons(edit, evaluator.config.d_mlp)
+    neurons = Neurons(edit, evaluator.config)
     screened = screened_sweep(evaluator.backend, batch, neurons, evaluator.metric, None, title="Ranking neurons")
     return screened, [neurons.component(number) for number in screened.rows]

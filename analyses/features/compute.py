@@ -24,14 +24,14 @@ from interp.measure import candidates
 from interp.measure.bind import bind
 from interp.measure.decomposition import Readout
 from interp.measure.screening import UNITS, screened_sweep
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.report.scores import Scores
 from interp.results.rows import by_size
 
 
 @options.exact_and_documented
 def features(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     sae: Annotated[
         SAE | str | os.PathLike[str],

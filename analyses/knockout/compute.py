@@ -19,7 +19,7 @@ from interp.errors import InputError, option, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.bind import bind
 from interp.measure.sweep import sweep
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.models.sites import Component, Names, Stack, components, sites
 from interp.report.scores import Scores
 from interp.report.words import listed
@@ -27,7 +27,7 @@ from interp.report.words import listed
 
 @options.exact_and_documented
 def knockout(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     queries: Annotated[

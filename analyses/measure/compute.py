@@ -18,7 +18,7 @@ from interp.edits.reach import Cut
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.sweep import sweep
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.report.scores import Scores
 
 Edits = Edit | Iterable[Edit | Iterable[Edit]] | Mapping[str, Edit | Iterable[Edit]]
@@ -26,7 +26,7 @@ Edits = Edit | Iterable[Edit | Iterable[Edit]] | Mapping[str, Edit | Iterable[Ed
 
 @options.exact_and_documented
 def measure(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     edits: Edits,
     *,

@@ -23,8 +23,8 @@ from interp.flags import Flag
 from interp.measure.bind import bind
 from interp.measure.candidates import Candidates, Neurons, Trials
 from interp.measure.screening import screened_sweep
-from interp.models.lens import Model
-from interp.models.sites import Component, Kind, Names, split_names
+from interp.models.model import AnyModel
+from interp.models.sites import WRITER_KINDS, Component, Kind, Names, split_names
 from interp.report.scores import Scores
 from interp.report.words import listed
 from interp.results.effects import Effects
@@ -38,7 +38,7 @@ Receivers = Sequence[Component] | None
 
 @options.exact_and_documented
 def patch(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     site: Annotated[str, Flag("the kind of activation to patch", choices=SITES)] = "head",
@@ -151,7 +151,7 @@ def _parts(
             f"neurons are ranked by their whole effect, without {option('by_position')} or {option('to', 'NAMES')}; "
             "rank them first, and then name the top ones"
         )
-    parts = layers or evaluator.select(names, *_KINDS.values(), "neurons")
+    parts = layers or evaluator.select(names, *_KINDS.values(), "mixer_out", "neurons")
     if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
         raise InputError(
             f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
@@ -170,7 +170,7 @@ def _candidates(
 ) -> tuple[Candidates, pd.DataFrame]:
     """Each component alone, at each position if there are `axes`; or the neurons of whole layers. With their labels."""
     if is_layer(edit.components[0]):
-        neurons = Neurons(edit, evaluator.config.d_mlp)
+        neurons = Neurons(edit, evaluator.config)
         return neurons, neuron_labels(neurons)
     if not axes:
         labels = pd.DataFrame({"component": list(map(str, edit.components))})
@@ -196,7 +196,7 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
     def reaches(sender: Component) -> bool:
         return any(sender.site.feeds(r.site) for r in receivers) if receivers else sender.site.stack != "enc"
 
-    if any(part.site.kind not in ("z", "mlp_out", "neurons") for part in parts):
+    if any(part.site.kind not in (*WRITER_KINDS, "neurons") for part in parts):
         raise InputError("a path starts at a head, an MLP or a neuron: use the site head or mlp_out")
     senders, target = [part for part in parts if reaches(part)], listed(receivers or ["the logits"])
     if not senders or (named and len(senders) < len(parts)):

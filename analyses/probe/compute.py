@@ -25,7 +25,7 @@ from interp.flags import Flag
 from interp.measure.places import Place, values_at
 from interp.measure.probes import Activations, CrossValidated, Probe, check_labels, inner_scores
 from interp.measure.sweep import Trial, sweep
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.models.sites import Component, Site, sites
 from interp.progress import progress_bar
 from interp.report.scores import Scores
@@ -37,7 +37,7 @@ _HELD_FLOATS = 100_000_000
 
 @options.exact_and_documented
 def probe(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     label: Annotated[str, Flag("the column to read from the activations", metavar="COLUMN")],
     *,

@@ -16,13 +16,13 @@ from interp.data.batch import Batch
 from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, Metric
-from interp.models.lens import Model
-from interp.models.sites import Component, Kind, Names, group_name, parse, split_names
+from interp.models.model import AnyModel
+from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, neuron_count, parse, split_names
 from interp.progress import progress_bar
 from interp.report.scores import Scores
 from interp.results.effects import Effects
 
-_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": ("z", "mlp_out")}
+_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": WRITER_KINDS}
 _NOUNS: dict[Kind, str] = {"z": "head", "mlp_out": "MLP", "neurons": "neuron"}
 _SINGLY, _STEPS = 32, 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
@@ -30,7 +30,7 @@ _SINGLY, _STEPS = 32, 16
 
 @options.exact_and_documented
 def prune_heads(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     validation: Batch | None = None,
@@ -64,7 +64,7 @@ def prune_heads(
     if method == "mean" and reference is None:
         reference = choosing.batch  # the means are part of the pruned model, so they too must not see the test data
     chooser = Ablation.prepare(choosing, parts, method, places, reference)
-    candidates = len(parts) * evaluator.config.d_mlp if are_layers else len(parts)
+    candidates = sum(neuron_count(evaluator.config, part.site) for part in parts) if are_layers else len(parts)
     if are_layers:
         parts = rank_neurons(choosing, choosing.batch, chooser.edit)[1]
     steps = _greedy_order(chooser, parts, evaluator.metric)

@@ -11,8 +11,8 @@ from analyses.common import options
 from analyses.patch import patch
 from interp.data.batch import Batch
 from interp.errors import InputError
-from interp.models.adoption import as_model
-from interp.models.lens import Model
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.models.sites import parse_name
 from interp.report.report import Report
 from interp.report.scores import Scores
@@ -20,7 +20,7 @@ from interp.report.scores import Scores
 
 @options.exact_and_documented
 def report(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     pairs: Batch | None = None,
@@ -37,12 +37,12 @@ def report(
     Returns:
         A `Report`, whose `results` are the separate `Scores`.
     """
-    results = all_results(as_model(model), data, pairs, method, metric=metric, seed=seed, executor=executor)
+    results = all_results(open_model(model), data, pairs, method, metric=metric, seed=seed, executor=executor)
     return Report("Report", *results.values())
 
 
 def all_results(
-    model: Model, data: Batch, pairs: Batch | None, method: options.AblationMethod, **shared: Any
+    model: AnyModel, data: Batch, pairs: Batch | None, method: options.AblationMethod, **shared: Any
 ) -> dict[str, Scores]:
     """By the name of the file that each is saved as."""
     ablation = ablate(model, data, components="all", method=method, **shared)

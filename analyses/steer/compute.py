@@ -24,7 +24,7 @@ from interp.measure.interchange import Basis, Pairs, coordinates, mean_differenc
 from interp.measure.metrics import ACCURACY
 from interp.measure.places import Place
 from interp.measure.sweep import sweep
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.report.scores import Scores
 
 Method = Literal["mean-difference", "das"]
@@ -32,7 +32,7 @@ Method = Literal["mean-difference", "das"]
 
 @options.exact_and_documented
 def steer(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     method: Annotated[Method, Flag("a difference of means, or distributed alignment search")] = "mean-difference",

@@ -20,7 +20,7 @@ from interp.errors import InputError, option, require_choice, shown, whole_numbe
 from interp.flags import Flag, at_least
 from interp.measure.bind import bind
 from interp.measure.sweep import sweep
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.models.sites import Component, Kind, Names, Site, sites, split_names
 from interp.report.scores import Scores
 from interp.results.effects import is_no_gap
@@ -31,7 +31,7 @@ _WINDOWED = ("mlp_out", "attn_out")
 
 @options.exact_and_documented
 def trace(
-    model: Model,
+    model: AnyModel,
     data: Batch,
     *,
     subject: Annotated[str, Flag("the column that holds the text to put noise on", metavar="COLUMN")] = "subject",

@@ -15,12 +15,10 @@ from interp.data.batch import Batch
 from interp.errors import InputError, shown
 from interp.flags import Flag
 from interp.measure.weight_circuits import Circuits
-from interp.models.adoption import as_model
-from interp.models.codec import codec_of
 from interp.models.config import Config
 from interp.models.describe import describe
-from interp.models.lens import Model
-from interp.models.pretrained import loading_warnings, name_of
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.models.sites import Component, Names, by_site, components, parse, sites
 from interp.models.text import Codec
 from interp.models.tokens import PAD
@@ -35,7 +33,7 @@ _WHOLE_VOCABULARY, _SAMPLE, _HEADS_DRAWN = 128, 32, 4
 
 
 @options.exact_and_documented
-def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
+def qk_circuit(model: AnyModel, head: str) -> "FactoredMatrix":
     """A head's attention score from each token to each other, from the weights.
 
     Args:
@@ -46,12 +44,12 @@ def qk_circuit(model: Model, head: str) -> "FactoredMatrix":
     """
     from transformer_lens import FactoredMatrix
 
-    (chosen,) = _heads(describe(model := as_model(model)), head, only_one=True)
+    (chosen,) = _heads(describe(model := open_model(model)), head, only_one=True)
     return FactoredMatrix(*Circuits.of(model).qk(chosen))
 
 
 @options.exact_and_documented
-def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
+def ov_circuit(model: AnyModel, head: str) -> "FactoredMatrix":
     """What a head does to each logit when it attends to a token, from the weights.
 
     Args:
@@ -62,13 +60,13 @@ def ov_circuit(model: Model, head: str) -> "FactoredMatrix":
     """
     from transformer_lens import FactoredMatrix
 
-    (chosen,) = _heads(describe(model := as_model(model)), head, only_one=True)
+    (chosen,) = _heads(describe(model := open_model(model)), head, only_one=True)
     return FactoredMatrix(*Circuits.of(model).ov(chosen))
 
 
 @options.exact_and_documented
 def weights(
-    model: Model,
+    model: AnyModel,
     data: Batch | None = None,
     *,
     heads: Annotated[
@@ -85,16 +83,16 @@ def weights(
         `Scores` whose effect is the copying score, from -1 to 1; for a classifier, the size of the OV circuit.
         `tables["composition"]` has every pair of heads.
     """
-    started, config = time.perf_counter(), describe(model := as_model(model))
+    started, config = time.perf_counter(), describe(model := open_model(model))
     named, drawn = None if heads is None else _heads(config, heads), _tokens_shown(config, data)
-    circuits, codec = Circuits.of(model), codec_of(model)
+    circuits, codec = Circuits.of(model), model.codec
     writers = [head for head in components(config, "z") if head.site.stack != "enc"]
     copies = config.outputs == config.d_vocab and config.architecture != "classifier"
     effects = _effects(circuits, writers, copies)
     table = pd.DataFrame({"component": list(map(str, writers)), "effect": effects, "low": np.nan, "high": np.nan})
     pairs, metric = _composition(circuits), "copying" if copies else "ov_norm"
     summary = {
-        "about": describe_model(name_of(model), circuits.config),
+        "about": describe_model(model.name, circuits.config),
         "metric": metric,
         "baseline": None,
         "examples": 0,
@@ -108,7 +106,7 @@ def weights(
         circuits=[_token_circuits(circuits, head, drawn, codec) for head in leaders],
         positions=circuits.position_similarity(),
     )
-    return Scores("Weights", table, None, view, summary, loading_warnings(model), {"composition": pairs})
+    return Scores("Weights", table, None, view, summary, model.warnings, {"composition": pairs})
 
 
 def _heads(config: Config, names: Names, *, only_one: bool = False) -> list[Component]:

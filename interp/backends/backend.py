@@ -1,36 +1,23 @@
 """What every way of running a model offers. `Engine` and `Hooks` are the two, and give one answer."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
-from interp.backends.resuming import Resume
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Literal, get_args
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from interp.backends.engine.activations import ACTIVATIONS
-from interp.backends.engine.decoding import CachedDecoder
-from interp.backends.engine.positions import SCHEMES
-from interp.backends.engine.replay import EngineRun
-from interp.backends.engine.suffixes import Suffixes
-from interp.backends.engine.weights import Weights
 from interp.backends.gradients import Gradients, Held, Moved, Value
 from interp.backends.protocol import Outcome, Run
+from interp.backends.resuming import Resume
 from interp.data.batch import Batch
-from interp.devices import keep_freed_memory, memory_budget
+from interp.devices import keep_freed_memory
 from interp.edits.writes import Activations, Write
-from interp.errors import InputError, is_out_of_memory, option, require_choice
 from interp.models.config import Config
 from interp.models.feed import Feed
-from interp.models.hooks import scored_logits
+from interp.models.model import Model
 from interp.models.sites import Site
-from interp.models.tokens import lengths
-
-from interp.models.model import AnyModel, Model
 
 Choice = Literal["auto", "engine", "hooks"]
 NextLogits = Callable[[Feed, Sequence[Write], Tensor | None], Tensor]

@@ -1,39 +1,21 @@
 """Which backend runs a model: the engine where it has earned trust, and hooks elsewhere."""
 
-from interp.backends import gradients, resuming
-from interp.backends.backend import Backend, Choice, NextLogits
-from typing import ClassVar
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Literal, get_args
+from typing import get_args
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
 
+from interp.backends.backend import Backend, Choice
 from interp.backends.engine.activations import ACTIVATIONS
-from interp.backends.engine.decoding import CachedDecoder
 from interp.backends.engine.positions import SCHEMES
-from interp.backends.engine.replay import EngineRun
-from interp.backends.engine.suffixes import Suffixes
-from interp.backends.engine.weights import Weights
-from interp.backends.gradients import Gradients, Held, Moved, Value
-from interp.backends.protocol import Outcome, Run
-from interp.data.batch import Batch
-from interp.devices import keep_freed_memory, memory_budget
-from interp.edits.writes import Activations, Write
-from interp.errors import InputError, is_out_of_memory, option, require_choice
-from interp.models.config import Config
-from interp.models.feed import Feed
-from interp.models.hooks import scored_logits
-from interp.models.sites import Site
-from interp.models.tokens import lengths
-
-from interp.models.model import AnyModel, Model
 from interp.backends.on_engine import Engine
 from interp.backends.on_hooks import Hooks
+from interp.data.batch import Batch
+from interp.errors import InputError, is_out_of_memory, option, require_choice
+from interp.models.hooks import scored_logits
+from interp.models.model import AnyModel, Model
 from interp.models.opening import open_model
+from interp.models.tokens import lengths
 
 _HEADROOM = 256
 """Tokens. The engine takes a model with LongRoPE only if the examples fall this far short of its switch."""

@@ -11,7 +11,6 @@ from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
 from interp.backends.hooked_run import check_layout
 from interp.errors import InputError
-from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import attached, scored_logits
 from interp.models.model import Model

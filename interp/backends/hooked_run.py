@@ -12,7 +12,6 @@ from interp.backends.engine.replay import CHUNK_FLOATS
 from interp.backends.protocol import Outcome
 from interp.edits.writes import Write, apply_writes
 from interp.errors import InputError
-from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import attached, call, probing, scored_logits
 from interp.models.model import Model

@@ -1,38 +1,31 @@
 """The engine as a backend: our own arithmetic on the model's tensors, redoing only what an edit can change."""
 
-from interp.backends import gradients, resuming
-from interp.backends.backend import Backend, Choice, NextLogits
-from typing import ClassVar
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, get_args
-from weakref import WeakKeyDictionary
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from interp.backends.engine.activations import ACTIVATIONS
+from interp.backends import gradients, resuming
+from interp.backends.backend import Backend, NextLogits
 from interp.backends.engine.decoding import CachedDecoder
-from interp.backends.engine.positions import SCHEMES
 from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
 from interp.backends.gradients import Gradients, Held, Moved, Value
 from interp.backends.protocol import Outcome, Run
 from interp.data.batch import Batch
-from interp.devices import keep_freed_memory, memory_budget
-from interp.edits.writes import Activations, Write
-from interp.errors import InputError, is_out_of_memory, option, require_choice
-from interp.models.config import Config
-from interp.models.feed import Feed
-from interp.models.hooks import scored_logits
-from interp.models.sites import Site
-from interp.models.tokens import lengths
-
-from interp.models.model import AnyModel, Model
+from interp.devices import memory_budget
+from interp.edits.writes import Write
+from interp.errors import InputError, option
 from interp.models.adapters.model_state import ModelState
+from interp.models.feed import Feed
+from interp.models.model import Model
+from interp.models.sites import Site
 from interp.models.text import IdCodec
+from interp.models.tokens import lengths
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,8 @@ from interp.data.batch import Batch
 from interp.data.ids import rows_named
 from interp.data.padding import Filler, without_padding
 from interp.errors import InputError, shown
-from interp.models.codec import codec_of
-from interp.models.describe import describe
-from interp.models.lens import Model, is_bridge
+from interp.models.model import AnyModel, Model
+from interp.models.opening import open_model
 from interp.models.text import Codec, IdCodec, TokenizerCodec
 from interp.models.tokens import PAD, lengths
 

@@ -12,10 +12,9 @@ from interp.data.promptfile import Row
 from interp.data.prompts import encode_rows
 from interp.data.spans import as_spans
 from interp.errors import InputError, require_choice, whole_number
-from interp.models.adoption import as_model
-from interp.models.codec import codec_of
 from interp.models.describe import describe
-from interp.models.lens import Model
+from interp.models.model import AnyModel, Model
+from interp.models.opening import open_model
 from interp.models.text import TokenizerCodec
 from interp.models.tokens import unpadded
 from interp.textfiles import MAX_ROWS
@@ -42,7 +41,7 @@ _TOPICS = {
 }
 
 
-def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
+def load_dataset(name: str, model: AnyModel, *, examples: int = 32, seed: int = 0, bos: bool = True) -> Batch:
     """Generate one of the built-in data sets for a decoder-only language model.
 
     Args:
@@ -56,7 +55,7 @@ def load_dataset(name: str, model: Model, *, examples: int = 32, seed: int = 0, 
         A `Batch` with corrupt prompts and wrong answers.
     """
     require_choice("data set", name, DATASETS)
-    codec = codec_of(model := as_model(model))
+    codec = (model := open_model(model)).codec
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder":
         raise InputError(f"the data set {name} needs a decoder-only model with a tokenizer; give a prompt file")
     check_examples(examples)

@@ -42,7 +42,7 @@ def prompt_warnings(examples: Sequence[Example], codec: TokenizerCodec, model: M
     if not codec.literal:
         yield from _unseen_characters(examples)
         yield from _fields_left(examples)
-    if has_user_hooks(model):  # they would be called with inputs that their owner never sent
+    if model.has_user_hooks():  # they would be called with inputs that their owner never sent
         return
     scorer = PromptScorer(model, describe(model), codec)
     yield from id_warnings(examples, scorer)

@@ -14,10 +14,9 @@ from interp.data.prompt_warnings import prompt_warnings
 from interp.data.promptfile import Row
 from interp.data.reading import Reading, read_example
 from interp.errors import UNDER_COMMAND, InputError, option, shown
-from interp.models.codec import codec_of
 from interp.models.config import Config
-from interp.models.describe import describe
-from interp.models.lens import Model
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.models.text import Codec, TokenizerCodec, with_options
 
 _LONGEST_TOKEN = 300
@@ -27,7 +26,7 @@ _LISTED = 50
 
 def encode_rows(
     rows: Sequence[Row],
-    model: Model,
+    model: AnyModel,
     *,
     bos: bool = True,
     literal: bool = False,
@@ -37,7 +36,9 @@ def encode_rows(
     trusted: bool = False,
 ) -> Batch:
     """The first `limit` rows that are kept. `trusted` rows are our own, so there is no doubt about what they mean."""
-    codec, config = with_options(codec_of(model), bos=bos, literal=literal, chat=chat), describe(model)
+    model = open_model(model)
+    codec = with_options(model.codec, bos=bos, literal=literal, chat=chat)
+    config = model.config
 
     def encode(row: Row) -> Reading:
         try:

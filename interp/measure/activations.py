@@ -6,23 +6,23 @@ import torch
 from torch import Tensor
 
 from interp.arithmetic import exact
-from interp.backends.backend import Choice, choose_backend
-from interp.backends.hooks import check_neurons
+from interp.backends.backend import Choice
+from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.edits.positions import Positions, as_indices, located, present
 from interp.edits.writes import index_of
 from interp.errors import InputError
 from interp.measure.recording import finite_activations, outcomes, zero_at_padding
-from interp.models.adoption import as_model
-from interp.models.lens import Model
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.models.sites import Names, parse, parse_name, split_names
 from interp.models.tokens import at_positions
 
 
 @exact
 def activations(
-    model: Model, data: Batch, components: Names, *, positions: Positions = None, executor: Choice = "auto"
+    model: AnyModel, data: Batch, components: Names, *, positions: Positions = None, executor: Choice = "auto"
 ) -> dict[str, Tensor]:
     """Record activations.
 
@@ -39,7 +39,7 @@ def activations(
         name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features. A neuron
         has one feature, and `L11.neurons` one for each of the layer's neurons.
     """
-    model = as_model(model)
+    model = open_model(model)
     data, indices = for_model(data, model), as_indices(positions)
     backend = choose_backend(model, data, executor)
     parse(components, backend.config)

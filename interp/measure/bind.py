@@ -16,7 +16,6 @@ from interp.edits.operations import Mean, Operation
 from interp.edits.positions import Indices, names_in, present, prompt_ends
 from interp.errors import InputError
 from interp.measure.means import measure_means
-from interp.models.codec import codec_of
 from interp.models.feed import Feed
 from interp.models.sites import Site, parse
 
@@ -88,7 +87,7 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
 
 def _begins_with_bos(backend: Backend, batch: Batch | None) -> bool:
     """Of examples that are not known yet, whether the model's prompts do."""
-    return codec_of(backend.model).special("bos") is not None if batch is None else batch.begins_with_bos
+    return backend.model.codec.special("bos") is not None if batch is None else batch.begins_with_bos
 
 
 def _same_lengths(feed: Feed, other: Feed) -> bool:

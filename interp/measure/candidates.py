@@ -1,7 +1,10 @@
 """The edits that a screen chooses among: any trials, the neurons of some layers, or an SAE's features."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import ClassVar, Protocol
 
 import torch
@@ -12,11 +15,8 @@ from interp.edits.edit import BoundEdit
 from interp.edits.sae import SAE, RemoveFeatures, tokens_at_once
 from interp.edits.writes import Activations, Write, apply_writes
 from interp.measure.sweep import Trial
-from interp.models.sites import Component, Site, neuron_count
 from interp.models.config import Config
-from bisect import bisect_right
-from functools import cached_property
-from itertools import accumulate
+from interp.models.sites import Component, Site, neuron_count
 
 Writes = Sequence[Sequence[Write]]
 """Those of each trial of `Candidates.covering`."""

@@ -13,13 +13,10 @@ from interp.backends.engine.weights import Weights
 from interp.edits.writes import Activations
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import describe
 from interp.models.feed import Feed
-from interp.models.lens import Model
+from interp.models.model import Model
 from interp.models.precision import strips, widened
 from interp.models.sites import WRITER_KINDS, Component, Site, components, output_stack, sites
-from interp.models.state import read_state
-from interp.models.support import obstacle
 from interp.models.tokens import at_positions
 from interp.models.weight_names import State, attention_name, block_name, final_norm_name, post_norm_name
 
@@ -34,10 +31,10 @@ class Readout:
 
     @classmethod
     def of(cls, model: Model) -> "Readout":
-        config = describe(model)
-        if reason := obstacle(model, "attribution"):
+        config = model.config
+        if reason := model.obstacle("attribution"):
             raise InputError(f"attribution does not apply to this model: {reason}; use ablation or patching")
-        state = {name: tensor if ".W_" in name else widened(tensor) for name, tensor in read_state(model).items()}
+        state = {name: tensor if ".W_" in name else widened(tensor) for name, tensor in model.tensors().items()}
         needed = ["unembed.W_U", *(f"{attention_name(site)}.W_O" for site in sites(config, "z") if site.stack != "enc")]
         if missing := [name for name in needed if name not in state]:
             raise InputError(f"attribution cannot read this model: it has no weight {missing[0]}")

@@ -1,7 +1,7 @@
 """Running a model yourself, with edits in place."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from interp.arithmetic import exact
-from interp.backends.backend import Backend, choose_backend
-from interp.backends.hooks import check_editable
+from interp.backends.backend import Backend
+from interp.backends.choice import choose_backend
+from interp.backends.hooked_run import check_editable
+from interp.backends.on_hooks import Hooks
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.edits.checks import check_operation
@@ -23,13 +25,11 @@ from interp.edits.writes import apply_writes
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
-from interp.models.calls import Calls, followed
-from interp.models.config import Config
-from interp.models.feed import Feed
-from interp.models.hooks import OWN_FEED, PROBING, hooked
-from interp.backends.on_hooks import Hooks
 from interp.models.adapters.compiled import running_eagerly
+from interp.models.calls import Calls, followed
 from interp.models.edit_target import Attach, EditTarget, edit_target
+from interp.models.feed import Feed
+from interp.models.hooks import OWN_FEED, PROBING
 from interp.models.model import AnyModel, Model
 from interp.models.sites import Site
 from interp.models.turns import turn
@@ -106,7 +106,9 @@ class _Editor:
 
 
 @exact
-def _prepared(target: EditTarget, edits: Sequence[Edit], moving_end: bool, data: Batch | None) -> tuple[_Editor, Attach]:
+def _prepared(
+    target: EditTarget, edits: Sequence[Edit], moving_end: bool, data: Batch | None
+) -> tuple[_Editor, Attach]:
     """The user's hooks, and any enclosing edits, take part only in the runs that give means and sources."""
     bare = target.bare()
     editor = _Editor.of(target.as_analysed() if _batches(edits) else bare, edits, moving_end, data)

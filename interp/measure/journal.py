@@ -22,7 +22,7 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.content import UnreadableContent, content_hash, our_code
 from interp.files import write_files
-from interp.models.model import AnyModel, Model
+from interp.models.model import AnyModel
 from interp.models.opening import open_model
 
 T = TypeVar("T")

@@ -7,7 +7,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.backend import Backend
-from interp.backends.hooks import check_neurons
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Operation

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from interp.arithmetic import exact
-from interp.backends.backend import Choice, choose_backend
+from interp.backends.backend import Choice
+from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.header import ColumnNames, Naming
@@ -20,8 +21,8 @@ from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.metrics import ACCURACY, PAIR_ACCURACY, PROB_DIFF, Metric
 from interp.measure.sweep import sweep
-from interp.models.adoption import as_model
-from interp.models.lens import Model
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 
 _RIGHT = {
     ACCURACY: "each token of the answer is its first choice",
@@ -33,7 +34,7 @@ _RIGHT = {
 @exact
 def read_prompts(
     path: Source,
-    model: Model,
+    model: AnyModel,
     *,
     columns: Annotated[
         ColumnNames,
@@ -76,7 +77,7 @@ def read_prompts(
     """
     if unequal is not None:
         require_choice("unequal", unequal, ("error", "drop"))
-    rows, model = read_rows(path, Naming.of(columns)), as_model(model)
+    rows, model = read_rows(path, Naming.of(columns)), open_model(model)
     batch = encode_rows(rows, model, bos=bos, literal=literal, chat=chat, drop_unequal=unequal == "drop")
     if isinstance(path, str | os.PathLike):
         batch = replace(batch, topic=f"Give the answers to the prompts of {Path(path).name}.")
@@ -84,7 +85,7 @@ def read_prompts(
 
 
 def correct_examples(
-    model: Model, first: Callable[[int | None], Batch], wanted: int | None = None, executor: Choice = "auto"
+    model: AnyModel, first: Callable[[int | None], Batch], wanted: int | None = None, executor: Choice = "auto"
 ) -> Batch:
     """Those that the model gets right, or the first `wanted` of them. `first(n)` gives the first n examples, or all."""
     asked = wanted and 4 * wanted
@@ -107,7 +108,7 @@ def correct_examples(
     return replace(batch[kept], warnings=(*batch.warnings, note))
 
 
-def _judged(model: Model, batch: Batch, executor: Choice) -> tuple[Metric, Tensor]:
+def _judged(model: AnyModel, batch: Batch, executor: Choice) -> tuple[Metric, Tensor]:
     """What counts as right, and the rows that are."""
     metric = PROB_DIFF if batch.scale else ACCURACY if batch.wrong is None else PAIR_ACCURACY
     values = sweep(choose_backend(model, batch, executor), batch, [], [metric]).clean[0]

@@ -16,17 +16,15 @@ from torch.nn import functional
 
 from interp.backends.engine.activations import soft_capped
 from interp.backends.engine.weights import Weights
-from interp.backends.hooks import HookedRun
+from interp.backends.hooked_run import HookedRun
 from interp.edits.writes import Write
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import describe, is_ours, sample_weight
 from interp.models.feed import Feed
-from interp.models.lens import Model, inner
-from interp.models.precision import HALF, computes_in_float32, strips
+from interp.models.model import AnyModel, Model
+from interp.models.opening import open_model
+from interp.models.precision import strips
 from interp.models.sites import HEAD_KINDS, Component, Site, output_stack, sites
-from interp.models.state import read_state
-from interp.models.support import obstacle, score_divisor
 from interp.models.tokens import lengths
 from interp.models.weight_names import State, attention_name, final_norm_name, norm_name, post_norm_name
 
@@ -45,9 +43,9 @@ class Circuits:
     def of(cls, given: AnyModel) -> "Circuits":
         model = open_model(given)
         config = model.config
-        if not (reason := obstacle(model, "weights")):
+        if not (reason := model.obstacle("weights")):
             layers = range(max(config.n_layers, config.n_encoder_layers))
-            state = {name: x if ".W_" in name else x.float() for name, x in read_state(model).items()}
+            state = {name: x if ".W_" in name else x.float() for name, x in model.tensors().items()}
             circuits = cls(config, state, [model.score_divisor(layer) for layer in layers])
             if model.is_defined_by_config or not (reason := circuits._mismatch(model)):
                 return circuits
@@ -190,7 +188,7 @@ class Circuits:
     def _comparisons(self, model: Model) -> Iterator[tuple[str, Tensor, Tensor]]:
         """From one forward pass. Its first two rows are left alone, and the other two measure the scale of scores."""
         c = self.config
-        tokens = torch.arange(12, device=sample_weight(model).device).view(4, 3)[:, : c.n_ctx] % c.d_vocab
+        tokens = torch.arange(12, device=model.device).view(4, 3)[:, : c.n_ctx] % c.d_vocab
         feed = Feed(tokens, tokens[:, :1] * 0, lengths(tokens), tokens if c.has_encoder else None)
         layers, plain = [site for site in sites(c, "z") if site.stack != "cross"], Weights(c, self.state)
         last = Site("resid_post", c.n_layers - 1, output_stack(c))

@@ -16,11 +16,11 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED
 from interp.models.lens import LensModule, inner
-from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
 from interp.models.model import Model
 from interp.models.tokens import PAD
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from interp.errors import InputError, option
-from interp.models.describe import require_language_model
+from interp.models.adapters.bridge import require_language_model
 from interp.models.downloads import download_failure, first_line
 from interp.models.memory_check import require_memory
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from interp.models.config import Architecture
-from interp.models.lens import LensModule, is_bridge
-from interp.models.adapters.model_state import ModelState
-from interp.models.text import PROBE, Codec, IdCodec, TokenizerCodec, around
+from interp.models.lens import LensModule
+from interp.models.text import Codec, IdCodec, TokenizerCodec
 
 CODEC = "headwise_codec"
 """The attribute under which the models that Headwise builds or loads keep their codec."""

@@ -1,6 +1,5 @@
 """TransformerLens's objects as they come, before they are opened."""
 
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -20,5 +19,3 @@ def is_bridge(model: LensModule) -> bool:
 def inner(model: LensModule) -> Any:
     """The module that holds the weights and does the work."""
     return model.original_model if is_bridge(model) else model
-
-

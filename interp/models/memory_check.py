@@ -26,17 +26,17 @@ def require_memory(name: str, maker: Any, settings: Any, dtype: torch.dtype, dev
     free = {"cpu": min([psutil.virtual_memory().available, *_left_by_limits()]) + psutil.swap_memory().free}
     if device.type == "cuda":
         free[str(device)] = torch.cuda.mem_get_info(device)[0]
-    for place, available in free.items():
-        if needed(dtype.itemsize) > available:
+    for place, left in free.items():
+        if needed(dtype.itemsize) > left:
             half = "float16" if getattr(settings, "dtype", None) == torch.float16 else "bfloat16"
             remedy = (
                 f"With {option('dtype', half)} it needs {needed(2) / 1e9:.1f} GB"
-                if needed(2) <= available
+                if needed(2) <= left
                 else "Free some memory, or use a smaller model or a larger machine"
             )
             raise InputError(
                 f"{name!r} has {count / 1e9:.2g} billion parameters, and in {str(dtype).removeprefix('torch.')} needs "
-                f"about {needed(dtype.itemsize) / 1e9:.1f} GB, but {available / 1e9:.1f} GB are free on {place}. {remedy}"
+                f"about {needed(dtype.itemsize) / 1e9:.1f} GB, but {left / 1e9:.1f} GB are free on {place}. {remedy}"
             )
 
 

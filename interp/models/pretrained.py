@@ -1,12 +1,9 @@
 """Pretrained models by Hugging Face name or folder."""
 
-import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import torch
 
@@ -14,20 +11,11 @@ from interp.arithmetic import exact
 from interp.devices import Device, checked_device
 from interp.errors import InputError, require_choice, shown
 from interp.flags import Flag
-from interp.models.checkpoints import read_checkpoint
-from interp.models.codec import CODEC, pretrained_codec
-from interp.models.downloads import first_line
-from interp.models.feed import Feed
-from interp.models.hooks import call
-from interp.models.lens import LensModule, major_version
-from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
-from interp.models.adapters.kinds import adapter_for
-from interp.models.adapters.hooked_module import NAME, WARNINGS
-from interp.models.precision import HALF, compute_in_float32
+from interp.models.adapters.hooked_module import WARNINGS
 from interp.models.adapters.to_tokens import tokenise_as_analyses_do
-from interp.models.tokens import lengths
-
 from interp.models.adapters.wrapping import wrapped
+from interp.models.checkpoints import read_checkpoint
+from interp.models.lens import LensModule
 
 Storage = Literal["float32", "bfloat16", "float16"]
 
@@ -82,5 +70,3 @@ def _no_loading_bar() -> Iterator[None]:
         yield
     finally:
         set_tqdm_hook(before)
-
-

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-
 _NESTED = ("rope_parameters", "attn_config")
 """Fields that hold fields of their own."""
 _BY_LAYER = ("full_attention", "sliding_attention")

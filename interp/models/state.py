@@ -29,5 +29,3 @@ def check_state(config: Config, state: State) -> None:
             raise InputError(
                 f"weight {name} should be {expected.get(name, 'absent')}, but is {found.get(name, 'absent')}"
             )
-
-

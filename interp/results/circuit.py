@@ -15,11 +15,10 @@ import torch
 from interp.errors import InputError, require_choice, shown
 from interp.files import json_bytes
 from interp.ledger import as_path, save_file
-from interp.models.adoption import as_model
 from interp.models.config import Config
-from interp.models.describe import describe
 from interp.models.graph import ARROW, Graph, Mask
-from interp.models.lens import Model
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.results import mib
 from interp.textfiles import read_text
 
@@ -70,7 +69,7 @@ class Circuit:
         path: str | os.PathLike[str],
         *,
         format: Literal["headwise", "mib"] = "headwise",
-        model: Model | None = None,
+        model: AnyModel | None = None,
     ) -> None:
         """Gzipped if named `.gz`. A file that is there is replaced only if it is a circuit, as Headwise wrote it.
 

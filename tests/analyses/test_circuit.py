@@ -14,8 +14,8 @@ from models import answer_length, configs, random_batch, random_model, random_st
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.patch import patch
 from interp import Batch, Config, InputError
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
+from interp.backends.choice import choose_backend
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
 from interp.measure import edges as measure

@@ -16,7 +16,7 @@ from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 
 import headwise as hw
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.backends.engine import forward
 from interp.data.splits import find_groups
 from interp.measure import alignment

@@ -4,7 +4,7 @@ import plain_hooks
 import torch
 
 from interp import Noise
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.measure.bind import bind
 from interp.measure.metrics import LOGPROB
 from interp.measure.sweep import sweep

@@ -11,7 +11,6 @@ from interp.edits.sae.locating import CONFIG, WEIGHTS, required_file
 from interp.edits.sae.tensors import find_scaler, folded, read_weights
 from interp.errors import InputError, shown
 from interp.models import sites
-from interp.models.adoption import as_model
 from interp.models.config import Config
 from interp.models.describe import describe
 from interp.models.lens import Model
@@ -19,7 +18,7 @@ from interp.models.sites import Component, Site
 
 
 @exact
-def load_sae(name: str | os.PathLike[str], model: Model, *, centre: bool | None = None) -> SAE:
+def load_sae(name: str | os.PathLike[str], model: AnyModel, *, centre: bool | None = None) -> SAE:
     """Load a standard, TopK or JumpReLU sparse autoencoder, as SAELens saves it.
 
     Its activations are those of sae-lens, with the centring and scale of its catalogue or of a training checkpoint.

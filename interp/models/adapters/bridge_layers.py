@@ -26,7 +26,7 @@ def with_own_layers(config: Config, bridge: LensModule, points: Points) -> Confi
         layers = [Layer(mixer, mlp) for mixer, mlp in zip(mixers, mlps, strict=True)]
     if tuple(layers) == config.layers:
         return config
-    fields = vars(config) | {"added": replace(config.extras, layers=tuple(layers))}
+    fields: dict[str, Any] = vars(config) | {"added": replace(config.extras, layers=tuple(layers))}
     widths = {layer.mlp.width for layer in layers if isinstance(layer.mlp, Dense)}
     if len(widths) == 1:
         fields["d_mlp"] = widths.pop()

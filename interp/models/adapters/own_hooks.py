@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from interp.models.adapters.copies import OurHook, shallow_copy
+from interp.models.adapters.taps import Tap, Taps, not_found
+from interp.models.adapters.wrapping import widen_arithmetic
 from interp.models.calls import replaced
 from interp.models.config import Config
-from interp.models.adapters.copies import OurHook, shallow_copy
 from interp.models.feed import Feed
 from interp.models.hooks import Callback, Hook, attached, call, in_order, without_middles
 from interp.models.model import Model
 from interp.models.precision import widened
-from interp.models.adapters.wrapping import widen_arithmetic
 from interp.models.sites import HEAD_KINDS, Site
-from interp.models.adapters.taps import Tap, Taps, not_found
 from interp.models.tokens import lengths
 
 Change = Callable[[Tensor], Tensor]

@@ -13,16 +13,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from interp.errors import InputError
-from interp.models.checkpoints import has_tokenizer
-from interp.models.adapters.kinds import adapter_for
-from interp.models.adapters.copies import SharedHook, has_hooks, shallow_copy
 from interp.models.adapters.bridge import require_language_model
-from interp.models.snapshot import snapshot_of
+from interp.models.adapters.copies import SharedHook, has_hooks, shallow_copy
+from interp.models.adapters.kinds import adapter_for
+from interp.models.adapters.wrapping import wrapped
+from interp.models.checkpoints import has_tokenizer
 from interp.models.hooks import Callback, hooked
 from interp.models.lens import LensModule, inner
 from interp.models.model import Model
-from interp.models.adapters.wrapping import wrapped
 from interp.models.sites import Site
+from interp.models.snapshot import snapshot_of
 from interp.models.turns import turn
 
 

@@ -1,31 +1,23 @@
 """Wraps a Hugging Face model in TransformerLens, and checks that it still gives the same output."""
 
 import copy
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Any
 
 import torch
 
-from interp.arithmetic import exact
-from interp.devices import Device, checked_device
-from interp.errors import InputError, require_choice, shown
-from interp.flags import Flag
-from interp.models.checkpoints import read_checkpoint
+from interp.errors import InputError
+from interp.models.adapters.hooked_module import NAME
+from interp.models.adapters.kinds import adapter_for
+from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
 from interp.models.codec import CODEC, pretrained_codec
 from interp.models.downloads import first_line
 from interp.models.feed import Feed
 from interp.models.hooks import call
 from interp.models.lens import LensModule, major_version
-from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
-from interp.models.adapters.kinds import adapter_for
-from interp.models.adapters.hooked_module import NAME, WARNINGS
 from interp.models.precision import HALF, compute_in_float32
-from interp.models.adapters.to_tokens import tokenise_as_analyses_do
 from interp.models.tokens import lengths
+
 
 def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
     """A Hugging Face model, which this changes, as a TransformerLens one that is checked to give the same output."""

@@ -19,7 +19,7 @@ from analyses.attribute import attribute
 from analyses.circuit import find_circuit
 from analyses.patch import patch
 from analyses.weights import weights
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.backends.engine import distinct, forward
 from interp.devices import memory_budget
 from interp.edits.operations import Resample

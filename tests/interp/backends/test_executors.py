@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from models import answer_length, configs, random_batch, random_model, random_state, trials
 
 from interp import InputError
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
+from interp.backends.choice import choose_backend
 from interp.backends.engine import forward, kernels, replay
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Mean, Resample, Zero

@@ -12,8 +12,8 @@ from models import SMALL, answer_length, configs, random_batch, random_state
 from torch.nn import functional
 
 from interp import Batch, Config
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
+from interp.backends.choice import choose_backend
 from interp.backends.engine import activations, attention, distinct, forward, kernels
 from interp.backends.engine.weights import Weights
 from interp.models.hooks import HOOKS

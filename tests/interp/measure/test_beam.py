@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from models import configs, random_batch, random_model, random_state
 
 from interp import InputError
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
+from interp.backends.choice import choose_backend
 from interp.edits.edit import Edit
 from interp.edits.operations import Mean, Zero
 from interp.measure.bind import bind

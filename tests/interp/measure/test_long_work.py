@@ -18,9 +18,9 @@ import tasks
 from analyses.attention import attention
 from analyses.attribute import attribute
 from interp import InputError
-from interp.backends.backend import Backend
 from interp.backends.engine.edges import EdgeRun
 from interp.backends.engine.replay import EngineRun
+from interp.backends.on_engine import Engine
 from interp.measure import journal
 from interp.measure.reader import Reader
 from interp.models.describe import describe
@@ -179,15 +179,15 @@ def out_of_gpu_memory():
 def test_running_out_of_memory_takes_smaller_chunks(analysis, fail, monkeypatch):
     model = random_model()
     batch = random_batch(describe(model), rows=11)
-    expected, most, run, edge_run = analysis(model, batch), 2, Backend.run, EdgeRun.__init__
+    expected, most, run, edge_run = analysis(model, batch), 2, Engine.run, EdgeRun.__init__
 
     def check(feed):
         if len(feed.tokens) > most:
             fail()
 
-    monkeypatch.setattr(Backend, "run", lambda self, feed, **options: check(feed) or run(self, feed, **options))
-    beside = Backend.run_beside
-    monkeypatch.setattr(Backend, "run_beside", lambda *given, **options: check(given[1]) or beside(*given, **options))
+    monkeypatch.setattr(Engine, "run", lambda self, feed, **options: check(feed) or run(self, feed, **options))
+    beside = Engine.run_beside
+    monkeypatch.setattr(Engine, "run_beside", lambda *given, **options: check(given[1]) or beside(*given, **options))
     monkeypatch.setattr(EdgeRun, "__init__", lambda *arguments: check(arguments[3]) or edge_run(*arguments))
     pd.testing.assert_frame_equal(analysis(model, batch), expected, atol=1e-4, rtol=1e-3)
     most = 0

@@ -22,6 +22,8 @@ from headwise.__main__ import main
 from interp.content import UnreadableContent, content_hash
 from interp.measure import journal
 from interp.measure.reader import Reader
+from interp.models.adapters.hooked_module import HookedModule
+from interp.models.adapters.model_state import ModelState
 
 COMMANDS = {
     "ablate": "ablate --positions who",
@@ -181,7 +183,8 @@ def test_every_change_at_any_moment(name, command, monkeypatch):
 
 @pytest.mark.parametrize("name", ["patch", "circuit", "das"])
 def test_saved_values_are_measured_again_in_case_the_key_misses_a_change(name, command, monkeypatch, capsys):
-    monkeypatch.setattr(journal, "all_of", lambda model: None)
+    for adapter in (HookedModule, ModelState):
+        monkeypatch.setattr(adapter, "content", lambda model: None)
     _, whole = command(name, "before")
     command(name, "cut", stop_at=0.9 * whole, stop=ctrl_c)
     other_weights()
@@ -242,11 +245,11 @@ def test_sigterm_saves_and_damaged_progress_or_other_code_is_not_used(command, m
 def test_a_kill_loses_only_the_work_since_the_last_save(command, monkeypatch):
     """On a clock by which reading the weights takes a minute, and each trial a second."""
     clock = {"now": 0.0}
-    all_of = journal.all_of
+    content = HookedModule.content
 
     def slowly(model):
         clock["now"] += 60
-        return all_of(model)
+        return content(model)
 
     def tick():
         clock["now"] += 1
@@ -255,7 +258,7 @@ def test_a_kill_loses_only_the_work_since_the_last_save(command, monkeypatch):
 
     monkeypatch.setattr(journal, "time", type("Clock", (), {"monotonic": lambda: clock["now"]}))
     monkeypatch.setattr(journal, "SECONDS", 1.0)
-    monkeypatch.setattr(journal, "all_of", slowly)
+    monkeypatch.setattr(HookedModule, "content", slowly)
     _, whole = command("patch", "cut", stop_at=0, stop=tick)
     assert command("patch", "killed")[1] < 0.7 * whole
     assert_same("killed", "cut")

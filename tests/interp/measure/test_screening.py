@@ -8,7 +8,7 @@ from models import random_batch, random_model
 
 import headwise as hw
 from interp.backends import backend as backends
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.edits.edit import BoundEdit
 from interp.measure.candidates import Trials
 from interp.measure.estimates import estimate

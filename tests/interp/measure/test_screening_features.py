@@ -5,7 +5,7 @@ import torch
 from models import random_batch, random_model
 
 import headwise as hw
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.edits.sae import SAE
 from interp.measure.bind import bind
 from interp.measure.candidates import Features

@@ -13,9 +13,9 @@ from models import configs, random_batch, random_state
 
 import tasks
 from analyses.attention import attention
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
-from interp.models.model_state import ModelState
+from interp.backends.choice import choose_backend
+from interp.models.adapters.model_state import ModelState
 from interp.models.text import IdCodec
 from tasks.is_sorted import Positions
 

@@ -13,11 +13,11 @@ from own_models import PAIRS, TOKENS, original
 from zoo_table import TABLE
 
 import headwise as hw
-from interp.models import taps
-from interp.models.adoption import as_model
+from interp.models.adapters import taps
 from interp.models.describe import describe
 from interp.models.hooks import HOOKS
 from interp.models.lens import major_version
+from interp.models.opening import open_model
 from interp.models.sites import Component, sites
 
 pytestmark = pytest.mark.lens
@@ -44,7 +44,7 @@ def close(found, expected):
 
 def edits_of_every_kind(model, left_out=()):
     """One for each kind of site and stack, which no mix-up of heads, features or positions would survive."""
-    config = describe(as_model(model))
+    config = describe(model)
 
     def ramp(x):
         return x * torch.linspace(-1, 2, x.shape[-1])
@@ -63,7 +63,7 @@ def edits_of_every_kind(model, left_out=()):
 def test_every_site_is_the_one_that_analyses_edit(name):
     model_type, switches, *_ = (TABLE | MORE)[name]
     own = zoo.original(zoo.config(model_type, **switches))
-    twin, plain = as_model(own), own(TOKENS).logits
+    twin, plain = open_model(own).module, own(TOKENS).logits
     edits = list(edits_of_every_kind(own, [kind for kind, names in REFUSED.items() if name in names]))
     with hw.edited(twin, edits):
         expected = twin(TOKENS)
@@ -79,7 +79,7 @@ def test_every_site_is_the_one_that_analyses_edit(name):
 @torch.no_grad()
 def test_encoders_too(family):
     own = families.original(family, zoo.VOCABULARY)
-    twin, output = as_model(own), TOKENS[:, :3]
+    twin, output = open_model(own).module, TOKENS[:, :3]
     ignores_patterns = family == "bert" or major_version() > 3
     edits = list(edits_of_every_kind(own, ["pattern"] if ignores_patterns else []))
     named = {} if family == "bert" else {"decoder_input_ids": output}
@@ -201,7 +201,7 @@ def test_calls_nested_inside_see_the_edit_as_on_a_loaded_model(name, tmp_path):
 @torch.no_grad()
 def test_nested_edits_are_made_in_the_order_of_the_forward_pass(wrap):
     own = original("qwen3")
-    model = as_model(own) if wrap else own
+    model = open_model(own).module if wrap else own
     blocks = own.model.layers
     with (
         blocks[0].register_forward_pre_hook(lambda _, x: (x[0] * 3, *x[1:])),

@@ -17,7 +17,7 @@ from zoo_table import CLEAN
 
 import headwise as hw
 from analyses.cli.comparison import steps_of
-from interp.backends import backend
+from interp.backends import choice
 
 pytestmark = pytest.mark.lens
 
@@ -70,8 +70,8 @@ def test_no_answer_comes_from_stale_weights(name, wrap, tmp_path):
 
 
 def test_the_self_check_is_made_again_only_when_the_model_or_the_length_has_changed(monkeypatch):
-    own, checks, check = original("qwen3"), [], backend.scored_logits
-    monkeypatch.setattr(backend, "scored_logits", lambda *given, **named: checks.append(1) or check(*given, **named))
+    own, checks, check = original("qwen3"), [], choice.scored_logits
+    monkeypatch.setattr(choice, "scored_logits", lambda *given, **named: checks.append(1) or check(*given, **named))
     for data, total in ((PAIRS[:1], 1), (PAIRS[:1], 1), (PAIRS, 2), (PAIRS[:1], 2)):
         hw.patch(own, data)
         assert len(checks) == total

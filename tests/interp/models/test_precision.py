@@ -11,9 +11,9 @@ import zoo
 from zoo_table import CLEAN, CORRUPT, TABLE
 
 import headwise as hw
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.backends.engine import weights as engine_weights
-from interp.models import precision, room
+from interp.models import memory_check, precision
 
 pytestmark = pytest.mark.lens
 
@@ -111,9 +111,9 @@ def test_rounding_a_checkpoint_is_said_in_every_result(saved, stored, asked):
 def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path, monkeypatch):
     shape = {"hidden_size": 4096, "num_hidden_layers": 32, "intermediate_size": 14336, "vocab_size": 128256}
     zoo.config("llama", **shape, num_attention_heads=32, num_key_value_heads=8, head_dim=128).save_pretrained(tmp_path)
-    monkeypatch.setattr(room.psutil, "swap_memory", lambda: SimpleNamespace(free=0))
+    monkeypatch.setattr(memory_check.psutil, "swap_memory", lambda: SimpleNamespace(free=0))
     for free, remedy in ((20e9, 'With dtype="bfloat16" it needs 17.1 GB'), (8e9, "smaller model")):
-        monkeypatch.setattr(room.psutil, "virtual_memory", lambda free=free: SimpleNamespace(available=free))
+        monkeypatch.setattr(memory_check.psutil, "virtual_memory", lambda free=free: SimpleNamespace(available=free))
         with pytest.raises(hw.InputError, match=f"8 billion parameters.*33.1 GB.*{remedy}"):
             hw.load_pretrained(tmp_path)
 

@@ -9,7 +9,7 @@ from own_models import PAIRS, TOKENS, original
 
 import headwise as hw
 from interp.models import turns
-from interp.models.adoption import as_model
+from interp.models.opening import open_model
 
 pytestmark = pytest.mark.lens
 
@@ -22,7 +22,7 @@ def logits(model):
 @pytest.fixture(params=["TransformerLens's", "Hugging Face's"])
 def model(request):
     own = original("qwen3")
-    return own if request.param == "Hugging Face's" else as_model(own)
+    return own if request.param == "Hugging Face's" else open_model(own).module
 
 
 def test_analyses_and_edits_side_by_side(model):

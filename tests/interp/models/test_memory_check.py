@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import headwise as hw
-from interp.models import room
+from interp.models import memory_check
 
 
 @pytest.mark.parametrize(
@@ -22,8 +22,8 @@ def test_the_limit_of_a_control_group_counts(membership, file, unlimited, tmp_pa
     (tmp_path / "cgroup").write_text(membership)
     limit = tmp_path / file
     limit.parent.mkdir(parents=True)
-    monkeypatch.setattr(room, "_MEMBERSHIP", tmp_path / "cgroup")
-    monkeypatch.setattr(room, "_GROUPS", tmp_path)
+    monkeypatch.setattr(memory_check, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory_check, "_GROUPS", tmp_path)
     monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(free=0))
     limit.write_text("1000\n")
     with pytest.raises(hw.InputError, match=r"0\.0 GB are free on cpu"):

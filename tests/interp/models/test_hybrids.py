@@ -1,0 +1,163 @@
+"""Models whose layers differ, against plain torch hooks on Hugging Face's own modules."""
+
+from contextlib import ExitStack
+
+import pytest
+import torch
+import transformers
+
+import headwise as hw
+from interp.models.describe import describe
+from interp.models.layers import Attention, Dense, Experts, OtherMixer
+
+pytestmark = pytest.mark.lens
+
+CLEAN = torch.tensor([[3, 4, 5, 6, 7], [8, 9, 10, 11, 12], [13, 14, 15, 16, 17], [9, 7, 5, 3, 18]])
+CORRUPT = CLEAN.index_fill(1, torch.tensor([2, 3]), 19)
+RIGHT, WRONG = 20, 21
+PAIRS = hw.Batch.from_tokens(CLEAN, [RIGHT] * 4, wrong=[WRONG] * 4, corrupt=CORRUPT)
+HEADS = ["L1H0", "L1H1", "L3H0", "L3H1"]
+WRITERS = [*HEADS, "L0.mixer", "L2.mixer", "L0.mlp", "L1.mlp", "L2.mlp", "L3.mlp"]
+D_HEAD = 8
+FIELDS = {
+    "lfm2": {"layer_types": ["conv", "full_attention"] * 2, "block_multiple_of": 4},
+    "jamba": {
+        "attn_layer_period": 2,
+        "attn_layer_offset": 1,
+        "expert_layer_period": 3,
+        "expert_layer_offset": 0,
+        "num_experts": 3,
+        "mamba_d_state": 4,
+        "use_mamba_kernels": False,
+    },
+}
+
+
+@pytest.fixture(scope="module", params=FIELDS)
+def model(request):
+    """Only layers 1 and 3 have attention. In Jamba, layers 0 and 3 have experts."""
+    config = transformers.AutoConfig.for_model(
+        request.param,
+        vocab_size=24,
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=4,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        initializer_range=0.3,
+        **FIELDS[request.param],
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def child(module, *names):
+    return next(getattr(module, name) for name in names if hasattr(module, name))
+
+
+def hook(model, name, change):
+    """A torch hook that replaces the named activation with `change` of it."""
+    block = model.model.layers[int(name[1])]
+    if name.endswith((".mixer", ".mlp")):
+        module = block.feed_forward if name.endswith(".mlp") else child(block, "conv", "mamba")
+        return module.register_forward_hook(lambda _, __, output: change(output))
+    index = int(name[3:])
+    if name[2] == "H":
+        module = child(block.self_attn, "out_proj", "o_proj")
+        columns = slice(index * D_HEAD, (index + 1) * D_HEAD)
+    else:
+        module = child(block.feed_forward, "w2", "down_proj")
+        columns = slice(index, index + 1)
+
+    def replace_columns(_, inputs):
+        value = inputs[0].clone()
+        value[..., columns] = change(value[..., columns])
+        return (value,)
+
+    return module.register_forward_pre_hook(replace_columns)
+
+
+@torch.no_grad()
+def logit_diff(model, tokens, changes=()):
+    with ExitStack() as stack:
+        for name, change in changes:
+            stack.enter_context(hook(model, name, change))
+        logits = model(tokens).logits[:, -1]
+    return float((logits[:, RIGHT] - logits[:, WRONG]).mean())
+
+
+def drop_when_zeroed(model, *names):
+    return logit_diff(model, CLEAN) - logit_diff(model, CLEAN, [(name, torch.zeros_like) for name in names])
+
+
+def share_restored(model, name):
+    seen = []
+    clean = logit_diff(model, CLEAN, [(name, lambda value: seen.append(value.clone()) or value)])
+    corrupt = logit_diff(model, CORRUPT)
+    patched = logit_diff(model, CORRUPT, [(name, lambda _: seen[0])])
+    return (patched - corrupt) / (clean - corrupt)
+
+
+def effects(scores):
+    return scores.to_frame().set_index("component").effect.to_dict()
+
+
+def close(expected):
+    return pytest.approx(expected, abs=2e-4, rel=1e-3)
+
+
+def test_each_layer_is_described(model):
+    layers = describe(model).layers
+    assert [layer.mixer for layer in layers] == [OtherMixer(), Attention(2, 1, D_HEAD)] * 2
+    if model.config.model_type == "jamba":
+        assert [layer.mlp for layer in layers] == [Experts(), Dense(32), Dense(32), Experts()]
+    else:  # LFM2's MLPs are narrower than its config says
+        assert {layer.mlp for layer in layers} == {Dense(model.model.layers[0].feed_forward.w2.in_features)}
+
+
+def test_ablation(model):
+    assert list(effects(hw.ablate(model, PAIRS))) == HEADS
+    found = hw.ablate(model, PAIRS, components="all", method="zero")
+    assert found.summary["executor"] == "hooks"
+    assert effects(found) == close({name: drop_when_zeroed(model, name) for name in WRITERS})
+
+
+def test_neurons_are_ranked_in_the_dense_layers(model):
+    found = effects(hw.ablate(model, PAIRS, components="neurons", method="zero", screen=4))
+    assert found == close({name: drop_when_zeroed(model, name) for name in found})
+    assert len(found) >= 4
+
+
+def test_patching(model):
+    assert effects(hw.patch(model, PAIRS)) == close({name: share_restored(model, name) for name in HEADS})
+    assert hw.patch(model, PAIRS, components="L2.mixer")["L2.mixer"] == close(share_restored(model, "L2.mixer"))
+    assert list(effects(hw.patch(model, PAIRS, site="resid_mid")).values()) == close([1] * 4)
+
+
+def test_measure_and_edited(model):
+    names = ["L0.mixer", "L1H1", "L2N3", "L3.mlp"]
+    edit = hw.Edit(names, hw.Zero())
+    expected = drop_when_zeroed(model, *names)
+    assert hw.measure(model, PAIRS, {"several": edit})["several"] == close(expected)
+    with hw.edited(model, edit):
+        edited = logit_diff(model, CLEAN)
+    assert logit_diff(model, CLEAN) - edited == close(expected)
+
+
+def test_a_report_leaves_nothing_out(model, tmp_path):
+    report = hw.report(model, PAIRS, method="zero")
+    report.save(tmp_path / "out")
+    results = {result.title: result for result in report.results}
+    assert list(results) == ["Ablation", "Attribution", "Patching", "Path patching", "Attention"]
+    assert not [warning for result in report.results for warning in result.warnings if "left out" in warning.lower()]
+    assert "left out:" not in (tmp_path / "out" / "report.html").read_text().lower()
+    direct = effects(results["Attribution"])
+    assert list(direct) == ["embed", *WRITERS, "bias"]
+    assert sum(direct.values()) == close(logit_diff(model, CLEAN))
+    assert list(effects(results["Attention"])) == HEADS
+
+
+def test_a_head_of_a_layer_without_attention_is_refused(model):
+    with pytest.raises(hw.InputError, match=r"it has L1H0 to L1H1, L3H0 to L3H1, .*Layer 2 has no attention"):
+        hw.ablate(model, PAIRS, components="L2H0")
