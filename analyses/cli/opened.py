@@ -22,7 +22,7 @@ from interp.devices import checked_device
 from interp.errors import InputError
 from interp.flags import passed_to
 from interp.measure.selection import correct_examples
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.models.pretrained import load_pretrained
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ PromptFiles = Mapping[str, Sequence[Row]]
 class OpenedModel:
     """The `Inputs` of a technique's command, whose methods are described there."""
 
-    model: Model
+    model: AnyModel
     task: "Task | None"
     given: Namespace
     prompt_files: PromptFiles = field(default_factory=dict)
@@ -212,7 +212,7 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _pretrained(name: str, given: Namespace, revision: str | None) -> Model:
+def _pretrained(name: str, given: Namespace, revision: str | None) -> AnyModel:
     from transformers.utils import logging
 
     path = Path(name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from interp.data.batch import Batch
-from interp.models.lens import Model
+from interp.models.model import AnyModel
 from interp.report.scores import Scores
 
 Results = dict[str, Scores]
@@ -21,7 +21,7 @@ class Inputs(Protocol):
     """
 
     @property
-    def model(self) -> Model: ...
+    def model(self) -> AnyModel: ...
 
     @property
     def has_task(self) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from analyses.attention import attention_patterns
-from interp.backends.backend import choose_backend
+from interp.backends.choice import choose_backend
 from interp.data.ids import padded
 from interp.measure.generation import generate
 from interp.measure.patterns import aligning_head

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from interp.backends.engine import forward
 from interp.backends.engine.weights import Weights
+from interp.backends.on_engine import Engine
 from interp.errors import InputError
 from interp.models.sites import Site
 from interp.results.effects import Effects
@@ -102,9 +103,9 @@ class Cycle:
 
 
 def weights_of(run: Run) -> Weights:
-    weights = backend_for(run, run.task.data("test", 1), torch.device("cpu")).weights
-    assert weights is not None
-    return weights
+    backend = backend_for(run, run.task.data("test", 1), torch.device("cpu"))
+    assert isinstance(backend, Engine)
+    return backend.weights
 
 
 def readout(weights: Weights) -> Float[Tensor, "token neuron"]:

@@ -59,7 +59,7 @@ def _width(run: Run) -> int:
 
 
 def _certificate(run: Run) -> Certificate:
-    return certify(run.spec.config, model_state(run, torch.device("cpu")).tensors, _width(run))
+    return certify(run.spec.config, model_state(run, torch.device("cpu")).tensors(), _width(run))
 
 
 def _uniform(run: Run, count: int) -> torch.Tensor:

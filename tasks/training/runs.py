@@ -16,16 +16,17 @@ import torch
 from safetensors import SafetensorError
 
 from interp.arithmetic import exact
-from interp.backends.backend import Backend, choose_backend
+from interp.backends.backend import Backend
 from interp.backends.build import build, check_buildable
+from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.errors import InputError, option, require_choice, shown
 from interp.files import csv_bytes, json_bytes, versions
 from interp.flags import Flag
 from interp.ledger import as_path
+from interp.models.adapters.model_state import ModelState
 from interp.models.config import Config
-from interp.models.lens import Model
-from interp.models.model_state import ModelState
+from interp.models.lens import LensModule
 from interp.models.state import check_state, read_state
 from interp.models.weight_names import State, shapes
 from tasks.registry import TASKS, TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
@@ -103,7 +104,7 @@ class Run:
 
     @cached_property
     @exact
-    def model(self) -> Model:
+    def model(self) -> LensModule:
         """The TransformerLens model."""
         return build(self.spec.config, self._state, self.task)
 

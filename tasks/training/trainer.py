@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from interp.backends.backend import Backend
 from interp.backends.engine import forward
 from interp.backends.engine.layout import Callback
 from interp.backends.engine.weights import Weights
+from interp.backends.on_engine import Engine
 from interp.data.batch import Batch
 from interp.devices import keep_freed_memory
 from interp.errors import InputError
@@ -122,7 +122,7 @@ class Trainer:
     def evaluate(self) -> dict[str, float]:
         """A row of the history."""
         row: dict[str, float] = {"step": self.step}
-        backend = Backend(self.spec.config, self.device, weights=self.weights)
+        backend = Engine.of_weights(self.weights, self.device)
         for name, batch in self._watched.items():
             try:
                 with torch.no_grad():

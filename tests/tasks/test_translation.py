@@ -19,8 +19,8 @@ import tasks
 from analyses.studies.__main__ import main as studies
 from analyses.studies.translation import mean_pooling
 from interp import InputError
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
+from interp.backends.choice import choose_backend
 from interp.models.sites import components
 from interp.models.state import read_state
 from interp.models.tokens import unpadded

@@ -14,8 +14,8 @@ from models import answer_length, configs, random_batch, random_model, random_st
 import interp
 from analyses.measure import measure
 from interp import Add, Batch, Edit, InputError, Knockout, Mean, Noise, Project, Resample, Scale, Zero
-from interp.backends.backend import choose_backend
 from interp.backends.build import build
+from interp.backends.choice import choose_backend
 from interp.backends.engine import replay
 from interp.measure.bind import bind
 from interp.measure.generation import generate
