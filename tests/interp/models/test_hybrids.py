@@ -147,11 +147,11 @@ def test_measure_and_edited(model):
 
 def test_a_report_leaves_nothing_out(model, tmp_path):
     report = hw.report(model, PAIRS, method="zero")
-    report.save(tmp_path / "out")
+    report.save(tmp_path / "report.html")
     results = {result.title: result for result in report.results}
     assert list(results) == ["Ablation", "Attribution", "Patching", "Path patching", "Attention"]
     assert not [warning for result in report.results for warning in result.warnings if "left out" in warning.lower()]
-    assert "left out:" not in (tmp_path / "out" / "report.html").read_text().lower()
+    assert "left out:" not in (tmp_path / "report.html").read_text().lower()
     direct = effects(results["Attribution"])
     assert list(direct) == ["embed", *WRITERS, "bias"]
     assert sum(direct.values()) == close(logit_diff(model, CLEAN))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from models import configs, random_batch, random_state
 
 import tasks
+from analyses.ablate import ablate_heads
 from analyses.attention import attention
 from interp.backends.build import build
 from interp.backends.choice import choose_backend
@@ -39,6 +40,6 @@ def test_a_command_agrees_with_hooks_under_every_scheme_of_positions(positions, 
     run = tasks.train("is-sorted", positions=positions, steps=2, pool=256, out=tmp_path / "run", progress=False)
     words = [str(tmp_path / "run"), "--examples", "20", "--metric", "logprob", "--out", str(tmp_path / "out")]
     assert command_lines.command("ablate")(words) == 0
-    on_hooks = ablate.ablate_heads(run.model, run.task.data("test", 20), metric="logprob", executor="hooks")
+    on_hooks = ablate_heads(run.model, run.task.data("test", 20), metric="logprob", executor="hooks")
     found = pd.read_csv(tmp_path / "out" / "scores.csv").set_index("component").effect.to_dict()
     assert found == pytest.approx(on_hooks.to_frame().set_index("component").effect.to_dict(), abs=1e-4)
