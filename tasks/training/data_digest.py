@@ -53,7 +53,7 @@ def same_start(run: Run, spec: Spec) -> bool:
         return True
     if 0 not in run.steps:
         return False
-    first = model_state(run.at(0), torch.device("cpu")).tensors
+    first = model_state(run.at(0), torch.device("cpu")).tensors()
     return all(first[name].allclose(now, atol=1e-6) for name, now in Trainer(spec, torch.device("cpu")).state().items())
 
 
