@@ -14,9 +14,8 @@ from interp.data.promptfile import Row
 from interp.data.reading import Reading
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.describe import sample_weight
 from interp.models.hooks import scored_logits
-from interp.models.lens import Model
+from interp.models.model import Model
 from interp.models.text import TokenizerCodec
 from interp.models.tokens import PAD
 
@@ -49,10 +48,10 @@ class PromptScorer:
         batch = replace(Batch.unanswered(prompts, self.codec, self.config), answers=answers)
         try:
             batch.check_fits(self.config)
-            feed = batch.feed(self.config, sample_weight(self.model).device)
+            feed = batch.feed(self.config, self.model.device)
         except InputError:
             return None
-        return scored_logits(self.model, self.config, feed, narrow=True).float().log_softmax(2).cpu()
+        return scored_logits(self.model, feed, narrow=True).float().log_softmax(2).cpu()
 
 
 def evenly_spaced(examples: Sequence[Example]) -> Sequence[Example]:

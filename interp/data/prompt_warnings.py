@@ -14,8 +14,7 @@ from interp.data.spacing import joined_text, open_boundary
 from interp.data.templates import check_filled
 from interp.errors import InputError, option, shown
 from interp.models.describe import describe
-from interp.models.hooks import has_user_hooks
-from interp.models.lens import Model
+from interp.models.model import Model
 from interp.models.text import TokenizerCodec
 
 _INVISIBLE = r"[\x00-\x08\x0b-\x1f\xa0\u200b\u202f\ufeff]"

@@ -79,7 +79,7 @@ class Circuit:
         file = as_path("path", path)
         circuit = self
         if model is not None:
-            circuit = on_graph(self, Graph(describe(as_model(model))))
+            circuit = on_graph(self, Graph(open_model(model).config))
         if format == "mib":
             content, messages = to_mib(circuit)
         else:

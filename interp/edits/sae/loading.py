@@ -12,8 +12,8 @@ from interp.edits.sae.tensors import find_scaler, folded, read_weights
 from interp.errors import InputError, shown
 from interp.models import sites
 from interp.models.config import Config
-from interp.models.describe import describe
-from interp.models.lens import Model
+from interp.models.model import AnyModel
+from interp.models.opening import open_model
 from interp.models.sites import Component, Site
 
 
@@ -36,7 +36,7 @@ def load_sae(name: str | os.PathLike[str], model: AnyModel, *, centre: bool | No
         raise InputError(f"expected an SAE's folder, or its name on the hub, not {shown(name)}")
     if not isinstance(centre, bool | None):
         raise InputError(f"centre is True or False, not {shown(centre)}")
-    config = describe(as_model(model))
+    config = open_model(model).config
     name = os.fspath(name)
     origin = origin_of(name)
     fields = cfg.read_fields(required_file(name, CONFIG), origin.overrides if origin else {})
