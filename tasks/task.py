@@ -17,6 +17,7 @@ from interp.errors import InputError, require_choice, shown, whole_number
 from interp.models.config import Config
 from interp.models.tokens import PAD, lengths, stacked, trimmed
 from interp.models.weight_names import State
+from tasks.lens_config import LensConfig, read_config
 from tasks.training.recipe import Recipe
 
 Rows = NDArray[np.int64]
@@ -25,7 +26,8 @@ Rows = NDArray[np.int64]
 Split = Literal["train", "validation", "test"]
 Place = int | slice | Rows
 SPLITS: tuple[Split, ...] = get_args(Split)
-START, END = "<start>", "<end>"
+START = "<start>"
+END = "<end>"
 """Tokens with a meaning, if a task lists them: what a decoder begins with, and what ends an answer."""
 
 MAX_EXAMPLES = 2_000_000
@@ -47,8 +49,11 @@ class Task(ABC):
         """The text of each token id."""
 
     @abstractmethod
-    def config(self) -> Config:
-        """The model's shape. `n_ctx` must hold the input and all but the answer's last token."""
+    def config(self) -> Config | LensConfig:
+        """The model's shape: a `Config`, or TransformerLens's own config.
+
+        `n_ctx` must hold the input and all but the answer's last token.
+        """
 
     @abstractmethod
     def draw(self, count: int, rng: Generator) -> Rows:
@@ -108,16 +113,19 @@ class Task(ABC):
 
     def split_of(self, inputs: Rows) -> NDArray[np.int64]:
         """0 for training, 1 for validation, 2 for test: 80, 10 and 10% by a hash of the input, whatever the seed."""
-        return np.maximum((fingerprints(inputs) % np.uint64(10)).astype(np.int64) - 7, 0)
+        return np.maximum((row_hashes(inputs) % np.uint64(10)).astype(np.int64) - 7, 0)
 
     def inputs(self, split: Split, count: int, rng: Generator) -> Rows:
         """Up to `count` inputs of a split. Those for training may repeat; the others are distinct."""
-        draw, found = self.draw_training if split == "train" else self.draw, torch.empty(0, 1, dtype=torch.long)
+        draw = self.draw_training if split == "train" else self.draw
+        found = torch.empty(0, 1, dtype=torch.long)
         for _ in range(30):
             drawn = _rows("draw", draw(max(2 * count, 4096), rng))
-            found = stacked(found, torch.from_numpy(drawn[self.split_of(drawn.copy()) == SPLITS.index(split)]))
+            in_split = self.split_of(drawn.copy()) == SPLITS.index(split)
+            found = stacked(found, torch.from_numpy(drawn[in_split]))
             if split != "train":
-                found = found[np.sort(np.unique(fingerprints(found.numpy()), return_index=True)[1])]
+                _, first_occurrences = np.unique(row_hashes(found.numpy()), return_index=True)
+                found = found[np.sort(first_occurrences)]
             if len(found) >= count:
                 break
         return found[:count].numpy()
@@ -130,7 +138,7 @@ class Task(ABC):
 
     def questions(self, inputs: Rows) -> Batch:
         """Inputs laid out for the model, with a placeholder for the answer."""
-        batch = Batch.unanswered(trimmed(padded(inputs)).clone(), self, self.config())
+        batch = Batch.unanswered(trimmed(padded(inputs)).clone(), self, read_config(self.config))
         return replace(batch, metric="accuracy", classes=self.classes(), warnings=self.warnings())
 
     def data(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
@@ -142,7 +150,8 @@ class Task(ABC):
         examples, seed = check_sample(split, examples, seed)
         inputs = self._sample(split, 2 * examples, seed)
         partners = _rows("corrupt", self.corrupt(inputs.copy(), np.random.default_rng([seed, 3])), len(inputs))
-        clean, other = self.batch(inputs), self.batch(partners)
+        clean = self.batch(inputs)
+        other = self.batch(partners)
         pairs, usable = first_difference(replace(clean, wrong=other.answers, corrupt=other.inputs, metric="logit_diff"))
         usable &= lengths(clean.inputs) == lengths(other.inputs)
         if not usable.any():
@@ -167,7 +176,8 @@ class Task(ABC):
 
     def _topic(self) -> str:
         """The first line of the class's docstring, which a report gives as the task."""
-        name, text = type(self).__name__, (type(self).__doc__ or "").partition("\n")[0].replace("`", "")
+        name = type(self).__name__
+        text = (type(self).__doc__ or "").partition("\n")[0].replace("`", "")
         return name if text.startswith(f"{name}(") else text  # a dataclass with no docstring is given its signature
 
     def encode(self, text: str) -> list[int]:
@@ -234,7 +244,7 @@ def _rows(method: str, given: object, count: int | None = None) -> Rows:
     return rows
 
 
-def fingerprints(inputs: Rows) -> NDArray[np.uint64]:
+def row_hashes(inputs: Rows) -> NDArray[np.uint64]:
     """A hash of each row that ignores padding. Saved runs rely on it for their splits, so it must never change."""
     state = np.zeros(len(inputs), dtype=np.uint64)
     for column in inputs.T:

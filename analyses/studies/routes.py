@@ -21,8 +21,9 @@ from interp.data.batch import Batch
 from interp.data.repeats import example_numbers
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Operation, Tokens, without_keys
+from interp.measure.answer_logits import answer_logits
 from interp.measure.metrics import ACCURACY
-from interp.measure.recording import outcomes, recorded
+from interp.measure.recording import recorded
 from interp.measure.sweep import sweep
 from interp.models.sites import Component, Site, components
 from interp.report import figures
@@ -72,11 +73,7 @@ def patterns_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> dict
 
 
 def logits_of(run: Run, batch: Batch, edits: Sequence[BoundEdit] = ()) -> Float[Tensor, "row answer token"]:
-    """With zeros after the end of a shorter answer."""
-    logits = torch.zeros(*batch.answers.shape, run.spec.config.outputs)
-    for rows, _, found in outcomes(_backend(run, batch), batch, (), edits, logits=True):
-        logits[rows, : found.logits.shape[1]] = found.logits
-    return logits
+    return answer_logits(_backend(run, batch), batch, edits)
 
 
 def _backend(run: Run, batch: Batch) -> Backend:

@@ -28,12 +28,17 @@ def with_digest(spec: Spec) -> Spec:
 
     What comes out differently each time, because it ignores its `rng`, is stood for by the code that makes it.
     """
+    if spec.data_digest or spec.code_digest:
+        return spec
     task = spec.task
     if type(task) in TASKS.values():
-        own_files = isinstance(task, Translation) and task.data_
-        return replace(spec, data_digest=_digest(spec, spec.recipe.pool)) if own_files else spec
+        if isinstance(task, Translation) and task.data_:
+            return replace(spec, data_digest=_digest(spec, spec.recipe.pool))
+        return spec
     repeats = isinstance(task, Translation) or _digest(spec, _SAMPLE) == _digest(spec, _SAMPLE)
-    code = [_start(spec), type(spec.recipe) is Recipe or type(spec.recipe), repeats or type(task)]
+    schedule_code = True if type(spec.recipe) is Recipe else type(spec.recipe)  # stored hashes have True for none
+    data_code = True if repeats else type(task)
+    code = [_start(spec), schedule_code, data_code]
     data_digest = _digest(spec, spec.recipe.pool) if repeats else None
     return replace(spec, data_digest=data_digest, code_digest=_code_digest(code))
 
@@ -49,15 +54,16 @@ def same_start(run: Run, spec: Spec) -> bool:
     """A run that has no hash is asked for its first checkpoint. Without one, only our own start is taken on trust."""
     if spec.code_digest is None or run.spec.code_digest is not None:
         return spec.code_digest in (None, run.spec.code_digest)
-    if not has_own_start(spec) or isinstance(_start(spec), FunctionType):
+    if not _has_own_start(spec) or isinstance(_start(spec), FunctionType):
         return True
     if 0 not in run.steps:
         return False
-    first = model_state(run.at(0), torch.device("cpu")).tensors()
-    return all(first[name].allclose(now, atol=1e-6) for name, now in Trainer(spec, torch.device("cpu")).state().items())
+    stored = model_state(run.at(0), torch.device("cpu")).tensors()
+    fresh = Trainer(spec, torch.device("cpu")).state()
+    return all(stored[name].allclose(tensor, atol=1e-6) for name, tensor in fresh.items())
 
 
-def has_own_start(spec: Spec) -> bool:
+def _has_own_start(spec: Spec) -> bool:
     return type(spec.task).initialise is not Task.initialise
 
 
@@ -70,11 +76,14 @@ def still_scores(run: Run, spec: Spec) -> bool:
 
 def _start(spec: Spec) -> object:
     """The initial weights, if they are the task's own; or its `initialise`, if they differ each time."""
-    if not has_own_start(spec):
+    if not _has_own_start(spec):
         return None
     with torch.random.fork_rng(devices=[]), torch_threads(1):
-        first, second = (sorted(initial_state(spec).items()) for _ in range(2))
-    return first if content_hash(first) == content_hash(second) else type(spec.task).initialise
+        first = sorted(initial_state(spec).items())
+        second = sorted(initial_state(spec).items())
+    if content_hash(first) == content_hash(second):
+        return first
+    return type(spec.task).initialise
 
 
 def _code_digest(code: object) -> str | None:

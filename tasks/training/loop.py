@@ -3,8 +3,6 @@
 import hashlib
 import json
 import time
-import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,12 +19,12 @@ from interp.errors import InputError, option, whole_number
 from interp.files import cache_folder, write_files
 from interp.flags import Flag
 from interp.ledger import as_path
-from interp.models.config import Config
 from interp.models.weight_names import State
 from interp.progress import progress_bar
-from tasks.registry import TASKS, TaskSpec, configure, from_settings, task_name
+from tasks.lens_config import read_config
+from tasks.registry import TASKS, TaskSpec, configure, task_name
 from tasks.task import require_flag
-from tasks.training.data_digest import has_own_start, same_data, same_start, still_scores, with_digest
+from tasks.training.data_digest import same_data, same_start, still_scores, with_digest
 from tasks.training.recipe import Recipe
 from tasks.training.run_files import (
     RESUME,
@@ -41,8 +39,10 @@ from tasks.training.run_files import (
     resume_note,
     run_ledger,
 )
-from tasks.training.runs import PLANTED, Run, Spec, is_planted, load, write_run
+from tasks.training.runs import Run, Spec, load, refuse_planted, write_run
 from tasks.training.trainer import DivergedError, Trainer, torch_threads
+
+History = list[dict[str, float]]
 
 RESUME_SECONDS = 3.0
 """The most work that a kill can lose."""
@@ -76,22 +76,23 @@ def train(
         A `Run`.
     """
     folder = None if out is None else as_path("out", out)
-    overwrite, progress = require_flag("overwrite", overwrite), require_flag("progress", progress)
-    return train_spec(
-        make_spec(task, seed, settings), out=folder, overwrite=overwrite, device=device, progress=progress
-    )
+    overwrite = require_flag("overwrite", overwrite)
+    progress = require_flag("progress", progress)
+    spec = make_spec(task, seed, settings)
+    return train_spec(spec, out=folder, overwrite=overwrite, device=device, progress=progress)
 
 
 @exact
 def train_spec(spec: Spec, *, out: Path | None, overwrite: bool, device: str, progress: bool) -> Run:
-    if out and (overwrite or not (out / RUN).exists()):
-        check_run_folder(out, spec.recipe)
-    spec = spec if spec.data_digest or spec.code_digest else with_digest(spec)
     if out is None:
-        return _fit(Trainer(spec, checked_device(device)), None, progress)
+        return _fit(Trainer(with_digest(spec), checked_device(device)), None, progress)
     if (out / RUN).exists() and not overwrite:
-        return _finished(out, spec)
-    trainer = Trainer(spec if overwrite else _as_begun(out, spec), checked_device(device))
+        return _finished(out, with_digest(spec))
+    note = resume_note(out)
+    if note and not overwrite:
+        refuse_planted(out, note["spec"])
+    check_run_folder(out, spec.recipe)
+    trainer = Trainer(with_digest(spec), checked_device(device))
     with locked(out):
         if overwrite:
             clear_run(out)
@@ -99,33 +100,26 @@ def train_spec(spec: Spec, *, out: Path | None, overwrite: bool, device: str, pr
             raise InputError(f"another process has just finished a run in {out}")
         elif (out / WEIGHTS).exists() and not (out / RESUME).exists():
             raise _taken(out, f"a {WEIGHTS}")
-        for draft in out.glob("checkpoints/.resume.safetensors.*.tmp"):  # of a write that a kill cut short
-            draft.unlink()
-        try:
-            run = _fit(trainer, out, progress)
-            write_run(out, run)
-        except OSError as error:
-            kept = "; the last checkpoint is kept, and the same command goes on from it" * (out / RESUME).exists()
-            raise InputError(f"cannot write to {out}: {error.strerror or error}{kept}") from error
-        except DivergedError as error:
-            kept = f". The last good checkpoint is kept in {out / 'checkpoints'}" * (out / RESUME).exists()
-            raise InputError(f"{error}{kept}") from error
+        return _fit_and_write(trainer, out, progress)
+
+
+def _fit_and_write(trainer: Trainer, folder: Path, progress: bool) -> Run:
+    for draft in folder.glob("checkpoints/.resume.safetensors.*.tmp"):  # of a write that a kill cut short
+        draft.unlink()
+    try:
+        run = _fit(trainer, folder, progress)
+        write_run(folder, run)
+    except OSError as error:
+        message = f"cannot write to {folder}: {error.strerror or error}"
+        if (folder / RESUME).exists():
+            message += "; the last checkpoint is kept, and the same command goes on from it"
+        raise InputError(message) from error
+    except DivergedError as error:
+        message = str(error)
+        if (folder / RESUME).exists():
+            message += f". The last good checkpoint is kept in {folder / 'checkpoints'}"
+        raise InputError(message) from error
     return run
-
-
-def _as_begun(folder: Path, spec: Spec) -> Spec:
-    """An unfinished run from a planted start can still be finished, with the shape and recipe that it began with."""
-    found = resume_note(folder).get("spec")
-    if not found or not is_planted(found) or found["task"]["name"] != task_name(type(spec.task)):
-        return spec
-    config, recipe = from_settings(Config, found["config"]), from_settings(Recipe, found["recipe"])
-    _require_same(folder, found, begun := replace(spec, config=config, recipe=recipe, planted=True))
-    warnings.warn(
-        f"The unfinished run in {folder} {PLANTED}, and goes on with its own recipe. The task now starts from random "
-        f"weights; for that, choose another folder or pass {option('overwrite')}.",
-        stacklevel=5,
-    )
-    return begun
 
 
 @exact
@@ -133,9 +127,6 @@ def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings
     """Train on first use, and keep the run in the user's cache."""
     spec = with_digest(make_spec(task, seed, settings))
     out = _cached(spec)
-    if not out.exists():
-        with_fewer_hashes = [replace(spec, code_digest=None), replace(spec, code_digest=None, data_digest=None)]
-        out = next((folder for folder in map(_cached, with_fewer_hashes) if _serves(folder, spec)), out)
     was_finished = (out / RUN).exists()
     run = train_spec(spec, out=out, overwrite=False, device=device, progress=True)
     if was_finished and type(spec.task) in TASKS.values() and not still_scores(run, spec):  # our own code has changed
@@ -143,20 +134,10 @@ def train_once(task: TaskSpec, *, seed: int = 0, device: str = "cpu", **settings
     return run
 
 
-def _serves(folder: Path, spec: Spec) -> bool:
-    """Whether a run that an earlier Headwise cached is the one that is asked for."""
-    if not (folder / RUN).exists():
-        return folder.exists() and not has_own_start(spec)
-    run = load(folder)
-    return same_data(run, spec) and same_start(run, spec)
-
-
 def _cached(spec: Spec) -> Path:
-    record = spec.to_json()
-    if spec.recipe.biases:  # so that runs that were cached without this field are still found
-        del record["recipe"]["biases"]
-    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:10]
-    return cache_folder() / "runs" / f"{task_name(type(spec.task)).replace(':', '-')}-seed{spec.seed}-{digest}"
+    digest = hashlib.sha256(json.dumps(spec.to_json(), sort_keys=True).encode()).hexdigest()[:10]
+    name = task_name(type(spec.task)).replace(":", "-")
+    return cache_folder() / "runs" / f"{name}-seed{spec.seed}-{digest}"
 
 
 def _finished(folder: Path, spec: Spec) -> Run:
@@ -166,7 +147,9 @@ def _finished(folder: Path, spec: Spec) -> Run:
         if not run_ledger(folder).is_whole():  # the files may be the user's, and no damaged run
             check_run_folder(folder, spec.recipe)
         raise
-    _require_same(folder, run.spec.to_json(), spec)
+    record = run.spec.to_json()
+    refuse_planted(folder, record)
+    _require_same(folder, record, spec)
     if run.step != spec.recipe.steps:
         raise _taken(folder, f"only step {run.step} of this run")
     if not same_data(run, spec):
@@ -184,7 +167,7 @@ def make_spec(task: TaskSpec, seed: int, settings: dict[str, Any]) -> Spec:
     seed = whole_number("seed", seed, 0)
     chosen, recipe = configure(task, settings)
     chosen = chosen.prepared()
-    config = chosen.config()
+    config = read_config(chosen.config)
     check_buildable(config)
     if len(chosen.tokens()) != config.d_vocab:
         raise InputError(f"the task lists {len(chosen.tokens())} tokens, but its config has d_vocab={config.d_vocab}")
@@ -192,47 +175,87 @@ def make_spec(task: TaskSpec, seed: int, settings: dict[str, Any]) -> Spec:
 
 
 def _fit(trainer: Trainer, folder: Path | None, progress: bool) -> Run:
-    spec, recipe = trainer.spec, trainer.spec.recipe
-    kept: dict[int, State] = {}
-    history, threads = (
-        _resume(trainer, folder) if folder and (folder / RESUME).exists() else ([], torch.get_num_threads())
-    )
-    saved_at = -RESUME_SECONDS
-    with (
-        torch_threads(threads),
-        progress_bar(f"Training {task_name(type(spec.task))}", recipe.steps, show=progress) as advance,
-    ):
+    spec = trainer.spec
+    steps = spec.recipe.steps
+    history: History = []
+    threads = torch.get_num_threads()
+    if folder and (folder / RESUME).exists():
+        history, threads = _resume(trainer, folder)
+    keeper = _InMemory() if folder is None else _OnDisk(folder)
+    title = f"Training {task_name(type(spec.task))}"
+    with torch_threads(threads), progress_bar(title, steps, show=progress) as advance:
         advance(trainer.step)
-        while True:
-            step = trainer.step
-            if (step % recipe.eval_every == 0 or step == recipe.steps) and not (
-                history and history[-1]["step"] == step
-            ):
-                history.append(trainer.evaluate())
-            if step == recipe.steps:
-                break
-            files, resume = {}, None
-            if recipe.keeps(step) and folder:
-                files[checkpoint_name(step)] = safetensors.torch.save(trainer.state())
-            elif recipe.keeps(step):
-                kept[step] = trainer.state()
-            if folder and (files or time.monotonic() - saved_at >= RESUME_SECONDS):
-                snapshot = trainer.snapshot()
-                note = {"spec": spec.to_json(), "step": step, "history": history, "threads": threads}
-                note["checksum"] = content_hash(sorted(snapshot.items()))
-                resume = safetensors.torch.save(snapshot, {"training": json.dumps(note)})
-                saved_at = time.monotonic()
-            loss = trainer.advance()
-            if folder and resume:  # only now is it known that these weights give a finite loss
-                if files:
-                    run_ledger(folder).add(files)
-                write_files(folder, {RESUME: resume})
+        _extend_history(history, trainer)
+        while trainer.step < steps:
+            loss = keeper.take_step(trainer, history)
             advance(1, f"(loss {loss:.4f}, {spec.task.progress(history[-1])})")
-    checkpoints = checkpoint_files(folder, recipe) if folder else kept
-    return Run(spec, pd.DataFrame(history), recipe.steps, trainer.state(), checkpoints)
+            _extend_history(history, trainer)
+    return Run(spec, pd.DataFrame(history), steps, trainer.state(), keeper.checkpoints(spec.recipe))
 
 
-def _resume(trainer: Trainer, folder: Path) -> tuple[list[dict[str, float]], int]:
+def _extend_history(history: History, trainer: Trainer) -> None:
+    recipe = trainer.spec.recipe
+    is_due = trainer.step % recipe.eval_every == 0 or trainer.step == recipe.steps
+    is_recorded = bool(history) and history[-1]["step"] == trainer.step  # before an interruption
+    if is_due and not is_recorded:
+        history.append(trainer.evaluate())
+
+
+class _InMemory:
+    """Keeps the checkpoints of a run that has no folder."""
+
+    def __init__(self) -> None:
+        self._states: dict[int, State] = {}
+
+    def take_step(self, trainer: Trainer, history: History) -> float:
+        if trainer.spec.recipe.keeps(trainer.step):
+            self._states[trainer.step] = trainer.state()
+        return trainer.advance()
+
+    def checkpoints(self, recipe: Recipe) -> dict[int, State]:
+        return self._states
+
+
+class _OnDisk:
+    """Writes a run's checkpoints to its folder, and every few seconds all that a restart needs."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._saved_at = -RESUME_SECONDS
+
+    def take_step(self, trainer: Trainer, history: History) -> float:
+        """The weights before the step are written after it: only then is it known that they give a finite loss."""
+        checkpoint = {}
+        if trainer.spec.recipe.keeps(trainer.step):
+            checkpoint[checkpoint_name(trainer.step)] = safetensors.torch.save(trainer.state())
+        elif time.monotonic() - self._saved_at < RESUME_SECONDS:
+            return trainer.advance()
+        resume = _resume_file(trainer, history)
+        self._saved_at = time.monotonic()
+        loss = trainer.advance()
+        if checkpoint:
+            run_ledger(self._folder).add(checkpoint)
+        write_files(self._folder, {RESUME: resume})
+        return loss
+
+    def checkpoints(self, recipe: Recipe) -> dict[int, Path]:
+        return checkpoint_files(self._folder, recipe)
+
+
+def _resume_file(trainer: Trainer, history: History) -> bytes:
+    snapshot = trainer.snapshot()
+    note = {
+        "spec": trainer.spec.to_json(),
+        "step": trainer.step,
+        "history": history,
+        "threads": torch.get_num_threads(),
+        "checksum": content_hash(sorted(snapshot.items())),
+    }
+    return safetensors.torch.save(snapshot, {"training": json.dumps(note)})
+
+
+def _resume(trainer: Trainer, folder: Path) -> tuple[History, int]:
+    """Restore the trainer; give the history so far, and the number of threads that the run began with."""
     try:
         with safe_open(folder / RESUME, "pt") as file:
             note = json.loads(file.metadata()["training"])
@@ -258,13 +281,13 @@ def _require_same(folder: Path, found: dict[str, Any], spec: Spec) -> None:
             **record["config"],
         }
 
-    theirs, ours = flat(found), flat(spec.to_json())
-    if theirs["task"] == ours["task"] and is_planted(found) and not spec.planted:
-        raise _taken(folder, f"a run that {PLANTED}, but {ours['task']} now starts from random weights")
-    for key, value in ours.items():
-        if theirs.get(key, value) != value:
-            what = f"other {key}" if isinstance(value, list) else f"{key}={theirs[key]}, not {value}"
-            raise _taken(folder, f"a run with {what}")
+    stored = flat(found)
+    for key, value in flat(spec.to_json()).items():
+        if stored.get(key, value) == value:
+            continue
+        if isinstance(value, list):
+            raise _taken(folder, f"a run with other {key}")
+        raise _taken(folder, f"a run with {key}={stored[key]}, not {value}")
     if spec.data_digest and found.get("data_digest", spec.data_digest) != spec.data_digest:
         raise _taken(folder, _OTHER_DATA)
     if spec.code_digest and found.get("code_digest", spec.code_digest) != spec.code_digest:

@@ -14,7 +14,10 @@ from interp.errors import InputError
 from interp.ledger import Ledger, in_the_way, is_vacant, require_writable
 from tasks.training.recipe import Recipe
 
-RUN, WEIGHTS, HISTORY, RESUME = "run.json", "model.safetensors", "history.csv", "checkpoints/resume.safetensors"
+RUN = "run.json"
+WEIGHTS = "model.safetensors"
+HISTORY = "history.csv"
+RESUME = "checkpoints/resume.safetensors"
 HISTORY_COLUMNS = ["step", "train_loss", "train_accuracy", "validation_loss", "validation_accuracy"]
 _LOCK = ".lock"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
@@ -73,12 +76,14 @@ def locked(folder: Path) -> Iterator[None]:
 def _header(path: Path) -> dict[str, Any]:
     """Of a safetensors file, also of one that is cut short, which the library will not open."""
     with suppress(*_UNREADABLE), path.open("rb") as file:
-        return dict(json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 10**8))))
+        size = int.from_bytes(file.read(8), "little")
+        return dict(json.loads(file.read(min(size, 10**8))))
     return {}
 
 
 def resume_note(folder: Path) -> dict[str, Any]:
     with suppress(*_UNREADABLE):
         note = json.loads(_header(folder / RESUME)["__metadata__"]["training"])
-        return note if "recipe" in note["spec"] and not (folder / RESUME).is_symlink() else {}
+        if "recipe" in note["spec"] and not (folder / RESUME).is_symlink():
+            return dict(note)
     return {}

@@ -29,6 +29,7 @@ from interp.models.config import Config
 from interp.models.lens import LensModule
 from interp.models.state import check_state, read_state
 from interp.models.weight_names import State, shapes
+from tasks.lens_config import read_config
 from tasks.registry import TASKS, TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
 from tasks.task import Task, require_flag
 from tasks.training.recipe import Recipe
@@ -44,6 +45,7 @@ from tasks.training.run_files import (
     checkpoint_name,
     clear_run,
     locked,
+    resume_note,
     run_ledger,
 )
 
@@ -69,17 +71,29 @@ class Spec:
 
     def to_json(self) -> dict[str, Any]:
         task = {"name": task_name(type(self.task)), "settings": settings_of(self.task)}
-        whole = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
-        whole |= {"data_digest": self.data_digest} if self.data_digest else {}
-        whole |= {"code_digest": self.code_digest} if self.code_digest else {}
-        whole |= {"start": "random"} if task["name"] in ONCE_PLANTED and not self.planted else {}
-        return json.loads(json.dumps(whole))
+        record = {"task": task, "config": asdict(self.config), "recipe": asdict(self.recipe), "seed": self.seed}
+        if self.data_digest:
+            record["data_digest"] = self.data_digest
+        if self.code_digest:
+            record["code_digest"] = self.code_digest
+        if task["name"] in ONCE_PLANTED and not self.planted:
+            record["start"] = "random"
+        return json.loads(json.dumps(record))
 
 
 def is_planted(record: Mapping[str, Any]) -> bool:
     task = record["task"]
     one_head = task["name"] == "max-digits" and task["settings"].get("heads") == 1
     return task["name"] in ONCE_PLANTED and record.get("start") != "random" and not one_head
+
+
+def refuse_planted(folder: Path, record: Mapping[str, Any]) -> None:
+    """A finished run from such a start opens, but `train` neither goes on with one nor takes it for its own."""
+    if is_planted(record):
+        raise InputError(
+            f"{folder} holds a run that {PLANTED}, but {record['task']['name']} now starts from random weights; "
+            "train into another folder"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +130,8 @@ class Run:
     def at(self, step: int) -> "Run":
         """The run as it stood at a checkpoint."""
         require_choice("checkpoint", step, self.steps)
-        if (step := int(step)) == self.step:
+        step = int(step)
+        if step == self.step:
             return self
         earlier = {kept: source for kept, source in self._checkpoints.items() if kept < step}
         return Run(self.spec, self.history[self.history.step <= step], step, self._checkpoint(step), earlier)
@@ -124,13 +139,15 @@ class Run:
     def task_with(self, **settings: Any) -> Task:
         """The task with other settings, such as longer inputs, that the same model can take."""
         task = with_settings(self.task, settings)
-        if task.config() != self.task.config() or list(task.tokens()) != list(self.task.tokens()):
+        same_shape = read_config(task.config) == read_config(self.task.config)
+        if not same_shape or list(task.tokens()) != list(self.task.tokens()):
             raise InputError(f"{', '.join(settings)} cannot all be changed after training: the model would differ")
         return task
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> None:
         """Write the run's folder, with the model's weights as they now are."""
-        folder, overwrite = as_path("folder", folder), require_flag("overwrite", overwrite)
+        folder = as_path("folder", folder)
+        overwrite = require_flag("overwrite", overwrite)
         with locked(folder):
             check_run_folder(folder, self.spec.recipe, self.step)
             if not overwrite and any((folder / name).exists() for name in (RUN, WEIGHTS, RESUME)):
@@ -138,8 +155,10 @@ class Run:
             write_run(folder, self)
 
     def __repr__(self) -> str:
-        reached = f", {self.task.progress(self.history.iloc[-1].to_dict())}" if len(self.history) else ""
-        return f"<Run of {self.task!r}, seed {self.spec.seed}, {self.step} steps{reached}>"
+        text = f"Run of {self.task!r}, seed {self.spec.seed}, {self.step} steps"
+        if len(self.history):
+            text += f", {self.task.progress(self.history.iloc[-1].to_dict())}"
+        return f"<{text}>"
 
     def _checkpoint(self, step: int) -> State:
         source = self._checkpoints[step]
@@ -150,10 +169,10 @@ class Run:
     def _current_state(self) -> State:
         if "model" not in vars(self):
             return self._state
-        state, names = read_state(self.model), shapes(self.spec.config)
+        state = read_state(self.model)
         if "unembed.b_U" in state and state["unembed.b_U"].any():
             raise InputError("this model's unembed.b_U is no longer zero, and a run folder cannot hold it")
-        return {name: state[name].cpu().contiguous() for name in names}
+        return {name: state[name].cpu().contiguous() for name in shapes(self.spec.config)}
 
 
 def backend_for(run: Run, batch: Batch, device: torch.device) -> Backend:
@@ -213,42 +232,72 @@ def load(
         A `Run`.
     """
     folder = as_path("folder", folder)
+    record = _read_record(folder)
+    kind = _allowed_task(folder, record, task)
+    with _reading(folder / RUN):
+        spec = _recorded_spec(record, kind)
+        step = int(record["step"])
+    history = _read_history(folder / HISTORY)
+    state = read_weights(folder, WEIGHTS, spec.config)
+    return Run(spec, history, step, state, checkpoint_files(folder, spec.recipe, step))
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a run folder: there is no such folder")
     if not (folder / RUN).is_file():
+        if note := resume_note(folder):
+            refuse_planted(folder, note["spec"])
         if (folder / RESUME).is_file():
             raise InputError(f"the run in {folder} is unfinished; the command that began it will finish it")
         raise InputError(f"{folder} is not a run folder: it has no {RUN}")
     with _reading(folder / RUN):
-        record = json.loads((folder / RUN).read_bytes())
+        record: dict[str, Any] = json.loads((folder / RUN).read_bytes())
         version = int(record["format"])
     if version != FORMAT:
         raise InputError(f"{folder} has format {version}, but this Headwise reads format {FORMAT}; upgrade Headwise")
+    return record
+
+
+def _allowed_task(folder: Path, record: Mapping[str, Any], given: TaskSpec | None) -> type[Task]:
+    """Importing runs code, so a module that a folder names is imported only if the user names it too."""
     with _reading(folder / RUN):
         name = str(record["task"]["name"])
-    if task is None and not is_loaded(name):
+    if given is None and not is_loaded(name):
         raise InputError(
             f"{folder} was trained on the task {name}; to let that code be imported, pass {option('task', name)}"
         )
-    kind = task_class(name if task is None else task)
+    kind = task_class(name if given is None else given)
     if name in TASKS and task_name(kind) in TASKS and task_name(kind) != name:
         raise InputError(f"{folder} was trained on the task {name}, not {task_name(kind)}")
-    with _reading(folder / RUN):
-        config, recipe = from_settings(Config, record["config"]), from_settings(Recipe, record["recipe"])
-        check_buildable(config)
-        settings, digest = record["task"]["settings"], record.get("data_digest")
-        seed, digest = int(record["seed"]), digest and str(digest)
-        spec = Spec(
-            from_settings(kind, settings), config, recipe, seed, digest, is_planted(record), record.get("code_digest")
-        )
-        step = int(record["step"])
-        if len(spec.task.tokens()) != config.d_vocab:
-            raise InputError(f"the task has {len(spec.task.tokens())} tokens, but the model {config.d_vocab}")
-    with _reading(folder / HISTORY):
-        history = pd.read_csv(io.BytesIO((folder / HISTORY).read_bytes()), float_precision="round_trip")
+    return kind
+
+
+def _recorded_spec(record: Mapping[str, Any], kind: type[Task]) -> Spec:
+    config = from_settings(Config, record["config"])
+    recipe = from_settings(Recipe, record["recipe"])
+    check_buildable(config)
+    task = from_settings(kind, record["task"]["settings"])
+    if len(task.tokens()) != config.d_vocab:
+        raise InputError(f"the task has {len(task.tokens())} tokens, but the model {config.d_vocab}")
+    data_digest = record.get("data_digest")
+    return Spec(
+        task,
+        config,
+        recipe,
+        seed=int(record["seed"]),
+        data_digest=str(data_digest) if data_digest else None,
+        planted=is_planted(record),
+        code_digest=record.get("code_digest"),
+    )
+
+
+def _read_history(path: Path) -> pd.DataFrame:
+    with _reading(path):
+        history = pd.read_csv(io.BytesIO(path.read_bytes()), float_precision="round_trip")
         if not len(history) or history[HISTORY_COLUMNS].astype(float).isna().any(axis=None):
             raise InputError("some values are missing")
-    return Run(spec, history, step, read_weights(folder, WEIGHTS, config), checkpoint_files(folder, recipe, step))
+    return history
 
 
 def as_run(run: object) -> Run:
@@ -256,7 +305,7 @@ def as_run(run: object) -> Run:
     if isinstance(run, str | os.PathLike):
         return load(run)
     if not isinstance(run, Run):
-        raise InputError(f"expected a run, as tasks.train gives, or a run folder, not {shown(run)}")
+        raise InputError(f"expected a run, as hw.train gives, or a run folder, not {shown(run)}")
     return run
 
 
@@ -265,5 +314,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        cause = " ".join(str(error).split())
+        if isinstance(error, KeyError):
+            cause = f"it lacks {error}"
         raise InputError(f"{path} is damaged: {cause}") from error

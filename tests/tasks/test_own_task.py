@@ -5,18 +5,19 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
-import command_lines
 import pandas as pd
 import pytest
 from paths import ROOT
 
 import tasks
+from headwise.__main__ import main
 from interp.errors import InputError
 
 PAGE = (ROOT / "docs" / "own-task.md").read_text()
-TASK, SCRIPT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+TASK, SCRIPT, LENS_SCRIPT = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 (SHELL,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 COMMANDS = [shlex.split(line) for line in SHELL.splitlines()]
 
@@ -33,8 +34,8 @@ def _folder(tmp_path, monkeypatch):
 def run_command(words):
     """As a new process would: without the task's module."""
     sys.modules.pop("reverse", None)
-    assert words[:2] == ["python", "-m"]
-    return command_lines.module_command(words[2])(words[3:])
+    assert words[0] == "headwise"
+    return main(words[1:])
 
 
 def test_the_page_trains_and_analyses_from_python(capsys):
@@ -46,9 +47,19 @@ def test_the_page_trains_and_analyses_from_python(capsys):
     assert json.loads(Path("out/heads/summary.json").read_text())["baseline"] == pytest.approx(float(accuracy))
 
 
+@pytest.mark.lens
+def test_the_page_trains_from_transformer_lenss_config(capsys):
+    script = LENS_SCRIPT
+    if not version("transformer-lens").startswith("3."):
+        script = script.replace("HookedTransformerConfig", "TransformerBridgeConfig")
+    exec(script, {"__name__": __name__})
+    assert capsys.readouterr().out.splitlines()[-1] == "['4 1 9 3']"
+
+
 def test_the_page_trains_and_analyses_from_the_command_line(capsys):
     train, *others = COMMANDS
-    subprocess.run([sys.executable, *train[1:]], check=True)  # a real process finds the file in its working folder
+    script = Path(sys.executable).with_name(train[0])
+    subprocess.run([script, *train[1:]], check=True)  # a real process finds the file in its working folder
     printed = []
     for words in others:
         assert run_command(words) == 0

@@ -99,15 +99,15 @@ def test_an_initialise_that_is_added_later_is_noticed(monkeypatch):
     assert not train_once(Fragile, steps=2).history.equals(first.history)
 
 
-def test_a_run_that_was_cached_without_that_hash_is_judged_by_its_first_checkpoint(steps, monkeypatch):
+def test_a_run_that_was_saved_without_that_hash_is_judged_by_its_first_checkpoint(steps, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("tasks.training.data_digest._code_digest", lambda _: None)
-        train_once(Own)
-    train_once(Own)
+        tasks.train(Own, out="run")
+    tasks.train(Own, out="run")
     assert len(steps) == 6
     monkeypatch.setitem(globals(), "SCALE", 3.0)
-    train_once(Own)
-    assert len(steps) == 12
+    with pytest.raises(hw.InputError, match="a run of other code"):
+        tasks.train(Own, out="run")
 
 
 def test_a_cached_run_of_ours_is_measured_again(steps, monkeypatch):
