@@ -59,19 +59,19 @@ class Addition(Task):
 
     def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
         """Change one digit so that its column carries if it did not, and does not if it did."""
-        rows, column, side = (
-            np.arange(len(inputs)),
-            rng.integers(3, size=len(inputs)),
-            rng.integers(2, size=len(inputs)),
-        )
+        rows = np.arange(len(inputs))
+        column = rng.integers(3, size=len(inputs))
+        side = rng.integers(2, size=len(inputs))
+        changed = column + 4 * side
+        other_digit = inputs[rows, column + 4 * (1 - side)]
         carried = carries(inputs)
         carried_in = np.pad(carried[:, 1:], [(0, 0), (0, 1)])
-        needed = 10 - inputs[rows, column + 4 * (1 - side)] - carried_in[rows, column]  # the least digit that carries
-        low, high = np.where(carried[rows, column], (0 * needed, needed), (needed, 0 * needed + 10))
+        least_that_carries = 10 - other_digit - carried_in[rows, column]
+        low = np.where(carried[rows, column], 0, least_that_carries)
+        high = np.where(carried[rows, column], least_that_carries, 10)
+        drawn = rng.integers(low, np.maximum(high, low + 1))
         partners = inputs.copy()
-        partners[rows, column + 4 * side] = np.where(
-            low < high, rng.integers(low, np.maximum(high, low + 1)), inputs[rows, column + 4 * side]
-        )
+        partners[rows, changed] = np.where(low < high, drawn, inputs[rows, changed])
         return partners
 
     def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
@@ -89,7 +89,8 @@ class Addition(Task):
         return {"operator": [PLUS]}
 
     def encode(self, text: str) -> list[int]:
-        if not (match := re.fullmatch(r"\s*([0-9]{1,3})\s*\+\s*([0-9]{1,3})\s*=?\s*", text)):
+        match = re.fullmatch(r"\s*([0-9]{1,3})\s*\+\s*([0-9]{1,3})\s*=?\s*", text)
+        if not match:
             raise InputError(f"expected a sum of two numbers below 1000, such as 491+112, not {text!r}")
         return super().encode(f"{match[1]:0>3}+{match[2]:0>3}")
 
@@ -105,7 +106,9 @@ def column_sums(inputs: Rows) -> Rows:
 
 def carries(inputs: Rows) -> NDArray[np.bool_]:
     """Whether the hundreds, tens and units columns each carry."""
-    a, b, moduli = number(inputs[:, :3])[:, None], number(inputs[:, 4:])[:, None], np.array([1000, 100, 10])
+    a = number(inputs[:, :3])[:, None]
+    b = number(inputs[:, 4:])[:, None]
+    moduli = np.array([1000, 100, 10])
     return a % moduli + b % moduli >= moduli
 
 

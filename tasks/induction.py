@@ -13,8 +13,10 @@ from interp.models.tokens import PAD
 from tasks.task import START, Place, Rows, Task, read_numbers
 from tasks.training.recipe import Recipe
 
-VALUES, ANSWER = 64, 6
-SHORTEST, LONGEST = 2, 20
+VALUES = 64
+ANSWER = 6
+SHORTEST = 2
+LONGEST = 20
 """How many distinct values come before the one that repeats."""
 
 
@@ -39,7 +41,8 @@ class Induction(Task):
         distinct = rng.integers(SHORTEST, LONGEST + 1, size=(2, count, 1)).max(0)
         again = np.take_along_axis(values, rng.integers(distinct - 1), 1)
         past = np.arange(LONGEST + 1) - distinct
-        return np.insert(np.select([past < 0, past == 0], [values, again], PAD), 0, VALUES, axis=1)
+        lists = np.select([past < 0, past == 0], [values, again], PAD)
+        return np.insert(lists, 0, VALUES, axis=1)
 
     def solve(self, inputs: Rows) -> Rows:
         first, last = _repeat(inputs)
@@ -48,7 +51,8 @@ class Induction(Task):
     def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
         """Replace the value to be copied, which follows the first occurrence, by one that the list lacks."""
         present = (inputs[:, :, None] == np.arange(VALUES)).any(1)
-        partners, fresh = inputs.copy(), (rng.random(present.shape) - present).argmax(1, keepdims=True)
+        partners = inputs.copy()
+        fresh = (rng.random(present.shape) - present).argmax(1, keepdims=True)
         np.put_along_axis(partners, _repeat(inputs)[0] + 1, fresh, 1)
         return partners
 

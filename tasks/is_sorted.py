@@ -15,7 +15,8 @@ from interp.models.tokens import PAD
 from tasks.task import Rows, Split, Task, read_numbers
 from tasks.training.recipe import Recipe
 
-VALUES, LONGEST = 100, 256
+VALUES = 100
+LONGEST = 256
 TRAINED = range(8, 17)
 """The lengths of training lists."""
 VERDICTS = ("unsorted", "sorted")
@@ -61,7 +62,7 @@ class IsSorted(Task):
         return Recipe(steps=3000, batch_size=64, optimizer="muon", lr=5e-3, embed_std=0.01, eval_every=300)
 
     def draw(self, count: int, rng: Generator) -> Rows:
-        lengths = np.full(count, self.length) if self.length else rng.choice(TRAINED, size=count)
+        lengths = self._draw_lengths(count, rng)
         lists = _in_order(rng.integers(VALUES, size=(count, lengths.max())), lengths)
         lists[1::2] = self._spoilt(lists[1::2], rng)
         return lists
@@ -70,15 +71,18 @@ class IsSorted(Task):
         """Neighbours in a long list are equal or differ by 1, so short lists from narrow ranges are made common."""
         span = rng.choice([3, 6, 12, 25, 50, VALUES, VALUES], size=(count, 1))
         low = np.clip(rng.integers(-span // 2, VALUES - span // 2), 0, VALUES - span)
-        lists = _in_order(low + rng.integers(span, size=(count, TRAINED[-1])), rng.choice(TRAINED, size=count))
-        lists[1::2] = np.where(
-            rng.random((count // 2, 1)) < 0.5, _shuffled(lists[1::2], rng), _swapped(lists[1::2], rng)
-        )
+        values = low + rng.integers(span, size=(count, TRAINED[-1]))
+        lists = _in_order(values, rng.choice(TRAINED, size=count))
+        is_shuffled = rng.random((count // 2, 1)) < 0.5
+        shuffled = _shuffled(lists[1::2], rng)
+        swapped = _swapped(lists[1::2], rng)
+        lists[1::2] = np.where(is_shuffled, shuffled, swapped)
         return lists
 
     def inputs(self, split: Split, count: int, rng: Generator) -> Rows:
         """Sorted and unsorted lists by turns, so that any constant verdict scores one half."""
-        found = super().inputs(split, count + 10 * int(count**0.5) + count // 50 + 40, rng)
+        spare = 10 * int(count**0.5) + count // 50 + 40
+        found = super().inputs(split, count + spare, rng)
         verdicts = self.solve(found)[:, 0]
         turns = zip(np.flatnonzero(verdicts), np.flatnonzero(1 - verdicts), strict=False)
         return found[np.array(list(turns)).ravel()[:count]]
@@ -108,7 +112,8 @@ class IsSorted(Task):
         return values
 
     def encode_answer(self, prompt: str, answer: str) -> list[int]:
-        require_choice("answer", verdict := answer.strip().lower(), VERDICTS)
+        verdict = answer.strip().lower()
+        require_choice("answer", verdict, VERDICTS)
         return [VERDICTS.index(verdict)]
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -117,8 +122,15 @@ class IsSorted(Task):
     def show(self, tokens: Sequence[int]) -> str:
         return " ".join(map(self.label, tokens))
 
+    def _draw_lengths(self, count: int, rng: Generator) -> NDArray[np.int64]:
+        if self.length:
+            return np.full(count, self.length)
+        return rng.choice(TRAINED, size=count)
+
     def _spoilt(self, lists: Rows, rng: Generator) -> Rows:
-        return _shuffled(lists, rng) if self.negatives == "shuffled" else _swapped(lists, rng)
+        if self.negatives == "shuffled":
+            return _shuffled(lists, rng)
+        return _swapped(lists, rng)
 
 
 def _in_order(values: Rows, lengths: NDArray[np.int64]) -> Rows:
@@ -133,8 +145,10 @@ def _shuffled(lists: Rows, rng: Generator) -> Rows:
 
 def _swapped(lists: Rows, rng: Generator) -> Rows:
     """One pair of rising neighbours exchanged, if there is one."""
-    rising, swapped = np.diff(lists) > 0, lists.copy()
+    rising = np.diff(lists) > 0
+    swapped = lists.copy()
     rows = np.flatnonzero(rising.any(1))
     place = (rng.random(rising.shape) + rising).argmax(1)[rows]
-    swapped[rows, place], swapped[rows, place + 1] = lists[rows, place + 1], lists[rows, place]
+    swapped[rows, place] = lists[rows, place + 1]
+    swapped[rows, place + 1] = lists[rows, place]
     return swapped

@@ -16,8 +16,11 @@ from tasks.task import START, Place, Rows, Task, number, unbracketed
 from tasks.training.recipe import Recipe
 
 DIGITS = 5
-OPEN, COMMA, EQUALS = 10, 11, 12
-FIRST, SECOND = slice(1, 1 + DIGITS), slice(2 + DIGITS, 2 + 2 * DIGITS)
+OPEN = 10
+COMMA = 11
+EQUALS = 12
+FIRST = slice(1, 1 + DIGITS)
+SECOND = slice(2 + DIGITS, 2 + 2 * DIGITS)
 """Where the two numbers stand in `<start>12345,12399=`."""
 
 
@@ -72,25 +75,34 @@ class MaxDigits(Task):
         return _laid_out(inputs[:, FIRST], np.where(alike, inputs[:, FIRST], inputs[:, SECOND]))
 
     def solve(self, inputs: Rows) -> Rows:
-        a, b = inputs[:, FIRST], inputs[:, SECOND]
+        a = inputs[:, FIRST]
+        b = inputs[:, SECOND]
         return np.where((number(a) >= number(b))[:, None], a, b)
 
     def questions(self, inputs: Rows) -> Batch:
         batch = super().questions(inputs)
-        return batch if self.scored == "after" else replace(batch, prompts=batch.prompts[:, : SECOND.start])
+        if self.scored == "after":
+            return batch
+        return replace(batch, prompts=batch.prompts[:, : SECOND.start])
 
     def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
         """Exchange the two digits that decide, so that the other number wins and its later digits must be copied.
 
         Where the later digits are alike that would leave the answer as it was, so the winning digit changes too.
         """
-        a, b, rows = inputs[:, FIRST].copy(), inputs[:, SECOND].copy(), np.arange(len(inputs))
+        a = inputs[:, FIRST].copy()
+        b = inputs[:, SECOND].copy()
+        rows = np.arange(len(inputs))
         place = np.minimum(shared_digits(inputs), DIGITS - 1)
-        ours, theirs = a[rows, place], b[rows, place]
-        high, low, alike = np.maximum(ours, theirs), np.minimum(ours, theirs), (a != b).sum(1) <= 1
-        high = np.where(alike, high % 9 + 1, high)
-        low = np.where(alike, rng.integers(high), low)
-        a[rows, place], b[rows, place] = np.where(ours >= theirs, (low, high), (high, low))
+        a_digit = a[rows, place]
+        b_digit = b[rows, place]
+        rest_alike = (a != b).sum(1) <= 1
+        high = np.maximum(a_digit, b_digit)
+        high = np.where(rest_alike, high % 9 + 1, high)
+        low = np.where(rest_alike, rng.integers(high), np.minimum(a_digit, b_digit))
+        a_won = a_digit >= b_digit
+        a[rows, place] = np.where(a_won, low, high)
+        b[rows, place] = np.where(a_won, high, low)
         return _laid_out(a, b)
 
     def named_positions(self, inputs: Rows) -> Mapping[str, Place]:
@@ -109,7 +121,8 @@ class MaxDigits(Task):
         return ("The answer is scored before the second number is visible, so about half of the answers is the limit.",)
 
     def encode(self, text: str) -> list[int]:
-        if not (match := re.fullmatch(r"([0-9]{1,5})(?:\s*,\s*|\s+)([0-9]{1,5})", unbracketed(text))):
+        match = re.fullmatch(r"([0-9]{1,5})(?:\s*,\s*|\s+)([0-9]{1,5})", unbracketed(text))
+        if not match:
             raise InputError(f"expected two whole numbers from 0 to 99999, such as 12345 12399, not {text!r}")
         return super().encode(f"{START}{match[1]:0>5},{match[2]:0>5}=")
 

@@ -13,7 +13,8 @@ from interp.models.config import Config
 from tasks.task import Place, Rows, Task, blocks, digits, read_numbers
 from tasks.training.recipe import Recipe
 
-VALUES, LONGEST = 64, 10
+VALUES = 64
+LONGEST = 10
 GAPS = ("0", "1", "2", "3 to 4", "5 to 8", "9 or more")
 """Between the two largest values of a list."""
 
@@ -59,7 +60,8 @@ class MaxList(Task):
     def draw_training(self, count: int, rng: Generator) -> Rows:
         """Uniform lists seldom have a low maximum, a close runner-up or many runners-up, so all are made common."""
         top = np.where(rng.random(count) < 0.1, VALUES - 1, rng.integers(VALUES, size=count))
-        lists = self._below(top, rng.choice([0, 0, 1, 2, 4, 8, VALUES, VALUES], size=count), rng)
+        spread = rng.choice([0, 0, 1, 2, 4, 8, VALUES, VALUES], size=count)
+        lists = self._below(top, spread, rng)
         rows = np.flatnonzero(rng.random(count) < 0.7)
         place = rng.integers(self.length or np.maximum((lists[rows] > 0).sum(1), 1), size=len(rows))
         lists[rows, place] = np.minimum(lists[rows].max(1) + 1, VALUES - 1)
@@ -69,7 +71,8 @@ class MaxList(Task):
         return inputs.max(1, keepdims=True)
 
     def everything(self) -> Iterator[Rows]:
-        if (length := self.length or self.width) > 4:
+        length = self.length or self.width
+        if length > 4:
             raise InputError("max-list can be evaluated on all inputs only up to length 4; set length")
         return (
             np.pad(digits(block, length, VALUES), [(0, 0), (0, self.width - length)])
@@ -78,7 +81,8 @@ class MaxList(Task):
 
     def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
         """Lower the largest value, so that another wins."""
-        partners, rows = inputs.copy(), np.arange(len(inputs))
+        partners = inputs.copy()
+        rows = np.arange(len(inputs))
         partners[rows, inputs.argmax(1)] = rng.integers(np.maximum(inputs.max(1), 1))
         return partners
 
@@ -87,7 +91,8 @@ class MaxList(Task):
 
     def slices(self, inputs: Rows) -> Mapping[str, NDArray[np.generic]]:
         ranked = np.sort(np.pad(inputs, [(0, 0), (1, 0)]))
-        return {"gap": np.array(GAPS)[np.searchsorted([0, 1, 2, 4, 8], ranked[:, -1] - ranked[:, -2])]}
+        gap = ranked[:, -1] - ranked[:, -2]
+        return {"gap": np.array(GAPS)[np.searchsorted([0, 1, 2, 4, 8], gap)]}
 
     def encode(self, text: str) -> list[int]:
         values = read_numbers(text, below=VALUES, most=self.width)

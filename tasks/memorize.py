@@ -14,7 +14,8 @@ from interp.models.tokens import PAD
 from tasks.task import END, START, Rows, Split, Task
 from tasks.training.recipe import Recipe
 
-MASKED, LONGEST = 3, 1000
+MASKED = 3
+LONGEST = 1000
 
 
 @dataclass(frozen=True)

@@ -49,12 +49,15 @@ class Modular(Task):
             raise InputError(f"p must be 3 to {MAX_MODULUS}, not {self.p}")
         if self.layers < 1:
             raise InputError(f"layers must be at least 1, not {self.layers}")
-        if self.op == "div" and (factor := least_factor(self.p)) < self.p:
+        factor = least_factor(self.p)
+        if self.op == "div" and factor < self.p:
             raise InputError(f"division needs a prime modulus, but p={self.p} is {factor} times {self.p // factor}")
 
     def tokens(self) -> Sequence[str]:
         signs = [SYMBOLS[self.op], "="]
-        return [*map(str, range(self.p)), *signs] if self.form == "numbers" else [*"0123456789", *signs, BLANK, END]
+        if self.form == "numbers":
+            return [*map(str, range(self.p)), *signs]
+        return [*"0123456789", *signs, BLANK, END]
 
     def config(self) -> Config:
         return Config(
@@ -85,7 +88,9 @@ class Modular(Task):
                 eval_every=25,
                 checkpoint_every=50,
             )
-        steps = (2500 if self._width <= 2 else 3500) if self.layers == 1 else 1000
+        steps = 1000
+        if self.layers == 1:
+            steps = 2500 if self._width <= 2 else 3500
         return Recipe(
             steps=steps,
             pool=pool,
@@ -108,13 +113,15 @@ class Modular(Task):
 
     def inputs(self, split: Split, count: int, rng: Generator) -> Rows:
         """Each example at most once, in training too."""
-        return self._problems(rng.permutation(np.flatnonzero(_splits(self._size) == SPLITS.index(split)))[:count])
+        cells = np.flatnonzero(_splits(self._size) == SPLITS.index(split))
+        return self._problems(rng.permutation(cells)[:count])
 
     def solve(self, inputs: Rows) -> Rows:
         results = self.apply(*self.operands(inputs))
         if self.form == "numbers":
             return results[:, None]
-        length, place = self._lengths(results)[:, None], np.arange(self._width + 1)
+        length = self._lengths(results)[:, None]
+        place = np.arange(self._width + 1)
         written = digits(results * 10 ** (self._width + 1 - length[:, 0]), self._width + 1)
         return np.select([place < length, place == length], [written, self.tokens().index(END)], PAD)
 
@@ -153,8 +160,9 @@ class Modular(Task):
     def encode(self, text: str) -> list[int]:
         symbol = SYMBOLS[self.op]
         match = re.fullmatch(rf"\s*([0-9]{{1,9}})\s*{re.escape(symbol)}\s*([0-9]{{1,9}})\s*=?\s*", text)
-        if not match or max(a := int(match[1]), b := int(match[2])) >= self.p:
+        if not match or max(map(int, match.groups())) >= self.p:
             raise InputError(f"expected two numbers below {self.p}, as in 1{symbol}2=, not {text!r}")
+        a, b = map(int, match.groups())
         if b < self._least_b:
             raise InputError(f"{text!r} divides by zero")
         return self.laid_out(np.array([a]), np.array([b]))[0].tolist()
@@ -203,7 +211,8 @@ def least_factor(n: int) -> int:
 def _power(base: Numbers, exponent: Numbers, p: int) -> Numbers:
     result = np.ones_like(base)
     for bit in range(p.bit_length()):
-        result, base = np.where(exponent >> bit & 1, result * base % p, result), base * base % p
+        result = np.where(exponent >> bit & 1, result * base % p, result)
+        base = base * base % p
     return result
 
 
@@ -211,7 +220,6 @@ def _power(base: Numbers, exponent: Numbers, p: int) -> Numbers:
 def _splits(size: int) -> Numbers:
     """The split of each cell of the table. Saved runs rely on it, and NumPy never changes `RandomState`'s stream."""
     splits = np.empty(size, dtype=np.int64)
-    splits[np.random.RandomState(42).permutation(size)] = np.digitize(
-        np.arange(size), [size // 2, size // 2 + size // 4]
-    )
+    shuffled_cells = np.random.RandomState(42).permutation(size)
+    splits[shuffled_cells] = np.digitize(np.arange(size), [size // 2, size // 2 + size // 4])
     return splits

@@ -73,12 +73,14 @@ def is_loaded(name: str) -> bool:
 def configure(spec: TaskSpec, settings: Mapping[str, Any]) -> tuple[Task, Recipe]:
     """A task and its recipe, with settings for either. Values may be text, as from a command line."""
     kind = task_class(spec)
-    own, of_recipe = list(defaults(kind)), list(defaults(Recipe))
+    task_keys = list(defaults(kind))
     for key in settings:
-        require_choice("setting", key, own + of_recipe)
-    given = {key: value for key, value in settings.items() if key in own}
-    task = from_settings(kind, (settings_of(spec) if isinstance(spec, Task) else {}) | given)
-    return task, with_settings(task.recipe(), {key: value for key, value in settings.items() if key not in own})
+        require_choice("setting", key, [*task_keys, *defaults(Recipe)])
+    task_settings = settings_of(spec) if isinstance(spec, Task) else {}
+    task_settings |= {key: value for key, value in settings.items() if key in task_keys}
+    recipe_settings = {key: value for key, value in settings.items() if key not in task_keys}
+    task = from_settings(kind, task_settings)
+    return task, with_settings(task.recipe(), recipe_settings)
 
 
 def settings_of(value: Any) -> dict[str, Any]:
@@ -112,16 +114,24 @@ def parse_settings(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def _typed(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
-    names, hints, typed = {f.name.removesuffix("_"): f.name for f in fields(kind)}, get_type_hints(kind), {}
+    names = {f.name.removesuffix("_"): f.name for f in fields(kind)}
+    hints = get_type_hints(kind)
+    typed = {}
     for key, value in settings.items():
         if key not in names:
             choices = ", ".join(defaults(kind))
             raise InputError(f"unknown setting {key!r}; " + (f"choose from {choices}" if choices else "there are none"))
-        hint, value = hints[names[key]], str(value) if isinstance(value, PurePath) else value
-        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-        absent = type(None) in getattr(hint, "__args__", ()) and str(value).lower() == "none"
-        try:
-            typed[names[key]] = TypeAdapter(hint).validate_python(None if absent else value)
-        except ValidationError as error:
-            raise InputError(f"{key}={shown(value)} is not valid: {error.errors()[0]['msg'].lower()}") from error
+        typed[names[key]] = _validated(key, value, hints[names[key]])
     return typed
+
+
+def _validated(key: str, value: Any, hint: Any) -> Any:
+    if isinstance(value, PurePath):
+        value = str(value)
+    elif isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    absent = type(None) in getattr(hint, "__args__", ()) and str(value).lower() == "none"
+    try:
+        return TypeAdapter(hint).validate_python(None if absent else value)
+    except ValidationError as error:
+        raise InputError(f"{key}={shown(value)} is not valid: {error.errors()[0]['msg'].lower()}") from error

@@ -13,8 +13,10 @@ from interp.models.tokens import PAD
 from tasks.task import END, Place, Rows, Task, blocks, digits, read_numbers
 from tasks.training.recipe import Recipe
 
-VALUES, LONGEST = 64, 10
-EQUALS, STOP = VALUES, VALUES + 1
+VALUES = 64
+LONGEST = 10
+EQUALS = VALUES
+STOP = VALUES + 1
 
 
 @dataclass(frozen=True)
@@ -40,27 +42,33 @@ class Sort(Task):
         )
 
     def draw(self, count: int, rng: Generator) -> Rows:
-        lengths = np.full(count, self.length) if self.length else rng.integers(1, LONGEST + 1, size=count)
+        lengths = self._draw_lengths(count, rng)
         return _ended(rng.integers(VALUES, size=(count, LONGEST)), lengths, EQUALS)
 
     def draw_training(self, count: int, rng: Generator) -> Rows:
         """Long lists, and values that repeat or nearly do, are the hard ones, so they are made common."""
         span = rng.choice([8, 16, 32, VALUES, VALUES, VALUES], size=(count, 1))
-        values = (rng.integers(VALUES, size=(count, 1)) + rng.integers(span, size=(count, LONGEST))) % VALUES
-        values = np.where(rng.random(values.shape) < rng.choice([0, 0, 0.25], size=(count, 1)), values[:, -1:], values)
-        return _ended(values, rng.integers(1, LONGEST + 1, size=(2, count)).max(0), EQUALS)
+        lowest = rng.integers(VALUES, size=(count, 1))
+        values = (lowest + rng.integers(span, size=(count, LONGEST))) % VALUES
+        is_repeat = rng.random(values.shape) < rng.choice([0, 0, 0.25], size=(count, 1))
+        values = np.where(is_repeat, values[:, -1:], values)
+        lengths = rng.integers(1, LONGEST + 1, size=(2, count)).max(0)
+        return _ended(values, lengths, EQUALS)
 
     def solve(self, inputs: Rows) -> Rows:
         return _ended(np.sort(np.where(inputs == PAD, EQUALS, inputs))[:, :-1], _lengths(inputs), STOP)
 
     def everything(self) -> Iterator[Rows]:
-        if (length := self.length or LONGEST) > 3:
+        length = self.length or LONGEST
+        if length > 3:
             raise InputError("sort can be evaluated on all inputs only up to length 3; set length")
         return (np.insert(digits(block, length, VALUES), length, EQUALS, axis=1) for block in blocks(VALUES**length))
 
     def corrupt(self, inputs: Rows, rng: Generator) -> Rows:
         """Change one value, so that the answers part anywhere along the list."""
-        partners, rows, place = inputs.copy(), np.arange(len(inputs)), rng.integers(_lengths(inputs))
+        partners = inputs.copy()
+        rows = np.arange(len(inputs))
+        place = rng.integers(_lengths(inputs))
         partners[rows, place] = (inputs[rows, place] + rng.integers(1, VALUES, size=len(inputs))) % VALUES
         return partners
 
@@ -86,6 +94,11 @@ class Sort(Task):
 
     def show(self, tokens: Sequence[int]) -> str:
         return self.decode(tokens).removesuffix(" =")
+
+    def _draw_lengths(self, count: int, rng: Generator) -> NDArray[np.int64]:
+        if self.length:
+            return np.full(count, self.length)
+        return rng.integers(1, LONGEST + 1, size=count)
 
 
 def _lengths(inputs: Rows) -> NDArray[np.int64]:

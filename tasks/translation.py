@@ -27,7 +27,8 @@ from tasks.training.bleu import tokeniser_for
 from tasks.training.recipe import Recipe
 
 UNKNOWN = "<unk>"
-CONTEXT, MOST_WORDS = 100, 30_000
+CONTEXT = 100
+MOST_WORDS = 30_000
 """The most tokens in a sentence, and the most words that are kept of each language."""
 
 _SAMPLE = 1000
@@ -57,7 +58,9 @@ class Translation(Task):
 
     def prepared(self) -> Self:
         """With the words that the training text has twice or more."""
-        task = replace(self, data_=str(Path(self.data_).resolve())) if self.data_ else self
+        task = self
+        if self.data_:
+            task = replace(self, data_=str(Path(self.data_).resolve()))
         if task.target_words:
             return task
         pairs, notes = task.sentences("train")
@@ -113,11 +116,15 @@ class Translation(Task):
         every = corpus.read_split(folder, (self.source.lower(), self.target.lower()), split, self.test)
         pairs = [pair for pair in every if all(0 < len(words(text)) < CONTEXT for text in pair)]
         fault = f"a side that is empty or has {CONTEXT} or more tokens"
+        if not every:
+            raise InputError(f"{folder} has no {split} pairs")
         if not pairs:
-            raise InputError(f"{folder} has no {split} pairs" + f" but those with {fault}" * bool(every))
-        notes = [f"{len(every) - len(pairs):,} of {len(every):,} {split} pairs are left out, for {fault}."]
+            raise InputError(f"{folder} has no {split} pairs but those with {fault}")
+        notes = []
+        if len(pairs) < len(every):
+            notes.append(f"{len(every) - len(pairs):,} of {len(every):,} {split} pairs are left out, for {fault}.")
         rows = np.random.default_rng([seed, SPLITS.index(split)]).permutation(len(pairs))[:examples]
-        return [pairs[row] for row in sorted(rows)], notes if len(pairs) < len(every) else []
+        return [pairs[row] for row in sorted(rows)], notes
 
     def data(self, split: Split = "test", examples: int = 1000, seed: int = 0) -> Batch:
         pairs, notes = self.sentences(split, *check_sample(split, examples, seed))
@@ -145,13 +152,16 @@ class Translation(Task):
         return {"unknown": [self._ids[UNKNOWN]]}
 
     def encode(self, text: str) -> list[int]:
-        if len(text) > 100 * CONTEXT or len(found := words(text)) > CONTEXT:
+        longest = 100 * CONTEXT
+        found = words(text[:longest])
+        if len(text) > longest or len(found) > CONTEXT:
             raise InputError(f"a sentence can have {CONTEXT} words and marks, but {text[:40]!r}... has more")
         return [self._ids.get(word, self._ids[UNKNOWN]) for word in found]
 
     def encode_answer(self, prompt: str, answer: str) -> list[int]:
         outputs = len(self._tokens) - len(self.source_words)
-        return [*(token if token < outputs else self._ids[UNKNOWN] for token in self.encode(answer)), self._ids[END]]
+        tokens = [token if token < outputs else self._ids[UNKNOWN] for token in self.encode(answer)]
+        return [*tokens, self._ids[END]]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """An unknown word is one mark, since BLEU's tokeniser would count `<unk>` as three words."""
@@ -171,7 +181,7 @@ class Translation(Task):
 
 
 def words(text: str) -> list[str]:
-    """Lower-cased words and marks. `t-shirt`, `man's` and `1.5` are one each, as they are to BLEU's tokeniser."""
+    """Lower-cased words and punctuation. `t-shirt`, `man's` and `1.5` are one each, as they are to BLEU's tokeniser."""
     return _WORD.findall(unicodedata.normalize("NFC", text).lower())
 
 

@@ -14,8 +14,8 @@ from analyses.pruning import prune_heads
 from analyses.studies.addition_attention import attention_section, by_carry_class
 from analyses.studies.addition_carry import Carries, carry_section
 from analyses.studies.addition_circuit import circuit_section
-from analyses.studies.addition_roles import role_evidence, roles_section
-from analyses.studies.claims import claims_section
+from analyses.studies.addition_roles import Roles, roles_section
+from analyses.studies.claims import Support, claims_section
 from analyses.studies.common import accuracy_section, analysis_section, span
 from analyses.studies.lab import Lab
 from analyses.studies.phrases import leader, points
@@ -32,7 +32,8 @@ from tasks.addition import CARRY_CLASSES
 from tasks.training.runs import Run
 
 DIGITS = ("thousands", "hundreds", "tens", "units")
-WHOLE, NOTHING = "whole answer", "nothing"
+WHOLE = "whole answer"
+NOTHING = "nothing"
 _JUDGED_ALONE = 5000
 """Sums enough to show that a head which loses a few of them costs under 1%."""
 
@@ -44,13 +45,18 @@ def study(lab: Lab) -> list[Section]:
     each_class = lab.examples(800) // len(CARRY_CLASSES)
     balanced, classes = by_carry_class(run, "test", each_class)
     carries = Carries.of(lab, list(runs.values()))
+    roles = {seed: Roles.of(lab, each) for seed, each in runs.items()}
+
+    def evidence(each: Run) -> Support:
+        return carries.evidence(each) | roles[each.spec.seed].evidence(trained=each.step > 0)
+
     return [
         accuracy_section(lab, runs, 50_000),
-        claims_section(runs.values(), lambda each: carries.evidence(each) | role_evidence(lab, each)),
+        claims_section(runs.values(), evidence),
         carry_section(carries),
         analysis_section("Each head ablated", "heads", run, lambda: ablate_heads(run.model, test)),
         _by_digit_and_carry(run, balanced, classes, test),
-        roles_section(lab, run),
+        roles_section(lab, run, roles[run.spec.seed]),
         attention_section(run, each_class),
         _pruning(lab, runs),
         circuit_section(lab, run),
@@ -129,12 +135,15 @@ def _drop_map(title: str, drops: pd.DataFrame, across: str, caption: str) -> Fig
 
 
 def _pruning(lab: Lab, runs: Mapping[int, Run]) -> Section:
-    rows, curves, views = [], [], []
+    rows = []
+    curves = []
+    views = []
     for seed, run in runs.items():
         test, validation = (run.task.data(split, lab.examples(1000)) for split in ("test", "validation"))
         pruned = prune_heads(run.model, test, validation=validation)
         alone = ablate_heads(run.model, run.task.data("validation", lab.examples(_JUDGED_ALONE)))
-        curve, gone = pruned.to_frame(), pruned.summary["removable"]
+        curve = pruned.to_frame()
+        gone = pruned.summary["removable"]
         spare = alone.to_frame().query("`class` == 'redundant'").component.tolist()
         rows.append(
             {
@@ -148,7 +157,8 @@ def _pruning(lab: Lab, runs: Mapping[int, Run]) -> Section:
             }
         )
         curves.append(curve.assign(seed=seed))
-        views.append(replace(next(v for v in pruned.views if isinstance(v, Figure)), title=f"Pruning seed {seed}"))
+        figure = next(view for view in pruned.views if isinstance(view, Figure))
+        views.append(replace(figure, title=f"Pruning seed {seed}"))
     table = pd.DataFrame(rows)
     finding = (
         f"Over {counted(len(table), 'seed')}, pruning on validation sums removes {span(table['removable together'])} "
@@ -163,7 +173,8 @@ def _pruning(lab: Lab, runs: Mapping[int, Run]) -> Section:
 
 
 def _accuracy_without(run: Run, names: list[str], test: Batch, reference: Batch) -> float:
-    evaluator, gone = Evaluator.of(run.model, test, None, "auto", 0), [h for h in heads_of(run) if str(h) in names]
+    evaluator = Evaluator.of(run.model, test, None, "auto", 0)
+    gone = [head for head in heads_of(run) if str(head) in names]
     ablation = Ablation.prepare(evaluator, heads_of(run), "mean", reference=reference)
     measured = ablation.measure([gone] if gone else [], [evaluator.metric])
     return float((measured.edited if gone else measured.clean).mean())

@@ -32,7 +32,9 @@ DIGITS = ("thousands", "hundreds", "tens")
 """The digits that take a carry. Digit `n` takes that of column `n`, counting columns from the hundreds."""
 READ = 0.95
 """The accuracy from which a probe counts as reading the carry."""
-ALL, CASCADE, DIRECT = "all", "by a cascade", "no cascade"
+ALL = "all"
+CASCADE = "by a cascade"
+DIRECT = "no cascade"
 _ENCODER = ("enc.L0.resid_post", "enc.L1.resid_post")
 _DECODER = ("cross.L0.attn", "dec.L0.resid_post", "cross.L1.attn", "dec.L1.resid_post")
 _STEPS = 300
@@ -44,7 +46,7 @@ class _Carry:
 
     probes: pd.DataFrame
     swaps: pd.DataFrame
-    """`chosen` marks the place that did best on validation pairs. The rest is of that place."""
+    """`chosen` is true at the place that did best on validation pairs. The rest is of that place."""
     read: Effects
     read_untrained: Effects
     swapped: Effects
@@ -149,15 +151,21 @@ def _is_read(trained: Effects, control: Effects) -> bool:
 
 def _swaps(lab: Lab, run: Run, digit: int) -> tuple[pd.DataFrame, Effects]:
     """Also, at the chosen place, how much better the learnt direction does than a random one."""
-    splits: tuple[Split, ...] = ("train", "validation", "test")
-    (training, _), (validation, _), (test, cascade) = (carry_pairs(run, s, digit, lab.examples(1000)) for s in splits)
-    config, backend = run.spec.config, backend_for(run, test.base, torch.device("cpu"))
+    count = lab.examples(1000)
+    training, _ = carry_pairs(run, "train", digit, count)
+    validation, _ = carry_pairs(run, "validation", digit, count)
+    test, cascade = carry_pairs(run, "test", digit, count)
+    config = run.spec.config
+    backend = backend_for(run, test.base, torch.device("cpu"))
     places = [Place(parse(name, config)[0], -1) for name in _DECODER]
     bases = learn_subspaces(backend, training, places, LOGPROB, rank=1, steps=lab.examples(_STEPS), seed=0)
     tried = [validation.swap(place, basis) for place, basis in zip(places, bases, strict=True)]
     best = int(sweep(backend, validation.base, tried, [ACCURACY]).edited[0].mean(1).argmax())
-    groups = {ALL: cascade | True} | ({CASCADE: cascade, DIRECT: ~cascade} if cascade.any() else {})
-    rows, gains = [], []
+    groups = {ALL: np.ones_like(cascade)}
+    if cascade.any():
+        groups |= {CASCADE: cascade, DIRECT: ~cascade}
+    rows = []
+    gains = []
     for number, (place, basis) in enumerate(zip(places, bases, strict=True)):
         trials = [test.swap(place, basis), test.swap(place, random_basis(1, config.d_model, 1)), test.whole_swap(place)]
         hits = Effects.of(sweep(backend, test.base, trials, [ACCURACY]).edited[0], of_share=True)
@@ -171,17 +179,7 @@ def _swaps(lab: Lab, run: Run, digit: int) -> tuple[pd.DataFrame, Effects]:
 
 
 def carry_section(found: Carries) -> Section:
-    chosen, sentences = found.swaps[found.swaps.chosen], []
-    for name in reversed(DIGITS):
-        probes, swaps = (table[table.digit == name] for table in (found.probes, chosen))
-        first = probes[probes.read].drop_duplicates("seed")
-        every, cascades = (swaps[swaps.pairs == kind] for kind in (ALL, CASCADE))
-        read = f"is first clearly read at {_places(first, probes)}" if len(first) else "is not clearly read anywhere"
-        through = f", and {span(cascades.swapped, percent)} where a cascade decides it" if len(cascades) else ""
-        sentences.append(
-            f"The carry into the {name} {read}. Swapping one direction at {_places(every, probes)} sets the digit in "
-            f"{span(every.swapped, percent)} of test pairs{through}; a random one, in {span(every.random, percent)}."
-        )
+    sentences = [_sentence(found, digit) for digit in reversed(DIGITS)]
     read = (
         f"Cross-validated, at the token that gives the digit, or in the encoder at the first number's digit in the "
         f"column that carries. A carry counts as read if accuracy is shown to be over {READ:.0%}, and under that "
@@ -201,6 +199,24 @@ def carry_section(found: Carries) -> Section:
     ]
     tables = {"carry-probes": found.probes, "carry-swaps": found.swaps}
     return Section("The carry as a direction", " ".join(sentences), views, tables=tables)
+
+
+def _sentence(found: Carries, digit: str) -> str:
+    probes = found.probes[found.probes.digit == digit]
+    swaps = found.swaps[found.swaps.chosen & (found.swaps.digit == digit)]
+    first = probes[probes.read].drop_duplicates("seed")
+    every = swaps[swaps.pairs == ALL]
+    cascades = swaps[swaps.pairs == CASCADE]
+    read = "is not clearly read anywhere"
+    if len(first):
+        read = f"is first clearly read at {_places(first, probes)}"
+    through = ""
+    if len(cascades):
+        through = f", and {span(cascades.swapped, percent)} where a cascade decides it"
+    return (
+        f"The carry into the {digit} {read}. Swapping one direction at {_places(every, probes)} sets the digit in "
+        f"{span(every.swapped, percent)} of test pairs{through}; a random one, in {span(every.random, percent)}."
+    )
 
 
 def _places(rows: pd.DataFrame, every: pd.DataFrame) -> str:

@@ -27,7 +27,8 @@ def circuit_section(lab: Lab, run: Run) -> Section:
         batch = run.task.data(split, lab.examples(500))
         return replace(batch, corrupt=torch.roll(batch.inputs, 1, 0))
 
-    test, validation = with_unrelated_sums("test"), with_unrelated_sums("validation")
+    test = with_unrelated_sums("test")
+    validation = with_unrelated_sums("validation")
     try:
         found = find_circuit(run.model, test, validation=validation, faithfulness=TARGET, exact=15)
     except InputError as error:

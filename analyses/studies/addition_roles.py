@@ -28,14 +28,18 @@ from interp.results.effects import Effects, Term
 from tasks.addition import column_sums
 from tasks.training.runs import Run
 
-ALIGNMENT, OPERATOR, DETECTION, PROPAGATION, OUTPUT = ROLES = (
-    "digit alignment", "operator", "carry detection", "carry propagation", "output"
-)  # fmt: skip
+ALIGNMENT = "digit alignment"
+OPERATOR = "operator"
+DETECTION = "carry detection"
+PROPAGATION = "carry propagation"
+OUTPUT = "output"
+ROLES = (ALIGNMENT, OPERATOR, DETECTION, PROPAGATION, OUTPUT)
 WRITES = 0.05
 """A head is named for output if it is shown to write this share of the logit difference directly."""
 CONFIRMS = 0.05
 """A role is confirmed if its intervention's effect is shown to lie above this."""
-CONFIRMED, NOT_CONFIRMED = "confirmed", "not confirmed"
+CONFIRMED = "confirmed"
+NOT_CONFIRMED = "not confirmed"
 
 _READERS: tuple[Stack, ...] = ("enc", "cross")
 """The stacks whose keys are the sum's tokens."""
@@ -76,27 +80,50 @@ class _Score:
         return WRITES if self.even is None else FOLLOWS + self.even.mean.item()
 
 
-def role_evidence(lab: Lab, run: Run) -> Support:
-    """The effect is the largest among the heads that the score names, so a claim holds if any is confirmed."""
-    scores = _attention_scores(lab, run)
-    effects = _interventions(lab, run) if run.step else {}
-    support: Support = {}
-    for role in (ALIGNMENT, OPERATOR, DETECTION, PROPAGATION):
-        score, test = (text.removesuffix(".") for text in _METHODS[role])
-        text = "a head reads the operator" if role == OPERATOR else f"a head does {role}"
-        excess = stacked([each.excess for each in scores if each.role == role])
-        names = excess.rows.component.tolist()
-        effect: Quantity = np.nan
-        if role in effects:
-            named = verdicts.judge(excess, len(ROLES) * len(names)).above(FOLLOWS)
-            candidates = excess.rows.component[named] if named.any() else [names[excess.mean.argmax()]]
-            effect = effects[role].take(effects[role].rows.component.isin(candidates))
-        support[Claim(text, f"{score}, less an even share", FOLLOWS, test, CONFIRMS)] = excess, effect
-    return support
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """One model's attention scores, after training and before, and the effects of the interventions that test them."""
+
+    scores: list[_Score]
+    untrained_scores: list[_Score]
+    effects: dict[str, Effects]
+    """By role."""
+
+    @classmethod
+    def of(cls, lab: Lab, run: Run) -> "Roles":
+        return cls(_attention_scores(lab, run), _attention_scores(lab, untrained(run)), _interventions(lab, run))
+
+    def evidence(self, *, trained: bool) -> Support:
+        scores = self.scores if trained else self.untrained_scores
+        support: Support = {}
+        for role in (ALIGNMENT, OPERATOR, DETECTION, PROPAGATION):
+            excess = stacked([score.excess for score in scores if score.role == role])
+            effect: Quantity = np.nan
+            if trained and role in self.effects:
+                effect = _of_named_heads(self.effects[role], excess)
+            support[_claim(role)] = excess, effect
+        return support
 
 
-def roles_section(lab: Lab, run: Run) -> Section:
-    table, by_mlps = _role_table(lab, run)
+def _claim(role: str) -> Claim:
+    score, test = (text.removesuffix(".") for text in _METHODS[role])
+    text = f"a head does {role}"
+    if role == OPERATOR:
+        text = "a head reads the operator"
+    return Claim(text, f"{score}, less an even share", FOLLOWS, test, CONFIRMS)
+
+
+def _of_named_heads(effects: Effects, excess: Effects) -> Effects:
+    """Of the heads that the score names, or else of its best. The largest counts, so one confirmed head is enough."""
+    heads = excess.rows.component
+    named = verdicts.judge(excess, len(ROLES) * len(heads)).above(FOLLOWS)
+    if not named.any():
+        named = np.arange(len(heads)) == excess.mean.argmax()
+    return effects.take(effects.rows.component.isin(heads[named]))
+
+
+def roles_section(lab: Lab, run: Run, roles: Roles) -> Section:
+    table, by_mlps = _role_table(lab, run, roles)
     sentences = [_sentence(role, table[table.role == role]) for role in ROLES]
     named = table.named == YES
     finding = (
@@ -124,17 +151,26 @@ def roles_section(lab: Lab, run: Run) -> Section:
 
 def role_routes(batch: Batch, stack: Stack) -> dict[str, Route]:
     """Columns count from the hundreds, 0. The decoder's first query, which gives the thousands, has column -1."""
-    keys, digit = torch.tensor([0, 1, 2, 0, 0, 1, 2]), torch.arange(7) != 3
-    queries, asks = (keys, digit) if stack == "enc" else (torch.arange(4) - 1, torch.ones(4, dtype=torch.bool))
-    ahead, digits = keys - queries[:, None], asks[:, None] & digit
-    others = ~torch.eye(7, dtype=torch.bool) if stack == "enc" else digits
-    between = (queries[:, None, None] < torch.arange(3)) & (torch.arange(3) < keys[:, None])
+    key_column = torch.tensor([0, 1, 2, 0, 0, 1, 2])
+    key_is_digit = torch.arange(7) != 3
+    if stack == "enc":
+        query_column = key_column
+        query_is_digit = key_is_digit
+        not_itself = ~torch.eye(7, dtype=torch.bool)
+    else:
+        query_column = torch.arange(4) - 1
+        query_is_digit = torch.ones(4, dtype=torch.bool)
+        not_itself = torch.ones(4, 7, dtype=torch.bool)
+    ahead = key_column - query_column[:, None]
+    both_digits = query_is_digit[:, None] & key_is_digit
+    between = (query_column[:, None, None] < torch.arange(3)) & (torch.arange(3) < key_column[:, None])
     nines = torch.from_numpy(column_sums(batch.inputs.numpy()) == 9)
+    only_nines_between = (nines[:, None, None] | ~between).all(3)
     found = {
-        ALIGNMENT: digits & others & (ahead == 0),
-        OPERATOR: asks[:, None] & ~digit,
-        DETECTION: digits & (ahead == 1),
-        PROPAGATION: digits & (ahead > 1) & (nines[:, None, None] | ~between).all(3),
+        ALIGNMENT: both_digits & not_itself & (ahead == 0),
+        OPERATOR: query_is_digit[:, None] & ~key_is_digit,
+        DETECTION: both_digits & (ahead == 1),
+        PROPAGATION: both_digits & (ahead > 1) & only_nines_between,
     }
     return {role: route.expand(len(batch), -1, -1) for role, route in found.items()}
 
@@ -152,22 +188,20 @@ def _sentence(role: str, rows: pd.DataFrame) -> str:
     return f"{role.capitalize()}: {heads.get(CONFIRMED, 'none')}{aside}."
 
 
-def _role_table(lab: Lab, run: Run) -> tuple[pd.DataFrame, float]:
+def _role_table(lab: Lab, run: Run, roles: Roles) -> tuple[pd.DataFrame, float]:
     """Also the share of the logit difference that the MLPs write."""
-    scores = _attention_scores(lab, run)
     written, by_mlps = _written(lab, run)
-    looked_at = sum(len(score.values.rows) for score in [*scores, written])
+    looked_at = sum(len(score.values.rows) for score in [*roles.scores, written])
     tables = []
-    for score, before in zip(scores, _attention_scores(lab, untrained(run)), strict=True):
+    for score, before in zip(roles.scores, roles.untrained_scores, strict=True):
         named = routes.follows(score.excess, before.excess, looked_at)
         tables.append(_rows(score).assign(untrained=before.values.mean, named=named))
     shares = verdicts.judge(written.values, looked_at)
-    tables.append(
-        _rows(written).assign(named=np.select([shares.above(WRITES), shares.below(WRITES)], [YES, NO], UNCLEAR))
-    )
+    named = np.select([shares.above(WRITES), shares.below(WRITES)], [YES, NO], UNCLEAR)
+    tables.append(_rows(written).assign(named=named))
     table = pd.concat(tables, ignore_index=True)
     tested = max(1, int((table.named == YES).sum()))  # named on other sums, so only these are looked at
-    effects = pd.concat(_judged(role, found, tested) for role, found in _interventions(lab, run).items())
+    effects = pd.concat(_judged(role, found, tested) for role, found in roles.effects.items())
     table = table.merge(effects, how="left", on=["role", "component"])
     may_be_used = (table.named == UNCLEAR) & (table.verdict != NOT_CONFIRMED)
     table["verdict"] = np.select([table.named == YES, may_be_used], [table.verdict.fillna(UNCLEAR), UNCLEAR], "")
@@ -182,9 +216,8 @@ def _judged(role: str, effects: Effects, tested: int) -> pd.DataFrame:
     rows = []
     for row in range(len(effects.rows)):
         shown = verdicts.judge(effects.take([row]), tested)
-        rows.append(
-            np.select([shown.above(CONFIRMS), shown.below(CONFIRMS)], [CONFIRMED, NOT_CONFIRMED], UNCLEAR).item()
-        )
+        verdict = np.select([shown.above(CONFIRMS), shown.below(CONFIRMS)], [CONFIRMED, NOT_CONFIRMED], UNCLEAR)
+        rows.append(verdict.item())
     return effects.table[["component", "effect", "low", "high"]].assign(role=role, verdict=rows)
 
 
@@ -195,9 +228,8 @@ def _attention_scores(lab: Lab, run: Run) -> list[_Score]:
     for stack in _READERS:
         heads = [head for head in routes.heads_of(run) if head.site.stack == stack]
         for role, route in role_routes(batch, stack).items():
-            scores.append(
-                _Score(role, routes.attention_along(patterns, heads, route), routes.even_share(route, causal=False))
-            )
+            attention = routes.attention_along(patterns, heads, route)
+            scores.append(_Score(role, attention, routes.even_share(route, causal=False)))
     return scores
 
 

@@ -22,7 +22,8 @@ from tasks.training.runs import Run
 from tasks.translation import Translation, words
 
 PRESENT = "Eine Frau putzt ein Fenster."
-VERB_FINAL, FINAL_VERB = "Ein Mann, der einen roten Hut trägt, sitzt auf einer Bank.", "trägt"
+VERB_FINAL = "Ein Mann, der einen roten Hut trägt, sitzt auf einer Bank."
+FINAL_VERB = "trägt"
 _FROM_TEST = 2
 
 
@@ -40,11 +41,11 @@ class Alignment:
 def alignments(run: Run) -> Section:
     task = cast(Translation, run.task)
     german = (task.source.lower(), task.target.lower()) == ("de", "en")
-    texts = [*([PRESENT, VERB_FINAL] if german else []), *(pair[0] for pair in task.sentences("test", _FROM_TEST)[0])]
-    heads, sample = (
-        [h for h in components(run.spec.config, "z") if h.site.stack == "cross"],
-        task.data("validation", 30),
-    )
+    texts = [PRESENT, VERB_FINAL] if german else []
+    pairs, _ = task.sentences("test", _FROM_TEST)
+    texts += [source for source, _ in pairs]
+    heads = [head for head in components(run.spec.config, "z") if head.site.stack == "cross"]
+    sample = task.data("validation", 30)
     head = str(aligning_head(choose_backend(run.model, sample), sample, heads))
     found = [_align(run, task, text, head) for text in texts]
     finding = f"These greedy translations illustrate {head}, which was chosen on {len(sample)} validation sentences."

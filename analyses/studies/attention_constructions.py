@@ -26,7 +26,9 @@ from interp.results import intervals
 KEYS = 8
 SCALES = (0.25, 0.5, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20)
 NOISES = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
-SCALE, NOISE, DRAWS = 20, 0.2, 2000
+SCALE = 20
+NOISE = 0.2
+DRAWS = 2000
 """Where one of the two is held fixed."""
 
 Construction = Literal["copy", "average", "two heads"]
@@ -37,14 +39,18 @@ _AVERAGING: dict[Construction, str] = {"average": "one head", "two heads": "two 
 
 def output(construction: Construction, scale: float, norms: Float[Tensor, "draw key"]) -> Float[Tensor, "draw key"]:
     """The heads' mean output, for keys of these lengths and queries that know only the keys' directions."""
-    aims, (draws, size) = _AIMED_AT[construction], norms.shape
+    aims = _AIMED_AT[construction]
+    (draws, size) = norms.shape
     unit = torch.eye(size, dtype=torch.float64)
     directions = torch.linalg.qr(torch.from_numpy(np.random.default_rng(0).normal(size=(size, size)))).Q
     # The stream has two halves. A source token holds its key and its value; the one query token, a query a head.
     source = torch.cat([norms[:, :, None] * directions, unit.expand(draws, -1, -1)], 2)
     queries = torch.cat([scale * directions[keys].sum(0) for keys in (aims[0], aims[-1])]).expand(draws, 1, -1)
     halves = torch.eye(2 * size, dtype=torch.float64).split(size)
-    reads = [*halves[: len(aims)], *[halves[0]] * len(aims), *[halves[1]] * len(aims)]
+    query_reads = halves[: len(aims)]
+    key_reads = [halves[0] for _ in aims]
+    value_reads = [halves[1] for _ in aims]
+    reads = [*query_reads, *key_reads, *value_reads]
     config = Config(1, size, 2 * size, 1, len(aims), size, normalization_type=None, attn_scale=1.0)
     weights = Weights(config, {"decoder.0.cross_attn.qkv.weight": torch.cat(reads), "embed.W_E": unit})
     grid = Grid()

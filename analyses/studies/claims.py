@@ -66,7 +66,9 @@ class Check:
 
     @property
     def value(self) -> float:
-        return float(self.quantity.mean.max()) if isinstance(self.quantity, Effects) else self.quantity
+        if isinstance(self.quantity, Effects):
+            return float(self.quantity.mean.max())
+        return self.quantity
 
     @property
     def shown(self) -> verdicts.Shown:
@@ -179,12 +181,16 @@ def _overview(claim: Claim, rows: pd.DataFrame) -> dict[str, str]:
 def _finding(trials: Mapping[Claim, Sequence[Trial]], judged: Mapping[Claim, str], seeds: int) -> str:
     held = [claim.text for claim, found in judged.items() if found == HOLDS]
     scope = f"On {counted(seeds, 'seed')}"
-    sentences = [f"{scope}, and not before training, {'; '.join(held)}." if held else f"{scope}, no claim is shown."]
+    sentences = [f"{scope}, no claim is shown."]
+    if held:
+        sentences = [f"{scope}, and not before training, {'; '.join(held)}."]
     unclear = [claim for claim, found in judged.items() if found == UNCLEAR]
-    if questions := [f"whether {claim.text}{would_settle(_examples_needed(trials[claim]))}" for claim in unclear]:
+    questions = [f"whether {claim.text}{would_settle(_examples_needed(trials[claim]))}" for claim in unclear]
+    if questions:
         sentences.append(f"It is unclear {'; '.join(questions)}.")
     for failure, reason in _REASONS.items():
-        if failed := [f"that {claim.text}" for claim, found in judged.items() if found == failure]:
+        failed = [f"that {claim.text}" for claim, found in judged.items() if found == failure]
+        if failed:
             sentences.append(f"Since {reason}, it is not shown {'; nor '.join(failed)}.")
     return " ".join(sentences)
 

@@ -50,13 +50,11 @@ def training_curves(runs: Mapping[str, Run], *, log_x: bool = False) -> list[Fig
 def behaviour(run: Run, evaluation: Evaluation) -> list[View]:
     """Sample predictions, and the table of the evaluation's errors."""
     found = f"{evaluation.wrong:,} of {evaluation.examples:,} answers are wrong."
+    if evaluation.wrong > len(evaluation.errors):
+        found += " The first are shown."
     return [
         Table("Sample predictions", predictions(run, run.task.data("test", 8)), "On inputs from the test split."),
-        Table(
-            "Errors",
-            evaluation.errors,
-            found + (" The first are shown." if evaluation.wrong > len(evaluation.errors) else ""),
-        ),
+        Table("Errors", evaluation.errors, found),
     ]
 
 

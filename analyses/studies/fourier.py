@@ -38,7 +38,8 @@ class Cycle:
 
     @classmethod
     def of(cls, task: Modular) -> "Cycle":
-        p, sign = task.p, -1 if task.op in ("sub", "div") else 1
+        p = task.p
+        sign = -1 if task.op in ("sub", "div") else 1
         if task.form != "numbers":
             raise InputError(f"the Fourier analysis needs form=numbers, not {task.form}")
         if task.op in ("add", "sub"):
@@ -73,7 +74,8 @@ class Cycle:
         across, down = torch.meshgrid(self._folded(), self._folded(), indexing="ij")
         single = (across == down) | (across == 0) | (down == 0)
         sums = power.new_zeros(len(self) // 2 + 1, power.shape[2])
-        return (sums.index_add(0, across.maximum(down)[single], power[single])[1:] / power.sum((0, 1))).T
+        sums = sums.index_add(0, across.maximum(down)[single], power[single])
+        return (sums[1:] / power.sum((0, 1))).T
 
     def filtered_rows(self, rows: Float[Tensor, "token feature"], keys: Sequence[int], part: Part) -> Tensor:
         """An embedding with only some frequencies. The rows of other tokens stay."""
@@ -90,10 +92,11 @@ class Cycle:
         means = values.new_zeros(len(self), values.shape[2]).index_add(0, answers.flatten(), values.flatten(0, 1))
         means /= len(self)  # such waves are constant over the inputs that share an answer, so lie within these means
         kept = Cycle(places, self.sign).filtered_rows(means, keys, part)
+        filtered = kept[answers]
+        if part == "excluded":
+            filtered = filtered + (values - means[answers])
         result = logits.clone()
-        result[self.order[:, None], self.order] = kept[answers] + (
-            0 if part == "restricted" else values - means[answers]
-        )
+        result[self.order[:, None], self.order] = filtered
         return result
 
     def _folded(self) -> Int[Tensor, " place"]:
@@ -138,7 +141,8 @@ def score(task: Modular, logits: Logits, split: Literal["train", "test"]) -> tup
     """The mean loss, and the accuracy with each example's part in it."""
     batch = task.data(split, task.p**2)
     a, b = task.operands(batch.prompts.numpy())
-    chosen, answers = logits[a, b].double(), batch.answers[:, 0]
+    chosen = logits[a, b].double()
+    answers = batch.answers[:, 0]
     return functional.cross_entropy(chosen, answers).item(), Effects.of(chosen.argmax(1) == answers, of_share=True)
 
 

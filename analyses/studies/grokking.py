@@ -26,7 +26,8 @@ from tasks.training.runs import Run
 from tasks.training.trainer import EVALUATED
 
 SETTINGS: dict[str, Any] = {"op": "div", "form": "numbers"}
-FITTED, GENERALISED = 0.99, 0.999
+FITTED = 0.99
+GENERALISED = 0.999
 """The training accuracy, and the validation accuracy, between which the delay is measured."""
 TUNED = 0.85
 """A neuron is tuned to a frequency that holds this share of its variance."""
@@ -71,7 +72,8 @@ def _evidence(task: Modular, cycle: Cycle, weights: Weights) -> Support:
 
     shares, places = cycle.spectrum(weights.tensors["embed.W_E"]).topk(max(1, len(cycle.frequencies) // 5))
     without = fourier.filtered_weights(cycle, weights, [cycle.frequencies[n] for n in places.tolist()], "excluded")
-    logits, tuned = fourier.logit_table(task, weights), _neurons(task, cycle, weights)[0].share >= TUNED
+    logits = fourier.logit_table(task, weights)
+    tuned = _neurons(task, cycle, weights)[0].share >= TUNED
     filtered = cycle.filtered_logits(logits, fourier.key_frequencies(cycle, weights), "excluded")
     return {
         _SPARSE: (float(shares.sum()), accuracy(logits).less(accuracy(fourier.logit_table(task, without)))),
@@ -119,7 +121,8 @@ def _is_delayed(run: Run, seeds: int) -> bool:
 
 
 def _milestones(history: pd.DataFrame) -> dict[str, Any]:
-    fitted, general = history[history.train_accuracy >= FITTED], history[history.validation_accuracy >= GENERALISED]
+    fitted = history[history.train_accuracy >= FITTED]
+    general = history[history.validation_accuracy >= GENERALISED]
     return {
         "fitted at step": next(iter(fitted.step), None),
         "validation accuracy then": next(iter(fitted.validation_accuracy), None),
@@ -130,7 +133,9 @@ def _milestones(history: pd.DataFrame) -> dict[str, Any]:
 def _spectra(task: Modular, cycle: Cycle, weights: Weights, keys: Sequence[int], seed: int) -> Section:
     table = _weight_spectra(cycle, weights)
     held = table[table.frequency.isin(keys) & (table.weights == "embedding")].share.sum()
-    basis = f"discrete logarithms to base {cycle.generator}" if cycle.generator else "the numbers themselves"
+    basis = "the numbers themselves"
+    if cycle.generator:
+        basis = f"discrete logarithms to base {cycle.generator}"
     finding = (
         f"Over {basis}, seed {seed} has {len(keys)} key frequencies of {len(cycle.frequencies)}: {listed(keys)}. "
         f"They hold {percent(held)} of the embedding's variance."
@@ -196,9 +201,9 @@ def _ablations(task: Modular, cycle: Cycle, weights: Mapping[int, Weights], keys
             row = {"seed": seed, "key frequencies": " ".join(map(str, keys[seed])), "edit": edit}
             rows.append(row | {"accuracy": share, "low": low, "high": high, "loss": loss})
     table = pd.DataFrame(rows)
-    whole_model, kept, removed = (
-        table[table.edit == edit].accuracy for edit in ["nothing", *(f"embedding, {what}" for what in _EDITS.values())]
-    )
+    whole_model = table[table.edit == "nothing"].accuracy
+    kept = table[table.edit == f"embedding, {_EDITS['restricted']}"].accuracy
+    removed = table[table.edit == f"embedding, {_EDITS['excluded']}"].accuracy
     finding = (
         f"Test accuracy is {span(whole_model, percent)} as trained, {span(kept, percent)} with only the key "
         f"frequencies in the embedding, and {span(removed, percent)} without them. Chance is {percent(1 / task.p)}."
@@ -217,7 +222,8 @@ def _ablations(task: Modular, cycle: Cycle, weights: Mapping[int, Weights], keys
 
 
 def _progress(task: Modular, cycle: Cycle, run: Run, keys: Sequence[int]) -> Section:
-    rows, spectra = [], []
+    rows = []
+    spectra = []
     for step in run.steps:
         weights = fourier.weights_of(run.at(step))
         logits = fourier.logit_table(task, weights)

@@ -22,7 +22,8 @@ from interp.results.effects import Effects
 from tasks.induction import Induction
 from tasks.training.runs import Run
 
-PREVIOUS, INDUCTION = "previous token", "induction"
+PREVIOUS = "previous token"
+INDUCTION = "induction"
 FORMED = 0.5
 """A head has formed once it gives a route this share of its attention; a model, once it has this accuracy."""
 
@@ -60,7 +61,8 @@ def study(lab: Lab) -> list[Section]:
 
 def induction_routes(batch: Batch) -> dict[str, Route]:
     tokens = batch.feed(Induction().config()).tokens
-    real, places = (tokens != PAD)[:, :, None], torch.arange(tokens.shape[1])
+    real = (tokens != PAD)[:, :, None]
+    places = torch.arange(tokens.shape[1])
     copies = real & (tokens[:, :, None] == tokens[:, None]) & (places < places[:, None])
     return {PREVIOUS: real & (places == places[:, None] - 1), INDUCTION: torch.nn.functional.pad(copies, (1, -1))}
 
@@ -164,4 +166,7 @@ def _formation(runs: list[Run], batch: Batch) -> Section:
 def _when(steps: pd.Series) -> str:
     if not steps.count():
         return "at no step"
-    return f"first at step {span(steps)}" + (f" (on {counted(steps.count(), 'seed')})" if steps.hasnans else "")
+    text = f"first at step {span(steps)}"
+    if steps.hasnans:
+        text += f" (on {counted(steps.count(), 'seed')})"
+    return text

@@ -29,7 +29,8 @@ NEGATIVES = ("shuffled", "one-swap")
 FAILURE_LENGTH = 64
 HOLDS = 0.95
 """A scheme holds at a length if every seed is shown to be this accurate there."""
-_DRAWN, _JUDGED = 200, 1000
+_DRAWN = 200
+_JUDGED = 1000
 """Lists for a point of a curve, and for a verdict: even 200 right answers are too few for one."""
 
 Runs = Mapping[tuple[str, int], Run]
@@ -40,25 +41,30 @@ def study(lab: Lab) -> list[Section]:
     lab, tested = for_testing(lab, "length", "negatives")
     asked = cast(IsSorted, configure("is-sorted", {**lab.settings, **tested})[0])
     schemes = [asked.positions] if "positions" in lab.settings else get_args(Positions)
-    lengths = sorted({TRAINED[-1], asked.length} if asked.length else {16, 64} if lab.quick else LENGTHS)
+    lengths = [16, 64] if lab.quick else list(LENGTHS)
+    if asked.length:
+        lengths = sorted({TRAINED[-1], asked.length})
     negatives: list[str] = [asked.negatives] if "negatives" in tested else list(NEGATIVES)
     runs = {(scheme, seed): lab.train("is-sorted", seed, positions=scheme) for scheme in schemes for seed in lab.seeds}
     first = {scheme: runs[scheme, lab.seeds[0]] for scheme in schemes}
-    return [
+    sections = [
         _extrapolation(lab, runs, lengths, negatives),
         claims_section(runs.values(), lambda run: order_evidence(run, lab.examples(400))),
         _training(lab, first),
         _failures(lab, first, negatives),
-        *([embeddings_section(first["learned"])] if "learned" in first else []),
-        attention_section(first, lengths, lab.examples(40)),
     ]
+    if "learned" in first:
+        sections.append(embeddings_section(first["learned"]))
+    sections.append(attention_section(first, lengths, lab.examples(40)))
+    return sections
 
 
 def _accuracies(
     lab: Lab, runs: Runs, lengths: list[int], negatives: list[str], examples: int
 ) -> tuple[pd.DataFrame, list[str]]:
     """Also each scheme's warnings about its longest lists."""
-    rows, warnings = [], {}
+    rows = []
+    warnings = {}
     for (scheme, seed), run in runs.items():
         for kind in negatives:
             for length in lengths:
@@ -105,7 +111,9 @@ def _holding(rows: pd.DataFrame, looked_at: int) -> str:
     unclear = ~holds & ~fails
     if fails.all():
         return "no scheme holds"
-    clauses = [f"{_schemes(holds)} {agreeing(holds[holds], 'holds', 'hold')}"] if holds.any() else []
+    clauses = []
+    if holds.any():
+        clauses.append(f"{_schemes(holds)} {agreeing(holds[holds], 'holds', 'hold')}")
     if fails.any():
         clauses.append(f"{_schemes(fails)} {agreeing(fails[fails], 'fails', 'fail')}")
     if unclear.any():
@@ -152,11 +160,12 @@ def _failures(lab: Lab, runs: Mapping[str, Run], negatives: list[str]) -> Sectio
             "confidence when wrong": schemes.sure.mean(),
         }
     )
-    clauses = [
-        f"“{scheme}” is wrong on {percent(missed / count)}"
-        + (f", with mean confidence {percent(sure)}" if missed else "")
-        for scheme, count, missed, _, sure in overview.itertuples()
-    ]
+    clauses = []
+    for scheme, count, missed, _, confidence in overview.itertuples():
+        clause = f"“{scheme}” is wrong on {percent(missed / count)}"
+        if missed:
+            clause += f", with mean confidence {percent(confidence)}"
+        clauses.append(clause)
     finding = (
         f"For seed {lab.seeds[0]}, on {listed(negatives)} negatives and as many sorted lists, {'; '.join(clauses)}."
     )

@@ -25,17 +25,20 @@ from tasks.task import Split
 from tasks.training.runs import Run
 from tasks.training.trainer import initial_state
 
-_POSITIONS_DRAWN, _LENGTH_DRAWN = 48, 64
+_POSITIONS_DRAWN = 48
+_LENGTH_DRAWN = 64
 
 
 def order_evidence(run: Run, examples: int) -> Support:
     """The two lists of a pair differ by one swap, so a head's attention between them moves only if it reads order."""
     task = run.task_with(length=TRAINED[-1], negatives="one-swap")
     batch = task.data("test", examples)
-    lists, places = batch.prompts, torch.arange(TRAINED[-1])
+    lists = batch.prompts
+    places = torch.arange(TRAINED[-1])
     falls = (places == places[:, None] - 1) & (lists[:, None] > lists[:, :, None])
     swapped = falls.any(2).any(1)
-    seen, in_order = (patterns_of(run, task.batch(x[swapped].numpy())) for x in (lists, lists.sort().values))
+    seen = patterns_of(run, task.batch(lists[swapped].numpy()))
+    in_order = patterns_of(run, task.batch(lists.sort().values[swapped].numpy()))
     heads = heads_of(run)
     moved = attention_along(seen, heads, falls[swapped]).less(attention_along(in_order, heads, falls[swapped]))
     either_way = Effects.of(np.concatenate([moved.values, -moved.values]))
@@ -52,11 +55,14 @@ def order_evidence(run: Run, examples: int) -> Support:
 
 def embeddings_section(run: Run) -> Section:
     """Weight decay only shrinks an embedding, so one that has turned has had a gradient."""
-    circuits, used = Circuits.of(run.model), TRAINED[-1]
-    final, initial = circuits.state["pos_embed.W_pos"].double(), initial_state(run.spec)["pos_embed.W_pos"].double()
+    circuits = Circuits.of(run.model)
+    used = TRAINED[-1]
+    final = circuits.state["pos_embed.W_pos"].double()
+    initial = initial_state(run.spec)["pos_embed.W_pos"].double()
     turned = functional.cosine_similarity(final, initial).clamp(-1, 1).acos().rad2deg()
     table = pd.DataFrame({"position": range(len(final)), "norm": final.norm(dim=1), "degrees turned": turned})
-    early, late = table[:used].mean(), table[used:].mean()
+    early = table[:used].mean()
+    late = table[used:].mean()
     finding = (
         f"For seed {run.spec.seed}, the first {used} learned positions turned by {early['degrees turned']:.1f} degrees "
         f"in training and end with a norm of {number(early.norm, 2)}, on average. The other {len(table) - used} turned "

@@ -21,7 +21,8 @@ from tasks.training.loop import train_once
 from tasks.training.runs import Run
 
 QUICK_RECIPE = {"steps": 12, "pool": 512, "batch_size": 32, "eval_every": 6, "checkpoint_every": 6, "warmup": 2}
-_SEEDS, _QUICK_SEEDS = 3, 2
+_SEEDS = 3
+_QUICK_SEEDS = 2
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,9 @@ class Lab:
         """Runs are kept in the user's cache, so an interrupted study goes on where it stopped."""
         chosen = settings | (QUICK_RECIPE if self.quick else {}) | dict(self.settings)
         configure(task, chosen)
-        self.trained.append(
-            train_once(task, seed=self.seeds[0] if seed is None else seed, device=self.device, **chosen)
-        )
-        return self.trained[-1]
+        run = train_once(task, seed=self.seeds[0] if seed is None else seed, device=self.device, **chosen)
+        self.trained.append(run)
+        return run
 
     def reserve(self, *keys: str) -> None:
         """Refuse `--set` for what the study itself varies: its runs would all be alike, under different names."""
@@ -71,11 +71,13 @@ def _quick_warning(options: Namespace, lab: Lab) -> str:
 
 def run_study(options: Namespace, command: str) -> None:
     whole_number("--seed", options.seed, 0)
-    count = _SEEDS if options.seeds is None else whole_number("--seeds", options.seeds, 1)
+    count = whole_number("--seeds", _SEEDS if options.seeds is None else options.seeds, 1)
     check_folder(options.out, study_files(options.study))
     for text in _unused(options):
         print(f"Warning: {text}", file=sys.stderr)
-    seeds = range(options.seed, options.seed + (min(count, _QUICK_SEEDS) if options.quick else count))
+    if options.quick:
+        count = min(count, _QUICK_SEEDS)
+    seeds = range(options.seed, options.seed + count)
     lab = Lab(options.out, list(seeds), options.quick, parse_settings(options.set), options.device, options.workers)
     sections: list[Section] = import_module(f"analyses.studies.{options.study.replace('-', '_')}").study(lab)
     if lab.quick:
@@ -84,7 +86,8 @@ def run_study(options: Namespace, command: str) -> None:
     summary |= {key: value for section in sections for key, value in section.summary.items() if key == "certified"}
     results = {section.title: {"finding": section.finding, **section.summary} for section in sections}
     tables = {name: table for section in sections for name, table in section.tables.items()}
-    for run in lab.trained[:1]:
+    if lab.trained:
+        run = lab.trained[0]
         about = describe_setting(None, run.spec.config, run.task.data("test", 1))
         sections[0] = replace(sections[0], summary={**sections[0].summary, "about": about})
     report = Report(f"{options.study}: {STUDIES[options.study]}", *sections, command=command)

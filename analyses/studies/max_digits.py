@@ -41,7 +41,8 @@ def study(lab: Lab) -> list[Section]:
     lab.reserve("scored")
     runs = [lab.train("max-digits", seed) for seed in lab.seeds]
     small = [lab.train("max-digits", seed, layers=1, heads=1) for seed in lab.seeds]
-    run, early = runs[0], lab.train("max-digits", scored="before")
+    run = runs[0]
+    early = lab.train("max-digits", scored="before")
     compared = runs if small[0].spec == run.spec else [*runs, *small]
     results = {
         (each, shared): evaluate(
@@ -52,7 +53,8 @@ def study(lab: Lab) -> list[Section]:
     }
     count = lab.examples(1000) // DIGITS
     inputs = np.concatenate([run.task_with(shared=n).data("test", count).inputs.numpy() for n in range(DIGITS)])
-    mixed, pairs = run.task.batch(inputs), run.task.pairs("test", lab.examples(500))
+    mixed = run.task.batch(inputs)
+    pairs = run.task.pairs("test", lab.examples(500))
     return [
         _sizes(results, compared),
         claims_section(runs, lambda each: route_evidence(each, mixed, digit_routes(mixed), _CLAIMS)),
@@ -66,8 +68,10 @@ def study(lab: Lab) -> list[Section]:
 
 
 def digit_routes(batch: Batch) -> dict[str, Route]:
-    inputs, size = batch.prompts.numpy(), batch.prompts.shape[1] + DIGITS - 1
-    query, key = torch.arange(size)[:, None], torch.arange(size)
+    inputs = batch.prompts.numpy()
+    size = batch.prompts.shape[1] + DIGITS - 1
+    query = torch.arange(size)[:, None]
+    key = torch.arange(size)
     place = query - (inputs.shape[1] - 1)  # of the digit that a query gives
     shared = torch.from_numpy(shared_digits(inputs))[:, None, None]
     larger = np.where(number(inputs[:, FIRST]) >= number(inputs[:, SECOND]), FIRST.start, SECOND.start)
@@ -93,7 +97,8 @@ def _sizes(results: Mapping[tuple[Run, str], Evaluation], runs: list[Run]) -> Se
     )
     sentences = []
     for size, rows in table.groupby("model", sort=False):
-        uniform, sharing = rows[rows["shared digits"] == UNIFORM], rows[rows["shared digits"] != UNIFORM]
+        uniform = rows[rows["shared digits"] == UNIFORM]
+        sharing = rows[rows["shared digits"] != UNIFORM]
         sentences.append(
             f"With {size} ({counted(len(uniform), 'seed')}), test accuracy is {span(uniform.accuracy, percent)} on "
             f"uniform pairs, and {span(sharing.accuracy, percent)} on pairs that share "
@@ -117,7 +122,8 @@ def _sizes(results: Mapping[tuple[Run, str], Evaluation], runs: list[Run]) -> Se
 def _too_early(lab: Lab, run: Run) -> Section:
     """Knowing only the first number, no answer is likelier than that number, which is right when it is the larger."""
     examples = lab.examples(5000)
-    found, batch = evaluate(run, examples=examples, device=lab.device), run.task.data("test", examples)
+    found = evaluate(run, examples=examples, device=lab.device)
+    batch = run.task.data("test", examples)
     limit = float((batch.prompts[:, FIRST] == batch.answers).all(1).double().mean())
     measured = tally(found)
     finding = (

@@ -52,7 +52,9 @@ Results = Mapping[tuple[Run, str], Evaluation]
 
 def study(lab: Lab) -> list[Section]:
     lab, tested = for_testing(lab, "values")
-    forms: list[dict[str, Any]] = [{}] if {"length", "width"} & {*lab.settings} else [{"length": n} for n in LENGTHS]
+    forms: list[dict[str, Any]] = [{"length": length} for length in LENGTHS]
+    if "length" in lab.settings or "width" in lab.settings:
+        forms = [{}]
     runs = [lab.train("max-list", seed, **form) for form in forms for seed in lab.seeds]
     results = {
         (run, values): evaluate(run, examples=lab.examples(20_000), device=lab.device, values=values)
@@ -60,14 +62,10 @@ def study(lab: Lab) -> list[Section]:
         for values in ([*tested.values()] or ["uniform", "close"])
     }
     first = [run for run in runs if run.spec.seed == lab.seeds[0]]
-    return [
-        _accuracy(results, first),
-        claims_section(runs, lambda run: _evidence(run, lab.examples(2000))),
-        *([proof_section(lab, runs)] if cast(MaxList, runs[0].task).norm == "none" else []),
-        _gaps(results),
-        _circuits(runs, first[-1]),
-        _interventions(lab, runs),
-    ]
+    sections = [_accuracy(results, first), claims_section(runs, lambda run: _evidence(run, lab.examples(2000)))]
+    if cast(MaxList, runs[0].task).norm == "none":
+        sections.append(proof_section(lab, runs))
+    return [*sections, _gaps(results), _circuits(runs, first[-1]), _interventions(lab, runs)]
 
 
 def _evidence(run: Run, examples: int) -> Support:
@@ -129,7 +127,9 @@ def _gaps(results: Results) -> Section:
 
 def _matrices(run: Run) -> tuple[Float[Tensor, "query key"], Float[Tensor, "key logit"]]:
     """The query is often carried by its position's embedding, so QK has that, and the key has the first position's."""
-    config, width, values = run.spec.config, cast(MaxList, run.task).width, torch.arange(VALUES)
+    config = run.spec.config
+    width = cast(MaxList, run.task).width
+    values = torch.arange(VALUES)
     batch = run.task.batch(values[:, None].expand(-1, width).numpy())
     q, k = (activations(run.model, batch, f"{HEAD}.{part}")[f"{HEAD}.{part}"] for part in "qk")
     return q[:, -1] @ k[:, 0].T / config.d_head**0.5, torch.matmul(*Circuits.of(run.model).ov(HEAD))
@@ -140,14 +140,14 @@ def rising_share(scores: Float[Tensor, "query key"]) -> float:
     return float((scores.diff() > 0)[torch.ones(VALUES, VALUES - 1).triu().bool()].double().mean())
 
 
+def _circuit_scores(run: Run) -> tuple[float, int]:
+    """The share of QK's steps that rise, and how many values OV copies."""
+    qk, ov = _matrices(run)
+    return rising_share(qk), int((ov.argmax(1) == torch.arange(VALUES)).sum())
+
+
 def _circuits(runs: list[Run], drawn: Run) -> Section:
-    rows = []
-    for run in runs:
-        measured = [
-            (rising_share(qk), int((ov.argmax(1) == torch.arange(VALUES)).sum()))
-            for qk, ov in map(_matrices, (run, untrained(run)))
-        ]
-        rows.append((_form(run), run.spec.seed, *measured[0], *measured[1]))
+    rows = [(_form(run), run.spec.seed, *_circuit_scores(run), *_circuit_scores(untrained(run))) for run in runs]
     table = pd.DataFrame(rows, columns=["lists", "seed", "steps that rise", "values copied", *_UNTRAINED])
     finding = (
         f"Over {counted(len(table), 'model')}, the QK score rises at {span(table['steps that rise'], percent)} of the "
@@ -156,7 +156,8 @@ def _circuits(runs: list[Run], drawn: Run) -> Section:
         f"{span(table[_UNTRAINED[1]])})."
     )
     qk, ov = _matrices(drawn)
-    qk, which = qk - qk.mean(1, keepdim=True), f"Of {_form(drawn)}, seed {drawn.spec.seed}."
+    qk = qk - qk.mean(1, keepdim=True)
+    which = f"Of {_form(drawn)}, seed {drawn.spec.seed}."
     curve = pd.DataFrame({"key": range(VALUES), "attention score": qk.mean(0), "low": qk.amin(0), "high": qk.amax(0)})
     caption = (
         "QK is from a query at the last position to a key at the first; OV leaves positions out. Steps are counted "
@@ -199,7 +200,8 @@ def _interventions(lab: Lab, runs: list[Run]) -> Section:
 
 def _forced(run: Run, examples: int) -> dict[str, Effects]:
     batch = run.task.data("test", examples)
-    lists, rng = batch.prompts, np.random.default_rng(0)
+    lists = batch.prompts
+    rng = np.random.default_rng(0)
     places = torch.from_numpy(rng.integers(lists.shape[1], size=(len(lists), 1)))
 
     def imposed(pattern: Tensor) -> list[BoundEdit]:

@@ -20,14 +20,18 @@ from tasks.max_list import VALUES, MaxList
 from tasks.training.evaluation import evaluate
 from tasks.training.runs import Run, model_state
 
-_EXHAUSTED, _SAMPLED, _LISTED = 4, 200_000, 10
+_EXHAUSTED = 4
+_SAMPLED = 200_000
+_LISTED = 10
 
 
 def proof_section(lab: Lab, runs: list[Run]) -> Section:
-    rows, proofs = [], []
+    rows = []
+    proofs = []
     for run in runs:
         began = perf_counter()
-        proved = sum((proof := _certificate(run)).counts())
+        proof = _certificate(run)
+        proved = sum(proof.counts())
         row = {"length": _width(run), "seed": run.spec.seed, "certified": proved / proof.lists}
         row |= {"lists not covered": proof.lists - proved, "proof, s": perf_counter() - began}
         control = sum(_certificate(untrained(run)).counts()) / proof.lists
@@ -67,16 +71,20 @@ def _uniform(run: Run, count: int) -> torch.Tensor:
 
 
 def _right(run: Run, lists: torch.Tensor) -> torch.Tensor:
-    return right(logits_of(run, batch := run.task.batch(lists.numpy())), batch).bool()
+    batch = run.task.batch(lists.numpy())
+    return right(logits_of(run, batch), batch).bool()
 
 
 def _by_running(lab: Lab, run: Run) -> dict[str, Any]:
     began = perf_counter()
     if _width(run) <= (2 if lab.quick else _EXHAUSTED):
         found = evaluate(run, exhaustive=True, length=_width(run), device=lab.device)
-        count, hits, (low, high) = found.examples, found.examples - found.wrong, (np.nan, np.nan)
+        count = found.examples
+        hits = count - found.wrong
+        low = high = np.nan
     else:
-        hits = int(_right(run, _uniform(run, count := lab.examples(_SAMPLED))).sum())
+        count = lab.examples(_SAMPLED)
+        hits = int(_right(run, _uniform(run, count)).sum())
         low, high = proportion_interval(hits, count)
     return {
         "accuracy": hits / count,
@@ -92,12 +100,14 @@ def _rounded_down(share: float) -> str:
 
 
 def _sentence(rows: pd.DataFrame) -> str:
-    length, run = rows.length.iloc[0], rows["lists run"].iloc[0]
+    length = rows.length.iloc[0]
+    lists_run = rows["lists run"].iloc[0]
+    which = "them all" if lists_run == VALUES ** int(length) else f"{lists_run:,} random ones"
     seconds = [span(rows[column], lambda value: number(value, 2)) for column in ("proof, s", "running, s")]
     return (
         f"Over {counted(len(rows), 'seed')}, at least {span(rows.certified, _rounded_down)} of all {VALUES}^{length} "
         f"lists of length {length} are proved right, in {seconds[0]} s. Running "
-        f"{'them all' if run == VALUES ** int(length) else f'{run:,} random ones'} takes {seconds[1]} s, and gives "
+        f"{which} takes {seconds[1]} s, and gives "
         f"{span(rows.accuracy, _rounded_down)}."
     )
 

@@ -31,14 +31,16 @@ class Certificate:
 
     def counts(self) -> list[int]:
         """How many lists are proved, for each maximum."""
-        length, counts = self.bounds.shape[2], [0] * len(self.bounds)
+        length = self.bounds.shape[2]
+        counts = [0] * len(self.bounds)
         proved = self.bounds > NONE
         for (_, maximum, first), bound in zip(proved.nonzero().tolist(), self.bounds[proved].tolist(), strict=True):
             counts[maximum] += (bound + 1) ** first * (bound + 2) ** max(length - 2 - first, 0)
         return counts
 
     def covers(self, lists: Int[Tensor, "row position"]) -> Bool[Tensor, " row"]:
-        maximum, first = lists.amax(1), lists.argmax(1)
+        maximum = lists.amax(1)
+        first = lists.argmax(1)
         others = lists.masked_fill(lists == maximum[:, None], -1)
         others[:, -1] = -1
         return others.amax(1) <= self.bounds[lists[:, -1], maximum, first]
@@ -49,7 +51,8 @@ def certify(config: Config, state: State, length: int) -> Certificate:
     if (config.n_layers, config.n_heads, config.d_mlp, config.normalization_type) != (1, 1, 0, None):
         raise InputError("the proof is for one attention head with no MLP and no LayerNorm; set norm=none")
     weights = {name: tensor.double().cpu() for name, tensor in state.items()}
-    tables, sizes = (_Tables.of(config, own, length) for own in (weights, {n: w.abs() for n, w in weights.items()}))
+    tables = _Tables.of(config, weights, length)
+    sizes = _Tables.of(config, {name: weight.abs() for name, weight in weights.items()}, length)
     rounding = (2 * config.d_model + config.d_head + 2 * length + 32) * _UNIT
     bounds = torch.full((config.d_vocab, config.d_vocab, length), NONE)
     for maximum in range(config.d_vocab):
@@ -73,8 +76,10 @@ class _Tables:
         stream = w["embed.W_E"] + w["pos_embed.W_pos"][:length, None]
         q, k, v = (stream @ w[f"blocks.0.attn.W_{x}"][0] + w[f"blocks.0.attn.b_{x}"][0] for x in "QKV")
         scores = k @ q[-1].T / (config.attn_scale or config.d_head**0.5)
-        written, unembed = v @ w["blocks.0.attn.W_O"][0], w["unembed.W_U"]
-        moved, direct = written @ unembed, (stream[-1] + w["blocks.0.attn.b_O"]) @ unembed
+        written = v @ w["blocks.0.attn.W_O"][0]
+        unembed = w["unembed.W_U"]
+        moved = written @ unembed
+        direct = (stream[-1] + w["blocks.0.attn.b_O"]) @ unembed
         every = (*w.values(), q, k, v, scores, written, moved, direct)
         return cls(scores, moved, direct, all(bool((x.abs() < 1e9).all()) for x in every))
 
@@ -96,21 +101,23 @@ def _terms(
     margins = moved[:, :, None] + margin(tables.direct[seen], sizes.direct[seen])[:, wrong]
     scores = tables.scores[:, seen, seen] - tables.scores[:, maximum, seen].amax(0)
     error = rounding * (sizes.scores[:, seen, seen] + sizes.scores[:, seen, seen].amax((0, 1)) / 8 + 1)
-    least, most = (scores - error).clamp(max=_HIGHEST).exp(), (scores + error).exp()
-    return margins.mul_(torch.where(margins > 0, least[..., None], most[..., None])).nan_to_num_(
-        -torch.inf, 0, -torch.inf
-    )
+    least = (scores - error).clamp(max=_HIGHEST).exp()
+    most = (scores + error).exp()
+    margins.mul_(torch.where(margins > 0, least[..., None], most[..., None]))
+    return margins.nan_to_num_(nan=-torch.inf, posinf=0, neginf=-torch.inf)
 
 
 def _bounds(terms: Float[Tensor, "position value last wrong"]) -> Int[Tensor, "last first"]:
     """The worst list of a family takes each position's least term, so one sum vouches for the whole family."""
     length, count = terms.shape[:2]
     own = terms[-1, torch.arange(count), torch.arange(count)]
-    top, below = terms[:-1, -1:], terms[:-1].roll(1, 1)
+    top = terms[:-1, -1:]
+    below = terms[:-1].roll(1, 1)
     below[:, 0] = torch.inf  # no value is at most -1
     for bound in range(1, count):
         torch.minimum(below[:, bound], below[:, bound - 1], out=below[:, bound])
-    after, totals = [own.expand(count, -1, -1)], torch.empty(length, count, count, dtype=terms.dtype)
+    after = [own.expand(count, -1, -1)]
+    totals = torch.empty(length, count, count, dtype=terms.dtype)
     for position in range(length - 2, 0, -1):
         after.append(after[-1] + torch.minimum(below[position], top[position]))
     before = torch.zeros_like(after[0])

@@ -69,7 +69,8 @@ def _generation(lab: Lab, runs: Runs, sentence: str) -> Section:
 
 def _characters(runs: Runs, sentence: str) -> Section:
     """Both forms are scored on the whole sentence, so that the characters which one never learnt stand out."""
-    whole, tables = Memorize(sentence).data("train"), []
+    whole = Memorize(sentence).data("train")
+    tables = []
     for (form, seed), run in runs.items():
         losses = -logits_of(run, whole)[0].double().log_softmax(1).gather(1, whole.answers.T)[:, 0]
         columns = {"place": range(len(losses)), "character": whole.labels(whole.answers[0]), "loss": losses.numpy()}

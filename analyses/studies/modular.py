@@ -37,7 +37,9 @@ BASELINE = {
     Modular("sub", 113, layers=2): 0.9695,
 }
 """Test accuracy in earlier write-ups of the experiment: the mean of three seeds, each of up to 100,000 steps."""
-BEATEN, NOT_REACHED, UNCLEAR = "beaten", "not reached", "unclear"
+BEATEN = "beaten"
+NOT_REACHED = "not reached"
+UNCLEAR = "unclear"
 
 
 def study(lab: Lab) -> list[Section]:
@@ -95,7 +97,8 @@ def against_baseline(leads: Effects) -> tuple[np.ndarray, str]:
         return judged, "One seed is too few to tell whether the baseline is beaten."
     sentence = f"The baseline is clearly beaten in {(judged == BEATEN).sum()} of {counted(len(judged), 'setting')}"
     for verdict in (NOT_REACHED, UNCLEAR):
-        if names := [f"({name})" for name in leads.rows.component[judged == verdict]]:
+        names = [f"({name})" for name in leads.rows.component[judged == verdict]]
+        if names:
             sentence += f"; it is {verdict} with {listed(names)}"
     return judged, f"{sentence}{would_settle(verdicts.examples_needed(leads), 'seeds')}."
 

@@ -40,7 +40,10 @@ Pattern = Float[Tensor, "row query head key"]
 FOLLOWS = 0.2
 """A head follows a route if it gives it this much more than an even share of its attention."""
 EVERY_HEAD = "all heads"
-YES, NO, UNCLEAR, UNTRAINED_TOO = "yes", "no", "unclear", "before training too"
+YES = "yes"
+NO = "no"
+UNCLEAR = "unclear"
+UNTRAINED_TOO = "before training too"
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +167,9 @@ class _Followers:
         rows = self.table()
         following = rows[rows.follows == YES].sort_values("attention", ascending=False)
         who = listed(f"{row.component} ({percent(row.attention)} of its attention)" for row in following.itertuples())
-        clauses = [f"is followed by {who}"] if len(following) else []
+        clauses = []
+        if len(following):
+            clauses.append(f"is followed by {who}")
         if already := rows.component[rows.follows == UNTRAINED_TOO].tolist():
             clauses.append(f"was followed by {listed(already)} even before training")
         if unclear := rows.component[rows.follows == UNCLEAR].tolist():

@@ -28,7 +28,8 @@ _CLAIMS = {
 def study(lab: Lab) -> list[Section]:
     runs = {seed: lab.train("sort", seed) for seed in lab.seeds}
     run = runs[lab.seeds[0]]
-    test, pairs = run.task.data("test", lab.examples(1000)), run.task.pairs("test", lab.examples(500))
+    test = run.task.data("test", lab.examples(1000))
+    pairs = run.task.pairs("test", lab.examples(500))
     return [
         accuracy_section(lab, runs, 10_000),
         claims_section(runs.values(), lambda each: route_evidence(each, test, sort_routes(test), _CLAIMS)),
@@ -43,7 +44,8 @@ def study(lab: Lab) -> list[Section]:
 def sort_routes(batch: Batch) -> dict[str, Route]:
     """Those that these lists have: without a repeated value there is no repeat to count."""
     feed = batch.feed(Sort().config())
-    tokens, places = feed.tokens, torch.arange(feed.tokens.shape[1])
+    tokens = feed.tokens
+    places = torch.arange(feed.tokens.shape[1])
     in_list = places < lengths(batch.prompts)[:, None] - 1
     in_answer = ~in_list & (tokens != PAD) & (tokens < VALUES)
     due = torch.nn.functional.pad(tokens[:, 1:], (0, 1), value=PAD).masked_fill(in_list, PAD)

@@ -34,7 +34,8 @@ from tasks.training.runs import Run
 from tasks.translation import Translation
 
 KINDS = ("dummy", "mean", "dot")
-BEAM, BEAMS = 5, (1, 5, 10, 20, 50)
+BEAM = 5
+BEAMS = (1, 5, 10, 20, 50)
 _SHARP = Claim(
     "a cross-attention head picks out one source word for each word written",
     "How much more attention a source word gets for one written word than on average, in the sharpest head",
@@ -74,10 +75,13 @@ class _Test:
 
 def study(lab: Lab) -> list[Section]:
     lab.reserve("attention", "beam")
-    trainer = replace(lab, quick=False, settings=QUICK | dict(lab.settings)) if lab.quick else lab
-    train = partial(trainer.train, "translation")
+    training_lab = lab
+    if lab.quick:
+        training_lab = replace(lab, quick=False, settings=QUICK | dict(lab.settings))
+    train = partial(training_lab.train, "translation")
     runs = {(kind, seed): train(seed, attention=kind) for seed in lab.seeds for kind in KINDS}
-    examples, first = lab.examples(10_000), lab.seeds[0]
+    examples = lab.examples(10_000)
+    first = lab.seeds[0]
     judged = {key: evaluate(run, examples=examples, beam=BEAM, device=lab.device) for key, run in runs.items()}
     dot = runs["dot", first]
     test = _Test.of(dot, examples, lab)
@@ -94,7 +98,8 @@ def study(lab: Lab) -> list[Section]:
 def _evidence(run: Run, lab: Lab) -> Support:
     """A head that rests on one place whatever is written, such as the full stop, picks nothing out, and counts less."""
     test = _Test.of(run, lab.examples(200), lab)
-    config, batch = test.evaluator.config, test.evaluator.batch
+    config = test.evaluator.config
+    batch = test.evaluator.batch
     heads = [str(head) for head in components(config, "z") if head.site.stack == "cross"]
     sharpness = []
     for pattern in attention_patterns(run.model, batch, heads=heads).values():
@@ -178,9 +183,12 @@ def _beams(test: _Test, run: Run) -> Section:
 
 def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     """BLEU belongs to a corpus, so heads are ranked by log-probability and BLEU is measured at a few points."""
-    data, validation = run.task.data("test", lab.examples(300)), run.task.data("validation", lab.examples(100))
-    ablation, pruning = ablate_heads(run.model, data), prune_heads(run.model, data, validation=validation)
-    config, table = test.evaluator.config, pruning.to_frame()
+    data = run.task.data("test", lab.examples(300))
+    validation = run.task.data("validation", lab.examples(100))
+    ablation = ablate_heads(run.model, data)
+    pruning = prune_heads(run.model, data, validation=validation)
+    config = test.evaluator.config
+    table = pruning.to_frame()
     order = [head for step in table.component for head in parse(step, config)]
     means = Ablation.prepare(test.evaluator, order, "mean", reference=validation)
     counts = sorted({round(share * len(order)) for share in (0, 0.125, 0.25, 0.375, 0.5, 0.75)})

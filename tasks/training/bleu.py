@@ -29,8 +29,8 @@ def tokeniser_for(references: Iterable[str]) -> str:
     combining marks, such as Thai and Devanagari, since the model's output does not show where their words end.
     """
     text = unicodedata.normalize("NFC", "".join("".join(references).split()))
-    marks = sum(unicodedata.category(character).startswith("M") for character in text)
-    if marks + len(_KANA_OR_HANGUL.findall(text)) > _SHARE * len(text):
+    combining = sum(unicodedata.category(character).startswith("M") for character in text)
+    if combining + len(_KANA_OR_HANGUL.findall(text)) > _SHARE * len(text):
         return "char"
     return "zh" if len(_HAN.findall(text)) > _SHARE * len(text) else "13a"
 

@@ -58,7 +58,7 @@ def read_split(folder: Path, languages: tuple[str, str], split: Split, test: str
     starts = {"train": ("train",), "validation": ("val", "dev"), "test": (test.lower(),)}[split]
     names = [name for name in files if name in starts] or [name for name in files if name.startswith(starts)]
     if len(names) != 1:
-        advice = f"; choose with {_settings(test='NAME')}" * (split == "test")
+        advice = f"; choose with {_settings(test='NAME')}" if split == "test" else ""
         raise InputError(
             f"{folder} needs one pair of {split} files, whose names begin with {' or '.join(starts)}, "
             f"but has {len(names)} among {', '.join(files)}{advice}"
@@ -107,4 +107,6 @@ def _aligned(source: Path, target: Path) -> Pairs:
 def _split_of(sentence: str) -> Split:
     """Saved runs rely on this for their splits, so it must never change."""
     share = zlib.crc32(" ".join(sentence.lower().split()).encode()) % 20
-    return "test" if share == 0 else "validation" if share == 1 else "train"
+    if share == 0:
+        return "test"
+    return "validation" if share == 1 else "train"

@@ -1,7 +1,7 @@
 """How often a run is right, where it is wrong, and what it says to a prompt."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
 from interp.models.tokens import unpadded
 from interp.results.intervals import proportion_interval
-from tasks.task import Rows, Split, Task, check_sample, require_flag
+from tasks.task import SPLITS, Rows, Split, Task, check_sample, require_flag
 from tasks.training.bleu import bleu, perplexity, sentence_bleus, tokeniser_for
 from tasks.training.run_files import Folder
 from tasks.training.runs import Run, as_run, backend_for
@@ -30,6 +30,7 @@ from tasks.translation import Translation
 
 _ERRORS_SHOWN = 50
 _EXAMPLES = 10_000
+_BY_CHARACTER = "BLEU is counted in characters (sacrebleu's char tokeniser); compare it only with BLEU counted so."
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,32 +77,52 @@ def evaluate(
         An object with `accuracy`, `examples`, `wrong`, `slices`, `errors` and `warnings`. For translation it has `bleu`
         and `perplexity`.
     """
-    run, exhaustive = as_run(run), require_flag("exhaustive", exhaustive)
-    (examples, seed), task = check_sample(split, examples, seed), run.task_with(**settings)
-    sample = {"split": (split, "test"), "examples": (examples, _EXAMPLES), "seed": (seed, 0)}
-    unused = [
-        f"{option(name, value)} has no effect with {option('exhaustive')}, which takes every input of every split."
-        for name, (value, usual) in sample.items()
-        if exhaustive and value != usual
-    ]
-    if isinstance(task, Translation) and not exhaustive:
+    run = as_run(run)
+    exhaustive = require_flag("exhaustive", exhaustive)
+    examples, seed = check_sample(split, examples, seed)
+    task = run.task_with(**settings)
+    if exhaustive:
+        unused = _unused_by_exhaustive(split, examples, seed)
+        evaluation = _judge_answers(run, task, map(task.batch, task.everything()), device, by_split=True)
+        return replace(evaluation, warnings=(*evaluation.warnings, *unused))
+    if isinstance(task, Translation):
         return _judge_translations(run, task, split, examples, seed, device)
-    batches = map(task.batch, task.everything()) if exhaustive else [task.data(split, examples, seed)]
-    tallies, mistakes, total, wrong = [], [], 0, 0
+    return _judge_answers(run, task, [task.data(split, examples, seed)], device, by_split=False)
+
+
+def _unused_by_exhaustive(split: Split, examples: int, seed: int) -> list[str]:
+    sample = {"split": (split, "test"), "examples": (examples, _EXAMPLES), "seed": (seed, 0)}
+    return [
+        f"{option(name, value)} has no effect with {option('exhaustive')}, which takes every input of every split."
+        for name, (value, default) in sample.items()
+        if value != default
+    ]
+
+
+def _judge_answers(run: Run, task: Task, batches: Iterable[Batch], device: str, *, by_split: bool) -> Evaluation:
+    tallies = []
+    mistakes = []
+    total = 0
+    wrong = 0
     for batch in batches:
         backend = backend_for(run, batch, checked_device(device))
-        missed, inputs = sweep(backend, batch, [], [ACCURACY]).clean[0].numpy() == 0, batch.inputs.numpy()
+        missed = sweep(backend, batch, [], [ACCURACY]).clean[0].numpy() == 0
+        inputs = batch.inputs.numpy()
         slices = dict(task.slices(inputs.copy()))
-        if exhaustive:
-            slices["split"] = np.array(["train", "validation", "test"])[task.split_of(inputs.copy())]
+        if by_split:
+            slices["split"] = np.array(SPLITS)[task.split_of(inputs.copy())]
         for by, labels in slices.items():
             tally = pd.Series(missed).groupby(labels).agg(examples="size", wrong="sum")
             tallies.append(tally.rename_axis("value").reset_index().assign(by=by))
         if missed.any() and wrong < _ERRORS_SHOWN:
-            mistakes.append(_predictions(backend, task, batch[np.flatnonzero(missed)[: _ERRORS_SHOWN - wrong]]))
-        total, wrong = total + len(batch), wrong + int(missed.sum())
-    errors = pd.concat(mistakes, ignore_index=True) if mistakes else pd.DataFrame(columns=["input", "answer", "output"])
-    return Evaluation(total, wrong, _slice_table(tallies), errors, (*task.warnings(), *unused))
+            rows = np.flatnonzero(missed)[: _ERRORS_SHOWN - wrong]
+            mistakes.append(_predictions(backend, task, batch[rows]))
+        total += len(batch)
+        wrong += int(missed.sum())
+    errors = pd.DataFrame(columns=["input", "answer", "output"])
+    if mistakes:
+        errors = pd.concat(mistakes, ignore_index=True)
+    return Evaluation(total, wrong, _slice_table(tallies), errors, tuple(task.warnings()))
 
 
 def _judge_translations(run: Run, task: Translation, split: Split, examples: int, seed: int, device: str) -> Evaluation:
@@ -111,11 +132,19 @@ def _judge_translations(run: Run, task: Translation, split: Split, examples: int
     table["output"] = outputs(backend, task, batch, task.beam)
     table["bleu"] = sentence_bleus(table.output, table.answer.tolist())
     missed = table[table.bleu.round(6) < 100]
-    scores = bleu(table.output, table.answer), perplexity(backend, batch)
     worst = missed.nsmallest(_ERRORS_SHOWN, "bleu").reset_index(drop=True)
-    by_character = "BLEU is counted in characters (sacrebleu's char tokeniser); compare it only with BLEU counted so."
-    warnings = (*batch.warnings, *[by_character] * (tokeniser_for(table.answer) == "char"))
-    return Evaluation(len(table), len(missed), _slice_table([]), worst, warnings, *scores)
+    warnings = list(batch.warnings)
+    if tokeniser_for(table.answer) == "char":
+        warnings.append(_BY_CHARACTER)
+    return Evaluation(
+        examples=len(table),
+        wrong=len(missed),
+        slices=_slice_table([]),
+        errors=worst,
+        warnings=tuple(warnings),
+        bleu=bleu(table.output, table.answer),
+        perplexity=perplexity(backend, batch),
+    )
 
 
 def predictions(run: Run, batch: Batch) -> pd.DataFrame:
@@ -143,12 +172,16 @@ def generate(
         A list with each answer as text.
     """
     run = as_run(run)
-    task, encoded = run.task, [run.task.encode(text) for text in _texts(prompts)]
+    task = run.task
+    encoded = [run.task.encode(text) for text in _texts(prompts)]
     if not all(encoded):
-        raise InputError("a prompt is empty" if len(encoded) == 1 else f"prompt {encoded.index([]) + 1} is empty")
+        which = "a prompt" if len(encoded) == 1 else f"prompt {encoded.index([]) + 1}"
+        raise InputError(f"{which} is empty")
     inputs: Rows = padded(encoded).numpy()
     batch = task.questions(inputs)
-    width = (task.beam if isinstance(task, Translation) else 1) if beam is None else whole_number("beam", beam, 1)
+    if beam is None:
+        beam = task.beam if isinstance(task, Translation) else 1
+    width = whole_number("beam", beam, 1)
     check_beam(width)
     return outputs(backend_for(run, batch, checked_device(device)), task, batch, width)
 
@@ -158,7 +191,9 @@ def _texts(prompts: object) -> list[str]:
     if isinstance(prompts, np.ndarray | Tensor):
         prompts = prompts.tolist()
     single = isinstance(prompts, str | bytes | pd.DataFrame | Mapping)
-    texts = list(prompts) if isinstance(prompts, Iterable) and not single else [prompts]
+    texts = [prompts]
+    if isinstance(prompts, Iterable) and not single:
+        texts = list(prompts)
     if not texts:
         raise InputError("the list of prompts is empty")
     if odd := [text for text in texts if not isinstance(text, str)]:

@@ -46,7 +46,8 @@ class Grid:
             raise InputError(f"seeds must be whole numbers, not {self.seeds!r}")
         if both := sorted(set(self.varied) & set(self.fixed)):
             raise InputError(f"{', '.join(both)} cannot be in both [grid] and [set]")
-        if (count := math.prod(map(len, [*self.varied.values(), self.seeds]))) > MAX_RUNS:
+        count = math.prod(map(len, [*self.varied.values(), self.seeds]))
+        if count > MAX_RUNS:
             raise InputError(f"the grid has {count:,} runs, more than the limit of {MAX_RUNS:,}")
         points: dict[str, Point] = {}
         for *values, seed in itertools.product(*self.varied.values(), self.seeds):
@@ -82,4 +83,6 @@ def read_grid(path: Path) -> Grid:
 def _in_a_name(value: Any) -> str:
     """The value itself if any file system would keep it apart from others, else a digest of it."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return text if re.fullmatch(r"[a-z0-9.+-]{1,24}", text) else hashlib.sha256(text.encode()).hexdigest()[:10]
+    if re.fullmatch(r"[a-z0-9.+-]{1,24}", text):
+        return text
+    return hashlib.sha256(text.encode()).hexdigest()[:10]

@@ -67,9 +67,12 @@ class Muon:
     def step(self, gradients: Mapping[Tensor, Tensor], lr: float) -> None:
         alike: dict[tuple[int, ...], list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for matrix, moments in self.moments.items():
-            update = gradients[matrix].lerp(moments["momentum"].lerp_(gradients[matrix], 0.05), 0.95)
-            wide = (matrix.T, update.T) if matrix.shape[0] > matrix.shape[1] else (matrix, update)
-            alike[tuple(wide[0].shape)].append(wide)
+            momentum = moments["momentum"].lerp_(gradients[matrix], 0.05)
+            update = gradients[matrix].lerp(momentum, 0.95)
+            if matrix.shape[0] > matrix.shape[1]:
+                alike[tuple(matrix.T.shape)].append((matrix.T, update.T))
+            else:
+                alike[tuple(matrix.shape)].append((matrix, update))
         for shape, members in alike.items():
             updates = _orthogonalised(torch.stack([update for _, update in members]))
             for (matrix, _), update in zip(members, updates, strict=True):
@@ -91,8 +94,8 @@ def make_optimizers(recipe: Recipe, tensors: Mapping[str, Tensor]) -> list[AdamW
     in_blocks = {name for name in tensors if name.endswith(".weight") and name != "unembed.weight"}
     matrices = [tensor for name, tensor in tensors.items() if name in in_blocks]
     decay = recipe.weight_decay if recipe.other_decay is None else recipe.other_decay
-    rest = [tensor for name, tensor in tensors.items() if name not in in_blocks], decay
+    rest = [tensor for name, tensor in tensors.items() if name not in in_blocks]
     betas = recipe.beta1, recipe.beta2
     if recipe.optimizer == "adamw":
-        return [AdamW([rest, (matrices, recipe.weight_decay)], betas)]
-    return [AdamW([rest], betas), Muon(matrices, recipe.weight_decay)]
+        return [AdamW([(rest, decay), (matrices, recipe.weight_decay)], betas)]
+    return [AdamW([(rest, decay)], betas), Muon(matrices, recipe.weight_decay)]

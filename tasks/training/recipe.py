@@ -80,5 +80,7 @@ class Recipe:
 
     def keeps(self, step: int) -> bool:
         """Whether the weights after this many steps are kept as a checkpoint."""
-        every = max(1, self.steps // 10) if self.checkpoint_every is None else self.checkpoint_every
+        every = self.checkpoint_every
+        if every is None:
+            every = max(1, self.steps // 10)
         return every > 0 and step % every == 0 and step < self.steps

@@ -52,7 +52,7 @@ def check_run_folder(folder: Path, recipe: Recipe, before: int | None = None) ->
 
 
 def clear_run(folder: Path, keep: Iterable[str] = ()) -> None:
-    """Remove our files but these. The resume file goes last, since it vouches for the others."""
+    """Remove our files but these."""
     run_ledger(folder).keep_only(set(keep))
     if resume_note(folder):
         (folder / RESUME).unlink()

@@ -20,7 +20,9 @@ _NAMES = {"accuracy": "accuracy", "bleu": "BLEU"}
 
 
 def sweep_section(result: SweepResult) -> Section:
-    runs, cells, failed = result.runs, result.cells, result.failed
+    runs = result.runs
+    cells = result.cells
+    failed = result.failed
     finished = runs.drop(failed.index)
     views: list[View] = [
         Table(
@@ -35,6 +37,9 @@ def sweep_section(result: SweepResult) -> Section:
     if len(failed):
         views.append(Table("Failures", failed[["run", "error"]]))
         warnings.append(f"{len(failed)} of {counted(len(runs), 'run')} failed, and the means leave them out.")
+    cpu_seconds = None
+    if runs.cpu_seconds.notna().all():
+        cpu_seconds = round(float(runs.cpu_seconds.sum()), 2)
     summary = {
         "task": result.grid.task,
         "grid": {key: list(dict.fromkeys(runs[key].tolist())) for key in result.grid.varied},
@@ -43,7 +48,7 @@ def sweep_section(result: SweepResult) -> Section:
         "runs": len(runs),
         "failed": len(failed),
         result.measure: float(finished[result.measure].mean()) if len(finished) else None,
-        "cpu_seconds": round(float(runs.cpu_seconds.sum()), 2) if runs.cpu_seconds.notna().all() else None,
+        "cpu_seconds": cpu_seconds,
     }
     tables = dict(zip(TABLES, (runs, cells, result.histories), strict=True))
     return Section("Sweep", _finding(result), views, warnings, summary, tables)
@@ -75,7 +80,8 @@ def best_setting(scores: Effects) -> str:
 
 
 def _finding(result: SweepResult) -> str:
-    values, cells = result.runs[result.measure].dropna(), result.cells.dropna(subset="mean")
+    values = result.runs[result.measure].dropna()
+    cells = result.cells.dropna(subset="mean")
     written = percent if result.measure == "accuracy" else number
     if not len(values):
         return "No run finished."

@@ -39,14 +39,18 @@ class DivergedError(InputError):
 
 def initial_state(spec: Spec) -> State:
     """From our own generator, so that a seed means the same under every version of torch and TransformerLens."""
-    rng, recipe, state = np.random.default_rng([spec.seed, 4]), spec.recipe, {}
+    rng = np.random.default_rng([spec.seed, 4])
+    recipe = spec.recipe
+    state = {}
     for name, shape in shapes(spec.config).items():
         part = name.rpartition(".")[2]
         if not part.startswith("W_"):
             state[name] = torch.full(shape, float(part == "w"))
             continue
         inputs = shape[0] * shape[1] if part == "W_O" else shape[-2]
-        std = recipe.embed_std if part in ("W_E", "W_pos") else recipe.init_std or inputs**-0.5
+        std = recipe.init_std or inputs**-0.5
+        if part in ("W_E", "W_pos"):
+            std = recipe.embed_std
         state[name] = torch.from_numpy(rng.normal(0, std, shape)).float()
     return spec.task.initialise(state, rng)
 
@@ -70,7 +74,9 @@ class Trainer:
     """Which examples a step sees depends only on the seed and the step, so a restart takes the same path."""
 
     def __init__(self, spec: Spec, device: torch.device) -> None:
-        self.spec, self.device, self.step = spec, device, 0
+        self.spec = spec
+        self.device = device
+        self.step = 0
         keep_freed_memory()
         fused = Weights.from_state(spec.config, initial_state(spec), fused=True).tensors
         tensors = {name: tensor.to(device).contiguous().clone().requires_grad_() for name, tensor in fused.items()}
@@ -82,7 +88,8 @@ class Trainer:
         self._optimizers = make_optimizers(spec.recipe, self._trained)
         pool = spec.task.data("train", spec.recipe.pool, spec.seed)
         pool.check_fits(spec.config)
-        self._feed, self._answers = pool.feed(spec.config, device), pool.answers.to(device)
+        self._feed = pool.feed(spec.config, device)
+        self._answers = pool.answers.to(device)
         self._watched: dict[str, Batch] = {
             "train": pool[:EVALUATED],
             "validation": spec.task.data("validation", EVALUATED),
@@ -92,7 +99,8 @@ class Trainer:
     @property
     def weights(self) -> Weights:
         """A tied embedding is trained at the scale of the unembedding, where a step moves it far enough."""
-        config, tensors = self.spec.config, self._tensors
+        config = self.spec.config
+        tensors = self._tensors
         if self.spec.recipe.tied:
             table = tensors["embed.W_E"]
             tensors = tensors | {"embed.W_E": table * config.d_model**0.5, "unembed.weight": table[: config.outputs]}
@@ -100,24 +108,22 @@ class Trainer:
 
     def advance(self) -> float:
         """Take one step, and return the loss before it."""
-        recipe, rows, pool = self.spec.recipe, self._rows(), self._feed
-        drawn = partial(torch.index_select, dim=0, index=rows)
-        source = None if pool.source is None else trimmed(drawn(pool.source))
-        tokens, answers = trimmed(drawn(pool.tokens)), trimmed(drawn(self._answers))
-        width = tokens.shape[1] if self.spec.config.architecture == "classifier" else answers.shape[1]
-        feed = Feed(tokens, drawn(pool.scored)[:, :width], drawn(pool.prompt_lengths), source)
-        loss, tensors = self._loss(feed, answers), list(self._trained.values())
+        recipe = self.spec.recipe
+        loss = self._loss(*self._next_batch())
+        tensors = list(self._trained.values())
         gradients = [each.contiguous() for each in torch.autograd.grad(loss, tensors, materialize_grads=True)]
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        before, size = torch.stack([loss.detach(), norm]).tolist()
-        if not math.isfinite(before + size):
+        loss_value, norm_value = torch.stack([loss.detach(), norm]).tolist()
+        if not math.isfinite(loss_value + norm_value):
             raise DivergedError(self.step)
-        if recipe.clip and (shrink := recipe.clip / (norm + 1e-6)) < 1:
-            gradients = [gradient * shrink for gradient in gradients]
+        if recipe.clip:
+            shrink = recipe.clip / (norm + 1e-6)
+            if shrink < 1:
+                gradients = [gradient * shrink for gradient in gradients]
         for optimizer in self._optimizers:
             optimizer.step(dict(zip(tensors, gradients, strict=True)), recipe.rate(self.step))
         self.step += 1
-        return before
+        return loss_value
 
     def evaluate(self) -> dict[str, float]:
         """A row of the history."""
@@ -153,18 +159,35 @@ class Trainer:
                 tensors |= {f"{which}/{index}/{name}": tensor for name, tensor in moments.items()}
         return tensors
 
+    def _next_batch(self) -> tuple[Feed, Tensor]:
+        """What this step feeds the model, and its answers."""
+        pool = self._feed
+        drawn = partial(torch.index_select, dim=0, index=self._rows())
+        source = None if pool.source is None else trimmed(drawn(pool.source))
+        tokens = trimmed(drawn(pool.tokens))
+        answers = trimmed(drawn(self._answers))
+        width = answers.shape[1]
+        if self.spec.config.architecture == "classifier":
+            width = tokens.shape[1]
+        return Feed(tokens, drawn(pool.scored)[:, :width], drawn(pool.prompt_lengths), source), answers
+
     def _loss(self, feed: Feed, answers: Tensor) -> Tensor:
-        weights, config = self.weights, self.spec.config
+        weights = self.weights
+        config = self.spec.config
         hidden = forward.hidden(weights, feed, *self._dropout())
-        judged = partial(functional.cross_entropy, ignore_index=PAD, label_smoothing=self.spec.recipe.label_smoothing)
+        smoothing = self.spec.recipe.label_smoothing
+        cross_entropy = partial(functional.cross_entropy, ignore_index=PAD, label_smoothing=smoothing)
         if answers.numel() * config.outputs <= _LOGITS_AT_ONCE or not config.generates:
-            return judged(forward.unembed(weights, hidden, feed).flatten(0, 1), answers.flatten())
-        real, size = answers != PAD, max(1, _LOGITS_AT_ONCE // config.outputs)
+            return cross_entropy(forward.unembed(weights, hidden, feed).flatten(0, 1), answers.flatten())
+        real = answers != PAD
+        size = max(1, _LOGITS_AT_ONCE // config.outputs)
         parts = zip(hidden[real].split(size), answers[real].split(size), strict=True)
-        return sum(judged(weights.linear("unembed", x), y, reduction="sum") for x, y in parts) / real.sum()
+        losses = (cross_entropy(weights.linear("unembed", x), y, reduction="sum") for x, y in parts)
+        return sum(losses) / real.sum()
 
     def _dropout(self) -> tuple[Callback | None, set[Site] | None]:
-        rate, config = self.spec.recipe.dropout, self.spec.config
+        rate = self.spec.recipe.dropout
+        config = self.spec.config
         if not rate:
             return None, None
         rng = np.random.default_rng([self.spec.seed, 6, self.step])

@@ -56,6 +56,7 @@ def test_the_page_trains_from_transformer_lenss_config(capsys):
     assert capsys.readouterr().out.splitlines()[-1] == "['4 1 9 3']"
 
 
+@pytest.mark.slow
 def test_the_page_trains_and_analyses_from_the_command_line(capsys):
     train, *others = COMMANDS
     script = Path(sys.executable).with_name(train[0])

@@ -62,7 +62,7 @@ def interrupted(out, monkeypatch, step=FATAL_STEP):
         assert main(command(out)) == 130
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("optimizer", [pytest.param("adamw", marks=pytest.mark.slow), "muon"])
 def test_the_same_command_after_sigkill_gives_the_same_bytes(optimizer, tmp_path, steps_taken):
     fuse, again = tmp_path / "fuse", command(tmp_path / "killed", f"optimizer={optimizer}")
     fuse.touch()
@@ -92,8 +92,16 @@ def test_a_resumed_run_keeps_its_number_of_threads(tmp_path, monkeypatch):
     assert (seen, torch.get_num_threads()) == ({2}, 1)
 
 
+@pytest.fixture(scope="module")
+def usual(tmp_path_factory):
+    """The files of a run that nothing interrupts."""
+    folder = tmp_path_factory.mktemp("usual")
+    tasks.train(Fragile, out=folder)
+    return contents(folder)
+
+
 @pytest.mark.parametrize("writes", [6, 7, 13])
-def test_a_full_disk_keeps_the_last_checkpoint(writes, tmp_path, monkeypatch, capsys, steps_taken):
+def test_a_full_disk_keeps_the_last_checkpoint(writes, tmp_path, monkeypatch, capsys, steps_taken, usual):
     """A checkpoint is three files. The disk fills before the third, within it, or within the finished run."""
     count = itertools.count()
 
@@ -114,13 +122,13 @@ def test_a_full_disk_keeps_the_last_checkpoint(writes, tmp_path, monkeypatch, ca
         *map(run_files.checkpoint_name, kept),
     }
     steps_taken.clear()
-    assert main(command(tmp_path / "full")) == main(command(tmp_path / "whole")) == 0
+    assert main(command(tmp_path / "full")) == 0
     assert steps_taken[0] == kept[-1]
-    assert contents(tmp_path / "full") == contents(tmp_path / "whole")
+    assert contents(tmp_path / "full") == usual
 
 
 @pytest.mark.parametrize("step", [20, 24, FATAL_STEP, 40])
-def test_a_nan_keeps_the_last_good_checkpoint(step, tmp_path, monkeypatch, capsys):
+def test_a_nan_keeps_the_last_good_checkpoint(step, tmp_path, monkeypatch, capsys, usual):
     """The weights go bad at a checkpoint, at an evaluation, between them, or at the very end."""
     advance = Trainer.advance
 
@@ -136,8 +144,8 @@ def test_a_nan_keeps_the_last_good_checkpoint(step, tmp_path, monkeypatch, capsy
     message = capsys.readouterr().err
     assert f"not finite at step {step}" in message and "last good checkpoint" in message
     assert sorted(run_files.checkpoint_files(tmp_path / "nan", Fragile().recipe())) == list(range(0, step, 10))
-    assert main(command(tmp_path / "nan")) == main(command(tmp_path / "whole")) == 0
-    assert contents(tmp_path / "nan") == contents(tmp_path / "whole")
+    assert main(command(tmp_path / "nan")) == 0
+    assert contents(tmp_path / "nan") == usual
 
 
 def test_a_huge_rate_is_reported_as_divergence():
@@ -277,13 +285,6 @@ CHANGES = {
     "checkpoint_every": 0,
     "biases": False,
 }
-
-
-@pytest.fixture(scope="module")
-def usual(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("usual")
-    tasks.train(Fragile, out=folder)
-    return contents(folder)
 
 
 @pytest.mark.parametrize("name", [field.name for field in fields(Recipe)])

@@ -148,6 +148,7 @@ def test_max_digits(quick):
     assert len(table("routes")) == 5 * (4 + 1) and "best blind rule" in findings["Scored too early"]
 
 
+@pytest.mark.slow
 def test_is_sorted(quick):
     findings, table = quick("is-sorted", "--seeds", "1")
     assert (

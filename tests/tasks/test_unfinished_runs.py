@@ -1,0 +1,35 @@
+"""Unfinished runs that earlier versions stored."""
+
+import shutil
+
+import pytest
+from fragile import contents
+from paths import ROOT
+
+import headwise as hw
+from tasks.training.trainer import Trainer
+
+STORED = ROOT / "tests" / "stored"
+SETTINGS = {"steps": 30, "pool": 2000, "optimizer": "muon", "warmup": 5, "eval_every": 10, "checkpoint_every": 20}
+
+
+def test_an_unfinished_run_goes_on_as_it_would_have(tmp_path, monkeypatch):
+    """Stopped at step 20, with the moments of both optimizers. The losses are what the version that wrote it gave."""
+    folder = shutil.copytree(STORED / "unfinished-1-ledger", tmp_path / "run")
+    taken = []
+    advance = Trainer.advance
+    monkeypatch.setattr(Trainer, "advance", lambda trainer: taken.append(trainer.step) or advance(trainer))
+    history = hw.train("max-list", out=folder, length=2, **SETTINGS).history
+    assert taken == list(range(20, 30))
+    assert list(history.validation_loss) == pytest.approx(LOSSES, abs=1e-4)
+    assert hw.load(folder).steps == [0, 20, 30]
+
+
+def test_one_from_a_planted_start_is_refused_with_the_remedy(tmp_path):
+    folder = shutil.copytree(STORED / "unfinished-1", tmp_path / "run")
+    before = contents(folder)
+    with pytest.raises(hw.InputError, match=r"mechanism was built.*train into another folder"):
+        hw.train("max-list", out=folder, length=2, **SETTINGS)
+    with pytest.raises(hw.InputError, match=r"mechanism was built.*train into another folder"):
+        hw.load(folder)
+    assert contents(folder) == before
