@@ -21,7 +21,7 @@ def test_an_unfinished_run_goes_on_as_it_would_have(tmp_path, monkeypatch):
     monkeypatch.setattr(Trainer, "advance", lambda trainer: taken.append(trainer.step) or advance(trainer))
     history = hw.train("max-list", out=folder, length=2, **SETTINGS).history
     assert taken == list(range(20, 30))
-    assert list(history.validation_loss) == pytest.approx(LOSSES, abs=1e-4)
+    assert list(history.validation_loss) == pytest.approx([4.6328243, 2.7910969, 2.1527797, 1.8866164], abs=1e-4)
     assert hw.load(folder).steps == [0, 20, 30]
 
 
