@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -53,14 +53,15 @@ class Lab:
         return min(count, 48) if self.quick else count
 
 
-def _unused(options: Namespace) -> Iterator[str]:
+def _refuse_unused_flags(options: Namespace) -> None:
     if options.workers is not None and options.study != "modular":
-        yield "--workers has no effect: only the modular study is a sweep."
-    if options.study == "attention-constructions":
-        given = {"--set": options.set, "--seeds": options.seeds, "--device": options.device != "cpu"}
-        yield from (f"{flag} has no effect: this study trains nothing." for flag, value in given.items() if value)
-    elif options.quick and (options.seeds or 0) > _QUICK_SEEDS:
-        yield f"--quick takes only {_QUICK_SEEDS} of the {options.seeds} seeds."
+        raise InputError("--workers has no effect: only the modular study is a sweep; leave it out")
+    if options.study != "attention-constructions":
+        return
+    given = {"--set": options.set, "--seeds": options.seeds, "--device": options.device != "cpu"}
+    for flag, value in given.items():
+        if value:
+            raise InputError(f"{flag} has no effect: this study trains nothing; leave it out")
 
 
 def _quick_warning(options: Namespace, lab: Lab) -> str:
@@ -72,10 +73,11 @@ def _quick_warning(options: Namespace, lab: Lab) -> str:
 def run_study(options: Namespace, command: str) -> None:
     whole_number("--seed", options.seed, 0)
     count = whole_number("--seeds", _SEEDS if options.seeds is None else options.seeds, 1)
+    _refuse_unused_flags(options)
     check_folder(options.out, study_files(options.study))
-    for text in _unused(options):
-        print(f"Warning: {text}", file=sys.stderr)
     if options.quick:
+        if (options.seeds or 0) > _QUICK_SEEDS:
+            print(f"Warning: --quick takes only {_QUICK_SEEDS} of the {count} seeds.", file=sys.stderr)
         count = min(count, _QUICK_SEEDS)
     seeds = range(options.seed, options.seed + count)
     lab = Lab(options.out, list(seeds), options.quick, parse_settings(options.set), options.device, options.workers)

@@ -55,10 +55,10 @@ class Evaluation:
 def evaluate(
     run: Run | Folder,
     *,
-    split: Annotated[Split, Flag("which examples")] = "test",
-    examples: Annotated[int, Flag("at most this many", metavar="N")] = _EXAMPLES,
-    exhaustive: Annotated[bool, Flag("on every possible input")] = False,
-    seed: Annotated[int, Flag("of the sample", metavar="N")] = 0,
+    split: Annotated[Split, Flag()] = "test",
+    examples: Annotated[int, Flag(metavar="N")] = _EXAMPLES,
+    exhaustive: Annotated[bool, Flag()] = False,
+    seed: Annotated[int, Flag(metavar="N")] = 0,
     device: Device = "cpu",
     **settings: Any,
 ) -> Evaluation:
@@ -157,7 +157,7 @@ def generate(
     run: Run | Folder,
     prompts: str | Iterable[str],
     *,
-    beam: Annotated[int | None, Flag("search with this many hypotheses; 1 is greedy", metavar="N", type=int)] = None,
+    beam: Annotated[int | None, Flag(metavar="N", type=int)] = None,
     device: Device = "cpu",
 ) -> list[str]:
     """Ask a trained model some questions.

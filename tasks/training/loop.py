@@ -54,9 +54,9 @@ _OTHER_CODE = "a run of other code: the task's initial weights, schedule or data
 def train(
     task: TaskSpec,
     *,
-    seed: Annotated[int, Flag("of the initial weights and the order of examples", metavar="N")] = 0,
+    seed: Annotated[int, Flag(metavar="N")] = 0,
     out: Folder | None = None,
-    overwrite: Annotated[bool, Flag("replace the run that is there")] = False,
+    overwrite: Annotated[bool, Flag()] = False,
     device: Device = "cpu",
     progress: bool = True,
     **settings: Any,

@@ -220,7 +220,7 @@ def read_weights(folder: Path, name: str, config: Config) -> State:
 def load(
     folder: Folder,
     *,
-    task: Annotated[TaskSpec | None, Flag("allow importing your own task", metavar="MODULE:CLASS")] = None,
+    task: Annotated[TaskSpec | None, Flag(metavar="MODULE:CLASS")] = None,
 ) -> Run:
     """Open a run folder.
 

@@ -113,8 +113,11 @@ def test_no_field_is_silently_ignored(monkeypatch):
     plain = hw.train(task, steps=0, progress=False).spec.config
     ignored = set()
     for name, value in [*vars(task.config()).items(), ("a_later_field", None)]:
-        config = LensConfig(**SHAPE)
-        setattr(config, name, another_value(value))
+        if name in SHAPE:  # other fields' defaults follow from these
+            config = LensConfig(**(SHAPE | {name: another_value(value)}), n_heads=4)
+        else:
+            config = LensConfig(**SHAPE)
+            setattr(config, name, another_value(value))
         monkeypatch.setattr(WithLensConfig, "config", lambda _, config=config: config)
         try:
             if hw.train(task, steps=0, progress=False).spec.config == plain:

@@ -194,6 +194,12 @@ def test_a_study_refuses_a_setting_that_it_varies(study, setting, tmp_path, caps
     assert "varies" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("study", "flag"), [("sort", "--workers"), ("attention-constructions", "--seeds")])
+def test_a_flag_that_would_do_nothing_is_refused(study, flag, tmp_path, capsys):
+    assert main([study, "--quick", "--out", str(tmp_path), flag, "2"]) == 2
+    assert f"{flag} has no effect" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
 @pytest.mark.lens
 def test_a_cut_equals_masking_the_scores_in_the_models_own_forward_pass():
     run = tasks.train("max-digits", steps=3, pool=64, progress=False)
