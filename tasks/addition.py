@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from interp.errors import InputError
 from interp.models.config import Config
+from tasks.recipe import Recipe
 from tasks.task import START, Place, Rows, Task, blocks, digits, number
-from tasks.training.recipe import Recipe
 
 PLUS = 10
 COLUMNS = ("hundreds", "tens", "units")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.tokens import PAD
+from tasks.recipe import Recipe
 from tasks.task import START, Place, Rows, Task, read_numbers
-from tasks.training.recipe import Recipe
 
 VALUES = 64
 ANSWER = 6

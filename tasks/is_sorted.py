@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from interp.errors import InputError, require_choice
 from interp.models.config import Config
 from interp.models.tokens import PAD
+from tasks.recipe import Recipe
 from tasks.task import Rows, Split, Task, read_numbers
-from tasks.training.recipe import Recipe
 
 VALUES = 100
 LONGEST = 256

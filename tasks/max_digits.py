@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.models.config import Config
+from tasks.recipe import Recipe
 from tasks.task import START, Place, Rows, Task, number, unbracketed
-from tasks.training.recipe import Recipe
 
 DIGITS = 5
 OPEN = 10

@@ -11,8 +11,8 @@ from interp.data.ids import padded
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.tokens import PAD
+from tasks.recipe import Recipe
 from tasks.task import END, START, Rows, Split, Task
-from tasks.training.recipe import Recipe
 
 MASKED = 3
 LONGEST = 1000

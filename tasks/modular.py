@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from interp.errors import InputError, require_choice
 from interp.models.config import Config
 from interp.models.tokens import PAD
+from tasks.recipe import Recipe
 from tasks.task import END, SPLITS, Place, Rows, Split, Task, blocks, digits, number
-from tasks.training.recipe import Recipe
 
 Numbers = NDArray[np.int64]
 Operation = Literal["add", "sub", "mul", "div", "pow", "poly"]

@@ -18,9 +18,9 @@ from tasks.max_digits import MaxDigits
 from tasks.max_list import MaxList
 from tasks.memorize import Memorize
 from tasks.modular import Modular
+from tasks.recipe import Recipe
 from tasks.sort import Sort
 from tasks.task import Task
-from tasks.training.recipe import Recipe
 from tasks.translation import Translation
 
 TASKS: dict[str, type[Task]] = {

@@ -18,7 +18,7 @@ from interp.models.config import Config
 from interp.models.tokens import PAD, lengths, stacked, trimmed
 from interp.models.weight_names import State
 from tasks.lens_config import LensConfig, read_config
-from tasks.training.recipe import Recipe
+from tasks.recipe import Recipe
 
 Rows = NDArray[np.int64]
 """Token ids, `[row, position]`, short rows filled on the right with -1."""

@@ -21,10 +21,10 @@ from interp.measure.generation import check_beam
 from interp.models.config import Config
 from interp.models.tokens import lengths
 from interp.textfiles import MAX_ROWS
+from tasks import corpus
+from tasks.bleu import tokeniser_for
+from tasks.recipe import Recipe
 from tasks.task import END, SPLITS, START, Rows, Split, Task, check_sample
-from tasks.training import corpus
-from tasks.training.bleu import tokeniser_for
-from tasks.training.recipe import Recipe
 
 UNKNOWN = "<unk>"
 CONTEXT = 100

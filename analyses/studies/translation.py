@@ -28,7 +28,7 @@ from interp.report.views import Table
 from interp.report.words import counted, listed, number, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects, Term
-from tasks.training.bleu import bleu_parts, perplexity
+from tasks.bleu import bleu_parts, perplexity
 from tasks.training.evaluation import Evaluation, evaluate, outputs
 from tasks.training.runs import Run
 from tasks.translation import Translation

@@ -13,11 +13,11 @@ from interp.report.report import Report
 from interp.results.folders import check_folder
 from interp.results.intervals import proportion_interval
 from interp.textfiles import read_text
+from tasks.recipe import Recipe
 from tasks.registry import TASKS, defaults, parse_settings
 from tasks.training.evaluation import Evaluation, evaluate, generate
 from tasks.training.grid import read_grid
 from tasks.training.loop import make_spec, train_spec
-from tasks.training.recipe import Recipe
 from tasks.training.runs import load
 from tasks.training.sweep import run_sweep
 from tasks.training.sweep_report import TABLES, sweep_section

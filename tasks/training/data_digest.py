@@ -13,9 +13,9 @@ import torch
 from interp.content import UnreadableContent, content_hash
 from interp.measure.metrics import LOSS
 from interp.measure.sweep import sweep
+from tasks.recipe import Recipe
 from tasks.registry import TASKS
 from tasks.task import Task
-from tasks.training.recipe import Recipe
 from tasks.training.runs import Run, Spec, backend_for, model_state
 from tasks.training.trainer import EVALUATED, Trainer, initial_state, torch_threads
 from tasks.translation import Translation

@@ -22,8 +22,8 @@ from interp.measure.metrics import ACCURACY
 from interp.measure.sweep import sweep
 from interp.models.tokens import unpadded
 from interp.results.intervals import proportion_interval
+from tasks.bleu import bleu, perplexity, sentence_bleus, tokeniser_for
 from tasks.task import SPLITS, Rows, Split, Task, check_sample, require_flag
-from tasks.training.bleu import bleu, perplexity, sentence_bleus, tokeniser_for
 from tasks.training.run_files import Folder
 from tasks.training.runs import Run, as_run, backend_for
 from tasks.translation import Translation

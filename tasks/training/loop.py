@@ -22,10 +22,10 @@ from interp.ledger import as_path
 from interp.models.weight_names import State
 from interp.progress import progress_bar
 from tasks.lens_config import read_config
+from tasks.recipe import Recipe
 from tasks.registry import TASKS, TaskSpec, configure, task_name
 from tasks.task import require_flag
 from tasks.training.data_digest import same_data, same_start, still_scores, with_digest
-from tasks.training.recipe import Recipe
 from tasks.training.run_files import (
     RESUME,
     RUN,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from tasks.training.recipe import Recipe
+from tasks.recipe import Recipe
 
 
 class AdamW:

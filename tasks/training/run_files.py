@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from interp.errors import InputError
 from interp.ledger import Ledger, in_the_way, is_vacant, require_writable
-from tasks.training.recipe import Recipe
+from tasks.recipe import Recipe
 
 RUN = "run.json"
 WEIGHTS = "model.safetensors"

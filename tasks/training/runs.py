@@ -30,9 +30,9 @@ from interp.models.lens import LensModule
 from interp.models.state import check_state, read_state
 from interp.models.weight_names import State, shapes
 from tasks.lens_config import read_config
+from tasks.recipe import Recipe
 from tasks.registry import TASKS, TaskSpec, from_settings, is_loaded, settings_of, task_class, task_name, with_settings
 from tasks.task import Task, require_flag
-from tasks.training.recipe import Recipe
 from tasks.training.run_files import (
     HISTORY,
     HISTORY_COLUMNS,

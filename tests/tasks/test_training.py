@@ -15,11 +15,11 @@ from fragile import FATAL_STEP, TASK, Fragile, contents, environment
 import tasks
 from interp.errors import InputError
 from tasks.__main__ import main
+from tasks.recipe import Recipe
 from tasks.training import loop as training
 from tasks.training import run_files
 from tasks.training.loop import make_spec
 from tasks.training.optimizers import AdamW, Muon
-from tasks.training.recipe import Recipe
 from tasks.training.trainer import Trainer
 
 

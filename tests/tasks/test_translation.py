@@ -24,9 +24,9 @@ from interp.backends.choice import choose_backend
 from interp.models.sites import components
 from interp.models.state import read_state
 from interp.models.tokens import unpadded
+from tasks import corpus
 from tasks.__main__ import main
-from tasks.training import corpus
-from tasks.training.bleu import bleu, perplexity, sentence_bleus
+from tasks.bleu import bleu, perplexity, sentence_bleus
 from tasks.training.evaluation import outputs
 
 SHORT = {"steps": 70, "batch_size": 16, "warmup": 5, "eval_every": 70, "checkpoint_every": 0, "dropout": 0.05}

@@ -18,7 +18,7 @@ from analyses.studies.translation import KINDS, beams_compared, kinds_compared
 from interp.results.effects import Effects
 from interp.results.intervals import proportion_interval
 from tasks.addition import CARRY_CLASSES
-from tasks.training.bleu import bleu, bleu_parts
+from tasks.bleu import bleu, bleu_parts
 from tasks.training.sweep_report import best_setting
 
 
