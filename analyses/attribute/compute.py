@@ -16,8 +16,8 @@ from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
-from interp.backends.engine.activations import soft_capped
-from interp.backends.protocol import Outcome
+from interp.backends.engine.nonlinearities import soft_capped
+from interp.backends.replayable import RunOutput
 from interp.data.batch import Batch, first_difference
 from interp.data.repeats import copies
 from interp.edits.checks import TooFewExamples
@@ -187,7 +187,7 @@ def _of_token(
     chunk: Batch,
     index: int,
     feed: Feed,
-    outcome: Outcome,
+    outcome: RunOutput,
     replaced: Activations | None,
 ) -> dict[str | int, Float[Tensor, "part row"]]:
     """For one token of the answers: the fields of `_Parts` by name, and each layer's neurons by its number."""

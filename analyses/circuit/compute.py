@@ -242,8 +242,8 @@ def _helpful_is_negative(tester: CircuitEvaluator, scores: np.ndarray, group: st
 
 
 def _with_mib_file(result: CircuitScores) -> CircuitScores:
-    content, doubts = to_mib(result.circuit)
-    return replace(result, files={**result.files, MIB_FILE: content}, warnings=[*result.warnings, *doubts])
+    content, warnings = to_mib(result.circuit)
+    return replace(result, files={**result.files, MIB_FILE: content}, warnings=[*result.warnings, *warnings])
 
 
 def _prepare(model: AnyModel, data: Batch, metric: MetricSpec, seed: int, mib: bool) -> tuple[Evaluator, Graph]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from analyses.common.evaluator import Evaluator
 from analyses.common.place_choice import rows_of
 from interp.errors import InputError, option
-from interp.measure.alignment import learn_subspaces
+from interp.measure.das import learn_subspaces
 from interp.measure.interchange import Basis, Pairs, random_basis
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, PAIR_ACCURACY, PROB_DIFF, Metric
 from interp.measure.places import Place

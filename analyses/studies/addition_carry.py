@@ -12,7 +12,7 @@ from analyses.studies.claims import Claim, Support
 from analyses.studies.common import span, untrained
 from analyses.studies.lab import Lab
 from interp.data.batch import Batch
-from interp.measure.alignment import learn_subspaces
+from interp.measure.das import learn_subspaces
 from interp.measure.interchange import Pairs, random_basis
 from interp.measure.metrics import ACCURACY, LOGPROB
 from interp.measure.places import Place

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.backends.gradients import Gradients, Held, Moved, Value
-from interp.backends.protocol import Outcome, Run
+from interp.backends.replayable import Replayable, RunOutput
 from interp.backends.resuming import Resume
 from interp.data.batch import Batch
 from interp.devices import keep_freed_memory
@@ -57,14 +57,16 @@ class Backend(ABC):
         record: Collection[Site] = (),
         columns: Tensor | None = None,
         will_edit: Collection[Site] = (),
-    ) -> Run:
+    ) -> Replayable:
         """One forward pass with the `persistent` writes made, ready to be replayed with edits at `will_edit`."""
 
     def activations(self, feed: Feed, record: Collection[Site]) -> Activations:
         """A forward pass for these alone, with no logits."""
         return self.run(feed, record=record, columns=feed.scored[:, :0]).outcome.activations
 
-    def run_beside(self, feed: Feed, other: Feed, read: Collection[Site], **options: Any) -> tuple[Run, Outcome]:
+    def run_beside(
+        self, feed: Feed, other: Feed, read: Collection[Site], **options: Any
+    ) -> tuple[Replayable, RunOutput]:
         """`run`, and the outcome of as many other rows with `read` recorded."""
         outcome = self.run(other, record=read, columns=options.get("columns")).outcome
         return self.run(feed, **options), outcome
@@ -79,7 +81,7 @@ class Backend(ABC):
         *,
         held: Held | None = None,
         moved: Moved | None = None,
-        after: tuple[Run, Tensor] | None = None,
+        after: tuple[Replayable, Tensor] | None = None,
     ) -> Gradients:
         """Of `value`, one number, with respect to the activations at these sites. None flows back through `held`.
 

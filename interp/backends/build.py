@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from interp.backends.engine.activations import ACTIVATIONS
-from interp.backends.engine.positions import SCHEMES
+from interp.backends.engine.nonlinearities import ACTIVATIONS
+from interp.backends.engine.position_schemes import SCHEMES
 from interp.errors import InputError, require_choice
 from interp.models.codec import CODEC
 from interp.models.config import Config

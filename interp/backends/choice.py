@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 import torch
 
 from interp.backends.backend import Backend, Choice
-from interp.backends.engine.activations import ACTIVATIONS
-from interp.backends.engine.positions import SCHEMES
+from interp.backends.engine.nonlinearities import ACTIVATIONS
+from interp.backends.engine.position_schemes import SCHEMES
 from interp.backends.on_engine import Engine
 from interp.backends.on_hooks import Hooks
 from interp.data.batch import Batch

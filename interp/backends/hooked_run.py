@@ -9,7 +9,7 @@ from torch import Tensor
 from interp.backends.engine.forward import only_columns
 from interp.backends.engine.kernels import rerouted_products
 from interp.backends.engine.replay import CHUNK_FLOATS
-from interp.backends.protocol import Outcome
+from interp.backends.replayable import RunOutput
 from interp.edits.writes import Write, apply_writes
 from interp.errors import InputError
 from interp.models.feed import Feed
@@ -46,7 +46,7 @@ class HookedRun:
 
     def replay(
         self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
-    ) -> Iterator[tuple[int, Outcome]]:
+    ) -> Iterator[tuple[int, RunOutput]]:
         before = [*(self._held_heads if frozen else []), *self._persistent]
         # An edit of positions that these rows do not have needs no pass.
         needed = [n for n, pending in enumerate(edits) if record or frozen or any(w.where.any() for w in pending)]
@@ -61,7 +61,7 @@ class HookedRun:
         masks = {site: self._feed.mask(site.on_source) for site in outputs}
         return [Write.of_values(site, None, value, masks[site], masks[site]) for site, value in outputs.items()]
 
-    def _run(self, edits: Sequence[Sequence[Write]], record: Collection[Site]) -> list[Outcome]:
+    def _run(self, edits: Sequence[Sequence[Write]], record: Collection[Site]) -> list[RunOutput]:
         """One forward pass, over a copy of the rows for each edit."""
         feed, recorded = self._feed.repeated(len(edits)), dict[Site, Sequence[Tensor]]()
         written, fired = {write.site for pending in edits for write in pending}, set()
@@ -82,7 +82,7 @@ class HookedRun:
             raise InputError(f"this model never calls its hook for {min(str(Component(site)) for site in silent)}")
         logits = (logits if logits.dtype == torch.float64 else logits.float()).unflatten(0, (len(edits), -1))
         logits = logits if self._columns is None else only_columns(logits, self._columns)
-        return [Outcome(own, {site: copies[n] for site, copies in recorded.items()}) for n, own in enumerate(logits)]
+        return [RunOutput(own, {site: copies[n] for site, copies in recorded.items()}) for n, own in enumerate(logits)]
 
 
 def check_layout(feed: Feed, site: Site, value: Tensor) -> None:

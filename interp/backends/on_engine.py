@@ -15,7 +15,7 @@ from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
 from interp.backends.gradients import Gradients, Held, Moved, Value
-from interp.backends.protocol import Outcome, Run
+from interp.backends.replayable import Replayable, RunOutput
 from interp.data.batch import Batch
 from interp.devices import memory_budget
 from interp.edits.writes import Write
@@ -66,10 +66,12 @@ class Engine(Backend):
         record: Collection[Site] = (),
         columns: Tensor | None = None,
         will_edit: Collection[Site] = (),
-    ) -> Run:
+    ) -> Replayable:
         return EngineRun(self.weights, feed, persistent, record, columns, bool(will_edit), self.memory_budget)
 
-    def run_beside(self, feed: Feed, other: Feed, read: Collection[Site], **options: Any) -> tuple[Run, Outcome]:
+    def run_beside(
+        self, feed: Feed, other: Feed, read: Collection[Site], **options: Any
+    ) -> tuple[Replayable, RunOutput]:
         """Shared prefixes are run once."""
         if options.get("persistent") or not self.config.pads_freely or feed.tokens.shape != other.tokens.shape:
             return super().run_beside(feed, other, read, **options)
@@ -88,7 +90,7 @@ class Engine(Backend):
         *,
         held: Held | None = None,
         moved: Moved | None = None,
-        after: tuple[Run, Tensor] | None = None,
+        after: tuple[Replayable, Tensor] | None = None,
     ) -> Gradients:
         skipping = None
         if after and self.config.pads_freely:

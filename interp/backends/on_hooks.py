@@ -11,7 +11,7 @@ from interp.backends import gradients, resuming
 from interp.backends.backend import Backend
 from interp.backends.gradients import Gradients, Held, Moved, Value
 from interp.backends.hooked_run import HookedRun, check_editable, check_neurons
-from interp.backends.protocol import Run
+from interp.backends.replayable import Replayable
 from interp.data.batch import Batch
 from interp.devices import memory_budget
 from interp.edits.writes import Write
@@ -37,7 +37,7 @@ class Hooks(Backend):
         record: Collection[Site] = (),
         columns: Tensor | None = None,
         will_edit: Collection[Site] = (),
-    ) -> Run:
+    ) -> Replayable:
         self._check_editable(feed, {*will_edit, *(write.site for write in persistent)})
         return HookedRun(self.model, feed, persistent, record, columns, self.memory_budget)
 
@@ -50,7 +50,7 @@ class Hooks(Backend):
         *,
         held: Held | None = None,
         moved: Moved | None = None,
-        after: tuple[Run, Tensor] | None = None,
+        after: tuple[Replayable, Tensor] | None = None,
     ) -> Gradients:
         self._check_editable(feed, at)
         return gradients.on_hooks(self.model, feed, at, columns, value, held or {}, moved or {})

@@ -35,7 +35,7 @@ class _Respaced:
 
 def prompt_warnings(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> Iterator[str]:
     if codec.chat:
-        yield from codec.chat.doubts()
+        yield from codec.chat.warnings()
     yield from _unknown_tokens(examples, codec)
     yield from _cut_tokens(examples)
     if not codec.literal:

@@ -27,7 +27,7 @@ def copies(numbers: Int[np.ndarray, " row"]) -> Int[np.ndarray, " row"]:
     return np.bincount(numbers)[numbers]
 
 
-def fingerprint(batch: Batch) -> str:
+def batch_hash(batch: Batch) -> str:
     """The same for batches of the same examples in the same order."""
     digest = hashlib.sha256()
     for part in _tokens(batch):

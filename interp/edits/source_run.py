@@ -15,7 +15,7 @@ from interp.edits.positions import Indices, Position, bounds, from_start, names_
 from interp.edits.writes import Activations, Index, Numbers, Write
 from interp.models.feed import Feed
 from interp.models.sites import Site
-from interp.models.tokens import lengths, widened
+from interp.models.tokens import lengths, padded_to
 
 _SIDES = (False, True)
 """The values of `on_source`: the decoder's rows, and the encoder's."""
@@ -49,7 +49,7 @@ class SourceMatch:
     @cached_property
     def tokens(self) -> Int[Tensor, "row position"]:
         """The source run's, in rows as wide as the edited ones."""
-        return widened(self.run.feed.tokens, self.edited.feed.tokens.shape[1])
+        return padded_to(self.run.feed.tokens, self.edited.feed.tokens.shape[1])
 
     def matched(self, side: bool, opening: int) -> Int[Tensor, "row position"]:
         """For each token, its place in the source run, or -1 if that prompt is too short to have one."""
@@ -118,7 +118,7 @@ class SourceMatch:
         """Those that are other ones in the source run, or were edited."""
         feed = self.edited.feed
         own = feed.side(side)
-        changed = widened(self.run.feed.side(side), own.shape[1]) != own
+        changed = padded_to(self.run.feed.side(side), own.shape[1]) != own
         for write in self.persistent:
             if feed.source is None or write.site.on_source == side:
                 changed |= write.changes

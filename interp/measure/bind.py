@@ -8,7 +8,7 @@ from typing import Any
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
-from interp.data.repeats import fingerprint
+from interp.data.repeats import batch_hash
 from interp.edits import checks
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.lineup import opening_length
@@ -25,7 +25,7 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
 
     `batch` is None if the examples are not known yet.
     """
-    config, known = backend.config, {} if batch is None else {fingerprint(batch): batch}
+    config, known = backend.config, {} if batch is None else {batch_hash(batch): batch}
     by_name = any(names_in(edit.positions) for edit in edits)
     feed_of = cache(lambda examples: examples.feed(config))
 
@@ -33,7 +33,7 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
     def prepared(examples: Batch) -> Batch:
         """Equal batches become one, so that they are run once; but equal tokens may have other named positions."""
         examples = for_model(examples, backend.model)
-        return examples if by_name else known.setdefault(fingerprint(examples), examples)
+        return examples if by_name else known.setdefault(batch_hash(examples), examples)
 
     @cache
     def with_batches_prepared(operation: Any) -> Operation:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.backends.engine.edge_routes import Routes, in_order
-from interp.backends.engine.edges import EdgeRun
+from interp.backends.engine.edge_run import EdgeRun
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.on_engine import Engine
 from interp.data.batch import Batch

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from interp.backends.protocol import Outcome, Run
+from interp.backends.replayable import Replayable, RunOutput
 from interp.edits.writes import Write
 from interp.models.feed import Feed
 from interp.models.sites import Component, Site, by_site
@@ -15,8 +15,8 @@ _AT_ONCE = 12
 
 
 def along_paths(
-    run: Run, feed: Feed, edits: Sequence[Sequence[Write]], to: Sequence[Component]
-) -> Iterator[tuple[int, Outcome]]:
+    run: Replayable, feed: Feed, edits: Sequence[Sequence[Write]], to: Sequence[Component]
+) -> Iterator[tuple[int, RunOutput]]:
     """First with all other heads held still, to see what arrives; then with only that changed."""
     receivers = by_site(to)
     for start in range(0, len(edits), _AT_ONCE):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
-from interp.backends.protocol import Outcome
+from interp.backends.replayable import RunOutput
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
@@ -20,11 +20,11 @@ from interp.models.sites import Site
 
 def outcomes(
     backend: Backend, batch: Batch, record: Collection[Site], edits: Sequence[BoundEdit] = (), logits: bool = False
-) -> Iterator[tuple[Tensor, Feed, Outcome]]:
+) -> Iterator[tuple[Tensor, Feed, RunOutput]]:
     """For each chunk: its row numbers, what was fed, and the outcome with the edits made."""
 
     @torch.no_grad()
-    def work(backend: Backend, rows: Tensor) -> tuple[Feed, Outcome]:
+    def work(backend: Backend, rows: Tensor) -> tuple[Feed, RunOutput]:
         feed = replace(backend.feed(batch[rows]), examples=rows.to(backend.device))
         sources = {source: source_run(backend, source[rows], read) for source, read in source_sites(edits).items()}
         writes = Pass(backend.config, feed, sources).writes(edits)

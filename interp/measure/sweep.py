@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.backends.engine.replay import CHUNK_FLOATS, INPUT_SITES
-from interp.backends.protocol import Run
+from interp.backends.replayable import Replayable
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
@@ -74,7 +74,7 @@ class Chunk:
     reader: Reader
     """Of the run that is edited."""
     edited: Pass
-    run: Run
+    run: Replayable
     clean: Tensor
     """The logits of the clean run."""
     unedited: list[Tensor]

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from interp.backends.engine.activations import soft_capped
+from interp.backends.engine.nonlinearities import soft_capped
 from interp.backends.engine.weights import Weights
 from interp.backends.hooked_run import HookedRun
 from interp.edits.writes import Write

@@ -49,7 +49,7 @@ class ChatTemplate:
                 return len(self.head) - trimmed
         return None
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         if self._lead is None:
             yield (
                 f"The chat template ends a prompt with {shown(self._rendered(_QUESTION).partition(_QUESTION)[2][-40:])}"

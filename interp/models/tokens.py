@@ -16,7 +16,7 @@ def unpadded(row: Int[Tensor, " position"]) -> list[int]:
     return row[row != PAD].tolist()
 
 
-def widened(tokens: Tensor, width: int) -> Tensor:
+def padded_to(tokens: Tensor, width: int) -> Tensor:
     """Padded, or cut, to a width."""
     return torch.nn.functional.pad(tokens, (0, width - tokens.shape[1]), value=PAD)
 
@@ -27,7 +27,7 @@ def trimmed(tokens: Tensor) -> Tensor:
 
 def stacked(*parts: Tensor) -> Tensor:
     width = max(part.shape[1] for part in parts)
-    return torch.cat([widened(part, width) for part in parts])
+    return torch.cat([padded_to(part, width) for part in parts])
 
 
 def joined(first: Tensor, second: Tensor) -> Tensor:

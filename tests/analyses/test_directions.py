@@ -19,7 +19,7 @@ import headwise as hw
 from interp.backends.choice import choose_backend
 from interp.backends.engine import forward
 from interp.data.splits import find_groups
-from interp.measure import alignment
+from interp.measure import das
 from interp.measure.interchange import Pairs, random_basis
 from interp.measure.metrics import LOGPROB
 from interp.measure.places import Place
@@ -144,14 +144,14 @@ def test_the_loss_and_gradient_of_a_swap_are_those_of_hooks_and_of_a_sweep(archi
     places, pairs, found = [Place(parse(name, config)[0], position) for name in names], Pairs.of(batch), {}
     for executor in ("engine", "hooks"):
         with torch.no_grad():
-            held = alignment._Minibatch(choose_backend(model, batch, executor), pairs, places, LOGPROB)
+            held = das._Minibatch(choose_backend(model, batch, executor), pairs, places, LOGPROB)
         for name, place in zip(names, places, strict=True):
             basis = random_basis(2, place.width(config), 0).requires_grad_()
             loss = held.loss(place, basis)
             found[executor, name] = loss.detach(), torch.autograd.grad(loss, basis, materialize_grads=True)[0]
             edit = hw.Edit(name, hw.Project(basis.detach(), batch), position)
             swept = hw.measure(model, pairs.base, {"swap": edit}, metric="logprob")
-            assert -float(loss.detach()) * alignment.BATCH / 5 == pytest.approx(
+            assert -float(loss.detach()) * das.BATCH / 5 == pytest.approx(
                 swept.baseline - swept["swap"], abs=1e-4
             )
     for name in names:
@@ -170,7 +170,7 @@ def test_layers_below_the_site_do_not_run_at_each_step(monkeypatch):
     monkeypatch.setattr(forward, "decode", noted)
     for steps in (5, 25):
         starts.clear()
-        alignment.learn_subspaces(backend, Pairs.of(batch), places, LOGPROB, rank=1, steps=steps, seed=0)
+        das.learn_subspaces(backend, Pairs.of(batch), places, LOGPROB, rank=1, steps=steps, seed=0)
         counts.append((starts.count(0), starts.count(3)))
     assert counts[0][0] == counts[1][0] and counts[1][1] - counts[0][1] == 20
 

@@ -7,9 +7,9 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from interp.backends.engine import kernels, positions
-from interp.backends.engine.activations import soft_capped
+from interp.backends.engine import kernels, position_schemes
 from interp.backends.engine.layout import HeadInputs, Heads, Layout, Memory
+from interp.backends.engine.nonlinearities import soft_capped
 from interp.backends.engine.weights import Weights
 from interp.models.config import PLAIN, Config
 from interp.models.precision import contracted, widened
@@ -113,8 +113,8 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
     if c.extras.qk_norm == "head":
         q, k = w.rms_norm(f"{attention_name(site)}.q_norm", q), w.rms_norm(f"{attention_name(site)}.k_norm", k)
     if c.positional_embedding_type == "rotary" and not cross:
-        q, k = positions.rotated(w, site, q, out.start), positions.rotated(w, site, k, 0)
-    bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
+        q, k = position_schemes.rotated(w, site, q, out.start), position_schemes.rotated(w, site, k, 0)
+    bias = position_schemes.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
     kind, scale = c.cross_attention if cross else "dot", _scale(c)
     fused = kind == "dot" and not c.extras.score_cap and not out.watches(site.at("pattern"))
     few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
@@ -179,6 +179,6 @@ def _without_keys(w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: La
     of_queries, _, of_values = w.tensors[f"{name}.bias"].chunk(3) if f"{name}.bias" in w.tensors else [None] * 3
     q = out.at(site.at("q"), functional.linear(w.norm(norm, query_x), to_queries, of_queries).unsqueeze(-2))
     q, stream = out.as_queries(q.squeeze(-2) @ to_keys), w.norm(norm, layout.as_keys(site.at("resid_pre"), x))
-    bias = positions.score_bias(w, site, range(out.start, out.start + q.shape[1]), stream.shape[1], None)
+    bias = position_schemes.score_bias(w, site, range(out.start, out.start + q.shape[1]), stream.shape[1], None)
     gathered = out.from_queries(_weighted(q, stream, stream, bias, _scale(w.config)))
     return functional.linear(gathered, to_values, of_values).unsqueeze(-2)

@@ -23,7 +23,7 @@ class Plan:
     persistent: Sequence[Write]
     """Already part of the cached run, and to be made again wherever it is recomputed."""
     edits: Sequence[Sequence[Write]]
-    lanes: Int[Tensor, "2 lane"]
+    changed_pairs: Int[Tensor, "2 pair"]
     """The (edit, row) pairs in which anything changes. Attention sees each as a row."""
     frozen: bool
     """Whether every head keeps its cached output."""
@@ -64,11 +64,11 @@ class Cells(SharedStream):
         self.slots = number.gather(1, owner.expand_as(own)).masked_fill(~dirty, -1)
         """The cell that holds each `[edit, row, position]`, or -1."""
         self._bounds = [0, *own.flatten(1).sum(1).cumsum(0).tolist()]
-        self._lane_slots = self.slots[plan.lanes[0], plan.lanes[1]]
-        self._lane = torch.searchsorted(plan.lanes[0] * rows + plan.lanes[1], edit * rows + self.row)
+        self._pair_slots = self.slots[plan.changed_pairs[0], plan.changed_pairs[1]]
+        self._pair = torch.searchsorted(plan.changed_pairs[0] * rows + plan.changed_pairs[1], edit * rows + self.row)
         self._edit = edit
         self.start = int(self.position.min()) if len(edit) else 0
-        self._gapless = len(edit) == self._lane_slots[:, self.start :].numel()
+        self._gapless = len(edit) == self._pair_slots[:, self.start :].numel()
 
     def cached(self, site: Site) -> Tensor:
         return self.plan.cached[site].flatten(0, 1).index_select(0, self.row * self.width + self.position)
@@ -105,11 +105,11 @@ class Cells(SharedStream):
     def as_queries(self, value: Tensor) -> Tensor:
         if self._gapless:
             return value.unflatten(0, (-1, self.width - self.start))
-        slots = self._lane_slots[:, self.start :]  # what stands in for a token that is no cell is never read
+        slots = self._pair_slots[:, self.start :]  # what stands in for a token that is no cell is never read
         return picked(value, slots.clamp(min=0))
 
     def from_queries(self, rows: Tensor) -> Tensor:
-        return rows.flatten(0, 1) if self._gapless else rows[self._lane, self.position - self.start]
+        return rows.flatten(0, 1) if self._gapless else rows[self._pair, self.position - self.start]
 
     def onward(self, last: bool) -> "Cells":
         if not last or self.outputs is None or not (self.dirty & ~self.outputs).any():
@@ -125,9 +125,11 @@ class Cells(SharedStream):
         return picked(torch.cat([value, cached]), torch.where(slots >= 0, slots, len(value) + places))
 
     @cached_property
-    def _keys(self) -> Int[Tensor, "lane position"]:
+    def _keys(self) -> Int[Tensor, "pair position"]:
         """Among the cells followed by the cached tokens."""
-        return torch.where(self._lane_slots >= 0, self._lane_slots, len(self.row) + self._places[self.plan.lanes[1]])
+        return torch.where(
+            self._pair_slots >= 0, self._pair_slots, len(self.row) + self._places[self.plan.changed_pairs[1]]
+        )
 
     @cached_property
     def _places(self) -> Int[Tensor, "row position"]:

@@ -21,13 +21,13 @@ _GATHERING = 300
 and layer. The layer itself costs about 12 `d_model`², of which 3 `d_model`² are for queries, keys and values."""
 
 
-def prefix_owners(marks: Numbers) -> Numbers:
-    """For each `[row, position]`, a representative of the rows whose `marks` are equal up to and including there."""
-    order = np.lexsort(marks.T[::-1])
-    differs = np.logical_or.accumulate(marks[order[1:]] != marks[order[:-1]], axis=1)
-    first = np.zeros_like(marks)
-    first[1:] = np.maximum.accumulate(differs * np.arange(1, len(marks))[:, None], axis=0)
-    owners = np.empty_like(marks)
+def prefix_owners(keys: Numbers) -> Numbers:
+    """For each `[row, position]`, a representative of the rows whose `keys` are equal up to and including there."""
+    order = np.lexsort(keys.T[::-1])
+    differs = np.logical_or.accumulate(keys[order[1:]] != keys[order[:-1]], axis=1)
+    first = np.zeros_like(keys)
+    first[1:] = np.maximum.accumulate(differs * np.arange(1, len(keys))[:, None], axis=0)
+    owners = np.empty_like(keys)
     owners[order] = order[first]
     return owners
 

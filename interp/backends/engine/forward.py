@@ -10,11 +10,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from interp.backends.engine import kernels, positions
-from interp.backends.engine.activations import ACTIVATIONS, soft_capped
+from interp.backends.engine import kernels, position_schemes
 from interp.backends.engine.attention import attend
 from interp.backends.engine.distinct import Distinct
 from interp.backends.engine.layout import Callback, Grid, Layout, Memory, picked
+from interp.backends.engine.nonlinearities import ACTIVATIONS, soft_capped
 from interp.backends.engine.weights import Weights
 from interp.models.config import Config
 from interp.models.feed import Feed
@@ -88,7 +88,7 @@ def token_embeddings(w: Weights, tokens: Tensor) -> Tensor:
 def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"], start: int = 0) -> Tensor:
     """Token and position embeddings, for tokens whose first position is `start`."""
     x = token_embeddings(w, tokens)
-    table = positions.added(w, stack, start + tokens.shape[1])
+    table = position_schemes.added(w, stack, start + tokens.shape[1])
     return x if table is None else x + (table[start:] if start else table)
 
 
@@ -156,7 +156,7 @@ def hidden(
 def _embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, " token"]) -> Tensor:
     """`embed` for only some tokens, given as indices into the flattened `[row, position]`."""
     x = token_embeddings(w, tokens.flatten()[places])
-    table = positions.added(w, "", tokens.shape[1])
+    table = position_schemes.added(w, "", tokens.shape[1])
     return x if table is None else x + functional.embedding(places % tokens.shape[1], table)
 
 

@@ -14,7 +14,7 @@ from interp.backends.engine.cells import Cells, Plan
 from interp.backends.engine.distinct import prefix_owners
 from interp.backends.engine.layout import Grid
 from interp.backends.engine.weights import Weights
-from interp.backends.protocol import Outcome
+from interp.backends.replayable import RunOutput
 from interp.edits.writes import PrefixIds, Write, apply_writes
 from interp.models.feed import Feed
 from interp.models.sites import Kind, Site, output_stack, sites
@@ -74,14 +74,14 @@ class EngineRun:
         hidden = forward.hidden(weights, whole, visit if watched else None, watched, read_only=not persistent)
         if beside:
             logits, theirs = forward.unembed(weights, hidden.unflatten(0, (2, -1)), feed, columns)
-            self.beside = Outcome(theirs, others)
+            self.beside = RunOutput(theirs, others)
         else:
             logits = forward.unembed(weights, hidden, feed, columns)
-        self._hidden, self.outcome = hidden[:count], Outcome(logits, activations)
+        self._hidden, self.outcome = hidden[:count], RunOutput(logits, activations)
 
     def replay(
         self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
-    ) -> Iterator[tuple[int, Outcome]]:
+    ) -> Iterator[tuple[int, RunOutput]]:
         alike: dict[frozenset[Tensor], list[_Reach]] = {}  # edits that tell the same rows apart run together
         for index, pending in enumerate(edits):
             if not pending:
@@ -147,7 +147,7 @@ class EngineRun:
 
     def _replay(
         self, chunk: list[_Reach], edits: list[Sequence[Write]], owner: Tensor, frozen: bool, record: frozenset[Site]
-    ) -> list[Outcome]:
+    ) -> list[RunOutput]:
         w, feed, cached = self._w, self._feed, self.outcome.activations
         dirty, (in_encoder, in_decoder) = torch.stack([reach.output for reach in chunk]), chunk[0].first
         again = [write for write in self._persistent if write.site not in INPUT_SITES]
@@ -171,7 +171,7 @@ class EngineRun:
         places = torch.arange(feed.scored.numel(), device=x.device).view_as(feed.scored)
         logits = forward.unembed(w, Cells.spread(x, slots, self._hidden.flatten(0, 1), places), feed, self._columns)
         return [
-            Outcome(
+            RunOutput(
                 logits[i], {site: plan.recorded[site][i] if site in plan.recorded else cached[site] for site in record}
             )
             for i in range(len(chunk))

@@ -6,7 +6,7 @@ from models import SMALL, random_batch, random_state
 
 from interp.backends.engine import attention, forward
 from interp.backends.engine.edge_routes import Routes
-from interp.backends.engine.edges import EdgeRun
+from interp.backends.engine.edge_run import EdgeRun
 from interp.backends.engine.weights import Weights
 from interp.models.config import ExtendedConfig, Extras
 from interp.models.graph import Graph

@@ -14,7 +14,7 @@ from torch.nn import functional
 from interp import Batch, Config
 from interp.backends.build import build
 from interp.backends.choice import choose_backend
-from interp.backends.engine import activations, attention, distinct, forward, kernels
+from interp.backends.engine import attention, distinct, forward, kernels, nonlinearities
 from interp.backends.engine.weights import Weights
 from interp.models.hooks import HOOKS
 from interp.models.sites import sites
@@ -167,4 +167,4 @@ def test_without_onednn_the_public_kernel_runs(monkeypatch):
 def test_gelu_by_the_sigmoid_is_gelu_by_tanh():
     x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, -1e13, -1e4, 0, 1e4, 1e13, 1e30])])
     expected = functional.gelu(x.double(), approximate="tanh").float()
-    torch.testing.assert_close(activations.ACTIVATIONS["gelu_new"](x.clone()), expected, atol=1e-6, rtol=1e-6)
+    torch.testing.assert_close(nonlinearities.ACTIVATIONS["gelu_new"](x.clone()), expected, atol=1e-6, rtol=1e-6)

@@ -18,7 +18,7 @@ import tasks
 from analyses.attention import attention
 from analyses.attribute import attribute
 from interp import InputError
-from interp.backends.engine.edges import EdgeRun
+from interp.backends.engine.edge_run import EdgeRun
 from interp.backends.engine.replay import EngineRun
 from interp.backends.on_engine import Engine
 from interp.measure import journal

@@ -11,19 +11,19 @@ from interp.models.sites import Site
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class RunOutput:
     """Of one forward pass: logits `[row, answer, token]` at the scored positions, and the recorded activations."""
 
     logits: Tensor
     activations: Activations
 
 
-class Run(Protocol):
+class Replayable(Protocol):
     """A forward pass that has been made, and can be made again under edits."""
 
-    outcome: Outcome
+    outcome: RunOutput
 
     def replay(
         self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
-    ) -> Iterator[tuple[int, Outcome]]:
+    ) -> Iterator[tuple[int, RunOutput]]:
         """Each edit's number and outcome, in any order. With `frozen`, unedited heads keep this run's outputs."""

@@ -147,9 +147,9 @@ def _stages(
     config, rng, sites = backend.config, np.random.default_rng(seed), {place.component.site for place in places}
     width = sum(config.d_mlp if s.kind == "neurons" else config.d_model for s in (*sites, *kept_sites(config, sites)))
     tokens = pairs.base.inputs.shape[1] + pairs.base.answers.shape[1]
-    room = max(_FEWEST_HELD, int(backend.memory_budget * _HELD_FLOATS / (width * tokens)))
-    used = torch.from_numpy(rng.permutation(len(pairs)))[: steps * min(BATCH, room)]
-    count = math.ceil(len(used) / room)
+    most_held = max(_FEWEST_HELD, int(backend.memory_budget * _HELD_FLOATS / (width * tokens)))
+    used = torch.from_numpy(rng.permutation(len(pairs)))[: steps * min(BATCH, most_held)]
+    count = math.ceil(len(used) / most_held)
     for rows, own in zip(used.tensor_split(count), np.array_split(np.arange(steps), count), strict=True):
         alike = pairs.base[rows].chunks(config, 2**62)
         groups = [rows[part] for each in alike for part in each.tensor_split(math.ceil(len(each) / BATCH))]
