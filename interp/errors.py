@@ -24,8 +24,14 @@ def option(name: str, value: object = True) -> str:
     """
     if UNDER_COMMAND.get():
         flag = name.replace("_", "-")
-        return f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag} {value}"
-    return f'{name}="{value}"' if isinstance(value, str) and not value.isupper() else f"{name}={value}"
+        if value is True:
+            return f"--{flag}"
+        if value is False:
+            return f"--no-{flag}"
+        return f"--{flag} {value}"
+    if isinstance(value, str) and not value.isupper():
+        return f'{name}="{value}"'
+    return f"{name}={value}"
 
 
 def shown(value: object) -> str:

@@ -12,9 +12,12 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
-QUIET_SECONDS, LINE_SECONDS = 10.0, 30.0
-"""Before the first line, and between lines."""
-_CATCHING_UP_SECONDS = _REDRAW_SECONDS = 0.5
+QUIET_SECONDS = 10.0
+"""Before the first line."""
+LINE_SECONDS = 30.0
+"""Between lines."""
+_CATCHING_UP_SECONDS = 0.5
+_REDRAW_SECONDS = 0.5
 
 
 @contextmanager
@@ -44,7 +47,10 @@ class _NotebookBar:
     """Plain HTML that is updated in place and then emptied. A widget would be saved broken, and captures printing."""
 
     def __init__(self, title: str, total: int) -> None:
-        self._title, self._total, self._done, self._due = title, total, 0, monotonic() + _REDRAW_SECONDS
+        self._title = title
+        self._total = total
+        self._done = 0
+        self._due = monotonic() + _REDRAW_SECONDS
         self._output: Any = None
 
     def advance(self, amount: int, note: str = "") -> None:
@@ -53,7 +59,8 @@ class _NotebookBar:
         self._done += amount
         if monotonic() < self._due or self._done >= self._total:
             return
-        self._due, text = monotonic() + _REDRAW_SECONDS, f"{self._title} {100 * self._done // self._total}% {note}"
+        self._due = monotonic() + _REDRAW_SECONDS
+        text = f"{self._title} {100 * self._done // self._total}% {note}"
         bar = {"text/html": f'<progress max="{self._total}" value="{self._done}"></progress> {html.escape(text)}'}
         if self._output:
             self._output.update(bar, raw=True)
@@ -69,14 +76,18 @@ class ProgressLines:
     """Prints lines such as `Ablating: 25% after 0:00:40, about 0:02:00 left` to stderr. Short work prints none."""
 
     def __init__(self, title: str, total: int) -> None:
-        self._title, self._total, self._began = title, total, monotonic()
-        self._done, self._due = 0, self._began + QUIET_SECONDS
+        self._title = title
+        self._total = total
+        self._began = monotonic()
+        self._done = 0
+        self._due = self._began + QUIET_SECONDS
         self._pace_from = (self._began, 0)
 
     def skip(self, amount: int) -> None:
         """Count work that was done before."""
         self._done += amount
-        self._pace_from = (self._pace_from[0], self._pace_from[1] + amount)
+        since, before = self._pace_from
+        self._pace_from = (since, before + amount)
 
     def advance(self, amount: int, note: str = "") -> None:
         now = monotonic()

@@ -35,8 +35,9 @@ def check_file(path: Path) -> None:
 def read_text(path: Path) -> str:
     """UTF-8, with or without a byte-order mark, and gzipped if named `.gz`. Every line ending becomes a newline."""
     check_file(path)
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             text: str = file.read(MAX_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file: {error}") from error
