@@ -1,10 +1,12 @@
 """Tasks by name, and settings from text."""
 
 import importlib
+import importlib.util
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, asdict, fields, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from types import ModuleType
 from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
@@ -50,7 +52,7 @@ def task_class(spec: TaskSpec) -> type[Task]:
     else:
         module, _, name = spec.partition(":")
         try:
-            found = getattr(importlib.import_module(module), name)
+            found = getattr(_import(module), name)
         except (ImportError, AttributeError, ValueError, TypeError) as error:
             raise InputError(f"cannot import the task {spec!r}: {error}") from error
     if not (isinstance(found, type) and issubclass(found, Task)):
@@ -58,6 +60,15 @@ def task_class(spec: TaskSpec) -> type[Task]:
     if found.__abstractmethods__:
         raise InputError(f"the task {found.__name__} must define {', '.join(sorted(found.__abstractmethods__))}")
     return found
+
+
+def _import(module: str) -> ModuleType:
+    """`python -m` has the working folder on its path, but the `headwise` script does not. Last, it hides no package."""
+    package = module.partition(".")[0]
+    is_installed = package in sys.modules or importlib.util.find_spec(package) is not None
+    if not is_installed and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return importlib.import_module(module)
 
 
 def task_name(kind: type[Task]) -> str:
