@@ -5,6 +5,7 @@ from typing import Any
 
 from interp.data.batch import Batch
 from interp.models.config import Config
+from interp.models.sites import sites
 from interp.models.tokens import unpadded
 from interp.report.words import counted, number
 
@@ -29,6 +30,9 @@ def describe_model(name: str | None, config: Config) -> dict[str, str]:
     if config.has_encoder:
         layers = f"{config.n_encoder_layers} + {config.n_layers} layers"
     shape = f"{layers} of {counted(config.n_heads, 'head')}"
+    with_heads = len({site.layer for site in sites(config, "z")})
+    if with_heads < config.n_layers:
+        shape = f"{layers}, {with_heads} of them with {counted(config.n_heads, 'head')}"
     kind = "masked language model" if config.architecture == "masked" else config.architecture
     widths = f"a stream of {config.d_model}, heads of {config.d_head} and MLPs of {config.d_mlp}"
     return {"model": name or "", "shape": f"{kind}, {shape}", "widths": widths}

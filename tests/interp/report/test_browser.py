@@ -73,7 +73,7 @@ def figure(page, title):
         "ablate RUN --checkpoints",
         "patch RUN COPY --site resid_pre --by-position",
         "attention RUN --text 491+112",
-        "weights RUN",
+        "weights RUN --data test",
         "circuit RUN --exact 3",
         "report RUN",
         "knockout RUN --from last --to a",
@@ -86,7 +86,9 @@ def figure(page, title):
 def test_every_kind_of_report_works_offline(arguments, browser, addition_run, tmp_path):
     folders = {"RUN": addition_run, "COPY": shutil.copytree(addition_run, tmp_path / "copy")}
     name, model, *flags = (folders.get(word, word) for word in arguments.split())
-    assert run(name, model, *flags, *["--examples", 6] * ("--examples" not in flags), "--out", tmp_path) == 0
+    if "--examples" not in flags and "--text" not in flags:
+        flags += ["--examples", 6]
+    assert run(name, model, *flags, "--out", tmp_path) == 0
     with opened(browser, tmp_path / "report.html") as page:
         click_through(page, seed=len(arguments))
     with opened(browser, tmp_path / "report.html", viewport={"width": 390, "height": 800}) as page:
