@@ -1,7 +1,7 @@
 """Ablation: remove heads, MLPs or neurons, and measure what the model loses."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -78,12 +78,15 @@ def ablate(
     model: AnyModel,
     data: Batch,
     *,
-    components: Annotated[
-        Names, Flag("heads, mlps, all, neurons, or names such as L9H6,L3.mlp,L11N2187", metavar="NAMES")
-    ] = "heads",
+    components: Annotated[Names, Flag(metavar="NAMES")] = "heads",
     groups: Annotated[
         Sequence[Names] | str | None,
-        Flag("ablate these together, such as L9H6,L9H9; may be repeated", "--group", metavar="NAMES", action="append"),
+        Flag(
+            "Ablate these together, such as L9H6,L9H9; may be repeated.",
+            name="--group",
+            metavar="NAMES",
+            action="append",
+        ),
     ] = None,
     method: options.Method = "mean",
     metric: options.Metric = None,
@@ -108,9 +111,11 @@ def ablate(
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     places = as_indices(positions)
-    components = components if isinstance(components, str) else split_names(components)
+    if not isinstance(components, str):
+        components = split_names(components)
     joint = _groups(evaluator, groups, components)
-    ablation = Ablation.prepare(evaluator, _parts(evaluator, components, joint, places), method, places, reference)
+    parts = _parts(evaluator, components, joint, places)
+    ablation = Ablation.prepare(evaluator, parts, method, places, reference)
     candidates, labels = _candidates(evaluator, ablation, joint)
     screened = screened_sweep(
         evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, title="Ablating"
@@ -118,21 +123,33 @@ def ablate(
     ranking = Ranking(screened, labels)
     settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
     summary = evaluator.summary(screened.clean, **settings, screen=screen, **ranking.summary)
+    return _result(evaluator, ablation, candidates, ranking, summary, len(joint))
 
+
+def _result(
+    evaluator: Evaluator,
+    ablation: Ablation,
+    candidates: Candidates,
+    ranking: Ranking,
+    summary: dict[str, Any],
+    groups: int,
+) -> Scores:
+    """The first rows are those of the `groups`, if there are any. Their members then go in a table of their own."""
+    screened = ranking.screened
     trials = [candidates.trial(number) for number in screened.rows]
     effects = evaluator.drops(ranking.rows, screened.clean, screened.edited, counted=evaluator.reached(trials))
     effects = ranking.chosen(effects)
-    table = effects.table.copy() if joint else effects.means()
+    table = effects.table.copy() if groups else effects.means()
     table["ablated"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
     table["class"] = Damage(effects, evaluator.metric).classes()
-    main_rows = table[: len(joint)] if joint else table
-    singles = table[len(joint) :]
+    main_rows = table[:groups] if groups else table
+    singles = table[groups:]
 
     tables = {"classes": main_rows.filter(["component", "ablated", "class", "exact"])}
-    if joint:
+    if groups:
         tables["members"] = singles
-    tables |= ranking.tables | neuron_tables(evaluator, singles, places)
-    view = _view(evaluator, ablation, screened, [trial[0].components for trial in trials], table, len(joint))
+    tables |= ranking.tables | neuron_tables(evaluator, singles, ablation.edit.positions)
+    view = _view(evaluator, ablation, screened, [trial[0].components for trial in trials], table, groups)
     warnings = [*ranking.warnings, *evaluator.warnings(screened.clean), *ablation.edit.warnings]
     return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
 
@@ -202,7 +219,8 @@ def _predictions(evaluator: Evaluator, ablation: Ablation, parts: Group, before:
     """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
     order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
     rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
-    batch, name = evaluator.batch[rows], evaluator.metric.name
+    batch = evaluator.batch[rows]
+    name = evaluator.metric.name
 
     def texts(tokens: Tensor) -> list[str]:
         return [batch.codec.decode(unpadded(row)) for row in tokens]

@@ -26,7 +26,6 @@ from interp.flags import Flag, at_least
 from interp.measure.generation import generate
 from interp.measure.patterns import axis_tokens, patterns
 from interp.measure.sweep import sweep
-from interp.models.describe import describe
 from interp.models.model import AnyModel, Model
 from interp.models.opening import open_model
 from interp.models.sites import Component, Names, Site
@@ -53,15 +52,13 @@ def attention(
     model: AnyModel,
     data: Batch | str | Sequence[str],
     *,
-    heads: Annotated[Names | None, Flag("draw only these heads", metavar="NAMES")] = None,
+    heads: Annotated[Names | None, Flag(metavar="NAMES")] = None,
     tokens: Annotated[
         TokenClasses | None,
-        Flag("also score attention to this class of tokens", metavar="NAME=A,B", action="append"),
+        Flag("Also score attention to this class of tokens.", metavar="NAME=A,B", action="append"),
     ] = None,
-    score: Annotated[str | None, Flag(f"what scores.csv holds: {', '.join(MEANINGS)} or a class's name")] = None,
-    max_tokens: Annotated[
-        int | None, Flag("how many tokens to generate after --text", metavar="N", type=at_least(1))
-    ] = None,
+    score: Annotated[str | None, Flag()] = None,
+    max_tokens: Annotated[int | None, Flag(metavar="N", type=at_least(1))] = None,
     bos: bool = True,
     metric: options.Metric = None,
     seed: options.Seed = 0,
@@ -91,11 +88,7 @@ def attention(
     batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
     evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
     chosen = evaluator.select(heads, "z")
-    classes = {**batch.classes, **{name: _token_ids(batch, name, members) for name, members in (tokens or {}).items()}}
-    if taken := classes.keys() & {*MEANINGS, "component", "effect", "low", "high"}:
-        raise InputError(f"a class of tokens cannot be called {taken.pop()!r}")
-    if score:
-        require_choice("score", score, [*MEANINGS, *classes])
+    classes = _classes(batch, tokens or {}, score)
     shown = batch if batch is data else _with_last_token_fed(evaluator)
     every, common, averages = _measure(replace(evaluator, batch=shown), chosen, classes)
     long = every.table
@@ -104,19 +97,14 @@ def attention(
     of_repeats = ["induction", "duplicate"] if repeats_tokens(batch, evaluator.config, batch is data) else []
     telling = [name for name in [*(tokens or {}), *of_repeats, "previous"] if name in wide]
     score = score or (telling[0] if telling else "diagonal")
-    if score not in wide:
-        raise InputError(f"the score {score} applies to no token of these examples")
-    own = (long.score == score).to_numpy()
-    table = (
-        long[own].drop(columns=["score", "examples"], errors="ignore").join(wide, on="component").reset_index(drop=True)
-    )
-    effects = evaluator.effects(list(table.component), torch.from_numpy(every.values[own]))
+    effects = _one_score(evaluator, every, chosen, score)
+    table = _table(long, wide, score, list(effects.table.component))
     clean = sweep(evaluator.backend, batch, [], [evaluator.metric]).clean[0]
-    summary, generated = evaluator.summary(clean, score=score), None
+    summary = evaluator.summary(clean, score=score)
+    generated = None
     if batch is not data:
-        summary["generated"] = outputs = [batch.codec.decode(unpadded(row)) for row in batch.answers]
-        made = [answer_labels(evaluator, unpadded(row)) for row in batch.answers]
-        generated = pd.DataFrame({"input": questions(batch), "output": outputs, "tokens": made})
+        generated = _generated(evaluator)
+        summary["generated"] = generated.output.tolist()
     best = wide.drop(columns=["entropy", "diagonal"]).rank(ascending=False).min(axis=1).to_numpy()
     ranked = [chosen[index] for index in best.argsort(kind="stable")]
     view = AttentionView(
@@ -134,6 +122,47 @@ def attention(
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 
+def _classes(batch: Batch, tokens: Mapping[str, Sequence[str | int]], score: str | None) -> dict[str, Sequence[int]]:
+    """The examples' own classes of tokens, and the user's. The score must be one of them, or one of ours."""
+    classes: dict[str, Sequence[int]] = dict(batch.classes)
+    classes |= {name: _token_ids(batch, name, members) for name, members in tokens.items()}
+    if taken := classes.keys() & {*MEANINGS, "component", "effect", "low", "high"}:
+        raise InputError(f"a class of tokens cannot be called {taken.pop()!r}")
+    if score:
+        require_choice("score", score, [*MEANINGS, *classes])
+    return classes
+
+
+def _one_score(evaluator: Evaluator, every: Effects, heads: list[Component], score: str) -> Effects:
+    """A row for each head, with NaN for one that the score does not apply to."""
+    is_own = (every.table.score == score).to_numpy()
+    if not is_own.any():
+        raise InputError(f"the score {score} applies to no token of these examples")
+    scored = pd.DataFrame(every.values[is_own], index=every.table.component[is_own])
+    names = [str(head) for head in _by_stack(heads)]
+    return evaluator.effects(names, torch.tensor(scored.reindex(names).to_numpy()))
+
+
+def _table(long: pd.DataFrame, wide: pd.DataFrame, score: str, heads: list[str]) -> pd.DataFrame:
+    """The chosen score with its interval, and then a column for each score."""
+    own = long[long.score == score].drop(columns=["score", "examples"], errors="ignore")
+    table = pd.DataFrame({"component": heads}).merge(own, on="component", how="left")
+    return table.join(wide, on="component")
+
+
+def _by_stack(heads: list[Component]) -> list[Component]:
+    stacks = list(dict.fromkeys(head.site.stack for head in heads))
+    return sorted(heads, key=lambda head: stacks.index(head.site.stack))
+
+
+def _generated(evaluator: Evaluator) -> pd.DataFrame:
+    batch = evaluator.batch
+    answers = [unpadded(row) for row in batch.answers]
+    outputs = [batch.codec.decode(answer) for answer in answers]
+    labels = [answer_labels(evaluator, answer) for answer in answers]
+    return pd.DataFrame({"input": questions(batch), "output": outputs, "tokens": labels})
+
+
 @options.exact_and_documented
 def attention_patterns(
     model: AnyModel, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
@@ -147,7 +176,9 @@ def attention_patterns(
         For each head's name, a tensor `[example, query, key]`, with zeros after the end of a shorter example.
     """
     evaluator = Evaluator.of(model, data, None, executor, 0)
-    data, chosen, found = evaluator.batch, evaluator.select(heads, "z"), {}
+    data = evaluator.batch
+    chosen = evaluator.select(heads, "z")
+    found = {}
     for head in chosen:
         found[head] = torch.zeros(
             len(data), *(side.shape[1] for side in axis_tokens(evaluator.backend, data, head.site))
@@ -163,10 +194,16 @@ def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, 
     texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
     if not texts or not all(isinstance(item, str) for item in texts):
         raise InputError("expected examples as a Batch, a text, or a list of texts")
-    codec, config = with_options(model.codec, bos=bos, literal=False), describe(model)
+    codec = with_options(model.codec, bos=bos, literal=False)
+    config = model.config
     inputs = padded([encode_prompt(item, codec, config) for item in texts])
-    batch = codec.questions(inputs.numpy()) if isinstance(codec, _Task) else Batch.unanswered(inputs, codec, config)
-    limit = codec.answer_limits(batch) if isinstance(codec, _Task) else _GENERATED * (1 + 4 * config.has_encoder)
+    limit: int | Tensor
+    if isinstance(codec, _Task):
+        batch = codec.questions(inputs.numpy())
+        limit = codec.answer_limits(batch)
+    else:
+        batch = Batch.unanswered(inputs, codec, config)
+        limit = 5 * _GENERATED if config.has_encoder else _GENERATED
     return replace(batch, answers=generate(choose_backend(model, batch, executor), batch, max_tokens or limit))
 
 
@@ -198,11 +235,13 @@ def _measure(
     evaluator: Evaluator, heads: list[Component], classes: Mapping[str, Sequence[int]]
 ) -> tuple[Effects, Tensor, dict[Site, Tensor]]:
     """A row for each head and score; and the rows of the commonest length, with their mean patterns."""
-    batch, values = evaluator.batch, dict[tuple[str, Site], Tensor]()
+    batch = evaluator.batch
+    values: dict[tuple[str, Site], Tensor] = {}
     shape = torch.stack([lengths(batch.inputs), lengths(batch.prompts) + lengths(batch.answers)], 1).unique(
         dim=0, return_inverse=True
     )[1]
-    common, averages = shape == shape.mode().values, dict[Site, Tensor]()
+    common = shape == shape.mode().values
+    averages: dict[Site, Tensor] = {}
     for rows, feed, recorded in patterns(evaluator.backend, batch, heads):
         for site, pattern in recorded.items():
             for name, found in head_scores(site, pattern, feed, evaluator.config.causal, classes).items():
@@ -215,11 +254,10 @@ def _measure(
                     averages.get(site, 0)
                     + pattern[common[rows].to(pattern.device), :queries, :, :keys].sum(0) / common.sum().item()
                 )
-    stacks = list(dict.fromkeys(head.site.stack for head in heads))
     scored = {
         (str(head), name): found
         for name in [*MEANINGS, *classes]
-        for head in sorted(heads, key=lambda head: stacks.index(head.site.stack))
+        for head in _by_stack(heads)
         if not (found := values[name, head.site][head.head]).isnan().all()
     }
     effects = evaluator.effects(

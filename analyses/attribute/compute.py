@@ -1,7 +1,7 @@
 """Direct logit attribution, the logit lens, and direct beside total effects."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from interp.edits.writes import Activations, apply_writes
 from interp.errors import InputError, option, require_choice, shown
 from interp.flags import Flag
 from interp.measure.decomposition import Readout
+from interp.measure.metrics import MetricSpec
 from interp.measure.recording import source_run, source_sites
 from interp.models.feed import Feed
 from interp.models.model import AnyModel
@@ -41,7 +42,7 @@ def attribute(
     data: Batch,
     *,
     total: bool | Scores = True,
-    method: Annotated[options.AblationMethod, Flag("the ablation that measures total effects")] = "mean",
+    method: Annotated[options.AblationMethod, "The ablation that measures total effects.", Flag()] = "mean",
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
@@ -56,19 +57,21 @@ def attribute(
     Returns:
         `Scores` whose effects add up to the logit difference. `tables` holds `neurons` and the logit `lens`.
     """
-    evaluator = Evaluator.of(
-        model, data, centred_logit if getattr(data, "wrong", None) is None else "logit_diff", executor, seed
-    )
+    metric: MetricSpec = centred_logit if getattr(data, "wrong", None) is None else "logit_diff"
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
     require_choice("method", method, get_args(options.AblationMethod))
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
     data = evaluator.batch
-    evaluator, readout = replace(evaluator, batch=_at_first_difference(data)), Readout.of(evaluator.backend.model)
-    writers, ablation, doubts = readout.writers, None, list[str]()
+    evaluator = replace(evaluator, batch=_at_first_difference(data))
+    readout = Readout.of(evaluator.backend.model)
+    writers = readout.writers
+    ablation = None
+    about_totals = []
     try:
         ablation = Ablation.prepare(evaluator, writers, method) if total else None
     except TooFewExamples:
-        doubts.append(
+        about_totals.append(
             "Total effects are left out: mean ablation needs several different examples, and there is only one. "
             f"Add examples, or use {option('method', 'zero')}."
         )
@@ -79,23 +82,33 @@ def attribute(
         # An ablation of longer answers has another metric than the one explained here.
         known = total if _longest_answer(data) == 1 else True
         totals = _total_effects(evaluator, ablation, readout, known, parts.whole)
-        doubts += ablation.edit.warnings
-        table["direct_lost"], table["total"] = np.r_[np.nan, parts.lost.mean(1), np.nan], np.r_[np.nan, totals, np.nan]
-    summary = evaluator.summary(parts.whole, method=method if ablation else None, logit_soft_cap=readout.cap)
-    summary["explained"] = _explained(data)
-    if ablation and ablation.edit.means:
-        summary["mean"] = ablation.edit.means.kind
-    if readout.cap:
-        summary["metric"] += " before soft-capping"
-
-    tables = {"lens": _lens_table(evaluator, parts)} | ({"neurons": parts.neurons} if len(parts.neurons) else {})
+        about_totals += ablation.edit.warnings
+        table["direct_lost"] = np.r_[np.nan, parts.lost.mean(1), np.nan]
+        table["total"] = np.r_[np.nan, totals, np.nan]
+    summary = _summary(evaluator, readout, ablation, parts.whole, data)
+    tables = {"lens": _lens_table(evaluator, parts)}
+    if len(parts.neurons):
+        tables["neurons"] = parts.neurons
     view = AttributionView(
         label=f"direct effect on {summary['metric']}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table),
     )
-    warnings, ranked = [*evaluator.warnings(parts.whole), *doubts], list(by_size(table[1:-1]).component)
+    warnings = [*evaluator.warnings(parts.whole), *about_totals]
+    ranked = list(by_size(table[1:-1]).component)
     return Scores("Attribution", table, effects, view, summary, warnings, tables, ranked)
+
+
+def _summary(
+    evaluator: Evaluator, readout: Readout, ablation: Ablation | None, whole: Tensor, data: Batch
+) -> dict[str, Any]:
+    summary = evaluator.summary(whole, method=ablation.method if ablation else None, logit_soft_cap=readout.cap)
+    summary["explained"] = _explained(data)
+    if ablation and ablation.edit.means:
+        summary["mean"] = ablation.edit.means.kind
+    if readout.cap:
+        summary["metric"] += " before soft-capping"
+    return summary
 
 
 def centred_logit(logits: Tensor, batch: Batch) -> Tensor:
@@ -144,7 +157,9 @@ class _Parts:
 
 
 def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None) -> _Parts:
-    batch, writers, stream = evaluator.batch, readout.writers, readout.stream
+    batch = evaluator.batch
+    writers = readout.writers
+    stream = readout.stream
     sizes = {"shares": len(writers) + 2, "lost": len(writers), "lens": len(stream), "ranks": len(stream)}
     found = {name: torch.zeros(size, len(batch), dtype=torch.float64) for name, size in sizes.items()}
     moments: dict[int, Tensor] = {}
@@ -194,7 +209,8 @@ def _of_token(
     if chunk.answers.shape[1] > 1:
         feed = replace(feed, scored=feed.scored[:, index, None])
         chunk = replace(chunk, answers=chunk.answers[:, index, None].clamp(min=0))
-    seen, device = outcome.activations, feed.tokens.device
+    seen = outcome.activations
+    device = feed.tokens.device
     answer = chunk.answers.to(device)
     wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(device)
     direction = readout.direction(seen, feed, answer[:, 0], wrong)
@@ -202,7 +218,8 @@ def _of_token(
     embed = direction.of_stream(seen[readout.stream[0]])
     shares = torch.cat([embed[None], direct, direction.of_biases()[None]])
 
-    lens, ranks = [], []
+    lens = []
+    ranks = []
     for site in readout.stream:
         logits = readout.logits(seen[site], feed)
         lens.append(evaluator.metric.function(logits[:, None], chunk, logits))
@@ -260,18 +277,16 @@ def _neuron_table(moments: dict[int, Tensor], evaluator: Evaluator) -> pd.DataFr
     """From running sums: keeping every neuron's value on every example would make memory grow with the data."""
     if not moments:
         return pd.DataFrame()
-    sums, count, stack = (
-        torch.cat(list(moments.values()), 1).numpy(),
-        len(evaluator.batch),
-        "dec." * evaluator.config.has_encoder,
-    )
+    sums = torch.cat(list(moments.values()), 1).numpy()
+    count = len(evaluator.batch)
+    stack = "dec." if evaluator.config.has_encoder else ""
     low, high = intervals.Means.of_sums(sums, np.ones(count), evaluator.numbers).bounds()
     names = [f"{stack}L{layer}N{index}" for layer, own in moments.items() for index in range(own.shape[1])]
     return pd.DataFrame({"component": names, "effect": sums[0] / count, "low": low, "high": high})
 
 
 def _lens_table(evaluator: Evaluator, parts: _Parts) -> pd.DataFrame:
-    stack = "dec." * evaluator.config.has_encoder
+    stack = "dec." if evaluator.config.has_encoder else ""
     names = ["embed", *(f"{stack}L{layer}.resid_post" for layer in range(evaluator.config.n_layers))]
     ranks = parts.ranks.numpy()
     return evaluator.effects(names, parts.lens).table.assign(

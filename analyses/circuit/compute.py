@@ -31,7 +31,7 @@ from interp.results.mib import cfg_of, grouping_warnings, has_same_graph
 
 MIB_FILE = "circuit-mib.json"
 
-_Mib = Annotated[bool, Flag(f"also write the circuit as {MIB_FILE}, in the MIB benchmark's format")]
+_Mib = Annotated[bool, Flag()]
 
 
 @options.exact_and_documented
@@ -41,10 +41,10 @@ def find_circuit(
     *,
     validation: Batch | None = None,
     group: options.Group = None,
-    method: Annotated[Literal["eap", "eap-ig"], Flag("how edges are ranked")] = "eap-ig",
-    faithfulness: Annotated[float, Flag("that the circuit must reach", metavar="F")] = 0.9,
-    steps: Annotated[int, Flag("of eap-ig's integral", metavar="N", type=at_least(1))] = 5,
-    exact: Annotated[int, Flag("how many top edges are patched exactly", metavar="N", type=at_least(1))] = 30,
+    method: Annotated[Literal["eap", "eap-ig"], Flag()] = "eap-ig",
+    faithfulness: Annotated[float, Flag(metavar="F")] = 0.9,
+    steps: Annotated[int, Flag(metavar="N", type=at_least(1))] = 5,
+    exact: Annotated[int, Flag(metavar="N", type=at_least(1))] = 30,
     mib: _Mib = False,
     metric: options.Metric = None,
     seed: options.Seed = 0,
@@ -54,12 +54,11 @@ def find_circuit(
     Args:
         data: Examples with corrupt prompts. They measure the circuit.
         validation: Pairs that rank the edges and choose how many to keep. By default, a random half of `data`.
-        group: A column whose rows are held out together when they share its value. By default, related rows are found.
         method: `"eap"` is edge attribution patching, and `"eap-ig"` adds integrated gradients.
         faithfulness: The share of the model's behaviour that the circuit must keep on the validation pairs.
         steps: Of integration, for `"eap-ig"`.
         exact: How many of the top edges are also patched one by one.
-        mib: Whether saving the result also writes the circuit in the MIB benchmark's format.
+        mib: Also save the circuit as `circuit-mib.json`, in the MIB benchmark's format.
 
     Returns:
         `Scores` with each edge's estimated share of the gap, and the `circuit`. `tables` holds `nodes`, the `search`
@@ -164,7 +163,7 @@ def check_circuit(
         data: Examples with corrupt prompts.
         circuit: A `Circuit`, or the names of its heads or edges.
         group: A column whose rows stay together in the halves that tell which sign of a MIB file's scores helps.
-        mib: Whether saving the result also writes the circuit in the MIB benchmark's format.
+        mib: Also save the circuit as `circuit-mib.json`, in the MIB benchmark's format.
 
     Returns:
         `Scores` with the faithfulness of the `circuit`, of a `random` one of its size, and of its `complement`. For a
@@ -173,11 +172,15 @@ def check_circuit(
     circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
     evaluator, graph = _prepare(model, data, metric, seed, mib)
     circuit = on_graph(circuit, graph)
-    mask, tester = to_mask(circuit, graph), CircuitEvaluator.of(evaluator, graph)
-    (proof, effects), warnings = tester.with_controls([mask]), [*evaluator.warnings(tester.clean), *tester.warnings]
+    mask = to_mask(circuit, graph)
+    tester = CircuitEvaluator.of(evaluator, graph)
+    proof, effects = tester.with_controls([mask])
+    warnings = [*evaluator.warnings(tester.clean), *tester.warnings]
     if not graph.connected(mask).any():
         warnings.append("No path of this circuit leads from an embedding to the logits.")
-    known, areas, tables = origin(circuit), dict[str, object](), {}
+    known = origin(circuit)
+    areas: dict[str, object] = {}
+    tables = {}
     if known.file:
         warnings += known.file.warnings
     if known.file and known.scores is not None:

@@ -75,14 +75,18 @@ class Ablation:
         return found.clean.T.long(), found.edited[0].T.long()
 
     def _on_rows(self, parts: Sequence[Component], rows: Tensor | slice) -> list[BoundEdit]:
-        edits, source = self.of(parts), self.edit.operation.source_batch
-        return edits if source is None else [replace(edit, operation=Resample(source[rows])) for edit in edits]
+        edits = self.of(parts)
+        source = self.edit.operation.source_batch
+        if source is None:
+            return edits
+        return [replace(edit, operation=Resample(source[rows])) for edit in edits]
 
     def summary(self) -> dict[str, Any]:
         means = self.edit.means
-        return {"method": self.method, "positions": self.edit.positions} | (
-            {"mean": means.kind, "mean_examples": means.examples} if means else {}
-        )
+        summary: dict[str, Any] = {"method": self.method, "positions": self.edit.positions}
+        if means:
+            summary |= {"mean": means.kind, "mean_examples": means.examples}
+        return summary
 
 
 def operation(method: AblationMethod, reference: Batch | None, batch: Batch, seed: int) -> Operation:
@@ -108,7 +112,8 @@ def donors(batch: Batch, seed: int) -> Tensor:
             "resample ablation needs corrupt prompts or at least two different examples; add some, or use "
             f"{option('method', 'zero')}"
         )
-    sizes, rng = lengths(batch.inputs), np.random.default_rng(seed)
+    sizes = lengths(batch.inputs)
+    rng = np.random.default_rng(seed)
     chosen = torch.empty_like(sizes)
     for size in sizes.unique():
         rows = torch.from_numpy(rng.permutation((sizes == size).nonzero()[:, 0].numpy()))

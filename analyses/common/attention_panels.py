@@ -9,7 +9,6 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.measure.patterns import axis_tokens, patterns
-from interp.models.hooks import hook_names
 from interp.models.sites import Component, Site
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
@@ -37,11 +36,9 @@ def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence
 @evidence("the attention patterns", ())
 def leading_panels(backend: Backend, batch: Batch, ranked: Sequence[Component], weights: int) -> list[Panel]:
     """Every head on up to three examples, or the first heads on one, in so many weights; a panel for each stack."""
-    if backend.name == "hooks":  # a hybrid model has layers without attention
-        hooks = backend.model.hook_points
-        ranked = [head for head in ranked if any(name in hooks for name in hook_names(head.site))]
     budget = weights // weights_per_head(batch[:3])
-    batch, groups = batch[: max(1, min(3, budget // max(1, len(ranked))))], dict[str, list[Component]]()
+    batch = batch[: max(1, min(3, budget // max(1, len(ranked))))]
+    groups: dict[str, list[Component]] = {}
     for head in ranked[: max(1, budget // len(batch))]:
         groups.setdefault(STACK_NAMES.get(head.site.stack, "top heads"), []).append(head)
     return example_panels(backend, batch, groups) if groups else []

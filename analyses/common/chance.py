@@ -33,7 +33,8 @@ def chance_warnings(metric: Metric, values: Tensor, batch: Batch, config: Config
     if metric in (LOGIT_DIFF, PROB_DIFF):
         return _of_difference(metric, values, batch)
     losses = values if metric is LOSS else -values / lengths(batch.answers)
-    loss, uniform = float(losses.mean()), math.log(config.outputs)
+    loss = float(losses.mean())
+    uniform = math.log(config.outputs)
     if loss <= 0.9 * uniform:
         return []
     evidence = f"loss {number(loss, 3)} a token, where guessing gives {number(uniform, 3)}"
@@ -52,7 +53,8 @@ def _of_accuracy(right: Tensor, batch: Batch, config: Config) -> list[str]:
 
 
 def _of_difference(metric: Metric, values: Tensor, batch: Batch) -> list[str]:
-    mean, ahead = float(values.mean()), float((values > 0).double().mean())
+    mean = float(values.mean())
+    ahead = float((values > 0).double().mean())
     shown = verdicts.judge(Effects.of(values, numbers=example_numbers(batch)))
     if shown.below()[0] or mean < -_FAR:
         return [_REVERSED.format(f"{metric.name} is {number(mean, 3)}, and positive in {percent(ahead)} of them")]

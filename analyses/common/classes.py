@@ -9,7 +9,8 @@ from interp.measure.metrics import KL, LOGPROB, LOSS, Metric
 from interp.results import verdicts
 from interp.results.effects import Effects
 
-CRITICAL, REDUNDANT = 0.30, 0.01
+CRITICAL = 0.30
+REDUNDANT = 0.01
 """Shares of the performance."""
 _IN_NATS = (LOGPROB, LOSS, KL)
 

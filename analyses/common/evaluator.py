@@ -47,8 +47,10 @@ class Evaluator:
 
     @classmethod
     def of(cls, model: AnyModel, data: Batch, metric: MetricSpec, executor: Choice, seed: int) -> "Evaluator":
-        started, model = time.perf_counter(), open_model(model)
-        data, seed = for_model(data, model), whole_number("seed", seed, 0)
+        started = time.perf_counter()
+        model = open_model(model)
+        data = for_model(data, model)
+        seed = whole_number("seed", seed, 0)
         chosen = choose_metric(metric, data)
         return cls(choose_backend(model, data, executor), data, chosen, seed, started)
 
@@ -114,7 +116,8 @@ class Evaluator:
 
     def check_gap(self, clean: Tensor, corrupt: Tensor) -> list[str]:
         """A gap between clean and corrupt prompts that is nearly nothing is an error; one in doubt, a warning."""
-        gaps, (on_clean, on_corrupt) = (clean - corrupt).numpy(), (number(float(x.mean())) for x in (clean, corrupt))
+        gaps = (clean - corrupt).numpy()
+        on_clean, on_corrupt = (number(float(x.mean())) for x in (clean, corrupt))
         both = f"{self.metric.name} is {on_clean} on clean prompts and {on_corrupt} on corrupt ones"
         if is_no_gap(gaps):
             raise InputError(

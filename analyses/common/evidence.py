@@ -29,7 +29,8 @@ def head_panels(evaluator: Evaluator, table: pd.DataFrame) -> list[Panel]:
 @evidence("the first example's tokens")
 def token_table(evaluator: Evaluator) -> pd.DataFrame:
     """The first example as the model reads it."""
-    batch, rows = evaluator.batch[0], []
+    batch = evaluator.batch[0]
+    rows = []
     for name in ("source", "prompts", "corrupt", "answers", "wrong"):
         if (tokens := getattr(batch, name)) is not None:
             ids = unpadded(tokens[0])
@@ -48,5 +49,6 @@ def questions(batch: Batch) -> list[str]:
 
 
 def answer_labels(evaluator: Evaluator, tokens: Sequence[int]) -> list[str]:
-    codec, classifies = evaluator.batch.codec, evaluator.config.architecture == "classifier"
+    codec = evaluator.batch.codec
+    classifies = evaluator.config.architecture == "classifier"
     return [codec.decode([token]) for token in tokens] if classifies else labels_of(codec, tokens)

@@ -14,7 +14,7 @@ from interp.models.sites import Component, Kind, Names, split_names
 from interp.results.result import DIRECTIONS_FILE
 
 _KINDS: tuple[Kind, ...] = (
-    "resid_post", "resid_pre", "resid_mid", "z", "q", "k", "v", "attn_out", "mlp_out", "neurons"
+    "resid_post", "resid_pre", "resid_mid", "z", "q", "k", "v", "attn_out", "mixer_out", "mlp_out", "neurons"
 )  # fmt: skip
 _WORDS: dict[tuple[str, ...], Kind] = {("heads",): "z", ("mlps",): "mlp_out"}
 
@@ -26,10 +26,16 @@ def choose_places(
     if (indices := as_indices(positions)) is None:
         raise InputError("give the positions to look at, such as last, 3 or subject:last")
     kind = None if names is None else _WORDS.get(tuple(name.lower() for name in split_names(names)))
-    parts = default if names is None else evaluator.select(None, kind) if kind else evaluator.select(names, *_KINDS)
+    if names is None:
+        parts = default
+    elif kind:
+        parts = evaluator.select(None, kind)
+    else:
+        parts = evaluator.select(names, *_KINDS)
     if not parts:
         raise InputError("this model is attention-only: it has no MLPs")
-    feed, places = evaluator.batch.feed(evaluator.config), list[Place]()
+    feed = evaluator.batch.feed(evaluator.config)
+    places: list[Place] = []
     for index in indices:
         has = {side: present(feed, [side], (index,))[:, 0] for side in {part.site.on_source for part in parts}}
         partly = [rows for rows in has.values() if rows.any() and not rows.all()]
@@ -51,9 +57,10 @@ def rows_of(places: Sequence[Place]) -> pd.DataFrame:
 def directions_file(places: Sequence[Place], bases: Sequence[Tensor]) -> dict[str, bytes]:
     """A basis of one row is saved as a vector, and one of zeros not at all."""
     several = len({place.position for place in places}) > 1
-    named = {
-        str(place.component) + f"@{'last' if place.position == -1 else place.position}" * several: basis
-        for place, basis in zip(places, bases, strict=True)
-    }
+    named = {}
+    for place, basis in zip(places, bases, strict=True):
+        position = "last" if place.position == -1 else place.position
+        name = f"{place.component}@{position}" if several else str(place.component)
+        named[name] = basis
     tensors = {name: basis.squeeze(0).float().contiguous().clone() for name, basis in named.items() if basis.any()}
     return {DIRECTIONS_FILE: safetensors.torch.save(tensors, {"headwise_format": "1"})}

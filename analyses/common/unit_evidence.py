@@ -22,7 +22,9 @@ from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
 
 SHOWN = 100
-_EXAMPLES, _TOKENS, _CONTEXT = 5, 10, 12
+_EXAMPLES = 5
+_TOKENS = 10
+_CONTEXT = 12
 _COLUMNS = ["component", "activation", "token", "text", "row", "position", "activations"]
 
 
@@ -70,29 +72,37 @@ def _top_examples(evaluator: Evaluator, groups: Sequence[Units], positions: Indi
 
     `activations` is JSON: each token of the text, with the unit's activation there.
     """
-    batch, config, codec = evaluator.batch, evaluator.config, evaluator.batch.codec
+    batch = evaluator.batch
+    config = evaluator.config
+    codec = evaluator.batch.codec
     peaks = {group: torch.zeros(len(batch), len(group.names)) for group in groups}
     places = {group: torch.zeros(peaks[group].shape, dtype=torch.int32) for group in groups}
     for rows, group, values in _activations(evaluator, batch, groups, positions):
         at = values.abs().argmax(1)
-        peaks[group][rows], places[group][rows] = values.gather(1, at[:, None])[:, 0], at.int()
+        peaks[group][rows] = values.gather(1, at[:, None])[:, 0]
+        places[group][rows] = at.int()
 
-    whole, row_numbers, sees_all = batch.feed(config), batch.described.row_numbers.tolist(), not config.pads_freely
+    whole = batch.feed(config)
+    row_numbers = batch.described.row_numbers.tolist()
+    sees_all = not config.pads_freely
     found: list[list[object]] = []
     wanted = dict[tuple[int, Units], list[tuple[int, int, slice, list[str]]]]()
     for group in groups:
         for unit, name in enumerate(group.names):
-            values, seen = peaks[group][:, unit], set[tuple[int, ...]]()
+            values = peaks[group][:, unit]
+            seen = set[tuple[int, ...]]()
             for row in values.abs().argsort(descending=True, stable=True).tolist():
                 if len(seen) == _EXAMPLES or not values[row]:
                     break
-                tokens, place = unpadded(whole.side(group.site.on_source)[row]), int(places[group][row, unit])
+                tokens = unpadded(whole.side(group.site.on_source)[row])
+                place = int(places[group][row, unit])
                 # In a decoder, examples that begin alike have one activation there.
                 key = (*unpadded(batch.inputs[row]), *tokens) if sees_all else tuple(tokens[: place + 1])
                 if key not in seen:
                     seen.add(key)
                     window = slice(max(0, place - _CONTEXT), place + 1 + _CONTEXT * sees_all)
-                    text = "\u2026" * (place > _CONTEXT) + codec.show(tokens[window])
+                    ellipsis = "\u2026" if place > _CONTEXT else ""
+                    text = ellipsis + codec.show(tokens[window])
                     labels = labels_of(codec, tokens)[window]
                     wanted.setdefault((row, group), []).append((len(found), unit, window, labels))
                     found.append(
@@ -117,7 +127,8 @@ def _promoted(evaluator: Evaluator, groups: Sequence[Units]) -> pd.DataFrame:
     found = []
     if writers := [group for group in groups if readout.reads(group.site)]:
         logits = readout.promoted(torch.cat([group.written(readout) for group in writers])).cpu()
-        names, count = [name for group in writers for name in group.names], min(_TOKENS, logits.shape[1] // 2)
+        names = [name for group in writers for name in group.names]
+        count = min(_TOKENS, logits.shape[1] // 2)
         ends = torch.cat([logits.topk(count).indices, logits.topk(count, largest=False).indices], 1)
         for name, tokens, values in zip(names, ends.tolist(), logits.gather(1, ends).tolist(), strict=True):
             labels = [answer_labels(evaluator, [token])[0] for token in tokens]

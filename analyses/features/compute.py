@@ -35,15 +35,11 @@ def features(
     data: Batch,
     sae: Annotated[
         SAE | str | os.PathLike[str],
-        Flag("as SAELens saves it, or owner/repository/folder on the hub", metavar="FOLDER"),
+        Flag("As SAELens saves it, or owner/repository/folder on the hub.", metavar="FOLDER"),
     ],
     *,
-    components: Annotated[
-        Features | None, Flag("measure these features, such as F123,F45, and rank none", metavar="NAMES")
-    ] = None,
-    screen: Annotated[
-        int | None, Flag("how many of the top features to measure (default 100)", metavar="N", type=at_least(1))
-    ] = None,
+    components: Annotated[Features | None, Flag(metavar="NAMES")] = None,
+    screen: Annotated[int | None, Flag(metavar="N", type=at_least(1))] = None,
     positions: options.Positions = None,
     metric: options.Metric = None,
     seed: options.Seed = 0,
@@ -65,8 +61,10 @@ def features(
         metric with the reconstruction `spliced` in.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
-    backend, batch = evaluator.backend, evaluator.batch
-    sae = sae if isinstance(sae, SAE) else load_sae(sae, backend.model)
+    backend = evaluator.backend
+    batch = evaluator.batch
+    if not isinstance(sae, SAE):
+        sae = load_sae(sae, backend.model)
     check_fits(sae, evaluator.config)
     if components is not None and screen is not None:
         raise InputError(f"named features are all measured, so {option('screen', screen)} has nothing to choose")
@@ -111,7 +109,7 @@ def _screened(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, co
             f"no feature of {sae.name} is active at these tokens; check that the SAE is for this model, or choose "
             "other positions"
         )
-    count = UNITS if count is None else whole_number("screen, the number of features to measure,", count, 1)
+    count = whole_number("screen, the number of features to measure,", UNITS if count is None else count, 1)
     count = min(count, int((fired > 0).sum()))
     every = candidates.Features(edit, sae)
     screened = screened_sweep(evaluator.backend, evaluator.batch, every, evaluator.metric, count, title="Ablating")

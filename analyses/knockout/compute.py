@@ -19,6 +19,7 @@ from interp.errors import InputError, option, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.bind import bind
 from interp.measure.sweep import sweep
+from interp.models.config import Config
 from interp.models.model import AnyModel
 from interp.models.sites import Component, Names, Stack, components, sites
 from interp.report.scores import Scores
@@ -31,15 +32,11 @@ def knockout(
     data: Batch,
     *,
     queries: Annotated[
-        Positions, Flag("the positions that may no longer attend", "--from", metavar="POSITION", nargs="+")
+        Positions, Flag("The positions that may no longer attend.", name="--from", metavar="POSITION", nargs="+")
     ] = "last",
-    keys: Annotated[
-        Positions, Flag("the positions that they may no longer attend to", "--to", metavar="POSITION", nargs="+")
-    ] = "subject",
-    window: Annotated[int, Flag("cut in this many layers around each", metavar="N", type=at_least(1))] = 1,
-    heads: Annotated[
-        Names | None, Flag("in place of layers, cut in each of these heads alone: all, or names", metavar="NAMES")
-    ] = None,
+    keys: Annotated[Positions, Flag(name="--to", metavar="POSITION", nargs="+")] = "subject",
+    window: Annotated[int, Flag(metavar="N", type=at_least(1))] = 1,
+    heads: Annotated[Names | None, Flag(metavar="NAMES")] = None,
     metric: options.Metric = None,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
@@ -56,8 +53,11 @@ def knockout(
     Returns:
         `Scores` whose effect is the baseline less the edited value. The row `L8.attn` is the cut around layer 8.
     """
-    evaluator, window = Evaluator.of(model, data, metric, executor, seed), whole_number("window", window, 1)
-    config, cut, queries = evaluator.config, Knockout(keys), as_indices(queries, "queries")
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    window = whole_number("window", window, 1)
+    config = evaluator.config
+    cut = Knockout(keys)
+    queries = as_indices(queries, "queries")
     if heads is not None and window > 1:
         raise InputError(f"a head is cut in its own layer; give {option('heads', 'NAMES')} or a window, not both")
     feed = evaluator.batch.feed(config)
@@ -70,17 +70,11 @@ def knockout(
     path = f"from {_spoken(queries)} to {_spoken(cut.key_positions)}"
     warnings = _check_reach(evaluator, {part.site.stack: reached[part.site.stack] for part in parts}, path)
 
-    if heads is None:
-        windows = {site: around(config, site, window) for site in dict.fromkeys(part.site for part in parts)}
-        groups = [[part for part in parts if part.site in near] for near in windows.values()]
-        rows = pd.DataFrame({"component": [str(Component(site.at("attn_out"))) for site in windows]})
-        rows["layers"] = list(map(layers_label, windows.values()))
-    else:
-        groups = [[part] for part in parts]
-        rows = pd.DataFrame({"component": [str(Component(part.site.at("z"), part.head)) for part in parts]})
+    groups, rows = _windows(config, parts, window) if heads is None else _single_heads(parts)
     trials = [[whole.only(group)] for group in groups]
     measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric], title="Knocking out")
-    clean, edited = measured.clean[0], measured.edited[0]
+    clean = measured.clean[0]
+    edited = measured.edited[0]
     counted = torch.stack([reached[group[0].site.stack].touched for group in groups])
     effects = evaluator.drops(rows, clean, edited, counted=counted)
     summary = evaluator.summary(clean, queries=queries, keys=cut.key_positions, window=window)
@@ -95,11 +89,28 @@ def knockout(
     return Scores("Knockout", table, effects, view, summary, [*evaluator.warnings(clean), *whole.warnings, *warnings])
 
 
+def _windows(config: Config, parts: list[Component], size: int) -> tuple[list[list[Component]], pd.DataFrame]:
+    """The heads of the layers around each layer, and a row that names them."""
+    windows = {site: around(config, site, size) for site in dict.fromkeys(part.site for part in parts)}
+    groups = [[part for part in parts if part.site in near] for near in windows.values()]
+    rows = pd.DataFrame({"component": [str(Component(site.at("attn_out"))) for site in windows]})
+    rows["layers"] = [layers_label(near) for near in windows.values()]
+    return groups, rows
+
+
+def _single_heads(parts: list[Component]) -> tuple[list[list[Component]], pd.DataFrame]:
+    names = [str(Component(part.site.at("z"), part.head)) for part in parts]
+    return [[part] for part in parts], pd.DataFrame({"component": names})
+
+
 def _patterns(evaluator: Evaluator, heads: Names | None) -> list[Component]:
     """A layer, as this analysis names it, stands for each of its heads."""
     named = evaluator.select(heads, "z", "pattern", "attn_out")
-    every = range(evaluator.config.n_heads)
-    found = [Component(p.site.at("pattern"), head) for p in named for head in (every if p.head is None else [p.head])]
+    found = []
+    for part in named:
+        count = evaluator.config.attention(part.site.layer).n_heads
+        chosen = range(count) if part.head is None else [part.head]
+        found += [Component(part.site.at("pattern"), head) for head in chosen]
     return list(dict.fromkeys(found))
 
 
@@ -121,4 +132,10 @@ def _check_reach(evaluator: Evaluator, cuts: dict[Stack, Cut], path: str) -> lis
 
 def _spoken(indices: Indices) -> str:
     labels = [position_label(index, indices) for index in indices or ()]
-    return listed("last" if at == -1 else f"position {at}" if isinstance(at, int) else at for at in labels or ["all"])
+    return listed(_spoken_position(label) for label in labels or ["all"])
+
+
+def _spoken_position(label: int | str) -> str:
+    if label == -1:
+        return "last"
+    return f"position {label}" if isinstance(label, int) else label

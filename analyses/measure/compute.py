@@ -44,7 +44,8 @@ def measure(
         `Scores` with a row for each entry. The effect is the baseline less the edited value. The column `components`
         has the edited components, as any analysis accepts them.
     """
-    evaluator, named = Evaluator.of(model, data, metric, executor, seed), _named(edits)
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    named = _named(edits)
     every = bind(evaluator.backend, evaluator.batch, [edit for trial in named.values() for edit in trial])
     remaining = iter(every)
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
@@ -67,7 +68,8 @@ def measure(
 
 def _counted(evaluator: Evaluator, trials: list[list[BoundEdit]]) -> Bool[Tensor, "trial example"]:
     """The examples that each trial edits. A knockout needs a key to cut, as well as a query."""
-    config, counted = evaluator.config, evaluator.reached(trials)
+    config = evaluator.config
+    counted = evaluator.reached(trials)
     feed = evaluator.batch.feed(config)
     for row, trial in zip(counted, trials, strict=True):
         if not trial or not all(isinstance(edit.operation, Knockout) for edit in trial):

@@ -1,8 +1,8 @@
 """Activation and path patching: move activations between a clean and a corrupt run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Annotated, Literal, cast
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -41,18 +41,14 @@ def patch(
     model: AnyModel,
     data: Batch,
     *,
-    site: Annotated[str, Flag("the kind of activation to patch", choices=SITES)] = "head",
-    components: Annotated[
-        Names | None, Flag("neurons, or only these, such as L9H6,L3.mlp,L11N2187, in place of --site", metavar="NAMES")
-    ] = None,
-    by_position: Annotated[bool, Flag("patch one position at a time")] = False,
+    site: Annotated[str, Flag(choices=SITES)] = "head",
+    components: Annotated[Names | None, Flag(metavar="NAMES")] = None,
+    by_position: Annotated[bool, Flag()] = False,
     positions: options.Positions = None,
-    direction: Annotated[
-        Literal["denoise", "noise"], Flag("denoise puts clean activations into the corrupt run; noise, the reverse")
-    ] = "denoise",
+    direction: Annotated[Literal["denoise", "noise"], Flag()] = "denoise",
     to: Annotated[
         Names | None,
-        Flag("path patching: only what reaches these inputs, such as L9H9.q,L9H6.q, or logits", metavar="NAMES"),
+        Flag(metavar="NAMES"),
     ] = None,
     metric: options.Metric = None,
     seed: options.Seed = 0,
@@ -79,51 +75,95 @@ def patch(
     require_choice("direction", direction, ("denoise", "noise"))
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     places = as_indices(positions)
-    denoise = direction == "denoise"
-    corrupt = evaluator.batch.corrupted()
+    evaluator.batch.corrupted()  # refuses examples that have no corrupt prompts
     receivers = _receivers(evaluator, to)
     parts = _parts(evaluator, site, components, places, receivers, by_position)
-    edit = _resampling(evaluator, parts, evaluator.batch if denoise else corrupt, places)
-    sides = {part.site.on_source for part in parts} if by_position else set()
-    axes = {side: _axis(evaluator, side, places) for side in sides}
-    candidates, labels = _candidates(evaluator, edit, axes)
-    screened = screened_sweep(
-        evaluator.backend,
-        evaluator.batch,
-        candidates,
-        evaluator.metric,
-        screen,
-        corrupt=corrupt,
-        edit_corrupt=denoise,
-        to=receivers,
-        check=evaluator.check_gap,
-        title="Patching",
+    patching = _Patching.prepare(evaluator, parts, places, direction == "denoise", by_position, receivers)
+    ranking = patching.measure(screen)
+    summary = evaluator.summary(
+        ranking.screened.clean,
+        corrupt=float(ranking.screened.corrupt.mean()),
+        site=site if components is None else None,
+        direction=direction,
+        by_position=by_position,
+        positions=places,
+        to=_receiver_names(receivers),
+        screen=screen,
+        **ranking.summary,
     )
-    ranking = Ranking(screened, labels)
-    settings = {
-        "corrupt": float(screened.corrupt.mean()),
-        "site": site if components is None else None,
-        "direction": direction,
-        "by_position": by_position,
-        "positions": places,
-        "to": None if receivers is None else [str(part) for part in receivers] or ["logits"],
-        "screen": screen,
-    }
-    summary = evaluator.summary(screened.clean, **settings, **ranking.summary)
+    return patching.result(ranking, summary)
 
-    effects = _shares(evaluator, candidates, ranking, denoise)
-    table = effects.means()
-    table["patched"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
-    tables = ranking.tables | neuron_tables(evaluator, table, places)
-    view = PatchingView(
-        label=f"share {'restored' if denoise else 'destroyed'}",
-        tokens=token_table(evaluator),
-        panels=head_panels(evaluator, table),
-        axes=axes,
-    )
-    about_gap = evaluator.check_gap(screened.clean, screened.corrupt)
-    warnings = [*evaluator.warnings(screened.clean), *about_gap, *edit.warnings, *ranking.warnings]
-    return Scores("Patching" if to is None else "Path patching", table, effects, view, summary, warnings, tables)
+
+@dataclass(frozen=True, eq=False)
+class _Patching:
+    """One edit of all the components in question, to be made to one of the `candidates` at a time."""
+
+    evaluator: Evaluator
+    corrupt: Batch
+    denoise: bool
+    receivers: Receivers
+    edit: BoundEdit
+    axes: dict[bool, pd.DataFrame]
+    """For patching by position: the positions of the source (True) and of the output."""
+    candidates: Candidates
+    labels: pd.DataFrame
+
+    @classmethod
+    def prepare(
+        cls,
+        evaluator: Evaluator,
+        parts: list[Component],
+        places: Indices,
+        denoise: bool,
+        by_position: bool,
+        receivers: Receivers,
+    ) -> "_Patching":
+        corrupt = evaluator.batch.corrupted()
+        edit = _resampling(evaluator, parts, evaluator.batch if denoise else corrupt, places)
+        sides = {part.site.on_source for part in parts} if by_position else set()
+        axes = {side: _axis(evaluator, side, places) for side in sides}
+        candidates, labels = _candidates(evaluator, edit, axes)
+        return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels)
+
+    def measure(self, screen: int | None) -> Ranking:
+        evaluator = self.evaluator
+        screened = screened_sweep(
+            evaluator.backend,
+            evaluator.batch,
+            self.candidates,
+            evaluator.metric,
+            screen,
+            corrupt=self.corrupt,
+            edit_corrupt=self.denoise,
+            to=self.receivers,
+            check=evaluator.check_gap,
+            title="Patching",
+        )
+        return Ranking(screened, self.labels)
+
+    def result(self, ranking: Ranking, summary: dict[str, Any]) -> Scores:
+        evaluator = self.evaluator
+        screened = ranking.screened
+        effects = _shares(evaluator, self.candidates, ranking, self.denoise)
+        table = effects.means()
+        table["patched"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
+        tables = ranking.tables | neuron_tables(evaluator, table, self.edit.positions)
+        view = PatchingView(
+            label="share restored" if self.denoise else "share destroyed",
+            tokens=token_table(evaluator),
+            panels=head_panels(evaluator, table),
+            axes=self.axes,
+        )
+        about_gap = evaluator.check_gap(screened.clean, screened.corrupt)
+        warnings = [*evaluator.warnings(screened.clean), *about_gap, *self.edit.warnings, *ranking.warnings]
+        title = "Patching" if self.receivers is None else "Path patching"
+        return Scores(title, table, effects, view, summary, warnings, tables)
+
+
+def _receiver_names(receivers: Receivers) -> list[str] | None:
+    if receivers is None:
+        return None
+    return [str(part) for part in receivers] or ["logits"]
 
 
 def _receivers(evaluator: Evaluator, to: Names | None) -> Receivers:
@@ -143,7 +183,9 @@ def _parts(
         parts = evaluator.select(None, _KINDS[site])
         if not parts:
             raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
-        return evaluator.reaching(parts if receivers is None else _senders(parts, receivers, named=False), places)
+        if receivers is not None:
+            parts = _senders(parts, receivers, named=False)
+        return evaluator.reaching(parts, places)
     names = split_names(components)
     layers = layers_to_rank(evaluator, names, places)
     if layers and (by_position or receivers is not None):
@@ -194,14 +236,19 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
     """Those with a path to a receiver that passes through no other head."""
 
     def reaches(sender: Component) -> bool:
-        return any(sender.site.feeds(r.site) for r in receivers) if receivers else sender.site.stack != "enc"
+        if not receivers:
+            return sender.site.stack != "enc"
+        return any(sender.site.feeds(receiver.site) for receiver in receivers)
 
     if any(part.site.kind not in (*WRITER_KINDS, "neurons") for part in parts):
         raise InputError("a path starts at a head, an MLP or a neuron: use the site head or mlp_out")
-    senders, target = [part for part in parts if reaches(part)], listed(receivers or ["the logits"])
-    if not senders or (named and len(senders) < len(parts)):
-        lost = listed(part for part in parts if part not in senders) if named else "any component of this kind"
+    senders = [part for part in parts if reaches(part)]
+    target = listed(receivers or ["the logits"])
+    if named and len(senders) < len(parts):
+        lost = listed(part for part in parts if part not in senders)
         raise InputError(f"no direct path leads from {lost} to {target}")
+    if not senders:
+        raise InputError(f"no direct path leads from any component of this kind to {target}")
     return senders
 
 
@@ -211,9 +258,11 @@ def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFram
     Prompts of several lengths are lined up at their ends.
     """
     feed = evaluator.batch.feed(evaluator.config)
-    tokens, ends = feed.side(on_source), prompt_ends(feed, on_source)
+    tokens = feed.side(on_source)
+    ends = prompt_ends(feed, on_source)
     indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
-    (places, slot), has = located(feed, on_source, indices), present(feed, [on_source], indices)
+    places, slot = located(feed, on_source, indices)
+    has = present(feed, [on_source], indices)
     row = int(has.sum(1).argmax())
     own = [places[row, slot == number].tolist() for number in range(len(indices))]
     texts = evaluator.batch.labels(tokens[row])

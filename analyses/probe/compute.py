@@ -39,7 +39,7 @@ _HELD_FLOATS = 100_000_000
 def probe(
     model: AnyModel,
     data: Batch,
-    label: Annotated[str, Flag("the column to read from the activations", metavar="COLUMN")],
+    label: Annotated[str, Flag(metavar="COLUMN")],
     *,
     components: options.Places = None,
     positions: options.EachPosition = "last",
@@ -70,14 +70,7 @@ def probe(
     rare_classes = _check_classes(labels, folds, groups.column)
     shuffled = np.random.default_rng(evaluator.seed).permutation(labels.numbers)
     can_choose = len(places) > 1 and len(folds) > 2
-    probed = []
-    inner = []
-    with progress_bar("Probing", len(places)) as advance:
-        for x in _activations(evaluator, places):
-            probed.append(_Probed.of(x, labels.numbers, shuffled, folds))
-            if can_choose:
-                inner.append(inner_scores(x, labels.numbers, folds))
-            advance(1)
+    probed, inner = _fit(evaluator, places, labels, shuffled, folds, can_choose)
 
     rows = rows_of(places)
     right = np.array([each.real.right for each in probed])
@@ -126,6 +119,26 @@ class _Probed:
         return cls(real, control, remaining, Probe.fit(x, labels))
 
 
+def _fit(
+    evaluator: Evaluator,
+    places: Sequence[Place],
+    labels: Labels,
+    shuffled: Numbers,
+    folds: Sequence[Fold],
+    can_choose: bool,
+) -> tuple[list[_Probed], list[np.ndarray]]:
+    """The probes at each place, and if a place is to be chosen, their scores within each fold's training rows."""
+    probed = []
+    inner = []
+    with progress_bar("Probing", len(places)) as advance:
+        for x in _activations(evaluator, places):
+            probed.append(_Probed.of(x, labels.numbers, shuffled, folds))
+            if can_choose:
+                inner.append(inner_scores(x, labels.numbers, folds))
+            advance(1)
+    return probed, inner
+
+
 def _shares(evaluator: Evaluator, rows: pd.DataFrame, right: np.ndarray) -> Effects:
     return replace(evaluator.effects(rows, torch.from_numpy(right)), of_share=True)
 
@@ -148,22 +161,29 @@ def _table(verdicts: ProbeVerdicts, probed: Sequence[_Probed]) -> pd.DataFrame:
 def _stream(evaluator: Evaluator) -> list[Component]:
     found = []
     for site in sites(evaluator.config, "resid_post"):
-        found += [Component(Site("resid_pre", 0, site.stack), embed=True)] * (site.layer == 0) + [Component(site)]
+        if site.layer == 0:
+            found.append(Component(Site("resid_pre", 0, site.stack), embed=True))
+        found.append(Component(site))
     return found
 
 
 def _check_classes(labels: Labels, folds: Sequence[Fold], grouped_by: str | None) -> list[str]:
     alone = [name for n, name in enumerate(labels.classes) if sum((labels.numbers[f] == n).any() for f in folds) < 2]
-    cause = f"has one value of {grouped_by}, so all its rows are held out together" if grouped_by else "is too rare"
+    if grouped_by:
+        cause = f"has one value of {grouped_by}, so all its rows are held out together"
+        remedy = f"add examples, or name another column with {option('group', 'COLUMN')}"
+    else:
+        cause = "is too rare"
+        remedy = "add some"
     if len(labels.classes) - len(alone) < 2:
-        remedy = f"add examples, or name another column with {option('group', 'COLUMN')}" if grouped_by else "add some"
         raise InputError(f"the class {shown(alone[0])} of {labels.column} {cause}, and no probe can learn it; {remedy}")
-    others = f" The same holds for {len(alone) - 1} more." * (len(alone) > 1)
+    others = f" The same holds for {len(alone) - 1} more." if len(alone) > 1 else ""
     return [f"The class {shown(name)} {cause}, and so is always read wrongly.{others}" for name in alone[:1]]
 
 
 def _activations(evaluator: Evaluator, places: Sequence[Place]) -> Iterator[Activations]:
-    batch, config = evaluator.batch, evaluator.config
+    batch = evaluator.batch
+    config = evaluator.config
     together = max(1, _HELD_FLOATS // (len(batch) * max(place.width(config) for place in places)))
     for start in range(0, len(places), together):
         own = places[start : start + together]
@@ -181,8 +201,10 @@ def _use(
 
     Each example is edited by the probes that were not fitted to it.
     """
-    batch, metric = evaluator.batch, evaluator.metric
-    clean, edited = torch.empty(len(batch)).double(), torch.empty(2 * len(places), len(batch)).double()
+    batch = evaluator.batch
+    metric = evaluator.metric
+    clean = torch.empty(len(batch)).double()
+    edited = torch.empty(2 * len(places), len(batch)).double()
     for number, fold in enumerate(map(torch.from_numpy, folds)):
         trials = [
             _projected_out(place, fitted.probes[number])
@@ -191,7 +213,8 @@ def _use(
         ]
         title = f"Projecting out, fold {number + 1} of {len(folds)}"
         measured = sweep(evaluator.backend, batch[fold], trials, [metric], title=title)
-        clean[fold], edited[:, fold] = measured.clean[0], measured.edited[0]
+        clean[fold] = measured.clean[0]
+        edited[:, fold] = measured.edited[0]
     return clean, evaluator.drops(rows, clean, edited[::2]), evaluator.drops(rows, clean, edited[1::2])
 
 

@@ -1,8 +1,10 @@
 """Joint pruning. Heads that are each dispensable need not be dispensable together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from analyses.common import options
@@ -24,7 +26,8 @@ from interp.results.effects import Effects
 
 _SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": WRITER_KINDS}
 _NOUNS: dict[Kind, str] = {"z": "head", "mlp_out": "MLP", "neurons": "neuron"}
-_SINGLY, _STEPS = 32, 16
+_SINGLY = 32
+_STEPS = 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
 
 
@@ -58,14 +61,16 @@ def prune_heads(
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     places = as_indices(positions)
     holdout = Holdout.of(evaluator, validation, group)
-    choosing, reporting = holdout.choosing, holdout.reporting
+    choosing = holdout.choosing
+    reporting = holdout.reporting
     names = split_names("heads" if heads is None else heads)
     parts, are_layers = _named(reporting, names, places)
     if method == "mean" and reference is None:
         reference = choosing.batch  # the means are part of the pruned model, so they too must not see the test data
     chooser = Ablation.prepare(choosing, parts, method, places, reference)
-    candidates = sum(neuron_count(evaluator.config, part.site) for part in parts) if are_layers else len(parts)
+    candidates = len(parts)
     if are_layers:
+        candidates = sum(neuron_count(evaluator.config, part.site) for part in parts)
         parts = rank_neurons(choosing, choosing.batch, chooser.edit)[1]
     steps = _greedy_order(chooser, parts, evaluator.metric)
     chosen = _Curve.of(choosing, chooser, steps)
@@ -73,14 +78,7 @@ def prune_heads(
     curve = _Curve.of(reporting, tester, steps)
 
     order = [str(part) for step in steps for part in step]
-    table = curve.drops.means().assign(
-        removed=np.cumsum([len(step) for step in steps]),
-        measured=curve.measured,
-        predicted=curve.predicted,
-        validation=chosen.measured,
-    )
-    if curve.accuracy is not None:
-        table["accuracy"] = curve.accuracy
+    table = _table(steps, curve, chosen)
     cheap = np.flatnonzero(damage(evaluator.metric, chosen.baseline, chosen.drops.mean) < REDUNDANT)
     summary = reporting.summary(
         curve.clean,
@@ -90,9 +88,8 @@ def prune_heads(
         candidates=candidates,
         removable=order[: table.removed[cheap[-1]]] if len(cheap) else [],
     )
-    kinds = {part.site.kind for part in parts}
     view = PruningView(
-        noun=_NOUNS.get(parts[0].site.kind, "component") if len(kinds) == 1 else "component",
+        noun=_noun(parts),
         label=f"drop in {evaluator.metric.name}",
         extremes_title="Examples that pruning as far as {} costs most and least on",
         metric=evaluator.metric,
@@ -101,6 +98,23 @@ def prune_heads(
     )
     warnings = [*holdout.split.warnings, *reporting.warnings(curve.clean), *tester.edit.warnings]
     return Scores("Pruning", table, curve.drops, view, summary, warnings, {}, order[::-1])
+
+
+def _table(steps: Sequence[Sequence[Component]], reported: "_Curve", chosen: "_Curve") -> pd.DataFrame:
+    table = reported.drops.means().assign(
+        removed=np.cumsum([len(step) for step in steps]),
+        measured=reported.measured,
+        predicted=reported.predicted,
+        validation=chosen.measured,
+    )
+    if reported.accuracy is not None:
+        table["accuracy"] = reported.accuracy
+    return table
+
+
+def _noun(parts: Sequence[Component]) -> str:
+    kinds = {part.site.kind for part in parts}
+    return _NOUNS.get(kinds.pop(), "component") if len(kinds) == 1 else "component"
 
 
 def _named(evaluator: Evaluator, names: tuple[str, ...], places: Indices) -> tuple[list[Component], bool]:
@@ -161,7 +175,9 @@ class _Curve:
 
 
 def _greedy_order(ablation: Ablation, heads: list[Component], metric: Metric) -> list[list[Component]]:
-    size, left, steps = 1 if len(heads) <= _SINGLY else -(-len(heads) // _STEPS), list(heads), []
+    size = 1 if len(heads) <= _SINGLY else -(-len(heads) // _STEPS)
+    left = list(heads)
+    steps = []
     tie_break = LOGPROB if metric is ACCURACY else LOGIT_DIFF
     metrics = [metric, tie_break] if metric.is_share_right else [metric]
     with progress_bar("Pruning", len(heads)) as advance:

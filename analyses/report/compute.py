@@ -46,7 +46,8 @@ def all_results(
 ) -> dict[str, Scores]:
     """By the name of the file that each is saved as."""
     ablation = ablate(model, data, components="all", method=method, **shared)
-    results, left_out = {"scores": ablation}, []
+    results = {"scores": ablation}
+    left_out = []
 
     def attempt(name: str, analysis: Callable[[], Scores]) -> None:
         try:

@@ -35,19 +35,15 @@ def steer(
     model: AnyModel,
     data: Batch,
     *,
-    method: Annotated[Method, Flag("a difference of means, or distributed alignment search")] = "mean-difference",
-    rank: Annotated[int, Flag("of the subspace that das learns", metavar="N", type=at_least(1))] = 1,
+    method: Annotated[Method, Flag()] = "mean-difference",
+    rank: Annotated[int, Flag(metavar="N", type=at_least(1))] = 1,
     components: options.Places = None,
     positions: options.EachPosition = "last",
-    label: Annotated[
-        str | None, Flag("a column of two values that says which way each pair goes", metavar="COLUMN")
-    ] = None,
+    label: Annotated[str | None, Flag(metavar="COLUMN")] = None,
     group: options.Group = None,
-    steps: Annotated[int, Flag("of training, for das", metavar="N", type=at_least(1))] = STEPS,
+    steps: Annotated[int, Flag(metavar="N", type=at_least(1))] = STEPS,
     validation: Batch | None = None,
-    reference: Annotated[
-        Batch | None, Flag("unrelated prompts, on which to measure what steering costs", metavar="NAME|FILE")
-    ] = None,
+    reference: Annotated[Batch | None, Flag(metavar="NAME|FILE")] = None,
     metric: options.Metric = None,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
@@ -59,9 +55,7 @@ def steer(
         method: `"mean-difference"`, or `"das"` to learn it by distributed alignment search.
         rank: Of the subspace that `"das"` learns.
         components: `"heads"`, `"mlps"`, or names. By default, each layer's `resid_post`.
-        positions: The tokens to try, each by itself: indices, `"last"`, or names such as `"subject:last"`.
         label: A column of two values that says which way each pair goes, if the pairs go both ways.
-        group: A column whose rows are held out together when they share its value. By default, related rows are found.
         steps: Of training, for `"das"`.
         validation: Pairs to find the directions on, and to choose the best. By default, a random half of `data`.
         reference: Unrelated prompts, on which to measure what steering costs. A language model has some built in.
@@ -74,7 +68,8 @@ def steer(
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     require_choice("method", method, get_args(Method))
-    rank, steps = whole_number("rank", rank, 1), whole_number("steps", steps, 1)
+    rank = whole_number("rank", rank, 1)
+    steps = whole_number("steps", steps, 1)
     if method != "das" and rank > 1:
         raise InputError(f"a difference of means is one direction; for a rank of {rank}, use {option('method', 'das')}")
     evaluator.batch.corrupted()
@@ -82,10 +77,13 @@ def steer(
     places = choose_places(evaluator, components, positions, stream)
     to_balance = None if label is None or validation is not None else Labels.of(evaluator.batch, label)
     holdout = Holdout.of(evaluator, validation, group, to_balance)
-    fitting, evaluator = holdout.choosing, holdout.reporting
+    fitting = holdout.choosing
+    evaluator = holdout.reporting
     if validation is not None:
         choose_places(fitting, components, positions, stream)
-    backend, batch, criterion = evaluator.backend, evaluator.batch, Criterion.of(evaluator)
+    backend = evaluator.backend
+    batch = evaluator.batch
+    criterion = Criterion.of(evaluator)
     reference = None if reference is None else for_model(reference, backend.model)
     labels = None if label is None else _two_labels(fitting.batch, label)
     unedited = sweep(backend, batch, [], [evaluator.metric, criterion.met, ACCURACY], corrupt=batch.corrupted())

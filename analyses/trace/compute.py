@@ -6,6 +6,7 @@ from typing import Annotated, cast
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
@@ -34,14 +35,14 @@ def trace(
     model: AnyModel,
     data: Batch,
     *,
-    subject: Annotated[str, Flag("the column that holds the text to put noise on", metavar="COLUMN")] = "subject",
-    site: Annotated[Names, Flag(f"what to restore: any of {', '.join(SITES)}", nargs="+")] = "resid_pre",
+    subject: Annotated[str, Flag(metavar="COLUMN")] = "subject",
+    site: Annotated[Names, Flag(nargs="+")] = "resid_pre",
     window: Annotated[
         int | None,
-        Flag("restore MLPs or attention in N layers at once; default: a fifth of them", metavar="N", type=at_least(1)),
+        Flag(metavar="N", type=at_least(1)),
     ] = None,
-    noise: Annotated[float, Flag("in standard deviations of the subjects' embeddings", metavar="X")] = 3.0,
-    draws: Annotated[int, Flag("of noise, for each example", metavar="N", type=at_least(1))] = 10,
+    noise: Annotated[float, Flag(metavar="X")] = 3.0,
+    draws: Annotated[int, Flag(metavar="N", type=at_least(1))] = 10,
     metric: options.Metric = None,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
@@ -59,29 +60,21 @@ def trace(
         `Scores` with a row for each layer and position. The effect is the restored metric less the noised one. A
         position with several tokens gives their mean, and an example that lacks a position is left out of it.
     """
-    evaluator, draws = Evaluator.of(model, data, metric, executor, seed), whole_number("draws", draws, 1)
+    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    draws = whole_number("draws", draws, 1)
     if isinstance(noise, bool) or not isinstance(noise, int | float | np.number) or not 0 < noise < np.inf:
         raise InputError(f"noise is a multiple of the embeddings' spread, such as 3, and above 0; not {shown(noise)}")
-    config, data = evaluator.config, evaluator.batch
+    config = evaluator.config
+    data = evaluator.batch
     width = 2 * (config.n_layers // 10) + 1 if window is None else whole_number("window", window, 1)
     windows = {s: around(config, s, width if s.kind in _WINDOWED else 1) for s in _sites(evaluator, site)}
     places = Places.of(data, config, subject)
 
-    # Each draw is a row of its own, so that a fact's draws share its clean run.
-    repeated = data[torch.arange(len(data)).repeat_interleave(draws)]
     std = float(noise) * embedding_std(evaluator, places)
     blur = Edit("enc.embed" if config.has_encoder else "embed", Noise(std, evaluator.seed), subject)
-    persistent, restore = bind(evaluator.backend, repeated, [blur]), Resample(repeated)
-    trials = [
-        [BoundEdit(tuple(map(Component, near)), restore, (index,))]
-        for centre, near in windows.items()
-        for index in places.indices(centre)
-    ]
-    measured = sweep(
-        evaluator.backend, repeated, [[], *trials], [evaluator.metric], persistent=persistent, title="Tracing"
-    )
-    clean, by_fact = measured.clean[0, ::draws], measured.edited[0].unflatten(1, (-1, draws)).mean(2)
-    noised, by_token = by_fact[0], by_fact[1:].split([len(places.indices(centre)) for centre in windows])
+    clean, by_fact = _restore_each(evaluator, blur, windows, places, draws)
+    noised = by_fact[0]
+    by_token = by_fact[1:].split([len(places.indices(centre)) for centre in windows])
     gains = {
         (str(Component(centre)), name, layers_label(windows[centre])): mean
         for centre, restored in zip(windows, by_token, strict=True)
@@ -94,7 +87,9 @@ def trace(
         baseline=clean.numpy(),
         described=lambda: pd.DataFrame({"noised": noised.numpy()}).join(data.to_frame(), rsuffix="_column"),
     )
-    table, counted, lost = effects.means(), ~np.isnan(effects.values), (clean - noised).numpy()
+    table = effects.means()
+    counted = ~np.isnan(effects.values)
+    lost = (clean - noised).numpy()
     table["share"] = table.effect / [np.nan if is_no_gap(lost[own]) else lost[own].mean() for own in counted]
     table["examples"] = counted.sum(1)
     kinds = list(dict.fromkeys(centre.kind for centre in windows))
@@ -111,6 +106,26 @@ def trace(
         sign=evaluator.metric.sign,
     )
     return Scores("Causal tracing", table, effects, view, summary, [*warnings, *places.warnings])
+
+
+def _restore_each(
+    evaluator: Evaluator, blur: Edit, windows: dict[Site, list[Site]], places: Places, draws: int
+) -> tuple[Tensor, Tensor]:
+    """The clean metric, and `[trial, example]` averaged over the draws. The first trial restores nothing."""
+    data = evaluator.batch
+    # Each draw is a row of its own, so that a fact's draws share its clean run.
+    repeated = data[torch.arange(len(data)).repeat_interleave(draws)]
+    persistent = bind(evaluator.backend, repeated, [blur])
+    restore = Resample(repeated)
+    trials = [
+        [BoundEdit(tuple(map(Component, near)), restore, (index,))]
+        for centre, near in windows.items()
+        for index in places.indices(centre)
+    ]
+    measured = sweep(
+        evaluator.backend, repeated, [[], *trials], [evaluator.metric], persistent=persistent, title="Tracing"
+    )
+    return measured.clean[0, ::draws], measured.edited[0].unflatten(1, (-1, draws)).mean(2)
 
 
 def _sites(evaluator: Evaluator, given: Names) -> list[Site]:

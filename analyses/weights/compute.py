@@ -29,7 +29,9 @@ from interp.report.scores import Scores
 if TYPE_CHECKING:
     from transformer_lens import FactoredMatrix
 
-_WHOLE_VOCABULARY, _SAMPLE, _HEADS_DRAWN = 128, 32, 4
+_WHOLE_VOCABULARY = 128
+_SAMPLE = 32
+_HEADS_DRAWN = 4
 
 
 @options.exact_and_documented
@@ -69,9 +71,7 @@ def weights(
     model: AnyModel,
     data: Batch | None = None,
     *,
-    heads: Annotated[
-        Names | None, Flag("draw these heads' circuits; by default those that copy most", metavar="NAMES")
-    ] = None,
+    heads: Annotated[Names | None, Flag(metavar="NAMES")] = None,
 ) -> Scores:
     """Read each head's QK and OV circuits from the weights, without running the model.
 
@@ -83,14 +83,18 @@ def weights(
         `Scores` whose effect is the copying score, from -1 to 1; for a classifier, the size of the OV circuit.
         `tables["composition"]` has every pair of heads.
     """
-    started, config = time.perf_counter(), describe(model := open_model(model))
-    named, drawn = None if heads is None else _heads(config, heads), _tokens_shown(config, data)
-    circuits, codec = Circuits.of(model), model.codec
+    started = time.perf_counter()
+    config = describe(model := open_model(model))
+    named = None if heads is None else _heads(config, heads)
+    drawn = _tokens_shown(config, data)
+    circuits = Circuits.of(model)
+    codec = model.codec
     writers = [head for head in components(config, "z") if head.site.stack != "enc"]
     copies = config.outputs == config.d_vocab and config.architecture != "classifier"
     effects = _effects(circuits, writers, copies)
     table = pd.DataFrame({"component": list(map(str, writers)), "effect": effects, "low": np.nan, "high": np.nan})
-    pairs, metric = _composition(circuits), "copying" if copies else "ov_norm"
+    pairs = _composition(circuits)
+    metric = "copying" if copies else "ov_norm"
     summary = {
         "about": describe_model(model.name, circuits.config),
         "metric": metric,
@@ -118,7 +122,8 @@ def _heads(config: Config, names: Names, *, only_one: bool = False) -> list[Comp
 
 
 def _effects(circuits: Circuits, writers: list[Component], copies: bool) -> list[float]:
-    layers, effects = by_site(writers), []
+    layers = by_site(writers)
+    effects = []
     with progress_bar("Copying" if copies else "OV circuits", len(layers)) as advance:
         for site, heads in layers.items():
             if copies:
@@ -131,7 +136,9 @@ def _effects(circuits: Circuits, writers: list[Component], copies: bool) -> list
 
 def _composition(circuits: Circuits) -> pd.DataFrame:
     """Every head's output into each later head's queries, keys and values."""
-    layers, count, rows = sites(circuits.config, "z"), circuits.config.n_heads, []
+    layers = sites(circuits.config, "z")
+    count = circuits.config.n_heads
+    rows = []
     kinds: tuple[Literal["q", "k", "v"], ...] = ("q", "k", "v")
     inputs = {(to, kind): [site for site in layers if site.feeds(to.at(kind))] for to in layers for kind in kinds}
     with progress_bar("Composition", sum(map(len, inputs.values()))) as advance:
@@ -166,7 +173,9 @@ def _tokens_shown(config: Config, data: Batch | None) -> list[int]:
 
 
 def _token_circuits(circuits: Circuits, head: Component, drawn: list[int], codec: Codec) -> TokenCircuits:
-    config, labels, (queries, keys) = circuits.config, [codec.label(token) for token in drawn], circuits.qk(head)
+    config = circuits.config
+    labels = [codec.label(token) for token in drawn]
+    queries, keys = circuits.qk(head)
     found = TokenCircuits(str(head), labels, (queries[drawn] @ keys[:, drawn]).cpu())
     if head.site.stack == "enc":
         return found

@@ -20,7 +20,8 @@ _OUR_FIELDS = ("architecture", "n_encoder_layers", "cross_attention", "summary",
 
 def check_buildable(config: Config) -> None:
     """Refuse a config that would not mean the same model in the engine and under both versions of TransformerLens."""
-    c, decoder = config, config.architecture == "decoder"
+    c = config
+    decoder = config.architecture == "decoder"
     require_choice("architecture", c.architecture, ("decoder", "encoder-decoder", "classifier"))
     require_choice("activation", c.act_fn, ("relu", "gelu", "gelu_new", "silu") if decoder else ACTIVATIONS)
     require_choice("attention_dir", c.attention_dir, ("causal", "bidirectional"))

@@ -25,7 +25,8 @@ def in_chunks(
     """Each chunk's row numbers, and the result of `work` on them. It must be safe to begin `work` again."""
     waiting = deque(chunks)
     while waiting:
-        rows, began = waiting.popleft(), time.monotonic()
+        rows = waiting.popleft()
+        began = time.monotonic()
         try:
             result = work(backend, rows)
         except (RuntimeError, MemoryError) as error:

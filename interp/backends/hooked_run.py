@@ -63,8 +63,10 @@ class HookedRun:
 
     def _run(self, edits: Sequence[Sequence[Write]], record: Collection[Site]) -> list[RunOutput]:
         """One forward pass, over a copy of the rows for each edit."""
-        feed, recorded = self._feed.repeated(len(edits)), dict[Site, Sequence[Tensor]]()
-        written, fired = {write.site for pending in edits for write in pending}, set()
+        feed = self._feed.repeated(len(edits))
+        recorded: dict[Site, Sequence[Tensor]] = {}
+        written = {write.site for pending in edits for write in pending}
+        fired = set()
 
         def visit(site: Site, value: Tensor) -> Tensor:
             check_layout(feed, site, value)

@@ -26,7 +26,8 @@ Resume = Callable[[Write, Tensor | None], Tensor]
 def kept_sites(config: Config, edited: Collection[Site]) -> set[Site]:
     """What the engine needs of the unedited pass, to resume it at any of these sites."""
     entries = [_entry(config, site) for site in edited]
-    kept, lowest = {site for site, _ in entries}, min(layer for _, layer in entries)
+    kept = {site for site, _ in entries}
+    lowest = min(layer for _, layer in entries)
     if config.pads_freely:
         kept |= {site for site in (*sites(config, "k"), *sites(config, "v")) if site.layer >= lowest}
     return kept | ({_encoded(config)} if config.has_encoder else set())
@@ -59,7 +60,8 @@ class _Written(Suffixes):
 
 @torch.enable_grad()
 def on_engine(w: Weights, feed: Feed, kept: Activations, write: Write, columns: Tensor | None) -> Tensor:
-    config, (entry, first) = w.config, _entry(w.config, write.site)
+    config = w.config
+    entry, first = _entry(w.config, write.site)
     layout: Grid | _Written
     if config.pads_freely:
         layout = _Written(Suffixes.of(config, feed, write.where).mask, kept, write=write)
@@ -71,10 +73,12 @@ def on_engine(w: Weights, feed: Feed, kept: Activations, write: Write, columns: 
         padding = None if tokens is None or not (tokens == PAD).any() else tokens == PAD
         return Grid(padding, lambda site, value: apply_writes([write], site, value), [write.site])
 
-    x, memory = apply_writes([write] if first > entry.layer else [], entry, kept[entry]), None
+    x = apply_writes([write] if first > entry.layer else [], entry, kept[entry])
+    memory = None
     if entry.stack == "enc":
         memory = forward.encode(w, x, grid(feed.source), first)
-        x, first = forward.decoder_input(w, feed.tokens, memory), 0
+        x = forward.decoder_input(w, feed.tokens, memory)
+        first = 0
     elif config.has_encoder:
         memory = forward.encode(w, kept[_encoded(config)], grid(feed.source), config.n_encoder_layers)
     x = forward.decode(w, x, grid(None if config.causal else feed.tokens), memory, first)

@@ -150,10 +150,8 @@ class Batch:
 
     def to_frame(self) -> pd.DataFrame:
         """Each example as text, `clean` and `answer`, with its other columns."""
-        own, texts = (
-            self.columns,
-            {"clean": (self.codec.show, self.inputs), "answer": (self.codec.decode, self.answers)},
-        )
+        own = self.columns
+        texts = {"clean": (self.codec.show, self.inputs), "answer": (self.codec.decode, self.answers)}
         lacking = {
             name: [show([token for token in row if token != PAD]) for row in tokens.tolist()]
             for name, (show, tokens) in texts.items()
@@ -205,7 +203,8 @@ class Batch:
             scored = prompt_lengths[:, None] - 1 + torch.arange(self.answers.shape[1])
             scored = scored.minimum(lengths(tokens)[:, None] - 1)
         source = None if self.source is None else self.source.to(device)
-        feed, described = Feed(tokens.to(device), scored.to(device), prompt_lengths.to(device), source), self.described
+        feed = Feed(tokens.to(device), scored.to(device), prompt_lengths.to(device), source)
+        described = self.described
         return replace(feed, spans=described.span, span_rows=described.rows.to(device))
 
     def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
@@ -306,6 +305,7 @@ def first_difference(batch: Batch) -> tuple[Batch, Bool[Tensor, " row"]]:
     first = (right != wrong).int().argmax(1, keepdim=True)
     shared = right.masked_fill(torch.arange(right.shape[1]) >= first, PAD)
     corrupt = batch.corrupt if batch.corrupt is None or batch.source is not None else joined(batch.corrupt, shared)
-    right, wrong = right.gather(1, first), wrong.gather(1, first)
+    right = right.gather(1, first)
+    wrong = wrong.gather(1, first)
     decided = ((right != wrong) & (right != PAD) & (wrong != PAD))[:, 0]
     return replace(batch, prompts=joined(batch.prompts, shared), answers=right, wrong=wrong, corrupt=corrupt), decided

@@ -76,7 +76,8 @@ def _ioi(model: Model, codec: TokenizerCodec, count: int, rng: Generator) -> Bat
     sizes = {name: len(codec.encode_answer("to", f" {name}")) for name in _NAMES.split()}
     size = int(np.bincount(list(sizes.values())).argmax())
     names = [name for name in sizes if sizes[name] == size]
-    rows, starts = [], []
+    rows = []
+    starts = []
     for index in range(count):
         pair = rng.choice(names, 2, replace=False).tolist()
         receiver, giver = pair if index % 2 else pair[::-1]

@@ -47,20 +47,24 @@ def encode_rows(
             raise InputError(f"{row.place}: {error}") from error
 
     encode(max(rows[:limit], key=lambda row: len(row.clean)))  # so that a prompt past the context is refused at once
-    readings, uneven, even = [], [], 0
+    readings = []
+    uneven = []
+    even = 0
     for row in rows:
         readings.append(reading := encode(row))
         uneven.append(reading.corrupt is not None and len(reading.corrupt) != len(reading.clean))
         if (even := even + (not (drop_unequal and uneven[-1]))) == limit:
             break
-    warnings, numbers = list(rows[0].notes), None
+    warnings = list(rows[0].notes)
+    numbers = None
     if any(uneven):
         if not drop_unequal or all(uneven):
             raise _unequal(rows, readings, uneven, codec)
         warnings.append(_left_out(rows, uneven))
         numbers = (~torch.tensor(uneven)).nonzero()[:, 0] + 1
     kept = [not odd for odd in uneven]
-    rows, readings = list(compress(rows, kept)), list(compress(readings, kept))
+    rows = list(compress(rows, kept))
+    readings = list(compress(readings, kept))
     columns = {
         name: padded([getattr(reading, name) for reading in readings])
         for name in ("clean", "answer", "wrong", "corrupt")
@@ -69,7 +73,8 @@ def encode_rows(
     batch = Batch.unanswered(columns["clean"], codec, config)
     if isinstance(codec, TokenizerCodec) and not trusted:
         warnings += prompt_warnings(list(zip(rows, readings, strict=True)), codec, model)
-    wrong, corrupt = columns.get("wrong"), columns.get("corrupt")
+    wrong = columns.get("wrong")
+    corrupt = columns.get("corrupt")
     table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
     described = Described(columns["clean"], codec, table, numbers=numbers)
     batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(described))
@@ -119,7 +124,8 @@ def _left_out(rows: Sequence[Row], uneven: list[bool]) -> str:
 
 
 def _unequal(rows: Sequence[Row], readings: Sequence[Reading], uneven: list[bool], codec: Codec) -> InputError:
-    row, reading = rows[uneven.index(True)], readings[uneven.index(True)]
+    row = rows[uneven.index(True)]
+    reading = readings[uneven.index(True)]
     both = " and ".join(
         f"{name} has {len(tokens)}, {[codec.label(token) for token in tokens]}"
         for name, tokens in (("clean", reading.clean), ("corrupt", reading.corrupt or []))

@@ -40,11 +40,13 @@ def activations(
         has one feature, and `L11.neurons` one for each of the layer's neurons.
     """
     model = open_model(model)
-    data, indices = for_model(data, model), as_indices(positions)
+    data = for_model(data, model)
+    indices = as_indices(positions)
     backend = choose_backend(model, data, executor)
     parse(components, backend.config)
     parts = {name: parse(name, backend.config) for name in split_names(components)}
-    whole, found = data.feed(backend.config), dict[str, Tensor]()
+    whole = data.feed(backend.config)
+    found: dict[str, Tensor] = {}
     backend.check_readable(data, {group[0].site for group in parts.values()})
     places = {}
     for side in {group[0].site.on_source for group in parts.values()} if indices else ():
@@ -56,7 +58,8 @@ def activations(
         places[side] = located(whole, side, indices)[0]
     for rows, feed, outcome in outcomes(backend, data, {group[0].site for group in parts.values()}):
         for name, (part, *_) in parts.items():
-            site, asked = part.site, parse_name(name)
+            site = part.site
+            asked = parse_name(name)
             value = outcome.activations[site]
             value = value if asked is None else value[:, :, index_of(asked)]
             if indices is None:

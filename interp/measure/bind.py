@@ -25,7 +25,8 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
 
     `batch` is None if the examples are not known yet.
     """
-    config, known = backend.config, {} if batch is None else {batch_hash(batch): batch}
+    config = backend.config
+    known = {} if batch is None else {batch_hash(batch): batch}
     by_name = any(names_in(edit.positions) for edit in edits)
     feed_of = cache(lambda examples: examples.feed(config))
 
@@ -58,21 +59,28 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
             return None
         return {side: opening_length(feed_of(source), side) for side in (False, True)}
 
-    bound, references = [], list[Batch | None]()
+    bound = []
+    references: list[Batch | None] = []
     for edit in edits:
         operation = with_batches_prepared(edit.operation) if _holds_batch(edit.operation) else edit.operation
         made = BoundEdit(parse(edit.components, config), operation, edit.positions)
         checks.check_operation(made, config, None if batch is None else len(batch))
         references.append(_reference(operation, batch))
         sides = tuple(sorted({part.site.on_source for part in made.components}))
-        doubts = warnings(references[-1], operation.source_batch, sides, edit.positions)
+        found = warnings(references[-1], operation.source_batch, sides, edit.positions)
         if batch is not None:
             _check_reach(made, feed_of(batch))
-            doubts = [*doubts, *checks.check_names(made, config, batch), *checks.check_knockout(made, config, batch)]
+            found = [*found, *checks.check_names(made, config, batch), *checks.check_knockout(made, config, batch)]
         spares = operation.spares_bos and edit.positions is None and _begins_with_bos(backend, batch)
         source_openings = openings(operation.source_batch)
-        bound.append(replace(made, warnings=tuple(doubts), spares_bos=spares, source_openings=source_openings))
+        bound.append(replace(made, warnings=tuple(found), spares_bos=spares, source_openings=source_openings))
+    return _with_means(backend, batch, bound, references)
 
+
+def _with_means(
+    backend: Backend, batch: Batch | None, bound: list[BoundEdit], references: list[Batch | None]
+) -> list[BoundEdit]:
+    """Each reference is run once, for all the edits that take their means from it."""
     wanted: dict[Batch, dict[Indices, set[Site]]] = {}
     for made, reference in zip(bound, references, strict=True):
         if reference is not None:

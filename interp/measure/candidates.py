@@ -136,7 +136,10 @@ class Neurons:
         return {write.site: _edited(write, activations[write.site]) for write in writes[0]}
 
     def changes(self, writes: Writes, activations: Activations, slopes: Slopes) -> Changes:
-        first_order, potential, norm, reached = [], [], [], []
+        first_order = []
+        potential = []
+        norm = []
+        reached = []
         for write in writes[0]:
             change = _edited(write, activations[write.site]) - activations[write.site]
             product = change.to(torch.promote_types(change.dtype, torch.float32)) * slopes[write.site]

@@ -23,7 +23,8 @@ from interp.measure.reader import Reader, needs_two_runs
 from interp.measure.recording import source_run
 from interp.progress import progress_bar
 
-BATCH, RATE = 32, 0.1
+BATCH = 32
+RATE = 0.1
 _MOMENTUM = 0.8
 _HELD_FLOATS = 128_000_000
 """The unedited runs of as many pairs as this allows are held at once, and take their share of the steps."""
@@ -50,9 +51,11 @@ class _Minibatch:
     """Some pairs with both their unedited runs made, once for all places and steps."""
 
     def __init__(self, backend: Backend, pairs: Pairs, places: Sequence[Place], objective: Metric) -> None:
-        sites, two_runs = {place.component.site for place in places}, needs_two_runs(pairs.base, [objective])
+        sites = {place.component.site for place in places}
+        two_runs = needs_two_runs(pairs.base, [objective])
         self._reader = reader = Reader(backend, pairs.base, [objective], two_runs, torch.arange(len(pairs)))
-        self._source, self._objective = pairs.source, objective
+        self._source = pairs.source
+        self._objective = objective
         recorded = source_run(backend, reader.rows_of(pairs.source), sites)
         self._edited = Pass(backend.config, reader.feed, {pairs.source: recorded})
         self._resume = backend.resumable(reader.feed, sites)
@@ -144,7 +147,9 @@ def _stages(
     backend: Backend, pairs: Pairs, places: Sequence[Place], steps: int, seed: int
 ) -> Iterator[tuple[list[Tensor], list[tuple[int, int]]]]:
     """The rows of the minibatches to hold at once; and the steps to take on them, each with its minibatch."""
-    config, rng, sites = backend.config, np.random.default_rng(seed), {place.component.site for place in places}
+    config = backend.config
+    rng = np.random.default_rng(seed)
+    sites = {place.component.site for place in places}
     width = sum(config.d_mlp if s.kind == "neurons" else config.d_model for s in (*sites, *kept_sites(config, sites)))
     tokens = pairs.base.inputs.shape[1] + pairs.base.answers.shape[1]
     most_held = max(_FEWEST_HELD, int(backend.memory_budget * _HELD_FLOATS / (width * tokens)))

@@ -93,17 +93,22 @@ class Readout:
         self, seen: Activations, feed: Feed, answer: Int[Tensor, " row"], wrong: Tensor | None
     ) -> "Direction":
         """Hold every norm's scale at what it was in the run `seen`, and the logit difference is a sum of parts."""
-        c, x, norm = self.config, self._scored(seen[self.stream[-1]], feed), final_norm_name(output_stack(self.config))
-        table, bias = self.state["unembed.W_U"].T, self.state.get("unembed.b_U")
+        c = self.config
+        x = self._scored(seen[self.stream[-1]], feed)
+        norm = final_norm_name(output_stack(self.config))
+        table = self.state["unembed.W_U"].T
+        bias = self.state.get("unembed.b_U")
         along = table[answer].double() - (self._mean_unembedding if wrong is None else table[wrong].double())
         offset = along.new_zeros(len(along))
         if bias is not None:
             offset = (bias[answer] - (bias.mean() if wrong is None else bias[wrong])).double()
         if f"{norm}.b" in self.state:
             offset = offset + along @ self.state[f"{norm}.b"].double()
-        vector, wide = (along * self.state.get(f"{norm}.w", 1))[:, None].expand_as(x), x.double()
+        vector = (along * self.state.get(f"{norm}.w", 1))[:, None].expand_as(x)
+        wide = x.double()
         if (c.normalization_type or "").startswith("LN"):
-            vector, wide = vector - vector.mean(2, keepdim=True), wide - wide.mean(2, keepdim=True)
+            vector = vector - vector.mean(2, keepdim=True)
+            wide = wide - wide.mean(2, keepdim=True)
         if c.normalization_type:
             vector = vector / (wide.square().mean(2, keepdim=True) + c.eps).sqrt()
         if c.architecture == "classifier":
@@ -124,7 +129,8 @@ class Readout:
 
     def _slope(self, site: Site, seen: Activations, feed: Feed) -> Float[Tensor, "row scored model"]:
         """What the norm after this attention or MLP multiplied its output by."""
-        x, matrix = self._scored(seen[site], feed).flatten(2), self.state[_matrix(site)].flatten(0, -2)
+        x = self._scored(seen[site], feed).flatten(2)
+        matrix = self.state[_matrix(site)].flatten(0, -2)
         bias = self.state.get(_matrix(site).replace(".W_", ".b_"))
         output = kernels.linear(x, matrix.T, bias).double()
         return self._post_gain(site) / (output.square().mean(2, keepdim=True) + self.config.eps).sqrt()
@@ -172,6 +178,7 @@ class Direction:
         return total
 
     def _through(self, site: Site, activation: Tensor) -> Tensor:
-        weight, vector = widened(self.readout.state[_matrix(site)]), self.before_norms.get(site, self.vector)
+        weight = widened(self.readout.state[_matrix(site)])
+        vector = self.before_norms.get(site, self.vector)
         pulled_back = torch.einsum("rsm,...m->rs...", vector.to(weight.dtype), weight)
         return (at_positions(activation, self.feed.scored).double() * pulled_back).sum(1)

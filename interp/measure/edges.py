@@ -127,7 +127,8 @@ class EdgePatcher:
 
 def _chunks(backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metric], streams: int) -> list[Tensor]:
     """`streams` is how many tensors as wide as the residual stream are held for each token that is computed."""
-    c, feed = graph.config, batch.feed(graph.config)
+    c = graph.config
+    feed = batch.feed(graph.config)
     computed = Suffixes.of(c, feed, feed.tokens != batch.corrupted().feed(c).tokens).mask
     share = float((computed.sum(1) / feed.mask(False).sum(1)).max())
     per_token = (share * streams + 2 * c.n_layers) * c.d_model * (1 + needs_two_runs(batch, metrics))
@@ -138,6 +139,7 @@ def _edge_run(
     backend: Backend, graph: Graph, batch: Batch, rows: Tensor, metrics: Sequence[Metric]
 ) -> tuple[Reader, EdgeRun]:
     assert isinstance(backend, Engine)
-    chunk, two_runs = batch[rows], needs_two_runs(batch, metrics)
+    chunk = batch[rows]
+    two_runs = needs_two_runs(batch, metrics)
     clean, corrupt = (Reader(backend, side, metrics, two_runs, rows) for side in (chunk, chunk.corrupted()))
     return clean, EdgeRun(backend.weights, graph, clean.feed, corrupt.feed, clean.columns)

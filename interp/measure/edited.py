@@ -25,8 +25,8 @@ from interp.edits.writes import apply_writes
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
+from interp.models.adapters.calls import Calls, followed
 from interp.models.adapters.compiled import running_eagerly
-from interp.models.calls import Calls, followed
 from interp.models.edit_target import Attach, EditTarget, edit_target
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED, PROBING

@@ -119,7 +119,9 @@ def _sums(job: Sweep, candidates: Candidates, by_example: bool, backend: Backend
         potential = changes.potential[1]
     start = _in_each_metric(start, unedited)
     halfway = _in_each_metric(halfway, unedited)
-    whole = -torch.ones_like(unedited) if job.corrupt is None else chunk.unedited[not job.edit_corrupt] - unedited
+    whole = -torch.ones_like(unedited)
+    if job.corrupt is not None:
+        whole = chunk.unedited[not job.edit_corrupt] - unedited
     sums = {
         "start": start.sum(2),
         "halfway": halfway.sum(2),
@@ -184,7 +186,8 @@ def _halfway(before: Activations, after: Activations) -> Moved:
 
 def _gradients(chunk: Chunk, writes: list[Write], value: Value, moved: Moved) -> Gradients:
     """Along direct paths, a second pass takes the receivers' gradients back with every head held still."""
-    backend, feed = chunk.backend, chunk.reader.feed
+    backend = chunk.backend
+    feed = chunk.reader.feed
     edited = list(dict.fromkeys(write.site for write in writes))
     after = None
     if backend.config.pads_freely:

@@ -65,24 +65,34 @@ def _search(
     backend: Backend, first: Pass, edits: Sequence[BoundEdit], steps: int, beam: int, end: int | None
 ) -> Tensor:
     """The hypotheses still alive are one flat list, in order of row; `owner` is the row of each."""
-    prompts, next_logits = first.feed.tokens, backend.decoder()
-    rows, device = len(prompts), prompts.device
-    owner, totals = torch.arange(rows, device=device), torch.zeros(rows, device=device)
+    prompts = first.feed.tokens
+    next_logits = backend.decoder()
+    rows = len(prompts)
+    device = prompts.device
+    owner = torch.arange(rows, device=device)
+    totals = torch.zeros(rows, device=device)
     width = torch.full_like(owner, beam)
-    best, best_mean = prompts.new_full((rows, steps), PAD), torch.full((rows,), -torch.inf, device=device)
-    made, current, parent = prompts[:, :0], first, None
+    best = prompts.new_full((rows, steps), PAD)
+    best_mean = torch.full((rows,), -torch.inf, device=device)
+    made = prompts[:, :0]
+    current = first
+    parent = None
     for step in range(1, steps + 1):
         logits = next_logits(current.feed, current.writes(edits), parent)
         if not logits.amax().isfinite():
             raise InputError("the model's logits are not finite; in half precision, load it in float32")
         parent, token, totals = _extended(totals[:, None] + logits.log_softmax(1).float(), owner, width, beam)
-        owner, made = owner[parent], torch.cat([made[parent], token[:, None]], 1)
-        ended = (token == end) if step < steps and end is not None else torch.full_like(token, step == steps).bool()
+        owner = owner[parent]
+        made = torch.cat([made[parent], token[:, None]], 1)
+        ended = torch.full_like(token, step == steps).bool()
+        if end is not None:
+            ended |= token == end
         for index in ended.nonzero()[:, 0].tolist():
             row = int(owner[index])
             width[row] -= 1
             if totals[index] / step > best_mean[row]:
-                best[row, :step], best_mean[row] = made[index], totals[index] / step
+                best[row, :step] = made[index]
+                best_mean[row] = totals[index] / step
         if ended.all():
             break
         parent, owner, totals, made = (values[~ended] for values in (parent, owner, totals, made))

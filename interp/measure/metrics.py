@@ -87,7 +87,8 @@ OF_PAIRS = {metric.name: metric for metric in (LOGIT_DIFF, PAIR_ACCURACY)}
 def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
     if callable(spec):
         return _own_metric(spec)
-    name = spec if spec is not None else batch.metric or ("logprob" if batch.wrong is None else "logit_diff")
+    usual = "logprob" if batch.wrong is None else "logit_diff"
+    name = (batch.metric or usual) if spec is None else spec
     require_choice("metric", name, METRICS)
     if name in OF_PAIRS and batch.wrong is None:
         raise InputError(f"{name} needs a wrong answer for each example: a `wrong` column, or a task's pairs()")

@@ -20,7 +20,8 @@ def along_paths(
     """First with all other heads held still, to see what arrives; then with only that changed."""
     receivers = by_site(to)
     for start in range(0, len(edits), _AT_ONCE):
-        sent, arrivals = edits[start : start + _AT_ONCE], dict[int, list[Write]]()
+        sent = edits[start : start + _AT_ONCE]
+        arrivals: dict[int, list[Write]] = {}
         for number, outcome in run.replay(sent, True, receivers):
             if receivers:
                 arrivals[start + number] = [

@@ -1,6 +1,7 @@
 """Attention patterns of examples."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -10,10 +11,11 @@ from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Zero
+from interp.measure.answer_logits import answer_logprobs
 from interp.measure.recording import finite_activations, outcomes
 from interp.models.feed import Feed
 from interp.models.sites import Component, Site, components
-from interp.models.tokens import PAD, joined
+from interp.models.tokens import joined
 
 Patterns = Mapping[Site, Float[Tensor, "row query head key"]]
 _SOURCE_TOKENS = 48
@@ -45,17 +47,12 @@ def aligning_head(backend: Backend, batch: Batch, heads: Sequence[Component]) ->
     """
     values = tuple(part for part in components(backend.config, "v") if part.site.stack == "cross")
 
-    def logprobs(edits: Sequence[BoundEdit]) -> Tensor:
-        found = torch.zeros(batch.answers.shape)
-        for rows, _, outcome in outcomes(backend, batch, (), edits, logits=True):
-            answers = batch.answers[rows, : outcome.logits.shape[1], None]
-            own = outcome.logits.float().cpu().log_softmax(2).gather(2, answers.clamp(min=0))
-            found[rows, : own.shape[1]] = own.masked_fill(answers == PAD, 0)[..., 0]
-        return found
-
-    whole, tried = logprobs([]), range(min(batch.inputs.shape[1], _SOURCE_TOKENS))
+    logprobs = partial(answer_logprobs, backend, batch)
+    whole = logprobs([])
+    tried = range(min(batch.inputs.shape[1], _SOURCE_TOKENS))
     lost = torch.stack([whole - logprobs([BoundEdit(values, Zero(), (place,))]) for place in tried], 2).clamp(min=0)
-    lost, agreement = lost / (lost.sum(2, keepdim=True) + 1), dict.fromkeys(heads, 0.0)
+    lost = lost / (lost.sum(2, keepdim=True) + 1)
+    agreement = dict.fromkeys(heads, 0.0)
     for rows, feed, found in patterns(backend, batch, heads):
         for head in heads:
             pattern = found[head.site][:, :, head.head, : len(tried)].take_along_dim(feed.scored[:, :, None], 1).cpu()

@@ -34,15 +34,18 @@ class Probe:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        centre, (classes, counts) = x.mean(0, dtype=np.float64), np.unique(labels, return_counts=True)
+        centre = x.mean(0, dtype=np.float64)
+        classes, counts = np.unique(labels, return_counts=True)
         spread = float(np.sqrt(np.square(centred := x - centre).mean()))
         if spread <= 1e-6 * np.sqrt(np.square(centre).mean()) or len(classes) < 2:  # what varies is rounding
             return cls(centre, np.zeros((len(classes), len(centre))), counts, classes)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fitted = LogisticRegression(max_iter=500).fit(centred / spread, labels)
-        weights, offsets = fitted.coef_ / spread, fitted.intercept_
+        weights = fitted.coef_ / spread
+        offsets = fitted.intercept_
         if len(classes) == 2:
-            weights, offsets = np.r_[0 * weights, weights], np.r_[0, offsets]
+            weights = np.r_[0 * weights, weights]
+            offsets = np.r_[0, offsets]
         return cls(centre, weights, offsets, classes)
 
     def predict(self, x: Activations) -> Numbers:
@@ -69,7 +72,8 @@ class CrossValidated:
         cls, x: Activations, labels: Numbers, folds: Sequence[Fold], without: "CrossValidated | None" = None
     ) -> "CrossValidated":
         """With `without`, each fold's activations first lose the directions of that fold's probe."""
-        probes, right = [], np.zeros(len(labels), dtype=bool)
+        probes = []
+        right = np.zeros(len(labels), dtype=bool)
         for number, held in enumerate(folds):
             own = x if without is None else x - (old := without.probes[number]).part_read(x - old.centre)
             probes.append(Probe.fit(own[~held], labels[~held]))

@@ -29,7 +29,9 @@ class Reader:
         self, backend: Backend, batch: Batch, metrics: Sequence[Metric], two_runs: bool, examples: Tensor
     ) -> None:
         """`examples` are the rows' numbers in the whole batch."""
-        self._metrics, self._count, self._two_runs = metrics, len(batch), two_runs
+        self._metrics = metrics
+        self._count = len(batch)
+        self._two_runs = two_runs
         self._batch = self.rows_of(batch)
         self.feed = replace(backend.feed(self._batch), examples=examples.repeat(1 + two_runs).to(backend.device))
         self.columns = None

@@ -39,7 +39,8 @@ def recorded(
     backend: Backend, batch: Batch, record: Collection[Site], edits: Sequence[BoundEdit] = ()
 ) -> dict[Site, Tensor]:
     """Each site's activations on all the examples at once, on the model's device. Padding is zero."""
-    whole, found = batch.feed(backend.config), dict[Site, Tensor]()
+    whole = batch.feed(backend.config)
+    found: dict[Site, Tensor] = {}
     for rows, feed, outcome in outcomes(backend, batch, record, edits):
         for site in record:
             value = zero_at_padding(outcome.activations[site], feed.mask(site.on_source))

@@ -99,7 +99,8 @@ def _screened(job: Sweep, candidates: Candidates, estimates: Estimates, count: i
     search = Search(job, candidates, estimates, count, title)
     undecided = search.run()
     largest = search.largest()
-    clean, corrupt = search.unedited.clean[0], search.unedited.corrupt[0]
+    clean = search.unedited.clean[0]
+    corrupt = search.unedited.corrupt[0]
     if estimates.by_example is None:
         ranked = Ranked(candidates.noun, job.metrics[-1], estimates.effect[-1], search.effects[-1], undecided)
         edited = torch.stack([search.edited[number] for number in largest])

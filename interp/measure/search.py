@@ -90,7 +90,8 @@ class Search:
     def _contenders(self) -> list[int]:
         """The candidates that could be among the largest in a metric, given the errors so far. The likeliest first."""
         negligible, to_beat = self._thresholds()
-        estimated, uncertainty = self._estimates.effect, self._estimates.uncertainty
+        estimated = self._estimates.effect
+        uncertainty = self._estimates.uncertainty
         errors = (self.effects - estimated).abs()
         telling = (errors > negligible) & (uncertainty > 0)
         worst = torch.where(telling, errors / uncertainty, 0).amax(1, keepdim=True)

@@ -39,7 +39,7 @@ def read_prompts(
     columns: Annotated[
         ColumnNames,
         Flag(
-            "which of a file's columns are clean, answer, corrupt and wrong, as in clean=prompt,answer=target",
+            "Which of a file's columns are clean, answer, corrupt and wrong, as in clean=prompt,answer=target.",
             metavar="NAME=COLUMN,...",
             action="append",
         ),
@@ -47,16 +47,16 @@ def read_prompts(
     unequal: Annotated[
         Literal["error", "drop"] | None,
         Flag(
-            "leave out rows whose clean and corrupt prompts differ in length",
-            "--drop-unequal",
+            "Leave out rows whose clean and corrupt prompts differ in length.",
+            name="--drop-unequal",
             action="store_const",
             const="drop",
         ),
     ] = None,
-    only_correct: Annotated[bool, Flag("keep only the examples that the model gets right")] = False,
-    chat: Annotated[bool, Flag("put each prompt in the model's chat template, as the user's turn")] = False,
-    bos: Annotated[bool, Flag("put no BOS token before prompts")] = True,
-    literal: Annotated[bool, Flag("add, drop or move no space between a prompt and its answer")] = False,
+    only_correct: Annotated[bool, Flag()] = False,
+    chat: Annotated[bool, Flag()] = False,
+    bos: Annotated[bool, Flag("Put no BOS token before prompts.")] = True,
+    literal: Annotated[bool, Flag()] = False,
 ) -> Batch:
     """Read your own examples: the columns `clean` and `answer`, and optionally `corrupt` and `wrong`.
 
@@ -77,7 +77,8 @@ def read_prompts(
     """
     if unequal is not None:
         require_choice("unequal", unequal, ("error", "drop"))
-    rows, model = read_rows(path, Naming.of(columns)), open_model(model)
+    rows = read_rows(path, Naming.of(columns))
+    model = open_model(model)
     batch = encode_rows(rows, model, bos=bos, literal=literal, chat=chat, drop_unequal=unequal == "drop")
     if isinstance(path, str | os.PathLike):
         batch = replace(batch, topic=f"Give the answers to the prompts of {Path(path).name}.")
@@ -90,7 +91,8 @@ def correct_examples(
     """Those that the model gets right, or the first `wanted` of them. `first(n)` gives the first n examples, or all."""
     asked = wanted and 4 * wanted
     while True:  # ever more, so that a few examples of a long file cost little
-        metric, right = _judged(model, batch := for_model(first(asked), model), executor)
+        batch = for_model(first(asked), model)
+        metric, right = _judged(model, batch, executor)
         if not asked or not wanted or len(batch) < asked or len(right) >= wanted:
             break
         asked *= 4
@@ -99,10 +101,8 @@ def correct_examples(
     if not len(kept):
         cause = f"the model gets none of these {tried:,} examples right, where right means that {_RIGHT[metric]}"
         raise InputError(". ".join([f"{cause}; leave out {option('only_correct')}", *batch.warnings]))
-    note = (
-        f"Kept {len(kept):,} of {'the first ' * (tried < len(batch))}{tried:,} examples, those that the model gets "
-        f"right: {_RIGHT[metric]}."
-    )
+    among = f"the first {tried:,}" if tried < len(batch) else f"{tried:,}"
+    note = f"Kept {len(kept):,} of {among} examples, those that the model gets right: {_RIGHT[metric]}."
     if len(kept) < tried and batch.described.numbers is None:
         batch = replace(batch, extras=batch.described.alone(numbers=torch.arange(len(batch)) + 1))
     return replace(batch[kept], warnings=(*batch.warnings, note))
@@ -110,6 +110,7 @@ def correct_examples(
 
 def _judged(model: AnyModel, batch: Batch, executor: Choice) -> tuple[Metric, Tensor]:
     """What counts as right, and the rows that are."""
-    metric = PROB_DIFF if batch.scale else ACCURACY if batch.wrong is None else PAIR_ACCURACY
+    accuracy = ACCURACY if batch.wrong is None else PAIR_ACCURACY
+    metric = PROB_DIFF if batch.scale else accuracy
     values = sweep(choose_backend(model, batch, executor), batch, [], [metric]).clean[0]
     return metric, (values > 0).nonzero()[:, 0]

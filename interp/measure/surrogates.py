@@ -33,7 +33,8 @@ def random_projection(logits: Logits, reader: Reader) -> Values:
     To second order, KL is half the variance of the change in log-probability. That is half the expected square of the
     change in this sum, so one backward pass gives a noisy but unbiased estimate for every edit.
     """
-    logprobs, real = logits.log_softmax(2), reader.answers != PAD
+    logprobs = logits.log_softmax(2)
+    real = reader.answers != PAD
     signs = torch.zeros(logits.shape)
     for own, example, length in zip(signs, reader.feed.numbered().tolist(), real.sum(1).tolist(), strict=True):
         own[:length] = torch.from_numpy(np.random.default_rng(example).choice([-1, 1], (length, logits.shape[2])))

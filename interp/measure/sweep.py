@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.backends.backend import Backend
 from interp.backends.engine.replay import CHUNK_FLOATS, INPUT_SITES
-from interp.backends.replayable import Replayable
+from interp.backends.replayable import Replayable, RunOutput
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
@@ -23,7 +23,7 @@ from interp.measure.metrics import Metric
 from interp.measure.paths import along_paths
 from interp.measure.reader import Reader, needs_two_columns, needs_two_runs
 from interp.measure.recording import source_run, source_sites
-from interp.models.sites import Component
+from interp.models.sites import Component, Site
 
 Trial = Sequence[BoundEdit]
 """Edits that are made together, in order."""
@@ -86,11 +86,17 @@ Method = Callable[[Chunk, list[list[Write]]], Iterator[tuple[int, Tensor]]]
 """Gives each trial's number and its metrics, in any order."""
 
 
+def _outcomes(chunk: Chunk, writes: list[list[Write]]) -> Iterator[tuple[int, RunOutput]]:
+    if chunk.to is None:
+        return chunk.run.replay(writes, False, ())
+    return along_paths(chunk.run, chunk.reader.feed, writes, chunk.to)
+
+
 def replayed(chunk: Chunk, writes: list[list[Write]]) -> Iterator[tuple[int, Tensor]]:
-    run, reader = chunk.run, chunk.reader
-    outcomes = run.replay(writes, False, ()) if chunk.to is None else along_paths(run, reader.feed, writes, chunk.to)
+    run = chunk.run
+    reader = chunk.reader
     unchanged = cache(lambda: reader.scores(run.outcome.logits, chunk.clean))
-    for number, outcome in outcomes:
+    for number, outcome in _outcomes(chunk, writes):
         yield number, unchanged() if outcome is run.outcome else reader.scores(outcome.logits, chunk.clean)
 
 
@@ -122,7 +128,7 @@ class Sweep:
         title: str | None = None,
         memory: float = 1.0,
     ) -> Measured:
-        """The trials with these numbers. The method needs `memory` times the room of a replay."""
+        """The trials with these numbers. The method needs `memory` times that of a replay."""
         chunks = list(self.chunks(replace(self.backend, memory_budget=self.backend.memory_budget / memory)))
         if check and (self.corrupt is not None or len(chunks) > 1):
             unedited = self._unedited(chunks)
@@ -156,13 +162,22 @@ class Sweep:
             yield edited[number], scores
 
     def chunks(self, backend: Backend) -> Iterator[Tensor]:
-        patterns = any(part.site.kind == "pattern" for t in self.trials for edit in t for part in edit.components)
-        # Each trial allocates its logits anew, and blocks much over this size fragment the heap by gigabytes.
-        logits = backend.config.outputs * self.clean.answers.shape[1] * (1 + self.two_runs)
-        few_logits = not self.trials or needs_two_columns(self.metrics, self.two_runs)
-        most = len(self.clean) if few_logits else max(32, int(backend.memory_budget * CHUNK_FLOATS // logits))
+        patterns = any(site.kind == "pattern" for site in self._edited_sites())
+        most = self._most_rows(backend)
         for rows in backend.chunks(self.clean, patterns=patterns):
-            yield from rows.chunk(max(2 if self.two_runs and len(rows) > 16 else 1, math.ceil(len(rows) / most)))
+            fewest_parts = 2 if self.two_runs and len(rows) > 16 else 1
+            yield from rows.chunk(max(fewest_parts, math.ceil(len(rows) / most)))
+
+    def _most_rows(self, backend: Backend) -> int:
+        """Each trial allocates its logits anew, and large blocks of them fragment the heap by gigabytes."""
+        if not self.trials or needs_two_columns(self.metrics, self.two_runs):
+            return len(self.clean)
+        runs = 2 if self.two_runs else 1
+        logits = backend.config.outputs * self.clean.answers.shape[1] * runs
+        return max(32, int(backend.memory_budget * CHUNK_FLOATS // logits))
+
+    def _edited_sites(self) -> set[Site]:
+        return {part.site for trial in self.trials for edit in trial for part in edit.components}
 
     def chunk(self, backend: Backend, rows: Tensor) -> Chunk:
         whole = len(rows) == len(self.clean) and backend is self.backend
@@ -170,36 +185,48 @@ class Sweep:
             return self._only_chunk[0]
         self._only_chunk.clear()
         chunk = self._started(backend, rows)
-        self._only_chunk.extend([chunk] * whole)
+        if whole:
+            self._only_chunk.append(chunk)
         return chunk
 
     def _started(self, backend: Backend, rows: Tensor) -> Chunk:
-        batches = [self.clean] if self.corrupt is None else [self.clean, self.corrupt]
-        readers = [Reader(backend, batch[rows], self.metrics, self.two_runs, rows) for batch in batches]
-        target, edits = readers[self.edit_corrupt], [edit for trial in self.trials for edit in trial]
-        read, receivers = source_sites([*self.persistent, *edits]), {part.site for part in self.to or ()}
-        other, batch = (readers[not self.edit_corrupt], batches[not self.edit_corrupt]) if readers[1:] else (None, None)
+        """A pure function of the model, these rows and the edits."""
+        clean = Reader(backend, self.clean[rows], self.metrics, self.two_runs, rows)
+        readers = [clean]
+        target = clean  # the run that is edited
+        other = None  # the run beside it, and its examples
+        other_batch = None
+        if self.corrupt is not None:
+            corrupt = Reader(backend, self.corrupt[rows], self.metrics, self.two_runs, rows)
+            readers.append(corrupt)
+            target = corrupt if self.edit_corrupt else clean
+            other = clean if self.edit_corrupt else corrupt
+            other_batch = self.clean if self.edit_corrupt else self.corrupt
+
+        read = source_sites([*self.persistent, *(edit for trial in self.trials for edit in trial)])
+        # The other run is a source at no extra cost, unless a persistent edit needs it before the edited run begins.
         sources = {
             source: source_run(backend, target.rows_of(source[rows]), sites)
             for source, sites in read.items()
-            if source is not batch or source in source_sites(self.persistent)
+            if source is not other_batch or source in source_sites(self.persistent)
         }
-        edited = Pass(backend.config, target.feed, sources)
-        options: dict[str, Any] = {
-            "persistent": edited.writes(self.persistent),
-            "record": receivers,
-            "columns": target.columns,
-            "will_edit": receivers | {part.site for edit in edits for part in edit.components},
-        }
+        persistent = Pass(backend.config, target.feed, sources).writes(self.persistent)
+        options = self._run_options(target, persistent)
         logits = {}
-        if other and batch is not None:
-            run, outcome = backend.run_beside(target.feed, other.feed, read.get(batch, ()), **options)
-            sources, logits[other] = {batch: SourceRun(other.feed, outcome.activations)} | sources, outcome.logits
-        else:
+        if other is None or other_batch is None:
             run = backend.run(target.feed, **options)
-        logits[target] = (backend.run(target.feed, columns=target.columns) if self.persistent else run).outcome.logits
-        clean = logits[readers[0]]
-        edited = Pass(backend.config, target.feed, sources, options["persistent"])
-        return Chunk(
-            backend, target, edited, run, clean, [each.scores(logits[each], clean) for each in readers], self.to
-        )
+        else:
+            run, beside = backend.run_beside(target.feed, other.feed, read.get(other_batch, ()), **options)
+            sources = {other_batch: SourceRun(other.feed, beside.activations)} | sources
+            logits[other] = beside.logits
+        unedited_run = backend.run(target.feed, columns=target.columns) if self.persistent else run
+        logits[target] = unedited_run.outcome.logits
+
+        unedited = [reader.scores(logits[reader], logits[clean]) for reader in readers]
+        edited = Pass(backend.config, target.feed, sources, persistent)
+        return Chunk(backend, target, edited, run, logits[clean], unedited, self.to)
+
+    def _run_options(self, target: Reader, persistent: Sequence[Write]) -> dict[str, Any]:
+        receivers = {part.site for part in self.to or ()}
+        will_edit = receivers | self._edited_sites()
+        return {"persistent": persistent, "record": receivers, "columns": target.columns, "will_edit": will_edit}

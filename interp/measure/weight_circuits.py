@@ -63,7 +63,8 @@ class Circuits:
         """How attending to a token moves each logit from the mean logit, but for the scale of any later norm."""
         if head.site.stack == "enc":
             raise InputError(f"{head} is in the encoder, so it writes to no logit and has no OV circuit over tokens")
-        values, output = self._folded(head.site, "V")[head.head], self._output(head.site)[head.head]
+        values = self._folded(head.site, "V")[head.head]
+        output = self._output(head.site)[head.head]
         return self._embedded @ values, output @ self._unembedding
 
     def copying(self, site: Site) -> Float[Tensor, " head"]:
@@ -76,7 +77,8 @@ class Circuits:
     ) -> Float[Tensor, "sender head"]:
         """|AB| / (|A| |B|) in the Frobenius norm, for a sender's OV matrix A and a receiver's QK or OV matrix B."""
         reads = self._folded(receiver, kind.upper())
-        partner = self._output(receiver).mT if kind == "v" else self._folded(receiver, "K" if kind == "q" else "Q")
+        other_side = "K" if kind == "q" else "Q"
+        partner = self._output(receiver).mT if kind == "v" else self._folded(receiver, other_side)
         reads = reads @ torch.linalg.qr(partner, mode="r").R.mT  # the same norms as the full matrices, d_head wide
         writes = torch.cat([self._writes[site] for site in senders])
         products = torch.einsum("adm,bme->abde", writes, reads).norm(dim=(2, 3))
@@ -101,8 +103,11 @@ class Circuits:
     @cached_property
     def _embedded(self) -> Float[Tensor, "token model"]:
         """Normalised, before any gain."""
-        c, x = self.config, self._centred(self._embedding(), -1)
-        return functional.rms_norm(x, x.shape[-1:], eps=c.eps) if c.normalization_type and c.extras.pre_norms else x
+        c = self.config
+        x = self._centred(self._embedding(), -1)
+        if c.normalization_type and c.extras.pre_norms:
+            return functional.rms_norm(x, x.shape[-1:], eps=c.eps)
+        return x
 
     @cached_property
     def _unembedding(self) -> Float[Tensor, "model token"]:
@@ -127,7 +132,8 @@ class Circuits:
         return self._weight(site, "O") * self.state.get(f"{post_norm_name(site)}.w", 1)
 
     def _embedding(self, tokens: Tensor | slice = slice(None)) -> Tensor:
-        rows, scale = self.state["embed.W_E"][tokens].float(), self.config.extras.embed_scale
+        rows = self.state["embed.W_E"][tokens].float()
+        scale = self.config.extras.embed_scale
         return rows if scale == 1 else rows * scale
 
     def _norm_before(self, site: Site, letter: str) -> str:
@@ -156,7 +162,8 @@ class Circuits:
         def plain(head: int | None) -> Tensor:
             return x @ weight[head] + (self._weight(site, letter, "b")[head] if biased else 0)
 
-        weight, c = self._weight(site, letter), self.config
+        weight = self._weight(site, letter)
+        c = self.config
         if c.extras.qk_norm != "all" or letter == "V":
             return plain(head)
         square = sum(plain(each).square().mean(-1, keepdim=True) for each in range(c.n_heads)) / c.n_heads
@@ -190,14 +197,16 @@ class Circuits:
         c = self.config
         tokens = torch.arange(12, device=model.device).view(4, 3)[:, : c.n_ctx] % c.d_vocab
         feed = Feed(tokens, tokens[:, :1] * 0, lengths(tokens), tokens if c.has_encoder else None)
-        layers, plain = [site for site in sites(c, "z") if site.stack != "cross"], Weights(c, self.state)
+        layers = [site for site in sites(c, "z") if site.stack != "cross"]
+        plain = Weights(c, self.state)
         last = Site("resid_post", c.n_layers - 1, output_stack(c))
         record = [site.at(kind) for site in layers for kind in ("resid_pre", *HEAD_KINDS, "attn_out")]
         probes = [write for site in layers for write in self._scoring_one(site, tokens)]
         outcome = HookedRun(model, feed, probes, {*record, last}, None, 1.0).outcome
         seen = {site: value[:2].float() for site, value in outcome.activations.items()}
         for site in layers:
-            stream, name = seen[site.at("resid_pre")], f"layer {site.layer}"
+            stream = seen[site.at("resid_pre")]
+            name = f"layer {site.layer}"
             if not site.layer:  # the difference between two rows is free of their positions
                 embedded = self._embedding(tokens[:2])
                 yield "the first layer is not given the plain embedding", embedded.diff(dim=0), stream.diff(dim=0)
@@ -205,7 +214,8 @@ class Circuits:
                 ours = self._project(site, kind.upper(), self._read(site, kind.upper(), stream), 0)
                 theirs = seen[site.at(kind)][:, :, 0]
                 if c.positional_embedding_type == "shortformer":  # positions are added to what queries and keys read
-                    ours, theirs = ours.diff(dim=0), theirs.diff(dim=0)
+                    ours = ours.diff(dim=0)
+                    theirs = theirs.diff(dim=0)
                 yield f"the {kind} of {name} is not a plain product with the normalised stream", ours, theirs
             output = torch.einsum("rphd,hdm->rpm", seen[site], self._weight(site, "O"))
             output = plain.post_norm(site, output + self.state.get(f"{attention_name(site)}.b_O", 0))
@@ -221,7 +231,8 @@ class Circuits:
 
     def _probe_score(self, site: Site) -> Tensor:
         """The score that `_scoring_one` leads to: 1, unless each head's query and key are normalised after it."""
-        c, divisor = self.config, self.divisors[site.layer]
+        c = self.config
+        divisor = self.divisors[site.layer]
         if c.extras.qk_norm != "head":
             return self._head_gain(site, "Q").new_ones(())
         sizes = [size / (size**2 + c.eps) ** 0.5 for size in (divisor / (2 * c.d_head), 2.0)]
@@ -237,8 +248,10 @@ class Circuits:
 
         Row 3 has no keys at all, and so shows any bias by distance.
         """
-        where, keys = torch.zeros_like(tokens, dtype=torch.bool), torch.zeros(*tokens.shape, 1, 1, device=tokens.device)
-        where[2:], keys[2, 1:2] = True, 2.0
+        where = torch.zeros_like(tokens, dtype=torch.bool)
+        keys = torch.zeros(*tokens.shape, 1, 1, device=tokens.device)
+        where[2:] = True
+        keys[2, 1:2] = 2.0
         queries = keys.new_full((1, 1), self.divisors[site.layer] / (2 * self.config.d_head))
         return [
             Write.of_values(site.at(kind), None, values.expand(*where.shape, *values.shape[-2:]), where, where)

@@ -10,7 +10,8 @@ from jinja2 import TemplateError
 
 from interp.errors import InputError, option, shown
 
-_QUESTION, _ANSWER = "\ue000", "\ue001"
+_QUESTION = "\ue000"
+_ANSWER = "\ue001"
 """Stand-ins, from Unicode's private use area, that show where a template puts each turn."""
 TODAY = date(2024, 7, 26)
 """For templates that write the date, whose results would else change overnight. It is Llama 3's own default."""
@@ -82,7 +83,9 @@ class ChatTemplate:
         asked = self._rendered(_QUESTION).removeprefix(self.head)
         before, found, _ = self._rendered(_QUESTION, _ANSWER).partition(_ANSWER)
         before = before[before.find(_QUESTION) :]
-        return "" if not found else before.removeprefix(asked) if before.startswith(asked) else None
+        if not found:
+            return ""
+        return before.removeprefix(asked) if before.startswith(asked) else None
 
     def _rendered(self, *turns: str) -> str:
         messages = [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]

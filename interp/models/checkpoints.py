@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from interp.errors import InputError, option
-from interp.models.adapters.bridge import require_language_model
 from interp.models.downloads import download_failure, first_line
 from interp.models.memory_check import require_memory
+from interp.models.support import require_language_model
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 _PRECISIONS = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
@@ -22,7 +22,8 @@ def read_checkpoint(
     import transformers
     from safetensors import SafetensorError
 
-    folder, settings = Path(name), None
+    folder = Path(name)
+    settings = None
     where: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     try:
         _require_model(name, revision)
@@ -64,7 +65,8 @@ def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
     """A warning if the checkpoint's matrices are in a precision that `dtype` cannot hold."""
     from safetensors import safe_open
 
-    stored, wanted = set[str](), str(dtype).removeprefix("torch.")
+    stored = set[str]()
+    wanted = str(dtype).removeprefix("torch.")
     for path in folder.glob("model*.safetensors") if dtype != torch.float32 else ():
         with safe_open(path, "pt") as file:
             slices = [file.get_slice(key) for key in list(file.keys())]

@@ -59,9 +59,10 @@ def of_family(family: Family, fields: Mapping[str, Any], layers: int, d_model: i
     """From the fields of a Hugging Face config."""
     size = fields.get("window_size" if family.windowed == "attention_layers" else "sliding_window")
     kinds = ["local"] * layers if family.windowed == "every layer" else fields.get(family.windowed or "", ())
+    norm_spans: Literal["head", "all"] = "all" if family.wide_qk_norm else "head"
     return Extras(
         windows=_windows(size, kinds),
-        qk_norm=None if "attn.q_norm" not in family.norms else "all" if family.wide_qk_norm else "head",
+        qk_norm=norm_spans if "attn.q_norm" in family.norms else None,
         pre_norms=family.norms.get("ln1", "") is not None,
         post_norms="ln1_post" in family.norms,
         embed_scale=d_model**0.5 if family.scales_embedding else 1.0,

@@ -88,7 +88,8 @@ class Graph:
     @cached_property
     def inputs(self) -> Bool[Tensor, "sender reader"]:
         """The readers that are each sender's inputs. In grouped-query attention, several heads share a k and a v."""
-        c, found = self.config, torch.zeros_like(self.full.T)
+        c = self.config
+        found = torch.zeros_like(self.full.T)
         for stage in self.stages:
             own: Tensor | bool = True
             if stage.site.kind == "z":
@@ -120,7 +121,9 @@ class Graph:
         return ranked[self.connected(self.mask(ranked[:count]))[self.full][ranked]]
 
     def _add_stack(self, stack: Stack, depth: int, source: slice | None) -> slice:
-        c, start, embed = self.config, len(self.senders), f"{stack}.embed".lstrip(".")
+        c = self.config
+        start = len(self.senders)
+        embed = f"{stack}.embed".lstrip(".")
 
         def so_far() -> slice:
             return slice(start, len(self.senders))
@@ -128,7 +131,8 @@ class Graph:
         summary = [self._port([embed], source)] if source and c.summary else []
         self._add_stage(Site("resid_pre", 0, stack), summary, [embed])
         for layer in range(depth):
-            site, before = Site("z", layer, stack), so_far()
+            site = Site("z", layer, stack)
+            before = so_far()
             self._add_heads(site, [self._head_port(site, ("q", "k", "v"), before)])
             if source:
                 cross = Site("z", layer, "cross")

@@ -12,7 +12,8 @@ from interp.errors import InputError, option
 
 _WORKING_BYTES = 10**9
 """For the activations of a small chunk of examples."""
-_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
 
 
 def require_memory(name: str, maker: Any, settings: Any, dtype: torch.dtype, device: torch.device) -> None:

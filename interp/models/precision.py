@@ -92,7 +92,8 @@ class _Widening(TorchFunctionMode):
     """A weight also passes for float32, since model code casts activations to the dtype of a weight."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
         if func is functional.linear and len(args) > 1 and args[1].dtype in HALF and args[1].ndim == 2:
             return widened_linear(args[0], args[1], (*args, kwargs.get("bias"))[2])
         if func is torch.addmm and len(args) == 3 and args[2].dtype in HALF and not kwargs:

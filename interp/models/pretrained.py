@@ -25,9 +25,7 @@ def load_pretrained(
     name: str | os.PathLike[str],
     *,
     device: Device = "cpu",
-    dtype: Annotated[
-        Storage | torch.dtype, Flag("how weights are stored; arithmetic is in float32", choices=get_args(Storage))
-    ] = "float32",
+    dtype: Annotated[Storage | torch.dtype, Flag(choices=get_args(Storage))] = "float32",
     revision: str | None = None,
 ) -> LensModule:
     """Load a Hugging Face model, with its weights as published.
@@ -46,12 +44,14 @@ def load_pretrained(
         A TransformerLens model. One whose output TransformerLens does not reproduce is refused.
     """
     if not isinstance(name, str | os.PathLike) or not str(name).strip():
-        ready = "; a model that is loaded already goes straight into any analysis" * isinstance(name, torch.nn.Module)
+        is_loaded = isinstance(name, torch.nn.Module)
+        ready = "; a model that is loaded already goes straight into any analysis" if is_loaded else ""
         raise InputError(f"expected the Hugging Face name of a model, or its folder, not {shown(name)}{ready}")
     require_choice("dtype", storage := str(dtype).removeprefix("torch."), get_args(Storage))
     if not (revision is None or (isinstance(revision, str) and revision.strip())):
         raise InputError(f'a revision is a name, such as "step1000", not {shown(revision)}')
-    name, target = os.fspath(name), checked_device(device)
+    name = os.fspath(name)
+    target = checked_device(device)
     with _no_loading_bar():
         original, tokenizer, warnings = read_checkpoint(name, getattr(torch, storage), revision, target)
     model = wrapped(name, original, tokenizer)

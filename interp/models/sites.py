@@ -255,7 +255,8 @@ def _inventory(config: Config, asked: Component | None) -> str:
         for stack in dict.fromkeys(site.stack for site in sites(config, kind)):
             members = [c for c in components(config, kind) if c.site.stack == stack]
             for run in _neighbouring(members):
-                first, last = run[0], run[-1]
+                first = run[0]
+                last = run[-1]
                 if kind == "neurons":
                     first = Component(first.site, neuron=0)
                     last = Component(last.site, neuron=neuron_count(config, last.site) - 1)

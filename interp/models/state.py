@@ -23,7 +23,8 @@ def write_state(model: AnyModel, config: Config, state: State) -> None:
 
 
 def check_state(config: Config, state: State) -> None:
-    expected, found = shapes(config), {name: tuple(tensor.shape) for name, tensor in state.items()}
+    expected = shapes(config)
+    found = {name: tuple(tensor.shape) for name, tensor in state.items()}
     for name in sorted(expected.keys() | found.keys()):
         if expected.get(name) != found.get(name):
             raise InputError(

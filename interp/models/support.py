@@ -1,9 +1,10 @@
 """Whether the engine, attribution or weight analysis may take a model, decided from its config field by field."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from interp.errors import shown
+from interp.errors import InputError, shown
 from interp.models.config import Config
 from interp.models.families import Family
 from interp.models.fields import KNOWN, LAYER_TYPES, LENS_ARCHITECTURES, OF_FAMILIES, Switch, Use
@@ -43,6 +44,15 @@ def fields_ignored_by(family: Family | None, fields: Fields) -> list[str]:
     if not fields.get("use_local_attn", True):
         return []
     return [name for name, member in OF_FAMILIES.items() if fields.get(name) and not getattr(family, member, None)]
+
+
+def require_language_model(kind: str) -> None:
+    """By the name of a Hugging Face class. Run as a language model, a classifier would answer another question."""
+    if re.search(r"For(\w*Classification|QuestionAnswering\w*|MultipleChoice|NextSentencePrediction)$", kind):
+        raise InputError(
+            f"this model is a {kind}, and only pretrained models that predict tokens can be analysed; use the "
+            "language model that it was trained from"
+        )
 
 
 def has_field(name: str, value: object) -> str:

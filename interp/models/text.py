@@ -37,7 +37,8 @@ class Codec(Protocol):
 
 def labels_of(codec: Codec, tokens: Sequence[int]) -> list[str]:
     """Tokens that spell a character only together are each labelled with it, as in `\u6771 1/2` and `\u6771 2/2`."""
-    labels, start = [codec.label(token) for token in tokens], 0
+    labels = [codec.label(token) for token in tokens]
+    start = 0
     while isinstance(codec, TokenizerCodec) and start < len(tokens):
         ends = range(start + 1, min(start + _LONGEST_RUN, len(tokens)) + 1)
         count = next((end for end in ends if "\ufffd" not in codec.decode(tokens[start:end])), start + 1) - start
@@ -109,7 +110,8 @@ class TokenizerCodec:
         answer = answer if self.literal else answer.strip(" ")
         if self.architecture != "encoder-decoder":
             return self.plain(answer)
-        tokens, prefix = self._target(answer, special=False), self.target_prefix
+        tokens = self._target(answer, special=False)
+        prefix = self.target_prefix
         return tokens[len(prefix) :] if tokens[: len(prefix)] == prefix else tokens
 
     def plain(self, text: str) -> list[int]:
@@ -124,7 +126,8 @@ class TokenizerCodec:
 
     def before(self, text: str, place: int) -> list[int] | None:
         """Those of the text's tokens that spell `text[:place]`, or None if no token ends there."""
-        whole, alone = self.plain(text), self.plain(text[:place])
+        whole = self.plain(text)
+        alone = self.plain(text[:place])
         if whole[: len(alone)] == alone:
             return alone
         # White space can be cut otherwise when a word follows it: GPT-2 has one token for two newlines only at the end.
@@ -142,12 +145,14 @@ class TokenizerCodec:
 
         Also whether they differ from the tokenizer's own, as they must if one of its tokens lies across the place.
         """
-        whole, rest = self.plain(text), text[place:]
+        whole = self.plain(text)
+        rest = text[place:]
         if whole[: len(prompt)] == prompt and (len(whole) > len(prompt) or not rest.strip()):
             return whole[len(prompt) :], False
         # Many tokenizers begin a new word at the start of what they are given, so put something else there.
         for anchor in _ANCHORS:
-            lead, tokens = self.plain(anchor), self.plain(anchor + rest)
+            lead = self.plain(anchor)
+            tokens = self.plain(anchor + rest)
             tokens = tokens[len(lead) :]
             if self.decode(prompt + tokens) in (self.decode(whole), self.decode(prompt) + rest):
                 return tokens, True
@@ -161,13 +166,17 @@ class TokenizerCodec:
         if self.chat:
             if (shift := self.chat.shift(text)) is None:
                 return None
-            text, start, stop = self.chat.around(text), start + shift, stop + shift
+            text = self.chat.around(text)
+            start = start + shift
+            stop = stop + shift
         if getattr(self.tokenizer, "is_fast", False):
             encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-            tokens, offsets = list(encoded["input_ids"]), encoded["offset_mapping"]
+            tokens = list(encoded["input_ids"])
+            offsets = encoded["offset_mapping"]
             inside = [number for number, (begins, ends) in enumerate(offsets) if begins < stop and ends > start]
         else:
-            tokens, lead = self.plain(text), self.before(text, len(text[:start].removesuffix(" ")))
+            tokens = self.plain(text)
+            lead = self.before(text, len(text[:start].removesuffix(" ")))
             through = self.before(text, stop)
             inside = [] if lead is None or through is None else list(range(len(lead), len(through)))
         for shift in range(len(prompt)) if inside else ():  # past the special tokens in front
@@ -196,9 +205,12 @@ class TokenizerCodec:
         return self.decode(tokens[1:] if tokens and tokens[0] == self.special("bos") else tokens)
 
     def label(self, token: int) -> str:
-        text, piece = self.decode([token]), self.tokenizer.convert_ids_to_tokens(token) or f"<{token}>"
+        text = self.decode([token])
+        piece = self.tokenizer.convert_ids_to_tokens(token) or f"<{token}>"
         if not text or "\ufffd" in text:  # a lone word boundary, or some of a character's bytes
-            return " " if piece == "\u2581" else _as_bytes(str(piece)) if text else str(piece)
+            if piece == "\u2581":
+                return " "
+            return _as_bytes(str(piece)) if text else str(piece)
         return " " + text if piece.startswith("\u2581") and not text.startswith(" ") else text
 
     def special(self, role: str) -> int | None:
@@ -225,7 +237,9 @@ class TokenizerCodec:
         # A BOS that is the end token too stood between texts in training, though the tokenizer may not add it.
         if not first and (bos := self.tokenizer.bos_token_id) is not None and bos == self.tokenizer.eos_token_id:
             first = [bos]
-        return (first if self.opening is None else list(self.opening)) if self.bos else [], []
+        if not self.bos:
+            return [], []
+        return (first if self.opening is None else list(self.opening)), []
 
     def _target(self, text: str, *, special: bool) -> list[int]:
         return list(self.tokenizer(text_target=text, add_special_tokens=special, verbose=False)["input_ids"])

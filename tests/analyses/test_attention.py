@@ -4,6 +4,7 @@ import pytest
 import torch
 from models import SMALL, random_batch, random_model, random_state
 
+import headwise as hw
 from analyses.attention import attention, attention_patterns
 from interp import Batch, Config, InputError
 from interp.backends.build import build
@@ -67,3 +68,13 @@ def test_a_class_with_no_token_in_the_examples_is_refused():
     assert 99 not in unpadded(batch.prompts.flatten())
     with pytest.raises(InputError, match="no token of the class 'x'"):
         attention(model, batch, tokens={"x": [99]})
+
+
+def test_a_head_that_the_score_does_not_apply_to_keeps_its_row(addition_run):
+    run = hw.load_run(addition_run)
+    table = hw.attention(run.model, run.task.data("test", 8), score="previous").to_frame().set_index("component")
+    cross = table[table.index.str.startswith("cross.")]
+    assert len(table) == 24
+    assert cross[["effect", "low", "high"]].isna().all(axis=None)
+    assert cross.entropy.notna().all()
+    assert table.effect.count() == 24 - len(cross)

@@ -1,13 +1,11 @@
 """A `TransformerBridge`, which hangs hook points on another library's modules."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
 
-from interp.errors import InputError
 from interp.models.adapters.bridge_layers import with_own_layers
 from interp.models.adapters.lens_model import LensModel, find
 from interp.models.adapters.rotary import rotary_scale, rows_rotated_as_if_alone
@@ -16,7 +14,7 @@ from interp.models.families import Family, positive
 from interp.models.feed import Feed
 from interp.models.fields import BRIDGE_SWITCHES, SWITCHES, Use
 from interp.models.sites import output_stack, sites
-from interp.models.support import field_in_the_way, fields_ignored_by
+from interp.models.support import field_in_the_way, fields_ignored_by, require_language_model
 from interp.models.weight_names import State, attention_name, block_name, final_norm_name, norm_name
 
 
@@ -97,15 +95,6 @@ class Bridge(LensModel):
 
     def _forward_with_source(self, source: Tensor, tokens: Tensor) -> Tensor:
         return self.module(source, decoder_input_ids=tokens)
-
-
-def require_language_model(kind: str) -> None:
-    """By the name of a Hugging Face class. Run as a language model, a classifier would answer another question."""
-    if re.search(r"For(\w*Classification|QuestionAnswering\w*|MultipleChoice|NextSentencePrediction)$", kind):
-        raise InputError(
-            f"this model is a {kind}, and only pretrained models that predict tokens can be analysed; use the "
-            "language model that it was trained from"
-        )
 
 
 def _weight_paths(config: Config) -> dict[str, str]:

@@ -19,7 +19,9 @@ class _Eager:
     """Torch's switch is one for the whole process, so it is put back when the last thread is done with it."""
 
     def __init__(self) -> None:
-        self._lock, self._users, self._stance = Lock(), 0, ExitStack()
+        self._lock = Lock()
+        self._users = 0
+        self._stance = ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from interp.models.adapters.calls import replaced
 from interp.models.adapters.copies import OurHook, shallow_copy
 from interp.models.adapters.taps import Tap, Taps, not_found
 from interp.models.adapters.wrapping import widen_arithmetic
-from interp.models.calls import replaced
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import Callback, Hook, attached, call, in_order, without_middles
@@ -59,7 +59,8 @@ class OwnHooks:
             nonlocal rows
             if value.ndim == 2:  # OPT's MLP takes all the rows of its block as one
                 return visit(hook, value.unflatten(0, (rows, -1))).flatten(0, 1)
-            rows, site = len(value), hook.site
+            rows = len(value)
+            site = hook.site
             if site.kind == "pattern":
                 return hook.callback(site, value.transpose(1, 2)).transpose(1, 2)
             if site.kind in HEAD_KINDS and value.ndim == 3:
@@ -87,7 +88,8 @@ def _block_inputs(watched: Collection[Site]) -> set[Site]:
 
 @contextmanager
 def _tapped(model: nn.Module, tap: Tap, hook: Hook, visit: Change) -> Iterator[None]:
-    module, change = model.get_submodule(tap.path), partial(_changed, tap, visit)
+    module = model.get_submodule(tap.path)
+    change = partial(_changed, tap, visit)
     if tap.side == "softmax":
         with _pattern_changed(module, hook.site, change):
             yield
@@ -152,7 +154,9 @@ def _pattern_changed(attention: nn.Module, site: Site, change: Change) -> Iterat
 class _PatternCatcher(TorchFunctionMode):
     def __init__(self, change: Change, has_sink: bool) -> None:
         super().__init__()
-        self.change, self.has_sink, self.caught = change, has_sink, False
+        self.change = change
+        self.has_sink = has_sink
+        self.caught = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

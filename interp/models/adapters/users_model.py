@@ -13,7 +13,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from interp.errors import InputError
-from interp.models.adapters.bridge import require_language_model
 from interp.models.adapters.copies import SharedHook, has_hooks, shallow_copy
 from interp.models.adapters.kinds import adapter_for
 from interp.models.adapters.wrapping import wrapped
@@ -23,6 +22,7 @@ from interp.models.lens import LensModule, inner
 from interp.models.model import Model
 from interp.models.sites import Site
 from interp.models.snapshot import snapshot_of
+from interp.models.support import require_language_model
 from interp.models.turns import turn
 
 

@@ -109,7 +109,8 @@ def _hooked_t5(original: Any) -> LensModule:
         tie_word_embeddings=getattr(t5, "scale_decoder_outputs", t5.tie_word_embeddings),
         device=str(original.device),
     )
-    model, state = HookedEncoderDecoder(cfg), {"unembed.W_U": original.lm_head.weight.T}
+    model = HookedEncoderDecoder(cfg)
+    state = {"unembed.W_U": original.lm_head.weight.T}
     for stack in ("encoder", "decoder") if t5.is_gated_act else ():  # the converter knows only ungated MLPs
         for layer, block in enumerate(getattr(original, stack).block):
             mlp = block.layer[-1].DenseReluDense

@@ -46,7 +46,8 @@ class Calls:
             return own, torch.arange(width, device=device).masked_fill(~own.mask(on_source), -1)
         cached = 0 if on_source else self._cached
         real = torch.ones(rows, cached + width, dtype=torch.bool, device=device)
-        given, prompt = self._given.get(on_source), None if on_source else self._prompt
+        given = self._given.get(on_source)
+        prompt = None if on_source else self._prompt
         if given is not None and len(given) == rows and given.shape[1] in (width, cached + width):
             real[:, -given.shape[1] :] = given
         if prompt is not None and len(prompt) == rows and prompt.shape[1] <= real.shape[1]:
@@ -54,9 +55,13 @@ class Calls:
         else:
             prompt = real[:, : cached or None]
             self._prompt = self._prompt if on_source else prompt
-        ends, tokens = (real if self.moving_end else prompt).sum(1), _packed(real)
+        ends = (real if self.moving_end else prompt).sum(1)
+        tokens = _packed(real)
         source = self._given.get(True)
-        source = tokens if on_source else None if source is None or len(source) != rows else _packed(source.to(device))
+        if on_source:
+            source = tokens
+        elif source is not None:
+            source = _packed(source.to(device)) if len(source) == rows else None
         examples = torch.arange(rows, device=device)
         feed = Feed(tokens, ends[:, None] - 1, ends, source, examples, may_hold_answers=not self._generating)
         return feed, (real.cumsum(1) - 1).masked_fill(~real, -1)[:, cached:]
@@ -82,12 +87,14 @@ class Calls:
     @contextmanager
     def generating(self, mask: Any) -> Iterator[None]:
         """Without a KV cache, each step is a whole new pass, and only the first shows where the prompt ends."""
-        self._generating, self._prompt = True, None
+        self._generating = True
+        self._prompt = None
         self._generation_mask = mask if _is_flat(mask) else None
         try:
             yield
         finally:
-            self._generating, self._generation_mask = False, None
+            self._generating = False
+            self._generation_mask = None
 
     def _real(self, tokens: Any) -> Real | None:
         """With no mask, padding is a run of the padding token at either end of some row of several."""
@@ -97,7 +104,8 @@ class Calls:
         if (pad := getattr(tokenizer, "pad_token_id", None)) is None or len(tokens) == 1:
             return tokens != PAD
         padding = tokens == pad
-        before, after = padding.cumprod(1).sum(1, keepdim=True), padding.flip(1).cumprod(1).sum(1, keepdim=True)
+        before = padding.cumprod(1).sum(1, keepdim=True)
+        after = padding.flip(1).cumprod(1).sum(1, keepdim=True)
         places = torch.arange(tokens.shape[1], device=tokens.device)
         # What every row has, such as a BOS that is also the padding token, is no padding.
         return (places >= before - before.min()) & (places < tokens.shape[1] - (after - after.min()))
@@ -144,7 +152,8 @@ def _entrances(model: Any, config: Config) -> set[Any]:
 @contextmanager
 def replaced(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """For a while, a method is `wrapper(method, ...)`."""
-    original, own = getattr(owner, name), name in vars(owner)
+    original = getattr(owner, name)
+    own = name in vars(owner)
     vars(owner)[name] = _Replacement(original, wrapper)
     try:
         yield
@@ -158,7 +167,8 @@ def replaced(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[
 class _Replacement:
     def __init__(self, method: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
         update_wrapper(self, method, updated=())  # generation reads its signature
-        self._method, self._wrapper = method, wrapper
+        self._method = method
+        self._wrapper = wrapper
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._wrapper(self._method, *arguments, **keywords)
