@@ -13,6 +13,7 @@ import torch
 from fragile import environment
 from models import random_batch, random_model
 
+import headwise as hw
 import interp
 import tasks
 from analyses.attention import attention
@@ -126,7 +127,7 @@ def test_a_process_killed_at_a_random_moment(run, tmp_path):
 
 
 @pytest.mark.parametrize("floats", [5000, 10**7])
-@pytest.mark.parametrize("analysis", [patch.patch, circuit.find_circuit])
+@pytest.mark.parametrize("analysis", [hw.patch, hw.find_circuit])
 def test_a_gap_of_zero_is_found_before_any_edit_is_run(analysis, floats, monkeypatch):
     model = random_model()
     batch = random_batch(describe(model), rows=20)
@@ -167,12 +168,12 @@ def out_of_gpu_memory():
 @pytest.mark.parametrize(
     ("analysis", "fail"),
     [
-        (lambda m, b: ablate.ablate(m, b).to_frame(), out_of_gpu_memory),
-        (lambda m, b: ablate.ablate(m, b, executor="hooks").to_frame(), out_of_cpu_memory),
-        (lambda m, b: patch.patch(m, b).to_frame(), out_of_cpu_memory),
+        (lambda m, b: hw.ablate(m, b).to_frame(), out_of_gpu_memory),
+        (lambda m, b: hw.ablate(m, b, executor="hooks").to_frame(), out_of_cpu_memory),
+        (lambda m, b: hw.patch(m, b).to_frame(), out_of_cpu_memory),
         (lambda m, b: attribute(m, b).to_frame(), out_of_cpu_memory),
         (lambda m, b: attention(m, b).to_frame(), out_of_cpu_memory),
-        (lambda m, b: circuit.find_circuit(m, b, steps=1, exact=1).tables["nodes"].sort_index(), out_of_cpu_memory),
+        (lambda m, b: hw.find_circuit(m, b, steps=1, exact=1).tables["nodes"].sort_index(), out_of_cpu_memory),
         (lambda m, b: pd.DataFrame(interp.activations(m, b, "L0H0", positions=-1)["L0H0"]), out_of_cpu_memory),
     ],
 )
