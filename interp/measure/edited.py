@@ -27,7 +27,7 @@ from interp.measure.bind import bind
 from interp.measure.recording import source_run, source_sites
 from interp.models.adapters.calls import Calls, followed
 from interp.models.adapters.compiled import running_eagerly
-from interp.models.edit_target import Attach, EditTarget, edit_target
+from interp.models.edit_target import Attach, edit_target
 from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED, PROBING
 from interp.models.model import AnyModel, Model
@@ -58,10 +58,10 @@ def edited(model: Given, *edits: Edit | Iterable[Edit], data: Batch | None = Non
 @contextmanager
 def editing(given: AnyModel, edits: Sequence[Edit], moving_end: bool, data: Batch | None = None) -> Iterator[None]:
     """With `moving_end`, negative positions count back from the newest token, while generating too."""
-    target = edit_target(given)
-    with turn(target.module):
-        editor, attach = _prepared(target, edits, moving_end, data)
-        with running_eagerly(), followed(target.module, editor.calls), attach(editor.visit):
+    module = edit_target(given).module
+    with turn(module):
+        editor, attach = _prepared(module, edits, moving_end, data)
+        with running_eagerly(), followed(module, editor.calls), attach(editor.visit):
             yield
 
 
@@ -107,9 +107,10 @@ class _Editor:
 
 @exact
 def _prepared(
-    target: EditTarget, edits: Sequence[Edit], moving_end: bool, data: Batch | None
+    module: torch.nn.Module, edits: Sequence[Edit], moving_end: bool, data: Batch | None
 ) -> tuple[_Editor, Attach]:
     """The user's hooks, and any enclosing edits, take part only in the runs that give means and sources."""
+    target = edit_target(module)
     bare = target.bare()
     editor = _Editor.of(target.as_analysed() if _batches(edits) else bare, edits, moving_end, data)
     watched = editor.at_site.keys()
