@@ -71,7 +71,7 @@ def test_a_class_with_no_token_in_the_examples_is_refused():
 
 
 def test_a_head_that_the_score_does_not_apply_to_keeps_its_row(addition_run):
-    run = hw.load_run(addition_run)
+    run = hw.load(addition_run)
     table = hw.attention(run.model, run.task.data("test", 8), score="previous").to_frame().set_index("component")
     cross = table[table.index.str.startswith("cross.")]
     assert len(table) == 24
