@@ -103,7 +103,9 @@ def _figures(result: SweepResult) -> list[Figure]:
     cells = cells.assign(setting=cell_names(result, cells))
     missed = cells.assign(error=1 - cells["mean"], low=1 - cells.highest, high=1 - cells.lowest)
     spread = "The mean over seeds, with the lowest and the highest."
-    drawn = [figures.bars("Test errors", missed, x="setting", y="error", y_title="share wrong", caption=spread)]
+    drawn: list[Figure] = [
+        figures.bars("Test errors", missed, x="setting", y="error", y_title="share wrong", caption=spread)
+    ]
     if result.measure == "bleu":
         scored = cells.assign(low=cells.lowest, high=cells.highest)
         drawn = [figures.bars("Test BLEU", scored, x="setting", y="mean", y_title="BLEU", caption=spread)]
