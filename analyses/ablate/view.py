@@ -65,20 +65,27 @@ class AblationView(Presenter):
         opposing = table[table["class"] == "opposing"]
         redundant = table[table["class"] == "redundant"]
         unclear = table[table["class"] == "unclear"]
-        every = counted(len(table), "measured component" if "estimates" in scores.tables else "component")
+        every = counted(len(table), "component")
+        if "estimates" in scores.tables:
+            every = f"the {counted(len(table), 'component')} that the screen kept"
         if helping.empty:
             sentences = [f"Of {every}, none is shown to help by itself."]
+            if len(unclear):
+                sentences += self._largest(scores, scores.effects)
         else:
             verb = findings.agreeing(helping, "helps", "help")
-            sentences = [f"Of {every}, {len(helping):,} clearly {verb}: {findings.named(helping, most=_NAMED)}."]
-        if len(helping) or len(unclear):
-            sentences += self._largest(scores, scores.effects)
+            names = findings.named(helping, findings.row_name, _NAMED)
+            top = helping.iloc[0]
+            sentences = [f"Of {every}, {len(helping):,} clearly {verb}: {names}."]
+            if len(helping) > 1:
+                sentences.append(findings.first_among(scores.effects, verdicts.rank(scores.effects, self.metric.sign)))
+            sentences.append(f"For {top.component}, {_change(scores, top)}.")
         if len(critical):
             verb = findings.agreeing(critical, "is", "are")
             sentences.append(f"{findings.named(critical, findings.row_name)} {verb} critical.")
         if len(opposing):
             verb = findings.agreeing(opposing, "works", "work")
-            sentences.append(f"{findings.named(opposing)} {verb} against the answer.")
+            sentences.append(f"{findings.named(opposing, findings.row_name)} {verb} against the answer.")
         if len(redundant):
             sentences.append(f"Taken alone, {len(redundant):,} {findings.agreeing(redundant, 'is', 'are')} redundant.")
         needed = Damage(scores.effects, self.metric).examples_needed()
@@ -92,7 +99,9 @@ class AblationView(Presenter):
         change, standing = self._largest(scores, groups, " together")
         members = _members(scores, top.component)
         estimated = "" if len(measured_rows(members)) == len(members) else ", in part by estimate"
-        return [change, f"Their single effects add up to {number(members.effect.sum(), 3)}{estimated}.", standing]
+        total = members.effect.sum()
+        summed = f"a {'rise' if total < 0 else 'fall'} of {number(abs(total), 3)}"
+        return [change, standing, f"Ablated singly, its members add up to {summed}{estimated}."]
 
     def _largest(self, scores: Result, effects: Effects, how: str = "") -> list[str]:
         ranking = verdicts.rank(effects, self.metric.sign)

@@ -11,7 +11,7 @@ from interp.report import findings
 from interp.report.maps import alignment_figure, component_maps
 from interp.report.presenter import Presenter
 from interp.report.views import Attention, Figure, Panel, Table, View
-from interp.report.words import counted, number, with_interval
+from interp.report.words import counted, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
 from interp.results.result import Result
@@ -42,12 +42,16 @@ class AttentionView(Presenter):
         ranking = verdicts.rank(scores.effects)
         top = scores.to_frame().iloc[ranking.top]
         sentences.append(f"The {score} score of {top.component} is {with_interval(top.effect, top.low, top.high)}.")
-        sentences.append(findings.lead(scores.effects, ranking, what="score", subject="That"))
+        sentences.append(findings.lead(scores.effects, ranking, what="score"))
         if len(self.wide) > 1:
-            sentences += [self._attending(name) for name in dict.fromkeys([score, *self.telling]) if name != "entropy"]
+            others = [name for name in self.telling if name != score]
+            if score != "entropy":
+                sentences.append(self._attending(score, top.component))
+            sentences += [self._attending(name, None) for name in others]
         return findings.joined(*sentences)
 
-    def _attending(self, score: str) -> str:
+    def _attending(self, score: str, said: str | None) -> str:
+        """The heads with a high score, unless that is only the one that has been `said`."""
         own = self.every.take(self.every.rows.score == score)
         if findings.is_one_example(own):
             high = own.mean > _HIGH
@@ -55,9 +59,10 @@ class AttentionView(Presenter):
         else:
             high = verdicts.judge(own, len(self.every.rows)).above(_HIGH)
             over = "clearly over"
-        if not high.any():
+        names = list(own.rows.component[high])
+        if not names or names == [said]:
             return ""
-        heads = findings.named(by_size(own.table[high]), lambda row: f"{row.component} ({number(row.effect, 2)})", 5)
+        heads = findings.named(by_size(own.table[high]), findings.row_name, 5)
         return f"The {score} score is {over} {_HIGH} for {heads}."
 
     def views(self, scores: Result) -> list[View]:

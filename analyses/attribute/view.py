@@ -71,7 +71,7 @@ def _finding(scores: Result) -> str:
     else:
         sentences = [f"{opening} a part is {surely}written directly by {findings.named(by_size(writers), most=3)}."]
         if surely and len(writers) > 1:
-            sentences.append(findings.lead(effects, ranking, what="direct effect"))
+            sentences.append(findings.first_among(effects, ranking))
     if len(against):
         verb = findings.agreeing(against, "writes", "write")
         sentences.append(f"{findings.named(by_size(against), most=2)} {verb} against it.")

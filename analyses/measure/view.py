@@ -8,7 +8,6 @@ from interp.report import findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
 from interp.report.views import Table, View
-from interp.report.words import with_interval
 from interp.results import verdicts
 from interp.results.result import Result
 from interp.results.rows import by_size
@@ -27,12 +26,8 @@ class EditsView(Presenter):
         verdict = ""
         if top.effect and (ranking.differs_from_zero or findings.is_one_example(effects)):
             verdict = " helps: it" if helps else " does harm: it"
-        # The effect is a drop, and a drop of -1 reads as harm.
-        amount = f"a fall of {with_interval(top.effect, top.low, top.high)}"
-        if top.effect < 0:
-            amount = f"a rise of {with_interval(-top.effect, -top.high, -top.low)}"
-        change = findings.from_to(scores.summary["metric"], top, top.edited)
-        opening = f"The edit \u201c{top.component}\u201d{verdict} {change}, {amount}."
+        change = findings.change(scores.summary["metric"], top, top.edited)
+        opening = f"The edit \u201c{top.component}\u201d{verdict} {change}."
         return findings.joined(opening, findings.standing(effects, ranking, None, what="change"))
 
     def views(self, scores: Result) -> list[View]:

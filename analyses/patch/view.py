@@ -64,14 +64,14 @@ def _of_many(effects: Effects, moved: str) -> list[str]:
     if carrying.empty:
         sentences = [f"No part of it is shown to be {moved} by any one of {effects.measured.sum():,} patches."]
     else:
-        sentences = [f"Part of it is clearly {moved} by {findings.named(carrying, _with_share, 5)}."]
+        sentences = [f"Part of it is clearly {moved} by {findings.named(carrying, _with_share)}."]
     if len(carrying) > 1:
-        sentences.append(findings.lead(effects, verdicts.rank(effects), what="share"))
+        sentences.append(findings.first_among(effects, verdicts.rank(effects)))
     if len(against):
         verb = findings.agreeing(against, "works", "work")
         sentences.append(f"{findings.named(against, _with_share, 2)} {verb} against it.")
     if negligible:
-        sentences.append(f"{negligible:,} {'moves' if negligible == 1 else 'each move'} it by under 1%.")
+        sentences.append(f"Taken alone, {negligible:,} {'moves' if negligible == 1 else 'move'} it by under 1%.")
     return [*sentences, findings.the_rest(effects, unclear, verdicts.examples_needed(effects, _settled))]
 
 
@@ -83,7 +83,9 @@ def _largest(effects: Effects, opening: str) -> str:
     ranking = verdicts.rank(effects)
     top = effects.table.iloc[ranking.top]
     share = f"{opening} {findings.row_name(top)} is {with_interval(top.effect, top.low, top.high, percent)}."
-    return findings.joined(share, findings.standing(effects, ranking, what="share"))
+    if verdicts.judge(effects).below()[ranking.top]:
+        return f"{share} So it works against the answer."
+    return findings.joined(share, findings.standing(effects, ranking, what="positive share"))
 
 
 def _with_share(row: pd.Series) -> str:

@@ -34,7 +34,7 @@ class SteeringView(Presenter):
         swapped = _what_is_swapped(scores)
         sentences = [
             f"With the {swapped} at {place_name(top)} taken from the clean run, {share_with_interval(top)} of "
-            f"{summary['examples']:,} held-out corrupt prompts {verb} the clean answer.",
+            f"{counted(summary['examples'], 'held-out corrupt prompt')} {verb} the clean answer.",
             f"Unedited, {percent(summary['corrupt_right'])} do; with a random {control}, {percent(top.random)}; and "
             f"with the whole activation, {percent(top.whole)}.",
         ]

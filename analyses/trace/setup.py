@@ -149,7 +149,7 @@ def check_noise(evaluator: Evaluator, clean: Tensor, noised: Tensor) -> list[str
     (least,), _ = intervals.Means.of(harm[None], evaluator.numbers).bounds()
     warning = (
         f"Noise does no clear harm: {evaluator.metric.name} is {number(float(clean.mean()))} without it and "
-        f"{number(float(noised.mean()))} with it, so there is little to restore. Check that the answer depends on the "
-        f"subject, or raise {option('noise', 'X')}."
+        f"{number(float(noised.mean()))} with it. Check that the answer depends on the subject, add examples, or "
+        f"raise {option('noise', 'X')}."
     )
     return [warning] if harm.mean() <= 1e-4 or least <= 0 else []

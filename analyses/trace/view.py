@@ -73,7 +73,7 @@ class TracingView(Presenter):
         effects = replace(every.take(rows.index), chosen_from=len(every.rows))
         ranking = verdicts.rank(effects, self.sign)
         top = rows.iloc[ranking.top]
-        if self.sign * top.effect <= 0:
+        if self.sign * top.effect <= verdicts.ROUNDING:
             return "gives back nothing"
         amount = number(abs(top.effect), 3)
         if top.share > 0:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from interp.errors import InputError, option, shown
 
 _FIELD = re.compile(r"(?<![{$])\{(\w*)\}(?!\})")
-_IN_PROSE = re.compile(r"""(?:^|[\w,.?] ["']?)(\{\w*\})(?=["']?(?: \w|'s|[,.?]|\s*$))""")
+_IN_PROSE = re.compile(r"""(?m)(?:^|[\w,.?:] ["']?)(\{\w*\})(?=["']?(?:[ -]\w|'s|[,.?]|\s*$))""")
 """A field that stands as a word of a sentence, as it seldom does in code or in LaTeX."""
 
 Cells = Mapping[str, object]
@@ -21,14 +21,19 @@ def _column_for(field: str, cells: Cells) -> str | None:
 def filled(texts: Sequence[str], rows: Sequence[Cells], *, unnamed: bool) -> list[str]:
     """One column's texts with their fields filled from the other columns. With `unnamed`, `{}` is a field too.
 
-    Braces are a field only if every text has a field or holds that cell's text already. So code keeps its braces.
+    Braces are a field if they stand as a word of a sentence, or if every text has a field or holds that cell's text
+    already. So code keeps its braces.
     """
     fields = [_fields(text, cells, unnamed) for text, cells in zip(texts, rows, strict=True)]
     used = {column for own in fields for column in own.values()}
-    for text, cells, own in zip(texts, rows, fields, strict=True):
-        if not own and not any(_text(cells.get(column)) in text for column in used):
-            return list(texts)
-    return [_with_cells(*each) for each in zip(texts, rows, fields, strict=True)]
+    is_template = all(
+        own or any(_text(cells.get(column)) in text for column in used)
+        for text, cells, own in zip(texts, rows, fields, strict=True)
+    )
+    return [
+        _with_cells(text, cells, own) if is_template or _IN_PROSE.search(text) else text
+        for text, cells, own in zip(texts, rows, fields, strict=True)
+    ]
 
 
 def check_filled(role: str, texts: Sequence[str], places: Sequence[str]) -> list[str]:

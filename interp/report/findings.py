@@ -20,14 +20,13 @@ def with_effect(row: pd.Series) -> str:
     return f"{row_name(row)} ({number(row.effect, 3)})"
 
 
-def from_to(metric: str, row: pd.Series, edited: float) -> str:
-    """For a row whose effect is a drop, as in `takes logprob from -1 to -3`. Its baseline is of its own examples."""
-    return f"takes {metric} from {number(round(edited + row.effect, 9))} to {number(edited)}"
-
-
 def change(metric: str, row: pd.Series, edited: float) -> str:
-    """The same, with the effect and its interval."""
-    return f"{from_to(metric, row, edited)}, an effect of {with_interval(row.effect, row.low, row.high)}"
+    """For a row whose effect is a drop, as in `takes logprob from -1 to -3, a fall of 2 (95% interval 1 to 3)`."""
+    baseline = round(edited + row.effect, 9)  # of the row's own examples
+    amount = f"a fall of {with_interval(row.effect, row.low, row.high)}"
+    if row.effect < 0:
+        amount = f"a rise of {with_interval(-row.effect, -row.high, -row.low)}"
+    return f"takes {metric} from {number(baseline)} to {number(edited)}, {amount}"
 
 
 def named(rows: pd.DataFrame, name: Namer = with_effect, most: int = 4) -> str:
@@ -44,73 +43,94 @@ def agreeing(rows: Sequence[object] | pd.DataFrame, one: str, several: str) -> s
 
 
 def is_one_example(effects: Effects) -> bool:
-    return len(np.unique(effects.numbers)) == 1
+    return effects.distinct_examples == 1
 
 
-def too_few(effects: Effects, needed: int | None, what: str = "it") -> str:
+def too_few(effects: Effects, needed: int | None) -> str:
     """As in `8 examples are too few to tell; about 50 would settle it`, with `needed` from `examples_needed`."""
     if is_one_example(effects):
         return "one example is too few to tell"
-    examples = counted(len(np.unique(effects.numbers)), "example")
     if needed is None:
-        return f"{examples} do not tell"
-    return f"{examples} are too few to tell; about {needed:,} would settle {what}"
+        return f"{_examples(effects)} do not tell"
+    return f"{_examples(effects)} are too few to tell; about {needed:,} would settle it"
 
 
 def the_rest(effects: Effects, unclear: int, needed: int | None) -> str:
     """The sentence on the measured rows of which nothing is shown."""
     if not unclear:
         return ""
-    if unclear == 1:
-        return f"For one other, {too_few(effects, needed)}."
-    which = "all of them" if unclear == effects.measured.sum() else f"the other {unclear:,}"
-    return f"For {which}, {too_few(effects, needed, 'half of them')}."
+    subject = "One is" if unclear == 1 else f"The other {unclear:,} are"
+    if unclear == effects.measured.sum():
+        subject = "It is" if unclear == 1 else "All are"
+    sentence = f"{subject} unclear on {_examples(effects)}"
+    if needed is None:
+        return f"{sentence}."
+    return f"{sentence}; about {needed:,} would settle {'it' if unclear == 1 else 'half of them'}."
+
+
+def _examples(effects: Effects) -> str:
+    count = effects.distinct_examples
+    if count < len(np.unique(effects.numbers)):
+        return f"the {counted(count, 'example')} that this applies to"
+    return counted(count, "example")
 
 
 def joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def standing(
-    effects: Effects, ranking: verdicts.Ranking, sign: int | None = 1, name: Namer = row_name, what: str = "effect"
-) -> str:
+def standing(effects: Effects, ranking: verdicts.Ranking, sign: int | None = 1, what: str = "effect") -> str:
     """A sentence to follow the figure of the top row: whether it differs from zero, and whether it leads the others."""
-    if not ranking.differs_from_zero and not is_one_example(effects):
-        return _no_clear_effect(effects, ranking, what)
-    return lead(effects, ranking, sign, name, what, "That")
+    size = effects.mean[ranking.top]
+    several = verdicts.comparable_rows(effects).sum() > 1
+    if size == 0 or (sign is not None and sign * size < 0):
+        none = f"None has any {what} on average." if several and sign is not None else ""
+        if several and not effects.mean[verdicts.comparable_rows(effects)].any():
+            none = "The others are zero too."
+        return joined(_side_of_zero(effects, ranking) if size else "", none)
+    if ranking.differs_from_zero or is_one_example(effects):
+        return lead(effects, ranking, sign, what)
+    return _side_of_zero(effects, ranking)
 
 
-def lead(
-    effects: Effects,
-    ranking: verdicts.Ranking,
-    sign: int | None = 1,
-    name: Namer = row_name,
-    what: str = "effect",
-    subject: str | None = None,
-) -> str:
-    """Whether the top row leads the others. `subject` is what to call its figure, if that has just been given."""
+def lead(effects: Effects, ranking: verdicts.Ranking, sign: int | None = 1, what: str = "effect") -> str:
+    """Whether the top row, whose figure has just been given, leads the others."""
     rows = int(verdicts.comparable_rows(effects).sum())
     if rows < 2:
         return ""
-    table = effects.means()
-    top = name(table.iloc[ranking.top])
     among = f"the {rows:,} measured" if rows < verdicts.rows_looked_at(effects) else f"the {rows:,}"
-    largest = f"{subject} is" if subject else f"{top} has"
+    table = effects.means()
     if is_one_example(effects):
-        return f"{largest} the largest {what} of {among}, on this one example."
+        tied = [row for row in ranking.rivals if effects.mean[row] == effects.mean[ranking.top]]
+        if tied:
+            return f"On this one example, it ties with {named(table.iloc[tied], row_name, 2)}."
+        return f"On this one example, that is the largest {what} of {among}."
     if not ranking.rivals:
-        return f"{largest} clearly the largest {what} of {among}."
-    rivals = named(table.iloc[ranking.rivals], name, 2)
-    needed = verdicts.examples_to_separate(effects, ranking, sign)
+        return f"That is clearly the largest {what} of {among}."
+    rivals = named(table.iloc[ranking.rivals], row_name, 2)
     between = "that" if len(ranking.rivals) == 1 else "the first two"
-    advice = "" if needed is None else f"; about {needed:,} examples would settle {between}"
-    return f"{'It' if subject else top} is not clearly ahead of {rivals}{advice}."
+    advice = _advice(verdicts.examples_to_separate(effects, ranking, sign), between)
+    return f"It is not clearly ahead of {rivals}{advice}."
 
 
-def _no_clear_effect(effects: Effects, ranking: verdicts.Ranking, what: str) -> str:
+def first_among(effects: Effects, ranking: verdicts.Ranking) -> str:
+    """For a finding that has just listed the rows that matter: whether one of them is shown to come first."""
+    if not ranking.is_clear:
+        return "None is clearly the largest."
+    return f"{row_name(effects.rows.iloc[ranking.top])} is clearly the largest."
+
+
+def _side_of_zero(effects: Effects, ranking: verdicts.Ranking) -> str:
+    if is_one_example(effects):
+        return ""
+    if verdicts.judge(effects).apart_from()[ranking.top]:
+        return "That is clearly not zero."
     rows = verdicts.rows_looked_at(effects)
-    needed = verdicts.examples_needed(effects.take([ranking.top]), looked_at=rows)
-    advice = "" if needed is None else f"; about {needed:,} examples would settle it"
+    advice = _advice(verdicts.examples_needed(effects.take([ranking.top]), looked_at=rows), "it")
     if rows == 1:
         return f"That is not clearly different from zero{advice}."
-    return f"As the largest {what} of {rows:,}, that could be chance{advice}."
+    return f"With {rows:,} tried, that could be chance{advice}."
+
+
+def _advice(needed: int | None, what: str) -> str:
+    return "" if needed is None else f"; about {needed:,} examples would settle {what}"

@@ -28,6 +28,11 @@ class Term:
     def denominator(self) -> Float[Array, " example"]:
         return np.ones(self.values.shape[1]) if self.gaps is None else self.gaps
 
+    @property
+    def is_of_accuracy(self) -> bool:
+        """Whether it is a share of a gap in which each example is lost, gained or neither."""
+        return self.gaps is not None and bool(np.isin(self.gaps, (-1, 0, 1)).all())
+
 
 @dataclass(frozen=True, eq=False)
 class Effects:
@@ -104,7 +109,28 @@ class Effects:
             return PairedProportions.of(self.values, self.numbers)
         if self.of_share:
             return Proportions.of(self.values, self.numbers)
-        return Means.of_ratios([(term.values, term.denominator) for term in self.terms], self.numbers)
+        means = Means.of_ratios([(term.values, term.denominator) for term in self.terms], self.numbers)
+        gaps = [term.denominator for term in self.terms if term.is_of_accuracy]
+        if not gaps:
+            return means
+        with np.errstate(divide="ignore"):
+            steps = [1 / np.abs(self.mean_of(each) * means.count) for each in gaps]
+        return replace(means, step=np.max(steps, axis=0))
+
+    @cached_property
+    def gap_samples(self) -> list[Sample]:
+        """Of the gaps that each row is a share of, if any."""
+        samples: list[Sample] = []
+        for term in self.terms:
+            if term.gaps is not None:
+                kind = PairedProportions if term.is_of_accuracy else Means
+                samples.append(kind.of(np.where(self.counted, term.gaps, np.nan), self.numbers))
+        return samples
+
+    @cached_property
+    def distinct_examples(self) -> int:
+        """How many different examples count, in the row that has the most."""
+        return len(np.unique(self.numbers[self.counted[self.counted.sum(1).argmax()]]))
 
     def mean_of(self, values: ArrayLike) -> Float[Array, " row"]:
         """For each row, the mean over the examples that count in it, of `values[example]` or `values[row, example]`."""

@@ -32,6 +32,8 @@ class Means:
     mean: PerSeries
     error: PerSeries
     count: PerSeries
+    step: PerSeries | float = 0.0
+    """If each example is right or wrong, how far one example moves the mean. A few such often do not vary at all."""
 
     @classmethod
     def of(cls, values: Values, numbers: Numbers = None) -> "Means":
@@ -78,6 +80,9 @@ class Means:
         freedom = np.maximum(self.count * growth - 1, 1)
         levels, level_of = np.unique(freedom, return_inverse=True)  # most series share one, and each is slow
         spread = scipy.special.stdtrit(levels, 1 - alpha / 2)[level_of] * self.error / np.sqrt(growth)
+        # As in a score interval, allow for the outcomes that a sample of this size may well have missed.
+        missed = _normal_quantile(alpha) ** 2 * self.step / growth / 2
+        spread = np.hypot(spread, missed) + missed
         return self.mean - spread, self.mean + spread
 
 
@@ -112,9 +117,11 @@ class PairedProportions:
 
     @classmethod
     def of(cls, drops: Values, numbers: Numbers = None) -> "PairedProportions":
-        """A drop is 1 (lost), -1 (gained) or 0."""
+        """A drop is 1 (lost), -1 (gained), 0, or a mean of such."""
         counted = ~np.isnan(drops)
-        return cls(_share(drops > 0, counted), _share(drops < 0, counted), _effective_count(counted, numbers))
+        return cls(
+            _share(np.fmax(drops, 0), counted), _share(np.fmax(-drops, 0), counted), _effective_count(counted, numbers)
+        )
 
     @property
     def mean(self) -> PerSeries:
@@ -139,7 +146,7 @@ def _normal_quantile(alpha: float) -> float:
     return NormalDist().inv_cdf(1 - alpha / 2)
 
 
-def _share(hits: Bool[Array, "series example"], counted: Bool[Array, "series example"]) -> PerSeries:
+def _share(hits: Array, counted: Bool[Array, "series example"]) -> PerSeries:
     with np.errstate(invalid="ignore"):
         return hits.sum(1) / counted.sum(1)
 

@@ -17,9 +17,9 @@ from interp.results.intervals import ALPHA
 Array = np.ndarray
 Rows = Bool[Array, " row"]
 
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 """A difference as small as this may be the arithmetic's own, however steady it is."""
-_ROUND_COUNTS = [step * 10**power for power in range(6) for step in (5, 10, 15, 20, 30)]
+_ROUND_COUNTS = [step * 10**power for power in range(6) for step in (10, 15, 20, 30, 50)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +30,10 @@ class Shown:
     high: Float[Array, " row"]
 
     def above(self, threshold: float | Array = 0.0) -> Rows:
-        return self.low > threshold + _ROUNDING
+        return self.low > threshold + ROUNDING
 
     def below(self, threshold: float | Array = 0.0) -> Rows:
-        return self.high < threshold - _ROUNDING
+        return self.high < threshold - ROUNDING
 
     def apart_from(self, threshold: float | Array = 0.0) -> Rows:
         return self.above(threshold) | self.below(threshold)
@@ -46,7 +46,12 @@ class Shown:
 def judge(effects: Effects, looked_at: int | None = None, growth: float = 1.0) -> Shown:
     """`looked_at` is the number of rows, if there were more than these. `growth` forecasts for more examples."""
     rows = max(looked_at or 1, rows_looked_at(effects))
-    return Shown(*effects.bounds(ALPHA / rows, growth))
+    low, high = effects.bounds(ALPHA / rows, growth)
+    for gaps in effects.gap_samples:  # a share of a gap that may be zero has not even a sign
+        unknown = ~Shown(*gaps.bounds(ALPHA, growth)).apart_from() & ~np.isnan(low)
+        low = np.where(unknown, -np.inf, low)
+        high = np.where(unknown, np.inf, high)
+    return Shown(low, high)
 
 
 def rows_looked_at(effects: Effects) -> int:
@@ -61,6 +66,7 @@ class Ranking:
     rivals: list[int]
     """The other measured rows that are not shown to be smaller, the largest first."""
     differs_from_zero: bool
+    """Whether `top` is shown to lie on the side of zero that was asked about."""
 
     @property
     def is_clear(self) -> bool:
@@ -105,7 +111,7 @@ def examples_needed(
     unsettled = ~settled(now) & ~np.isnan(now.low)
     if not unsettled.any():
         return None
-    distinct = len(np.unique(effects.numbers))
+    distinct = effects.distinct_examples
     for count in _ROUND_COUNTS:
         if count > distinct and settled(judge(effects, looked_at, count / distinct))[unsettled].mean() >= 0.5:
             return count

@@ -151,9 +151,7 @@ def test_the_loss_and_gradient_of_a_swap_are_those_of_hooks_and_of_a_sweep(archi
             found[executor, name] = loss.detach(), torch.autograd.grad(loss, basis, materialize_grads=True)[0]
             edit = hw.Edit(name, hw.Project(basis.detach(), batch), position)
             swept = hw.measure(model, pairs.base, {"swap": edit}, metric="logprob")
-            assert -float(loss.detach()) * das.BATCH / 5 == pytest.approx(
-                swept.baseline - swept["swap"], abs=1e-4
-            )
+            assert -float(loss.detach()) * das.BATCH / 5 == pytest.approx(swept.baseline - swept["swap"], abs=1e-4)
     for name in names:
         torch.testing.assert_close(found["engine", name], found["hooks", name], atol=1e-4, rtol=1e-3)
 

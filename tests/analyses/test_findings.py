@@ -57,7 +57,7 @@ def test_no_class_has_an_interval_that_contradicts_it(model, data, count):
     assert (named.low * named.high > 0).all()
     redundant = table[table["class"] == "redundant"]
     assert (redundant.low >= -band).all() and (redundant.high <= band).all()
-    assert (table["class"] == "unclear").any() and f"{count} examples are too few to tell" in scores.finding
+    assert (table["class"] == "unclear").any() and f"unclear on {count} examples" in scores.finding
 
 
 def test_the_wired_heads_are_critical_and_the_rest_redundant():
@@ -65,13 +65,13 @@ def test_the_wired_heads_are_critical_and_the_rest_redundant():
     classes = scores.to_frame().set_index("component")["class"]
     assert set(classes[classes == "critical"].index) == {"L0H1", "L1H2"}
     assert (classes.drop(["L0H1", "L1H2"]) == "redundant").all()
-    assert "2 clearly help" in scores.finding and "too few" not in scores.finding
+    assert "2 clearly help" in scores.finding and "unclear" not in scores.finding
 
 
 def test_one_example_gets_no_class_and_no_advice():
     scores = hw.ablate_heads(wired.model(), wired.pairs(1, 0), method="zero")
     assert set(scores.to_frame()["class"]) == {"unclear"}
-    assert "on this one example" in scores.finding and "settle" not in scores.finding
+    assert "On this one example" in scores.finding and "settle" not in scores.finding
 
 
 def test_a_neuron_picked_from_many_is_judged_as_one_of_many(model, data):
@@ -90,7 +90,12 @@ def test_patching_names_a_negative_head_only_as_working_against(model, data):
     )
     assert re.findall(r"L\dH\d", restored) == ["L0H0", "L0H1", "L1H0"]
     assert against.startswith("L1H1 (-4")
-    assert "L0H0 has clearly the largest share" in finding
+    assert "L0H0 is clearly the largest" in finding
+
+
+def test_one_negative_patch_works_against_the_answer(model, data):
+    finding = with_effects(hw.patch(model, data, components="L0H0"), [-0.5]).finding
+    assert finding.endswith("So it works against the answer.")
 
 
 def test_patching_with_noise_alone_names_nothing(model, data):
@@ -192,8 +197,8 @@ def test_gpt2_on_32_prompts_names_the_s_inhibition_heads_and_the_negative_name_m
     scores = hw.ablate_heads(gpt2, hw.load_dataset("ioi", gpt2, examples=32))
     classes = scores.to_frame().set_index("component")["class"]
     for head in ("L7H3", "L7H9", "L8H6", "L8H10"):
-        assert classes[head] in ("critical", "moderate") and f"{head} (" in scores.finding
-    assert classes["L10H7"] == "opposing" and re.search(r"L10H7 \([^.]*\.[^:]* work against", scores.finding)
+        assert classes[head] in ("critical", "moderate") and re.search(rf"clearly help: [^.]*{head}\b", scores.finding)
+    assert classes["L10H7"] == "opposing" and re.search(r"L10H7[^.]* work against", scores.finding)
 
 
 @pytest.mark.slow

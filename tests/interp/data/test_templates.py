@@ -46,3 +46,14 @@ def test_a_field_that_no_column_fills_is_refused_unless_it_is_text(family):
 def test_the_braces_of_code_stay(family, clean):
     batch = read(family, clean, subject=["python", "python"], a=["1", "2"])
     assert batch.columns.clean.tolist() == clean and "braces" not in str(batch.warnings)
+
+
+@pytest.mark.parametrize("clean", ["Q: {question}\nA:", "Capital: {}\nCountry:", "{}-based firms are in"])
+def test_a_field_after_a_colon_or_before_a_hyphen_is_not_scored_as_text(family, clean):
+    with pytest.raises(hw.InputError, match="no column fills it"):
+        hw.read_prompts([{"clean": clean, "answer": "Tom"}], family("gpt2").model)
+
+
+def test_a_row_with_no_field_does_not_keep_the_others_from_being_filled(family):
+    rows = [{"clean": clean, "subject": "Sam", "answer": "Tom"} for clean in ("{} went to", "The park is")]
+    assert list(hw.read_prompts(rows, family("gpt2").model).to_frame().clean) == ["Sam went to", "The park is"]

@@ -10,7 +10,7 @@ from analyses.common.classes import Damage, damage
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, LOSS
 from interp.report import findings
 from interp.results import verdicts
-from interp.results.effects import Effects
+from interp.results.effects import Effects, Term
 
 COUNTS = [2, 4, 8, 32, 200]
 
@@ -95,7 +95,7 @@ def test_a_row_with_no_mean_is_neither_the_top_nor_a_rival():
     effects = Effects.of(around([np.nan, 0.5, 0.1], 0.001, 8))
     ranking = verdicts.rank(effects)
     assert ranking == verdicts.Ranking(1, [], True)
-    assert findings.lead(effects, ranking) == "1 has clearly the largest effect of the 2 measured."
+    assert findings.lead(effects, ranking) == "That is clearly the largest effect of the 2 measured."
 
 
 def test_the_examples_said_to_be_needed_do_settle_it():
@@ -109,3 +109,44 @@ def test_the_examples_said_to_be_needed_do_settle_it():
 
 def test_rounding_noise_is_no_effect():
     assert not verdicts.judge(Effects.of(around([3e-7], 1e-9, 50))).above().any()
+
+
+def shares(values, gaps):
+    return replace(Effects.of(values), terms=[Term(values, gaps)])
+
+
+@pytest.mark.parametrize(("count", "with_gap"), [(8, 1), (32, 1), (32, 0.25), (200, 0.5), (1000, 1)])
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.97])
+def test_a_share_of_a_gap_in_accuracy_is_covered_and_never_called_negligible(count, with_gap, share):
+    gaps = 1.0 * (np.arange(count) < with_gap * count)
+    effects = shares(gaps * (np.random.default_rng(0).random((1000, count)) < share), gaps)
+    low, high = effects.bounds()
+    assert 0.94 <= np.mean((low <= share) & (share <= high)) <= (0.99 if count == 1000 else 1)
+    assert not verdicts.judge(effects).within(-0.01, 0.01).any()
+
+
+def test_nothing_is_shown_of_a_share_of_a_gap_that_may_be_zero():
+    gaps = np.array([3.0, -1.0, 2.0, -2.0])
+    effects = shares(np.stack([gaps, 0 * gaps]), gaps)
+    shown = verdicts.judge(effects)
+    assert effects.mean.tolist() == [1, 0]
+    assert not shown.apart_from().any() and not shown.within(-0.01, 0.01).any()
+    assert verdicts.examples_needed(effects) >= 50
+
+
+def test_an_effect_on_the_other_side_of_zero_is_not_called_chance_or_the_largest_cost():
+    effects = Effects.of(around([-1.0, -2.0], 0.01, 8))
+    sentence = findings.standing(effects, verdicts.rank(effects), what="cost")
+    assert sentence == "That is clearly not zero. None has any cost on average."
+
+
+def test_ties_and_zeros_are_not_called_the_largest():
+    for values in ([[1.0], [1.0]], [[0.0], [0.0]], np.zeros((2, 5))):
+        effects = Effects.of(values)
+        assert "largest" not in findings.standing(effects, verdicts.rank(effects))
+
+
+def test_a_finding_counts_only_the_examples_that_count():
+    effects = Effects.of([[0.5, np.nan, 1.5, -0.5, np.nan]])
+    assert findings.too_few(effects, None) == "the 3 examples that this applies to do not tell"
+    assert findings.is_one_example(Effects.of([[0.5, np.nan]]))
