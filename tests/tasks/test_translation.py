@@ -16,6 +16,7 @@ import sacrebleu
 import torch
 
 import tasks
+from analyses.attention import attention
 from analyses.studies.__main__ import main as studies
 from analyses.studies.translation import mean_pooling
 from interp import InputError
@@ -96,7 +97,7 @@ def test_the_attention_command_translates_and_draws(trained, tmp_path):
         == 0
     )
     assert json.loads((tmp_path / "summary.json").read_text())["generated"] == ["a woman is cleaning a window."]
-    view = attention.attention(tasks.load(trained).model, "Eine Frau putzt ein Fenster.").views[2]
+    view = attention(tasks.load(trained).model, "Eine Frau putzt ein Fenster.").views[2]
     panel = view.panels[0]
     assert (panel.cross, panel.keys[2], panel.queries[2:4]) == (True, "putzt", ["is", "cleaning"])
     assert panel.pattern.shape == (4, 8, 6)
