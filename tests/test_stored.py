@@ -46,7 +46,7 @@ def test_a_run_of_format_1():
     assert (heads.summary["examples"], heads.baseline) == (420, pytest.approx(1 - 2 / 420))
 
 
-def test_an_unfinished_run_from_a_planted_start_is_not_finished(tmp_path):
+def test_an_unfinished_run_from_a_planted_start_opens_but_is_not_finished(tmp_path):
     """Stopped at step 20."""
     folder = copied("unfinished-1", tmp_path / "run")
     before = contents(folder)
@@ -54,6 +54,11 @@ def test_an_unfinished_run_from_a_planted_start_is_not_finished(tmp_path):
     with pytest.raises(interp.InputError, match="mechanism was built"):
         tasks.train("max-list", out=folder, length=2, **recipe)
     assert contents(folder) == before
+    run = tasks.load(folder)
+    assert run.spec.planted and run.step == 20
+    assert list(run.history.validation_loss) == pytest.approx([4.6155538, 4.0220772, 3.5554973], abs=1e-4)
+    weights = safetensors.torch.load_file(folder / "checkpoints/step-0000020.safetensors")
+    assert run.model.W_E.equal(weights["embed.W_E"])
 
 
 def test_a_run_from_a_planted_start_opens_but_is_never_taken_for_a_new_one(tmp_path):

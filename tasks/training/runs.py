@@ -88,7 +88,7 @@ def is_planted(record: Mapping[str, Any]) -> bool:
 
 
 def refuse_planted(folder: Path, record: Mapping[str, Any]) -> None:
-    """A finished run from such a start opens, but `train` neither goes on with one nor takes it for its own."""
+    """A run from such a start opens, but `train` neither goes on with one nor takes it for its own."""
     if is_planted(record):
         raise InputError(
             f"{folder} holds a run that {PLANTED}, but {record['task']['name']} now starts from random weights; "
@@ -232,6 +232,9 @@ def load(
         A `Run`.
     """
     folder = as_path("folder", folder)
+    note = {} if (folder / RUN).exists() else resume_note(folder)
+    if note and is_planted(note["spec"]):
+        return _at_last_checkpoint(folder, note)
     record = _read_record(folder)
     kind = _allowed_task(folder, record, task)
     with _reading(folder / RUN):
@@ -242,12 +245,24 @@ def load(
     return Run(spec, history, step, state, checkpoint_files(folder, spec.recipe, step))
 
 
+def _at_last_checkpoint(folder: Path, note: Mapping[str, Any]) -> Run:
+    """An unfinished run from a planted start, which nothing will finish."""
+    with _reading(folder / RESUME):
+        spec = _recorded_spec(note["spec"], task_class(note["spec"]["task"]["name"]))
+        history = pd.DataFrame(note["history"])
+    checkpoints = checkpoint_files(folder, spec.recipe)
+    if not checkpoints:
+        refuse_planted(folder, note["spec"])
+    step = max(checkpoints)
+    del checkpoints[step]
+    state = read_weights(folder, checkpoint_name(step), spec.config)
+    return Run(spec, history[history.step <= step], step, state, checkpoints)
+
+
 def _read_record(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a run folder: there is no such folder")
     if not (folder / RUN).is_file():
-        if note := resume_note(folder):
-            refuse_planted(folder, note["spec"])
         if (folder / RESUME).is_file():
             raise InputError(f"the run in {folder} is unfinished; the command that began it will finish it")
         raise InputError(f"{folder} is not a run folder: it has no {RUN}")
