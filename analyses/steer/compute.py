@@ -23,7 +23,7 @@ from interp.flags import Flag, at_least
 from interp.measure.interchange import Basis, Pairs, coordinates, mean_differences, orthonormal
 from interp.measure.metrics import ACCURACY
 from interp.measure.places import Place
-from interp.measure.sweep import sweep
+from interp.measure.sweep import Measured, sweep
 from interp.models.model import AnyModel
 from interp.report.scores import Scores
 
@@ -103,19 +103,16 @@ def steer(
 
     table = swaps.table()
     tables = {"interchange": table} | steering_tables(evaluator, places[best], bases[best][0], sides[best], reference)
+    settings = {"method": method, "rank": rank, "steps": steps if method == "das" else None, **holdout.split.summary()}
+    if labels:
+        settings |= {"label": labels.column, "direction": " to ".join(labels.classes)}
     summary = evaluator.summary(
         unedited.clean[0],
         score=criterion.name,
         training_examples=len(fitting.batch),
-        method=method,
-        rank=rank,
-        steps=steps if method == "das" else None,
-        **holdout.split.summary(),
-        **({"label": labels.column, "direction": " to ".join(labels.classes)} if labels else {}),
+        **settings,
         best=place_name(table.iloc[best]),
-        clean_right=float(unedited.clean[1].mean()),
-        corrupt_right=float(unedited.corrupt[1].mean()),
-        clean_first_choice=float(unedited.clean[2].mean()),
+        **_shares_right(unedited),
     )
     view = SteeringView(
         label="interchange accuracy",
@@ -129,6 +126,15 @@ def steer(
     order = list(dict.fromkeys([*table.component[ranked], *table.component]))
     files = directions_file(places, bases)
     return Scores("Steering", table, swaps.found, view, summary, warnings, tables, order, files=files)
+
+
+def _shares_right(unedited: Measured) -> dict[str, float]:
+    """Its metrics are the user's, the criterion, and accuracy."""
+    return {
+        "clean_right": float(unedited.clean[1].mean()),
+        "corrupt_right": float(unedited.corrupt[1].mean()),
+        "clean_first_choice": float(unedited.clean[2].mean()),
+    }
 
 
 def _directions(

@@ -13,7 +13,7 @@ class Extras:
     """What pretrained families add to a plain block. No task builds a model with these, so no run stores them."""
 
     windows: tuple[int | None, ...] = ()
-    """For each layer, how many tokens a query sees, its own included; None for all."""
+    """For each layer, the `window` of its `Attention`."""
     qk_norm: Literal["head", "all"] | None = None
     """Whether queries and keys are normalised, and if so each head's alone or all heads' together."""
     pre_norms: bool = True

@@ -22,6 +22,7 @@ from interp import InputError
 from interp.backends.engine.edge_run import EdgeRun
 from interp.backends.engine.replay import EngineRun
 from interp.backends.on_engine import Engine
+from interp.backends.on_hooks import Hooks
 from interp.measure import journal
 from interp.measure.reader import Reader
 from interp.models.describe import describe
@@ -180,15 +181,20 @@ def out_of_gpu_memory():
 def test_running_out_of_memory_takes_smaller_chunks(analysis, fail, monkeypatch):
     model = random_model()
     batch = random_batch(describe(model), rows=11)
-    expected, most, run, edge_run = analysis(model, batch), 2, Engine.run, EdgeRun.__init__
+    expected = analysis(model, batch)
+    most = 2
+    edge_run = EdgeRun.__init__
 
     def check(feed):
         if len(feed.tokens) > most:
             fail()
 
-    monkeypatch.setattr(Engine, "run", lambda self, feed, **options: check(feed) or run(self, feed, **options))
-    beside = Engine.run_beside
-    monkeypatch.setattr(Engine, "run_beside", lambda *given, **options: check(given[1]) or beside(*given, **options))
+    def checked(method):
+        return lambda self, feed, *others, **options: check(feed) or method(self, feed, *others, **options)
+
+    for backend in (Engine, Hooks):
+        monkeypatch.setattr(backend, "run", checked(backend.run))
+        monkeypatch.setattr(backend, "run_beside", checked(backend.run_beside))
     monkeypatch.setattr(EdgeRun, "__init__", lambda *arguments: check(arguments[3]) or edge_run(*arguments))
     pd.testing.assert_frame_equal(analysis(model, batch), expected, atol=1e-4, rtol=1e-3)
     most = 0
