@@ -25,7 +25,7 @@ from interp.flags import Flag
 from interp.measure.candidates import Candidates, Neurons, Trials
 from interp.measure.screening import Screened, screened_sweep
 from interp.models.model import AnyModel
-from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, parse, split_names
+from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, parse, split_names, why_none
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
 from interp.report.scores import Scores
@@ -181,7 +181,7 @@ def _parts(evaluator: Evaluator, components: Names, joint: list[Group], places: 
         return layers_to_rank(evaluator, components, places) or list(parse(components, evaluator.config))
     parts = evaluator.reaching(evaluator.select(None, *kinds), places)
     if not parts:
-        raise InputError("this model is attention-only: it has no MLPs")
+        raise InputError(why_none(evaluator.config, kinds[0]))
     return parts
 
 

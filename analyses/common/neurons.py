@@ -9,7 +9,7 @@ from interp.edits.positions import Indices
 from interp.errors import InputError
 from interp.measure.candidates import Neurons
 from interp.measure.screening import Screened, screened_sweep
-from interp.models.sites import Component, Names, parse, split_names, why_no_neurons
+from interp.models.sites import Component, Names, parse, split_names, why_none
 
 
 def is_layer(part: Component) -> bool:
@@ -23,7 +23,7 @@ def layers_to_rank(evaluator: Evaluator, names: Names | None, positions: Indices
         return []
     if [name.lower() for name in split_names(names)] == ["neurons"]:
         if not (layers := evaluator.reaching(evaluator.select(None, "neurons"), positions)):
-            raise InputError(why_no_neurons(evaluator.config))
+            raise InputError(why_none(evaluator.config, "neurons"))
         return layers
     parts = parse(names, evaluator.config)
     layers = [part for part in parts if is_layer(part)]

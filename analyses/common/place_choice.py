@@ -10,7 +10,7 @@ from analyses.common.evaluator import Evaluator
 from interp.edits.positions import Positions, as_indices, position_label, present
 from interp.errors import InputError
 from interp.measure.places import Place
-from interp.models.sites import Component, Kind, Names, split_names
+from interp.models.sites import Component, Kind, Names, split_names, why_none
 from interp.results.result import DIRECTIONS_FILE
 
 _KINDS: tuple[Kind, ...] = (
@@ -33,7 +33,7 @@ def choose_places(
     else:
         parts = evaluator.select(names, *_KINDS)
     if not parts:
-        raise InputError("this model is attention-only: it has no MLPs")
+        raise InputError(why_none(evaluator.config, kind or "mlp_out"))
     feed = evaluator.batch.feed(evaluator.config)
     places: list[Place] = []
     for index in indices:

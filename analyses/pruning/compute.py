@@ -19,7 +19,17 @@ from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, Metric
 from interp.models.model import AnyModel
-from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, neuron_count, parse, split_names
+from interp.models.sites import (
+    WRITER_KINDS,
+    Component,
+    Kind,
+    Names,
+    group_name,
+    neuron_count,
+    parse,
+    split_names,
+    why_none,
+)
 from interp.progress import progress_bar
 from interp.report.scores import Scores
 from interp.results.effects import Effects
@@ -122,7 +132,7 @@ def _named(evaluator: Evaluator, names: tuple[str, ...], places: Indices) -> tup
     if kinds := _SETS.get(",".join(names).lower()):
         parts = evaluator.reaching(evaluator.select(None, *kinds), places)
         if not parts:
-            raise InputError("this model is attention-only: it has no MLPs")
+            raise InputError(why_none(evaluator.config, kinds[0]))
         return parts, False
     if layers := layers_to_rank(evaluator, names, places):
         return layers, True

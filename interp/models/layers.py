@@ -9,7 +9,7 @@ class Attention:
     kv_heads: int
     d_head: int
     window: int | None = None
-    """How many tokens a query sees, its own included; None for all."""
+    """How many tokens a query sees, its own included; None for all, or where the family is not one we know."""
 
 
 @dataclass(frozen=True)

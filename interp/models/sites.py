@@ -230,10 +230,14 @@ def _hint(config: Config, name: str, asked: Component | None) -> str:
     return ""
 
 
-def why_no_neurons(config: Config) -> str:
-    if any(isinstance(layer.mlp, Experts) for layer in config.layers):
+def why_none(config: Config, kind: Kind) -> str:
+    """For a model that has no heads, no MLPs or no neurons."""
+    if kind == "neurons" and any(isinstance(layer.mlp, Experts) for layer in config.layers):
         return "this model is a mixture of experts, whose neurons cannot be named; L0.mlp is an MLP as a whole"
-    return "this model is attention-only: it has no neurons"
+    lacking = {"z": "heads", "neurons": "neurons"}.get(kind, "MLPs")
+    if sites(config, "mixer_out"):
+        return f"this model has no {lacking}; it has {_inventory(config, None)}"
+    return f"this model is attention-only: it has no {lacking}"
 
 
 @lru_cache(maxsize=64)

@@ -23,6 +23,8 @@ def with_own_layers(config: Config, bridge: LensModule, points: Points) -> Confi
     else:
         mixers = _mixers(config, bridge, points)
         mlps = _mlps(config, bridge, points)
+        if all(isinstance(mixer, OtherMixer) for mixer in mixers) and not any(".mlp." in name for name in points):
+            mlps = [None for _ in mixers]  # as in Mamba, whose config has a width for MLPs all the same
         layers = [Layer(mixer, mlp) for mixer, mlp in zip(mixers, mlps, strict=True)]
     if tuple(layers) == config.layers:
         return config

@@ -161,3 +161,11 @@ def test_a_report_leaves_nothing_out(model, tmp_path):
 def test_a_head_of_a_layer_without_attention_is_refused(model):
     with pytest.raises(hw.InputError, match=r"it has L1H0 to L1H1, L3H0 to L3H1, .*Layer 2 has no attention"):
         hw.ablate(model, PAIRS, components="L2H0")
+
+
+def test_a_model_with_no_attention_at_all():
+    config = transformers.MambaConfig(vocab_size=24, hidden_size=16, num_hidden_layers=2, state_size=4)
+    mamba = transformers.AutoModelForCausalLM.from_config(config).eval()
+    assert list(effects(hw.ablate(mamba, PAIRS, components="all", method="zero"))) == ["L0.mixer", "L1.mixer"]
+    with pytest.raises(hw.InputError, match=r"no heads; it has L0\.mixer to L1\.mixer"):
+        hw.ablate(mamba, PAIRS)
