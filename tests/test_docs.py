@@ -126,4 +126,5 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-").rstrip("?") for heading in headings]
+            unpunctuated = [re.sub(r"[^\w -]", "", heading) for heading in headings]  # as GitHub makes an anchor
+            assert anchor in [heading.lower().replace(" ", "-") for heading in unpunctuated]
