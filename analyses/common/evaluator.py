@@ -109,10 +109,13 @@ class Evaluator:
     def drops(self, rows: Rows, clean: Tensor, edited: Tensor, *, counted: Counted = None) -> Effects:
         """The metric unedited, less the metric under each edit."""
         effects = self.effects(rows, clean - edited, counted=counted)
-        # A metric of the user's own may be right or wrong too, and a few such values often do not vary at all.
-        is_own = self.metric not in METRICS.values()
-        right_or_wrong = self.metric.is_share_right or (is_own and _zeros_and_ones(clean) and _zeros_and_ones(edited))
-        return replace(effects, baseline=clean.double().numpy(), of_accuracy=right_or_wrong)
+        return replace(effects, baseline=clean.double().numpy(), of_accuracy=self.is_right_or_wrong(clean, edited))
+
+    def is_right_or_wrong(self, *values: Tensor) -> bool:
+        """Whether the metric is an accuracy. One of the user's own may be, and a few such values often do not vary."""
+        if self.metric in METRICS.values():
+            return self.metric.is_share_right
+        return self.metric.is_share_right or all(map(_zeros_and_ones, values))
 
     def check_gap(self, clean: Tensor, corrupt: Tensor) -> list[str]:
         """A gap between clean and corrupt prompts that is nearly nothing is an error; one in doubt, a warning."""

@@ -37,10 +37,7 @@ def trace(
     *,
     subject: Annotated[str, Flag(metavar="COLUMN")] = "subject",
     site: Annotated[Names, Flag(nargs="+")] = "resid_pre",
-    window: Annotated[
-        int | None,
-        Flag(metavar="N", type=at_least(1)),
-    ] = None,
+    window: Annotated[int | None, Flag(metavar="N", type=at_least(1))] = None,
     noise: Annotated[float, Flag(metavar="X")] = 3.0,
     draws: Annotated[int, Flag(metavar="N", type=at_least(1))] = 10,
     metric: options.Metric = None,
@@ -72,7 +69,8 @@ def trace(
 
     std = float(noise) * embedding_std(evaluator, places)
     blur = Edit("enc.embed" if config.has_encoder else "embed", Noise(std, evaluator.seed), subject)
-    clean, by_fact = _restore_each(evaluator, blur, windows, places, draws)
+    clean, by_draw = _restore_each(evaluator, blur, windows, places, draws)
+    by_fact = by_draw.mean(2)
     noised = by_fact[0]
     by_token = by_fact[1:].split([len(places.indices(centre)) for centre in windows])
     gains = {
@@ -85,6 +83,7 @@ def trace(
     effects = replace(
         evaluator.effects(rows, torch.stack(list(gains.values()))),
         baseline=clean.numpy(),
+        of_accuracy=evaluator.is_right_or_wrong(clean, by_draw),
         described=lambda: pd.DataFrame({"noised": noised.numpy()}).join(data.to_frame(), rsuffix="_column"),
     )
     table = effects.means()
@@ -111,7 +110,7 @@ def trace(
 def _restore_each(
     evaluator: Evaluator, blur: Edit, windows: dict[Site, list[Site]], places: Places, draws: int
 ) -> tuple[Tensor, Tensor]:
-    """The clean metric, and `[trial, example]` averaged over the draws. The first trial restores nothing."""
+    """The clean metric, and `[trial, example, draw]`. The first trial restores nothing."""
     data = evaluator.batch
     # Each draw is a row of its own, so that a fact's draws share its clean run.
     repeated = data[torch.arange(len(data)).repeat_interleave(draws)]
@@ -125,7 +124,7 @@ def _restore_each(
     measured = sweep(
         evaluator.backend, repeated, [[], *trials], [evaluator.metric], persistent=persistent, title="Tracing"
     )
-    return measured.clean[0, ::draws], measured.edited[0].unflatten(1, (-1, draws)).mean(2)
+    return measured.clean[0, ::draws], measured.edited[0].unflatten(1, (-1, draws))
 
 
 def _sites(evaluator: Evaluator, given: Names) -> list[Site]:

@@ -174,6 +174,13 @@ def test_knockout_equals_a_plain_mask(name, executor, family, facts_file):
         assert table.effect.tolist() == pytest.approx(expected, abs=1e-4)
 
 
+def test_five_facts_that_never_change_do_not_show_an_accuracy_to_be_unmoved(family, facts_file):
+    model = family("gpt2").model
+    table = hw.trace(model, hw.read_prompts(facts_file, model), metric="accuracy", draws=DRAWS).to_frame()
+    last = table.query("position == 'last'")
+    assert (last.effect == 0).all() and (last.low < -0.4).all() and (last.high > 0.4).all()
+
+
 def test_draws_are_not_examples(family, facts_file):
     model = family("gpt2").model
     scores = hw.trace(model, hw.read_prompts(facts_file, model)[:1], draws=20)
