@@ -55,7 +55,7 @@ class Contents:
             case HeatMap():
                 for_script = heat_maps.page_data(view)
                 width = "third" if len(view.x) <= 4 else _width(len(view.x))
-                layout = {"kind": "map", "width": width, "height": heat_maps.height(view)}
+                layout = {"kind": "map", "width": "wide" if view.texts else width, "height": heat_maps.height(view)}
             case Plot():
                 for_script = self._plot(view.figure)
                 width = _width(len(view.figure.layout.xaxis.tickvals or ()))

@@ -46,7 +46,7 @@ def _named_examples(effects: Effects, values: np.ndarray, examples: np.ndarray) 
 
 def extremes(effects: Effects, presenter: Presenter) -> list[View]:
     """The examples that the largest effect is largest and smallest on."""
-    if len(effects.numbers) < 2:
+    if effects.distinct_examples < 2 or not presenter.extremes_title:
         return []
     top = by_size(measured_rows(effects.means().reset_index(drop=True))).iloc[0]
     values = effects.values[top.name]

@@ -28,6 +28,7 @@ def page_data(view: HeatMap) -> dict[str, Any]:
         "scale": [(stop, plotly.colors.unlabel_rgb(colour)) for stop, colour in _colour_scale(view)],
         "names": names,
         "measured": np.flatnonzero(_outlined(view)).tolist(),
+        "texts": view.texts and vars(view.texts),
     }
 
 
@@ -41,6 +42,8 @@ def to_plotly(view: HeatMap) -> go.Figure:
 
 def height(view: HeatMap) -> int:
     """In pixels."""
+    if view.texts:
+        return 90 + 29 * len(view.y)
     return int(np.clip(130 + 24 * len(view.y), 210, 560))
 
 
@@ -61,6 +64,12 @@ def _trace(view: HeatMap) -> go.Heatmap:
     if view.names:
         trace.customdata = [list(map(escaped, row)) for row in view.names]
         hover = "%{customdata}: %{z:.4g}"
+    if view.texts:
+        lines = zip(view.texts.main, view.texts.minor, strict=True)
+        trace.text = [[f"{escaped(a)}<br>{escaped(b)}" for a, b in zip(*row, strict=True)] for row in lines]
+        trace.texttemplate = "%{text}"
+        trace.customdata = [list(map(escaped, row)) for row in view.texts.described]
+        hover = "%{customdata}"
     if view.estimated is not None:
         trace.hovertext = np.where(view.estimated, " (estimate)", "").tolist()
         hover += "%{hovertext}"

@@ -17,7 +17,19 @@ from interp.report.left_out import attempt
 from interp.report.markup import TEMPLATES, settings_rows
 from interp.report.views import Figure, Reportable, Text, View
 
-_SCRIPTS = ("base", "selection", "exports", "heatmap", "plots", "attention", "tables", "diagram", "inspector", "page")
+_SCRIPTS = (
+    "base",
+    "selection",
+    "exports",
+    "heatmap",
+    "textmap",
+    "plots",
+    "attention",
+    "tables",
+    "diagram",
+    "inspector",
+    "page",
+)
 """They share one scope, in this order."""
 _CIRCUITSVIS = "circuitsvis/dist/cdn/iife.js"
 

@@ -27,6 +27,7 @@ class Presenter:
     head_label: str | None = None
     """What the effects quoted beside a selected head are, if not the same."""
     extremes_title: str = "Examples that {} matters most and least for"
+    """Empty if the row that is furthest from zero is of no special interest."""
 
     def finding(self, scores: Result) -> str:
         if not scores.has_effects:  # a folder of tables alone, with nothing to test a ranking on

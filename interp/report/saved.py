@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from interp.report.left_out import attempt
 from interp.report.presenter import Presenter
-from interp.report.views import Attention, Diagram, HeatMap, Panel, Plot, Table, Text, View
+from interp.report.views import Attention, CellTexts, Diagram, HeatMap, Panel, Plot, Table, Text, View
 from interp.results import schema
 from interp.results.result import Result
 
@@ -101,6 +101,9 @@ def _view(record: schema.ViewRecord) -> View:
 
 
 def _heat_map_record(view: HeatMap) -> schema.HeatMapRecord:
+    texts = None
+    if view.texts:
+        texts = schema.CellTextsRecord(main=view.texts.main, minor=view.texts.minor, described=view.texts.described)
     return schema.HeatMapRecord(
         title=view.title,
         caption=view.caption,
@@ -115,10 +118,12 @@ def _heat_map_record(view: HeatMap) -> schema.HeatMapRecord:
         signed=view.signed,
         cell_names=view.names,
         estimated=view.estimated,
+        cell_texts=texts,
     )
 
 
 def _heat_map(record: schema.HeatMapRecord) -> HeatMap:
+    texts = record.cell_texts
     return HeatMap(
         title=record.title,
         caption=record.caption,
@@ -133,6 +138,7 @@ def _heat_map(record: schema.HeatMapRecord) -> HeatMap:
         signed=record.signed,
         names=record.cell_names,
         estimated=record.estimated,
+        texts=None if texts is None else CellTexts(texts.main, texts.minor, texts.described),
     )
 
 

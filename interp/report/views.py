@@ -51,6 +51,17 @@ class Plot(Figure):
     figure: go.Figure
 
 
+@dataclass(frozen=True)
+class CellTexts:
+    """Words for each cell of a heat map, by row and column."""
+
+    main: list[list[str]]
+    minor: list[list[str]]
+    """A second line, in smaller type."""
+    described: list[list[str]]
+    """What pointing at the cell tells."""
+
+
 @dataclass(frozen=True, eq=False)
 class HeatMap(Figure):
     """Made by `figures.heatmap`, and drawn by `heat_maps`. Its text is plain, and the first row is on top."""
@@ -69,6 +80,7 @@ class HeatMap(Figure):
     """Which component each cell is, so that a click can select it."""
     estimated: Bool[np.ndarray, "y x"] | None
     """If some cells are only estimates, the others are outlined."""
+    texts: CellTexts | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,14 @@ class TableRecord(Record):
     table: pd.DataFrame
 
 
+class CellTextsRecord(Record):
+    """Each is by row and column."""
+
+    main: list[list[str]]
+    minor: list[list[str]]
+    described: list[list[str]]
+
+
 class HeatMapRecord(Record):
     kind: Literal["heat_map"] = "heat_map"
     title: str
@@ -84,12 +92,15 @@ class HeatMapRecord(Record):
     cell_names: list[list[str]] | None
     estimated: np.ndarray | None
     """True for each cell that was not measured."""
+    cell_texts: CellTextsRecord | None = None
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         shape = (len(self.row_labels), len(self.column_labels))
         _require_shape("values", self.values, *shape)
         _require_shape("estimated", self.estimated, *shape)
+        for name, texts in self.cell_texts or ():
+            _require_shape(name, np.array(texts, dtype=object), *shape)
         return self
 
 

@@ -114,6 +114,7 @@ function heatmapIn(canvas) {
 }
 
 function drawMap(figure, view) {
+  if (view.texts) return drawTextMap(figure, view);
   const canvas = figure.querySelector(".canvas");
   figure.querySelector(".tools").append(...exportButtons(figure, (format) => fileOf(canvas.firstChild, format)));
   heatmapIn(canvas)({ ...view, z: new Float32Array(bytesOf(view.z).buffer) });
