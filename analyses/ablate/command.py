@@ -10,6 +10,7 @@ from analyses.pruning import prune_heads
 from interp.flags import Flag, passed_to
 from interp.measure.metrics import OF_PAIRS
 from interp.models.sites import split_names
+from interp.results.result import PER_TOKEN
 
 
 def run(
@@ -39,7 +40,7 @@ def _ablated_names(given: Namespace) -> str | list[str]:
 
 
 def outputs(given: Namespace) -> Outputs:
-    tables = ["classes", "estimates", "top-examples", "promoted"]
+    tables = ["classes", "estimates", "top-examples", "promoted", PER_TOKEN]
     if given.groups:
         tables.append("members")
     return Outputs(tables, results=["pruning"] if given.prune else [])

@@ -18,6 +18,7 @@ from analyses.common.evidence import head_panels, questions, token_table
 from analyses.common.neuron_evidence import neuron_tables
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.ranking import Ranking
+from analyses.common.token_effects import token_drops
 from interp.data.batch import Batch
 from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option
@@ -44,6 +45,7 @@ def ablate_heads(
     heads: Names | None = None,
     method: options.Method = "mean",
     metric: options.Metric = None,
+    by_token: options.ByToken = False,
     positions: options.Positions = None,
     reference: options.Reference = None,
     seed: options.Seed = 0,
@@ -65,6 +67,7 @@ def ablate_heads(
         components=chosen,
         method=method,
         metric=metric,
+        by_token=by_token,
         positions=positions,
         reference=reference,
         seed=seed,
@@ -90,6 +93,7 @@ def ablate(
     ] = None,
     method: options.Method = "mean",
     metric: options.Metric = None,
+    by_token: options.ByToken = False,
     positions: options.Positions = None,
     reference: options.Reference = None,
     seed: options.Seed = 0,
@@ -118,7 +122,7 @@ def ablate(
     ablation = Ablation.prepare(evaluator, parts, method, places, reference)
     candidates, labels = _candidates(evaluator, ablation, joint)
     screened = screened_sweep(
-        evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, title="Ablating"
+        evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, by_token=by_token, title="Ablating"
     )
     ranking = Ranking(screened, labels)
     settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
@@ -149,6 +153,7 @@ def _result(
     if groups:
         tables["members"] = singles
     tables |= ranking.tables | neuron_tables(evaluator, singles, ablation.edit.positions)
+    tables |= token_drops(evaluator, effects, screened.tokens)
     view = _view(evaluator, ablation, screened, [trial[0].components for trial in trials], table, groups)
     warnings = [*ranking.warnings, *evaluator.warnings(screened.clean), *ablation.edit.warnings]
     return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)

@@ -14,6 +14,7 @@ from analyses.common import options
 from analyses.common.ablation import Ablation
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.token_effects import token_effects
 from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
 from interp.backends.engine.nonlinearities import soft_capped
@@ -30,7 +31,7 @@ from interp.measure.metrics import MetricSpec
 from interp.measure.recording import source_run, source_sites
 from interp.models.feed import Feed
 from interp.models.model import AnyModel
-from interp.models.tokens import PAD
+from interp.models.tokens import PAD, lengths
 from interp.report.scores import Scores
 from interp.results import intervals
 from interp.results.rows import by_size
@@ -43,6 +44,7 @@ def attribute(
     *,
     total: bool | Scores = True,
     method: Annotated[options.AblationMethod, "The ablation that measures total effects.", Flag()] = "mean",
+    by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
@@ -75,7 +77,7 @@ def attribute(
             "Total effects are left out: mean ablation needs several different examples, and there is only one. "
             f"Add examples, or use {option('method', 'zero')}."
         )
-    parts = _decompose(evaluator, readout, ablation)
+    parts = _decompose(evaluator, readout, ablation, by_token)
     effects = evaluator.effects(["embed", *map(str, writers), "bias"], parts.shares)
     table = effects.means()
     if ablation:
@@ -89,6 +91,9 @@ def attribute(
     tables = {"lens": _lens_table(evaluator, parts)}
     if len(parts.neurons):
         tables["neurons"] = parts.neurons
+    if parts.tokens is not None:
+        shared = lengths(evaluator.batch.prompts) - lengths(data.prompts)  # by the right and the wrong answer
+        tables |= token_effects(evaluator, effects, parts.tokens, shared)
     view = AttributionView(
         label=f"direct effect on {summary['metric']}",
         tokens=token_table(evaluator),
@@ -154,14 +159,17 @@ class _Parts:
     ranks: Tensor
     """Of an answer's worst token, so 1 only if the whole answer is right."""
     neurons: pd.DataFrame
+    tokens: Tensor | None
+    """`[index, component, example]`: the shares at each token of the answer, if they were asked for."""
 
 
-def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None) -> _Parts:
+def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None, by_token: bool) -> _Parts:
     batch = evaluator.batch
     writers = readout.writers
     stream = readout.stream
     sizes = {"shares": len(writers) + 2, "lost": len(writers), "lens": len(stream), "ranks": len(stream)}
     found = {name: torch.zeros(size, len(batch), dtype=torch.float64) for name, size in sizes.items()}
+    tokens = found["shares"].repeat(batch.answers.shape[1], 1, 1) if by_token else None
     moments: dict[int, Tensor] = {}
     counts = torch.from_numpy(copies(evaluator.numbers)).double()
 
@@ -175,6 +183,8 @@ def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None
             present = chunk.answers[:, index] != PAD
             for name, values in _of_token(evaluator, readout, chunk, index, feed, outcome, replaced).items():
                 values = values.double().cpu() * present
+                if tokens is not None and name == "shares":
+                    tokens[index, :, rows] = values
                 so_far = sums.get(name, torch.zeros_like(values))
                 sums[name] = so_far.maximum(values) if name == "ranks" else so_far + values
         for name in found.keys() & sums.keys():
@@ -185,7 +195,7 @@ def _decompose(evaluator: Evaluator, readout: Readout, ablation: Ablation | None
 
     for _, more in in_chunks(evaluator.backend, evaluator.backend.chunks(batch), work):
         moments = {layer: moments.get(layer, 0) + values for layer, values in more.items()}
-    return _Parts(found["lens"][-1], neurons=_neuron_table(moments, evaluator), **found)
+    return _Parts(found["lens"][-1], neurons=_neuron_table(moments, evaluator), tokens=tokens, **found)
 
 
 def _ablated(backend: Backend, ablation: Ablation, rows: Tensor, feed: Feed, seen: Activations) -> Activations:

@@ -64,6 +64,7 @@ EachPosition = Annotated[
     'The tokens to try, each by itself: indices from 0, `"last"`, or names such as `"subject:last"`.',
     Flag(metavar="POSITION", nargs="+", type=_positions),
 ]
+ByToken = Annotated[bool, "Also give each answer token's own effect, in the table `per_token`.", Flag()]
 Places = Annotated[Names | None, Flag(metavar="NAMES")]
 Group = Annotated[
     str | None,

@@ -8,6 +8,7 @@ import torch
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.token_effects import token_drops
 from analyses.common.windows import around, layers_label
 from analyses.knockout.view import KnockoutView
 from interp.data.batch import Batch
@@ -38,6 +39,7 @@ def knockout(
     window: Annotated[int, Flag(metavar="N", type=at_least(1))] = 1,
     heads: Annotated[Names | None, Flag(metavar="NAMES")] = None,
     metric: options.Metric = None,
+    by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
@@ -72,7 +74,9 @@ def knockout(
 
     groups, rows = _windows(config, parts, window) if heads is None else _single_heads(parts)
     trials = [[whole.only(group)] for group in groups]
-    measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric], title="Knocking out")
+    measured = sweep(
+        evaluator.backend, evaluator.batch, trials, [evaluator.metric], by_token=by_token, title="Knocking out"
+    )
     clean = measured.clean[0]
     edited = measured.edited[0]
     counted = torch.stack([reached[group[0].site.stack].touched for group in groups])
@@ -86,7 +90,8 @@ def knockout(
         path=path,
         sign=evaluator.metric.sign,
     )
-    return Scores("Knockout", table, effects, view, summary, [*evaluator.warnings(clean), *whole.warnings, *warnings])
+    warnings = [*evaluator.warnings(clean), *whole.warnings, *warnings]
+    return Scores("Knockout", table, effects, view, summary, warnings, token_drops(evaluator, effects, measured.tokens))
 
 
 def _windows(config: Config, parts: list[Component], size: int) -> tuple[list[list[Component]], pd.DataFrame]:

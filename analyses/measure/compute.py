@@ -10,6 +10,7 @@ from torch import Tensor
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.token_effects import token_drops
 from analyses.measure.view import EditsView
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit, Edit, edit_list
@@ -31,6 +32,7 @@ def measure(
     edits: Edits,
     *,
     metric: options.Metric = None,
+    by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
@@ -49,7 +51,9 @@ def measure(
     every = bind(evaluator.backend, evaluator.batch, [edit for trial in named.values() for edit in trial])
     remaining = iter(every)
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
-    measured = sweep(evaluator.backend, evaluator.batch, trials, [evaluator.metric], title="Measuring")
+    measured = sweep(
+        evaluator.backend, evaluator.batch, trials, [evaluator.metric], by_token=by_token, title="Measuring"
+    )
     clean = measured.clean[0]
     effects = evaluator.drops(list(named), clean, measured.edited[0], counted=_counted(evaluator, trials))
     means = "; ".join(dict.fromkeys(edit.means.kind for edit in every if edit.means))
@@ -63,7 +67,7 @@ def measure(
         panels=head_panels(evaluator, table.assign(component=table.components)),
         sign=evaluator.metric.sign,
     )
-    return Scores("Edits", table, effects, view, summary, warnings)
+    return Scores("Edits", table, effects, view, summary, warnings, token_drops(evaluator, effects, measured.tokens))
 
 
 def _counted(evaluator: Evaluator, trials: list[list[BoundEdit]]) -> Bool[Tensor, "trial example"]:

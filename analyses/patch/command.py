@@ -5,6 +5,7 @@ from argparse import Namespace
 from analyses.common.commands import Command, Inputs, Outputs, Results
 from analyses.patch.compute import patch
 from interp.flags import passed_to
+from interp.results.result import PER_TOKEN
 
 
 def run(inputs: Inputs, given: Namespace) -> Results:
@@ -13,7 +14,7 @@ def run(inputs: Inputs, given: Namespace) -> Results:
 
 
 def outputs(given: Namespace) -> Outputs:
-    return Outputs(tables=["estimates", "top-examples", "promoted"])
+    return Outputs(tables=["estimates", "top-examples", "promoted", PER_TOKEN])
 
 
 COMMAND = Command("Move activations between clean and corrupt prompts, and measure the change.", patch, run, outputs)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
@@ -13,6 +14,7 @@ from analyses.common.evidence import head_panels, token_table
 from analyses.common.neuron_evidence import neuron_tables
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.ranking import Ranking
+from analyses.common.token_effects import token_effects
 from analyses.patch.view import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit, Edit
@@ -23,6 +25,7 @@ from interp.flags import Flag
 from interp.measure.bind import bind
 from interp.measure.candidates import Candidates, Neurons, Trials
 from interp.measure.screening import screened_sweep
+from interp.measure.sweep import Measured
 from interp.models.model import AnyModel
 from interp.models.sites import WRITER_KINDS, Component, Kind, Names, split_names
 from interp.report.scores import Scores
@@ -51,6 +54,7 @@ def patch(
         Flag(metavar="NAMES"),
     ] = None,
     metric: options.Metric = None,
+    by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
     screen: options.Screen = None,
@@ -79,7 +83,7 @@ def patch(
     receivers = _receivers(evaluator, to)
     parts = _parts(evaluator, site, components, places, receivers, by_position)
     patching = _Patching.prepare(evaluator, parts, places, direction == "denoise", by_position, receivers)
-    ranking = patching.measure(screen)
+    ranking = patching.measure(screen, by_token)
     summary = evaluator.summary(
         ranking.screened.clean,
         corrupt=float(ranking.screened.corrupt.mean()),
@@ -125,7 +129,7 @@ class _Patching:
         candidates, labels = _candidates(evaluator, edit, axes)
         return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels)
 
-    def measure(self, screen: int | None) -> Ranking:
+    def measure(self, screen: int | None, by_token: bool) -> Ranking:
         evaluator = self.evaluator
         screened = screened_sweep(
             evaluator.backend,
@@ -136,6 +140,7 @@ class _Patching:
             corrupt=self.corrupt,
             edit_corrupt=self.denoise,
             to=self.receivers,
+            by_token=by_token,
             check=evaluator.check_gap,
             title="Patching",
         )
@@ -148,6 +153,8 @@ class _Patching:
         table = effects.means()
         table["patched"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
         tables = ranking.tables | neuron_tables(evaluator, table, self.edit.positions)
+        if screened.tokens is not None:
+            tables |= token_effects(evaluator, effects, _moved(screened.tokens, self.denoise))
         view = PatchingView(
             label="share restored" if self.denoise else "share destroyed",
             tokens=token_table(evaluator),
@@ -230,6 +237,11 @@ def _shares(evaluator: Evaluator, candidates: Candidates, ranking: Ranking, deno
     reached = evaluator.reached([candidates.trial(number) for number in screened.rows])
     effects = evaluator.effects(ranking.rows, moved, gaps=screened.clean - screened.corrupt, counted=reached)
     return ranking.chosen(effects)
+
+
+def _moved(tokens: Measured, denoise: bool) -> Tensor:
+    """How far each patch takes each token from the run that is patched, towards the other."""
+    return tokens.edited - tokens.corrupt[:, None] if denoise else tokens.clean[:, None] - tokens.edited
 
 
 def _senders(parts: list[Component], receivers: Sequence[Component], named: bool) -> list[Component]:

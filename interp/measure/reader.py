@@ -10,6 +10,7 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.errors import InputError
+from interp.measure.by_token import at_each_token
 from interp.measure.metrics import LOGIT_DIFF, LOGPROB, OF_PAIRS, Metric
 
 
@@ -56,6 +57,16 @@ class Reader:
         top = logits.detach().amax()
         with torch.set_grad_enabled(logits.requires_grad):
             return torch.stack([self._score(metric, logits, clean) for metric in self._metrics]) + (top - top)
+
+    def scores_and_tokens(self, logits: Tensor, clean: Tensor, tokens: int) -> Float[Tensor, "metric row"]:
+        """The `scores` and, after them, the first metric at each of so many tokens of the answer."""
+        scores = self.scores(logits, clean)
+        if tokens <= 1:
+            return torch.cat([scores, scores[:tokens]])
+        subtract = self._two_runs and self._metrics[0] is LOGIT_DIFF
+        values = at_each_token(LOGPROB if subtract else self._metrics[0], logits, self._batch, clean)
+        values = values[: self._count] - values[self._count :] if subtract else values[: self._count]
+        return torch.cat([scores, torch.nn.functional.pad(values, (0, tokens - values.shape[1])).T])
 
     def _score(self, metric: Metric, logits: Tensor, clean: Tensor) -> Tensor:
         subtract = self._two_runs and metric in OF_PAIRS.values()

@@ -16,7 +16,7 @@ from interp.measure.estimates import Estimates, NoGradient, estimate
 from interp.measure.metrics import Metric
 from interp.measure.search import Search
 from interp.measure.surrogates import with_gradient
-from interp.measure.sweep import Sweep, replayed
+from interp.measure.sweep import Measured, Sweep, replayed
 
 UNITS = 100
 """How many neurons or features are reported, unless the user says."""
@@ -49,6 +49,8 @@ class Screened:
     ranked: Ranked | None = None
     """None if nothing was estimated."""
     warnings: Sequence[str] = ()
+    tokens: Measured | None = None
+    """With `by_token`: the same rows, at each token of the answer."""
 
 
 def screened_sweep(
@@ -77,7 +79,7 @@ def screened_sweep(
         unedited = smooth.measure([], replayed)
         check(unedited.clean[0], unedited.corrupt[0])
     try:
-        estimates = estimate(smooth, candidates, by_example=is_listed)
+        estimates = estimate(smooth.of_whole_answers(), candidates, by_example=is_listed)
     except NoGradient:
         if not is_listed:
             raise InputError(
@@ -92,7 +94,7 @@ def screened_sweep(
 def _unscreened(job: Sweep, check: Callable[[Tensor, Tensor], object] | None, title: str | None) -> Screened:
     every = range(len(job.trials))
     measured = job.measure(every, replayed, check, title)
-    return Screened(measured.clean[0], measured.corrupt[0], measured.edited[0], every)
+    return Screened(measured.clean[0], measured.corrupt[0], measured.edited[0], every, tokens=measured.tokens)
 
 
 def _screened(job: Sweep, candidates: Candidates, estimates: Estimates, count: int, title: str | None) -> Screened:
@@ -104,9 +106,10 @@ def _screened(job: Sweep, candidates: Candidates, estimates: Estimates, count: i
     if estimates.by_example is None:
         ranked = Ranked(candidates.noun, job.metrics[-1], estimates.effect[-1], search.effects[-1], undecided)
         edited = torch.stack([search.edited[number] for number in largest])
-        return Screened(clean, corrupt, edited, largest, None, ranked)
+        return Screened(clean, corrupt, edited, largest, None, ranked, tokens=search.tokens(largest))
     ranked = Ranked(candidates.noun, job.metrics[0], estimates.effect[0], search.effects[0], undecided)
     edited = (corrupt if job.edit_corrupt else clean) + estimates.by_example
     edited[list(search.edited)] = torch.stack(list(search.edited.values()))
     exact = torch.isin(torch.arange(len(candidates)), torch.tensor(largest))
-    return Screened(clean, corrupt, edited, range(len(candidates)), exact, ranked)
+    every = range(len(candidates))
+    return Screened(clean, corrupt, edited, every, exact, ranked, tokens=search.tokens(every))

@@ -45,6 +45,8 @@ class Search:
         """NaN where a candidate has not been measured."""
         self.edited: dict[int, Float[Tensor, " example"]] = {}
         """The first metric under each measured candidate's edit."""
+        self.edited_tokens: dict[int, Float[Tensor, "index example"]] = {}
+        """The same at each token of the answer, if the job is by token."""
 
     def run(self) -> int:
         """Gives the number of candidates that could still be among the largest: none, unless it reached its limit."""
@@ -64,10 +66,20 @@ class Search:
         ordered = sorted(self.edited, key=lambda number: self.effects[:, number].abs().tolist(), reverse=True)
         return ordered[: self._count]
 
+    def tokens(self, numbers: Sequence[int]) -> Measured | None:
+        """If the job is by token, these candidates' values at each token. NaN for those that were not measured."""
+        unedited = self.unedited.tokens
+        if unedited is None:
+            return None
+        unknown = torch.full_like(unedited.clean, torch.nan)
+        return replace(unedited, edited=torch.stack([self.edited_tokens.get(n, unknown) for n in numbers], 1))
+
     def _measure(self, numbers: list[int]) -> None:
         measured = self._sweep([self._candidates.trial(number) for number in numbers])
         self.effects[:, numbers] = self._changes(measured) * self._estimates.scale[:, numbers]
         self.edited.update(zip(numbers, measured.edited[0], strict=True))
+        if measured.tokens is not None:
+            self.edited_tokens.update(zip(numbers, measured.tokens.edited.unbind(1), strict=True))
         self.unedited = measured
 
     def _sweep(self, trials: Sequence[Trial]) -> Measured:

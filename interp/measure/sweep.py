@@ -18,6 +18,7 @@ from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
 from interp.edits.source_run import SourceRun
 from interp.edits.writes import Write
+from interp.measure.by_token import token_count
 from interp.measure.chunked import fill_table
 from interp.measure.metrics import Metric
 from interp.measure.paths import along_paths
@@ -38,6 +39,8 @@ class Measured:
     corrupt: Float[Tensor, "metric example"]
     """Zeros if there was no corrupt run."""
     edited: Float[Tensor, "metric trial example"]
+    tokens: "Measured | None" = None
+    """If they were asked for: the first metric's values, with the answer's tokens in place of the metrics."""
 
 
 def sweep(
@@ -50,6 +53,7 @@ def sweep(
     edit_corrupt: bool = False,
     persistent: Trial = (),
     to: Sequence[Component] | None = None,
+    by_token: bool = False,
     check: Callable[[Tensor, Tensor], object] | None = None,
     title: str | None = None,
 ) -> Measured:
@@ -58,11 +62,12 @@ def sweep(
     `corrupt` is measured unedited too; with `edit_corrupt`, it is the one that the trials edit. The `persistent`
     edits are made before each trial, and computed only once. With `to`, each trial acts only along the direct paths
     to those inputs of heads or, if it is empty, to the logits. `check` is shown the first metric's clean and corrupt
-    values before any trial is run, and may raise. A `title` shows progress.
+    values before any trial is run, and may raise. A `title` shows progress. `by_token` also measures the first metric
+    at each token of the answer.
     """
     # The engine makes a persistent edit again on what it has cached, unless it is of the input's embeddings.
     assert all(edit.operation.replaces or part.site in INPUT_SITES for edit in persistent for part in edit.components)
-    job = Sweep(backend, batch, trials, metrics, corrupt, edit_corrupt, persistent, to)
+    job = Sweep(backend, batch, trials, metrics, corrupt, edit_corrupt, persistent, to, by_token)
     return job.measure(range(len(trials)), replayed, check, title)
 
 
@@ -80,6 +85,8 @@ class Chunk:
     unedited: list[Tensor]
     """The metrics of the clean run and, if there is one, the corrupt."""
     to: Sequence[Component] | None
+    tokens: int
+    """How many of the answer's tokens have a value of their own, after the metrics."""
 
 
 Method = Callable[[Chunk, list[list[Write]]], Iterator[tuple[int, Tensor]]]
@@ -94,10 +101,10 @@ def _outcomes(chunk: Chunk, writes: list[list[Write]]) -> Iterator[tuple[int, Ru
 
 def replayed(chunk: Chunk, writes: list[list[Write]]) -> Iterator[tuple[int, Tensor]]:
     run = chunk.run
-    reader = chunk.reader
-    unchanged = cache(lambda: reader.scores(run.outcome.logits, chunk.clean))
+    read = partial(chunk.reader.scores_and_tokens, clean=chunk.clean, tokens=chunk.tokens)
+    unchanged = cache(lambda: read(run.outcome.logits))
     for number, outcome in _outcomes(chunk, writes):
-        yield number, unchanged() if outcome is run.outcome else reader.scores(outcome.logits, chunk.clean)
+        yield number, unchanged() if outcome is run.outcome else read(outcome.logits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,12 +119,20 @@ class Sweep:
     edit_corrupt: bool = False
     persistent: Trial = ()
     to: Sequence[Component] | None = None
+    by_token: bool = False
     _only_chunk: list[Chunk] = field(default_factory=list)
     """If all the examples are one chunk, it serves the next call of `measure` too."""
 
     @property
     def two_runs(self) -> bool:
         return needs_two_runs(self.clean, self.metrics)
+
+    @property
+    def tokens(self) -> int:
+        return token_count(self.clean, self.metrics[0], self.two_runs) if self.by_token else 0
+
+    def of_whole_answers(self) -> "Sweep":
+        return replace(self, by_token=False, _only_chunk=[]) if self.by_token else self
 
     @torch.no_grad()
     def measure(
@@ -143,9 +158,13 @@ class Sweep:
     def _measured(
         self, wanted: Sequence[int], method: Method, chunks: Sequence[Tensor], title: str | None = None
     ) -> Measured:
-        shape = (len(self.metrics), _UNEDITED + len(wanted), len(self.clean))
+        metrics = len(self.metrics)
+        shape = (metrics + self.tokens, _UNEDITED + len(wanted), len(self.clean))
         table = fill_table(self.backend, partial(self._measure_rows, list(wanted), method), chunks, shape, title)
-        return Measured(table[:, 0], table[:, 1], table[:, _UNEDITED:])
+        whole, tokens = (
+            Measured(part[:, 0], part[:, 1], part[:, _UNEDITED:]) for part in table.tensor_split([metrics])
+        )
+        return replace(whole, tokens=tokens) if self.by_token else whole
 
     def _measure_rows(
         self, wanted: Sequence[int], method: Method, backend: Backend, rows: Tensor, columns: Sequence[int]
@@ -222,9 +241,9 @@ class Sweep:
         unedited_run = backend.run(target.feed, columns=target.columns) if self.persistent else run
         logits[target] = unedited_run.outcome.logits
 
-        unedited = [reader.scores(logits[reader], logits[clean]) for reader in readers]
+        unedited = [reader.scores_and_tokens(logits[reader], logits[clean], self.tokens) for reader in readers]
         edited = Pass(backend.config, target.feed, sources, persistent)
-        return Chunk(backend, target, edited, run, logits[clean], unedited, self.to)
+        return Chunk(backend, target, edited, run, logits[clean], unedited, self.to, self.tokens)
 
     def _run_options(self, target: Reader, persistent: Sequence[Write]) -> dict[str, Any]:
         receivers = {part.site for part in self.to or ()}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from interp.errors import InputError, shown
 from interp.ledger import as_path
-from interp.report import examples
+from interp.report import answer_tokens, examples
 from interp.report.left_out import LeftOut, attempt, notes_of, views_or_note
 from interp.report.output import write_output
 from interp.report.presenter import Presenter
@@ -24,7 +24,7 @@ from interp.results import stored, verdicts
 from interp.results.circuit import Circuit
 from interp.results.effects import Effects
 from interp.results.folders import SUMMARY, read_tables, require_intact
-from interp.results.result import Result
+from interp.results.result import PER_TOKEN, Result
 from interp.results.rows import estimated_rows, measured_first
 from interp.results.schema import ResultRecord
 
@@ -99,6 +99,9 @@ class Scores(Result, Displayed):
         views = list(self._own_views)
         if "by" in self.tables:
             views += views_or_note("the groups", lambda: examples.groups(self.tables["by"], presenter.label))
+        if PER_TOKEN in self.tables and self.has_effects:
+            by_token = partial(answer_tokens.views, self.per_token, self.effects, presenter.label)
+            views += views_or_note("the effects by token", by_token)
         if self.has_effects:
             views += views_or_note("the examples", lambda: examples.extremes(self.effects, presenter))
         if presenter.tokens is not None:

@@ -96,7 +96,7 @@ class Effects:
         """Scaled so that a row's mean is its effect."""
         values = np.zeros(self.counted.shape)
         for term in self.terms:
-            values += term.values if term.gaps is None else term.values / self._gap(term.gaps)[:, None]
+            values += term.values if term.gaps is None else term.values / self.mean_gap(term.gaps)[:, None]
         return values
 
     @cached_property
@@ -273,7 +273,7 @@ class Effects:
         found = {"baseline": self.baseline, "gap": self.terms[0].gaps if len(self.terms) == 1 else None}
         return {name: values for name, values in found.items() if values is not None}
 
-    def _gap(self, gaps: Float[Array, " example"]) -> Float[Array, " row"]:
+    def mean_gap(self, gaps: Float[Array, " example"]) -> Float[Array, " row"]:
         """The mean gap of each row's examples; NaN where it is too near zero to take shares of."""
         mean = self.mean_of(gaps)
         return np.where(_near_zero(mean, self.mean_of(np.abs(gaps))), np.nan, mean)

@@ -7,11 +7,13 @@ import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
-from interp.errors import InputError, whole_number
+from interp.errors import InputError, option, whole_number
 from interp.results.effects import Effects
 from interp.results.rows import estimated_rows, measured_first
 
 DIRECTIONS_FILE = "directions.safetensors"
+PER_TOKEN = "per-token"
+"""The name of that table."""
 
 
 class Result:
@@ -59,6 +61,16 @@ class Result:
     def per_example(self) -> pd.DataFrame:
         """A row for each component and `example`, counted from 0, with its `effect` and the example's own columns."""
         return self.effects.per_example()
+
+    @property
+    def per_token(self) -> pd.DataFrame:
+        """After `by_token=True`: a row for each component, `example` and `token` of its answer, with its `effect`.
+
+        `index` counts the answer's tokens from 0. For `logprob`, `logit_diff` and `kl`, it adds up to `per_example`.
+        """
+        if PER_TOKEN not in self.tables:
+            raise InputError(f"this result has no effect for each token; measure it with {option('by_token')}")
+        return self.tables[PER_TOKEN].copy()
 
     def to_frame(self) -> pd.DataFrame:
         """`component`, `effect`, `low`, `high`, `position` where it applies, and what else the analysis measured."""
