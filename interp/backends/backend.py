@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -99,6 +99,10 @@ class Backend(ABC):
 
     def decoder(self) -> NextLogits:
         return lambda feed, writes, _: self.run(feed, persistent=writes).outcome.logits[:, 0]
+
+    def decoding_chunks(self, batch: Batch, *, patterns: bool, beam: int) -> Iterator[Tensor]:
+        """As `chunks`, for generating answers as long as the batch's, with `beam` hypotheses for each row."""
+        return replace(self, memory_budget=self.memory_budget / beam).chunks(batch, patterns=patterns)
 
     def chunks(self, batch: Batch, *, patterns: bool = False) -> Iterator[Tensor]:
         """The batch's row numbers, in groups that fit the memory budget."""

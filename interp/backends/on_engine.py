@@ -1,6 +1,6 @@
 """The engine as a backend: our own arithmetic on the model's tensors, redoing only what an edit can change."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.backends import gradients, resuming
-from interp.backends.backend import Backend, NextLogits
+from interp.backends.backend import CACHE_FLOATS, Backend, NextLogits
 from interp.backends.engine.decoding import CachedDecoder
 from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.suffixes import Suffixes
@@ -110,6 +110,19 @@ class Engine(Backend):
             return super().decoder()
         cached = CachedDecoder(self.weights)
         return lambda feed, writes, parents: cached(self._checked(feed), writes, parents)
+
+    def decoding_chunks(self, batch: Batch, *, patterns: bool, beam: int) -> Iterator[Tensor]:
+        """A step reads every weight once, however few its rows. So a large model's cache may be half as large as it."""
+        config = self.config
+        width = max(batch.inputs.shape[1], batch.prompts.shape[1])
+        cached = 2 * config.n_layers * config.kv_heads * config.d_head
+        passing = 3 * max(config.d_mlp, 3 * config.d_model)
+        if patterns or config.extras.score_cap:
+            passing += 4 * config.n_heads * width
+        per_token = (1 + beam) * cached + passing
+        weights = 12 * config.n_layers * config.d_model**2
+        floats = max(self.memory_budget * 2 * CACHE_FLOATS, min(self.memory_budget, 1) * weights / 2)
+        return batch.chunks(config, int(floats // per_token))
 
     def _logits_per_token(self, batch: Batch) -> int:
         """Only the scored positions are unembedded."""

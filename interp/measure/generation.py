@@ -1,7 +1,7 @@
-"""Free-running generation by beam search, with or without edits. A beam of 1 is greedy."""
+"""Free-running generation, with or without edits: greedy, sampled, or by beam search."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import torch
@@ -16,8 +16,15 @@ from interp.edits.edited_pass import Pass
 from interp.edits.source_run import SourceRun
 from interp.errors import InputError, shown
 from interp.measure.recording import source_run, source_sites
+from interp.measure.sampling import GREEDY, Sampling
+from interp.models.config import Config
+from interp.models.endings import end_tokens
 from interp.models.feed import Feed
-from interp.models.tokens import PAD, lengths, trimmed
+from interp.models.tokens import PAD, lengths, padded_to, trimmed
+from interp.progress import progress_bar
+
+Limit = int | Int[Tensor, " row"]
+"""The most tokens to write, in all rows or in each."""
 
 MAX_BEAM = 200
 _LOGITS_AT_ONCE = 4_000_000
@@ -28,80 +35,135 @@ def check_beam(beam: int) -> None:
         raise InputError(f"beam must be 1 to {MAX_BEAM}, not {shown(beam)}")
 
 
-@torch.no_grad()
 def generate(
-    backend: Backend, batch: Batch, limit: int | Int[Tensor, " row"], edits: Sequence[BoundEdit] = (), beam: int = 1
+    backend: Backend,
+    batch: Batch,
+    limit: Limit,
+    edits: Sequence[BoundEdit] = (),
+    beam: int = 1,
+    sampling: Sampling = GREEDY,
+    title: str | None = None,
 ) -> Int[Tensor, "row answer"]:
-    """Each prompt's best continuation of up to `limit` tokens, by mean log-probability a token.
+    """Each prompt's continuation of up to `limit` tokens. The batch's answers play no part. A `title` shows progress.
 
-    A row ends with its end token, or when the context is full. A hypothesis that ends leaves the beam and narrows it
-    by one. Negative positions of an edit count from the prompt's end, as they do when an answer is teacher-forced.
+    A row ends with one of the model's end tokens, which is kept, or when the context is full. Negative positions of an
+    edit count from the prompt's end, as they do when an answer is teacher-forced.
     """
-    check_beam(beam)
-    config = backend.config
-    if beam > 1 and not config.generates:
-        raise InputError("beam search needs a model that writes its answer token by token")
-    steps = (config.n_ctx + 1 - lengths(batch.prompts)).minimum(torch.as_tensor(limit))
-    steps = steps if config.generates else steps.clamp(max=1)
+    job = Generation.of(backend, batch, limit, beam, sampling)
 
     def work(backend: Backend, rows: Tensor) -> Tensor:
-        feed = backend.feed(replace(batch[rows], answers=batch.answers[rows, :1]))
+        return job.written(backend, rows, edits)
+
+    found = torch.full((len(batch), job.longest), PAD)
+    with progress_bar(title or "", len(batch), show=title is not None) as advance:
+        for rows, written in in_chunks(backend, job.chunks(backend, edits), work):
+            found[rows] = written
+            advance(len(rows))
+    return trimmed(found)
+
+
+def with_room(batch: Batch, limit: Limit, config: Config) -> Batch:
+    """With placeholders for answers, each as long as generation could make it. They tell which positions there are."""
+    most = min(limit, config.n_ctx) if isinstance(limit, int) else limit
+    steps = (config.n_ctx + 1 - lengths(batch.prompts)).clamp(max=most)
+    if not config.generates:
+        steps = steps.clamp(max=1)
+    is_written = torch.arange(int(steps.max())) < steps[:, None]
+    return replace(batch, answers=torch.where(is_written, 0, PAD), wrong=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Generation:
+    """What is to be written, under whatever edits."""
+
+    batch: Batch
+    """As `with_room` gives it."""
+    ends: Sequence[int]
+    beam: int
+    sampling: Sampling
+
+    @classmethod
+    def of(
+        cls, backend: Backend, batch: Batch, limit: Limit, beam: int = 1, sampling: Sampling = GREEDY
+    ) -> "Generation":
+        check_beam(beam)
+        if beam > 1 and not backend.config.generates:
+            raise InputError("beam search needs a model that writes its answer token by token")
+        if beam > 1 and not sampling.is_greedy:
+            raise InputError("beam search does not sample; give a beam or a temperature, not both")
+        ends = end_tokens(backend.model, batch.codec)
+        return cls(with_room(batch, limit, backend.config), ends, int(beam), sampling)
+
+    @property
+    def longest(self) -> int:
+        return self.batch.answers.shape[1]
+
+    def chunks(self, backend: Backend, edits: Sequence[BoundEdit]) -> Iterator[Tensor]:
+        patterns = any(part.site.kind == "pattern" for edit in edits for part in edit.components)
+        most = min(int(backend.memory_budget * _LOGITS_AT_ONCE) // backend.config.outputs, 2048)
+        for rows in backend.decoding_chunks(self.batch, patterns=patterns, beam=self.beam):
+            yield from rows.split(max(1, most // self.beam))
+
+    @torch.no_grad()
+    def written(self, backend: Backend, rows: Tensor, edits: Sequence[BoundEdit]) -> Int[Tensor, "row longest"]:
+        """A pure function of the model, the edits and each row."""
+        batch = self.batch[rows]
+        feed = backend.feed(replace(batch, answers=batch.answers[:, :1]))
         sources = {source: source_run(backend, source[rows], read) for source, read in source_sites(edits).items()}
-        first = Pass(config, replace(feed, examples=rows.to(backend.device)), sources)
-        return _search(backend, first, edits, int(steps[rows[0]]), int(beam), batch.codec.special("end")).cpu()
+        first = Pass(backend.config, replace(feed, examples=rows.to(backend.device)), sources)
+        best = self._search(backend, first, edits, lengths(batch.answers).to(backend.device))
+        return padded_to(best.cpu(), self.longest)
 
-    # Rows of one shape need no padding, so none can depend on its neighbours.
-    sizes = torch.stack([lengths(batch.prompts), lengths(batch.inputs), steps], 1)
-    shapes = sizes.unique(dim=0, return_inverse=True)[1]
-    size = max(1, min(_LOGITS_AT_ONCE // config.outputs, 2048) // beam)
-    chunks = [rows for shape in shapes.unique() for rows in (shapes == shape).nonzero()[:, 0].split(size)]
-    best = torch.full((len(batch), int(steps.max())), PAD)
-    for rows, found in in_chunks(backend, chunks, work):
-        best[rows, : found.shape[1]] = found
-    return trimmed(best)
+    def _search(self, backend: Backend, first: Pass, edits: Sequence[BoundEdit], steps: Tensor) -> Tensor:
+        """Each row's best hypothesis, by mean log-probability a token. One that ends narrows the beam by one.
 
-
-def _search(
-    backend: Backend, first: Pass, edits: Sequence[BoundEdit], steps: int, beam: int, end: int | None
-) -> Tensor:
-    """The hypotheses still alive are one flat list, in order of row; `owner` is the row of each."""
-    prompts = first.feed.tokens
-    next_logits = backend.decoder()
-    rows = len(prompts)
-    device = prompts.device
-    owner = torch.arange(rows, device=device)
-    totals = torch.zeros(rows, device=device)
-    width = torch.full_like(owner, beam)
-    best = prompts.new_full((rows, steps), PAD)
-    best_mean = torch.full((rows,), -torch.inf, device=device)
-    made = prompts[:, :0]
-    current = first
-    parent = None
-    for step in range(1, steps + 1):
-        logits = next_logits(current.feed, current.writes(edits), parent)
-        if not logits.amax().isfinite():
-            raise InputError("the model's logits are not finite; in half precision, load it in float32")
-        parent, token, totals = _extended(totals[:, None] + logits.log_softmax(1).float(), owner, width, beam)
-        owner = owner[parent]
-        made = torch.cat([made[parent], token[:, None]], 1)
-        ended = torch.full_like(token, step == steps).bool()
-        if end is not None:
-            ended |= token == end
-        for index in ended.nonzero()[:, 0].tolist():
-            row = int(owner[index])
-            width[row] -= 1
-            if totals[index] / step > best_mean[row]:
-                best[row, :step] = made[index]
-                best_mean[row] = totals[index] / step
-        if ended.all():
-            break
-        parent, owner, totals, made = (values[~ended] for values in (parent, owner, totals, made))
-        current = Pass(first.config, _continued(first.feed[owner], made), _for_rows(first.sources, owner))
-    return best
+        The hypotheses still alive are one flat list, in order of row; `owner` is the row of each.
+        """
+        prompts = first.feed.tokens
+        next_logits = backend.decoder()
+        rows = len(prompts)
+        device = prompts.device
+        ends = prompts.new_tensor(self.ends)
+        owner = torch.arange(rows, device=device)
+        totals = torch.zeros(rows, device=device)
+        width = torch.full_like(owner, self.beam)
+        best = prompts.new_full((rows, int(steps.max())), PAD)
+        best_mean = torch.full((rows,), -torch.inf, device=device)
+        made = prompts[:, :0]
+        current = first
+        parent = None
+        for step in range(1, best.shape[1] + 1):
+            logits = next_logits(current.feed, current.writes(edits), parent)
+            if not logits.amax().isfinite():
+                raise InputError("the model's logits are not finite; in half precision, load it in float32")
+            if self.beam == 1:
+                parent = torch.arange(len(owner), device=device)
+                token = self.sampling.choose(logits, current.feed.numbered(), step)
+            else:
+                extended = totals[:, None] + logits.log_softmax(1).float()
+                parent, token, totals = _extended(extended, owner, width, self.beam)
+            owner = owner[parent]
+            made = torch.cat([made[parent], token[:, None]], 1)
+            ended = (steps[owner] == step) | torch.isin(token, ends)
+            for index in ended.nonzero()[:, 0].tolist():
+                row = int(owner[index])
+                width[row] -= 1
+                if totals[index] / step > best_mean[row]:
+                    best[row, :step] = made[index]
+                    best_mean[row] = totals[index] / step
+            if ended.all():
+                break
+            parent, owner, totals, made = (values[~ended] for values in (parent, owner, totals, made))
+            current = Pass(first.config, _continued(first.feed[owner], made), _for_rows(first.sources, owner))
+        return best
 
 
 def _continued(prompts: Feed, made: Tensor) -> Feed:
-    return replace(prompts, tokens=torch.cat([prompts.tokens, made], 1), scored=prompts.scored + made.shape[1])
+    """Each prompt with its new tokens straight after it."""
+    count = made.shape[1]
+    places = prompts.prompt_lengths[:, None] + torch.arange(count, device=made.device)
+    tokens = padded_to(prompts.tokens, int(places.max()) + 1).scatter(1, places, made)
+    return replace(prompts, tokens=tokens, scored=prompts.scored + count)
 
 
 def _for_rows(sources: Mapping[Batch, SourceRun], rows: Tensor) -> dict[Batch, SourceRun]:
@@ -110,8 +172,7 @@ def _for_rows(sources: Mapping[Batch, SourceRun], rows: Tensor) -> dict[Batch, S
 
 def _extended(totals: Tensor, owner: Tensor, width: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
     """From `totals[hypothesis, token]`, each row's `width` best: their parents, tokens and totals."""
-    # Of tied tokens, `max` takes the first, as `accuracy` does; `topk` takes any.
-    values, tokens = totals.max(1, keepdim=True) if beam == 1 else totals.topk(min(beam, totals.shape[1]))
+    values, tokens = totals.topk(min(beam, totals.shape[1]))
     first = torch.searchsorted(owner, torch.arange(len(width), device=owner.device))
     table = values.new_full((len(width), beam, values.shape[1]), -torch.inf)
     table[owner, torch.arange(len(owner), device=owner.device) - first[owner]] = values

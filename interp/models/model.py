@@ -111,6 +111,11 @@ class Model(ABC):
         """The one that its config names."""
         return None
 
+    @property
+    def stop_tokens(self) -> list[int]:
+        """Those at which its own generation settings stop."""
+        return []
+
     # What may be worked out from its weights
 
     def obstacle(self, use: Use) -> str | None:

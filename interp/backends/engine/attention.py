@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
@@ -104,22 +104,22 @@ def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> Iterator[Ten
 
 
 def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layout, padding: Tensor | None) -> Tensor:
-    """`z` from queries, keys and values.
-
-    The sites `q`, `k` and `v` are the bare projections, and layouts cache them as such. Whatever a model does next to
-    each head's alone, such as a rotation or a norm, belongs here.
-    """
+    """`z` from queries, keys and values. They are the bare projections, and layouts cache them as such."""
     c, cross = w.config, site.stack == "cross"
-    if c.extras.qk_norm == "head":
-        q, k = w.rms_norm(f"{attention_name(site)}.q_norm", q), w.rms_norm(f"{attention_name(site)}.k_norm", k)
-    if c.positional_embedding_type == "rotary" and not cross:
-        q, k = position_schemes.rotated(w, site, q, out.start), position_schemes.rotated(w, site, k, 0)
-    bias = position_schemes.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
+    if (cache := out.earlier) is None or cross:
+        q, k = positioned(w, site.at("q"), q, out.start), positioned(w, site.at("k"), k, 0)
+        bias = position_schemes.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
+    else:
+        q, k = positioned(w, site.at("q"), q, cache.newest), positioned(w, site.at("k"), k, cache.newest)
+        k, v = cache.extended(site.at("k"), k), cache.extended(site.at("v"), v)
+        bias = position_schemes.score_bias(w, site, cache.newest, k.shape[1], padding)
     kind, scale = c.cross_attention if cross else "dot", _scale(c)
     fused = kind == "dot" and not c.extras.score_cap and not out.watches(site.at("pattern"))
     few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
     if fused and few and q.device.type == "cpu" and (bias is None or bias.ndim == 2):
         return out.from_queries(_folded(q, k, v, bias, scale))
+    if fused and cache is not None and (bias is None or bias.shape[-3:-1] == (1, 1)):
+        return _one_query(q, k, v, bias, scale)
     if c.kv_heads != c.n_heads:
         k, v = (t.repeat_interleave(c.n_heads // c.kv_heads, 2) for t in (k, v))
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
@@ -133,6 +133,22 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
         pattern = out.at(site.at("pattern"), out.from_queries(pattern.transpose(1, 2)))
         z = out.as_queries(pattern).transpose(1, 2) @ v
     return out.from_queries(z.transpose(1, 2))
+
+
+def positioned(w: Weights, site: Site, x: Heads, start: int | Int[Tensor, "row 1"]) -> Heads:
+    """Queries or keys from position `start` on, after whatever a model does to each head's alone: a norm, a rotation."""
+    if w.config.extras.qk_norm == "head":
+        x = w.rms_norm(f"{attention_name(site)}.{site.kind}_norm", x)
+    if w.config.positional_embedding_type == "rotary" and site.stack != "cross":
+        x = position_schemes.rotated(w, site, x, start)
+    return x
+
+
+def _one_query(q: Heads, k: Heads, v: Heads, bias: Tensor | None, scale: float) -> Heads:
+    """Heads that share their keys are taken as several queries of one head, so that the keys need not be copied."""
+    grouped = q[:, 0].unflatten(1, (k.shape[2], -1))
+    z = functional.scaled_dot_product_attention(grouped, k.transpose(1, 2), v.transpose(1, 2), bias, scale=scale)
+    return z.flatten(1, 2)[:, None]
 
 
 def _scale(config: Config) -> float:

@@ -85,17 +85,17 @@ def token_embeddings(w: Weights, tokens: Tensor) -> Tensor:
     return x if scale == 1 else x * scale
 
 
-def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"], start: int = 0) -> Tensor:
-    """Token and position embeddings, for tokens whose first position is `start`."""
+def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"]) -> Tensor:
+    """Token and position embeddings."""
     x = token_embeddings(w, tokens)
-    table = position_schemes.added(w, stack, start + tokens.shape[1])
-    return x if table is None else x + (table[start:] if start else table)
+    table = position_schemes.added(w, stack, tokens.shape[1])
+    return x if table is None else x + table
 
 
-def decoder_input(w: Weights, tokens: Int[Tensor, "row position"], memory: Memory | None, start: int = 0) -> Tensor:
+def decoder_input(w: Weights, tokens: Int[Tensor, "row position"], memory: Memory | None) -> Tensor:
     """The output stack's embeddings. With `config.summary`, the encoder's mean output is added at position 0."""
-    x = embed(w, output_stack(w.config), tokens, start)
-    if memory is None or start or not w.config.summary:
+    x = embed(w, output_stack(w.config), tokens)
+    if memory is None or not w.config.summary:
         return x
     encoded, padding = memory[0], memory[1].padding
     real = torch.ones_like(encoded[:, :, :1]) if padding is None else ~padding[:, :, None]
@@ -145,7 +145,7 @@ def hidden(
     first = 0 if callback else int(feed.scored.min())
     grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first)
     if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens, grid)):
-        x = decode(w, _embed_at(w, feed.tokens, distinct.places), distinct, None)
+        x = decode(w, embed_at(w, feed.tokens, distinct.places), distinct, None)
         if not first:
             return picked(x, (distinct.later or distinct).slots.gather(1, feed.scored))
     else:
@@ -153,10 +153,10 @@ def hidden(
     return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - first)
 
 
-def _embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, " token"]) -> Tensor:
-    """`embed` for only some tokens, given as indices into the flattened `[row, position]`."""
+def embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, "*token"]) -> Tensor:
+    """The output stack's `embed` for only some tokens, given as indices into the flattened `[row, position]`."""
     x = token_embeddings(w, tokens.flatten()[places])
-    table = position_schemes.added(w, "", tokens.shape[1])
+    table = position_schemes.added(w, output_stack(w.config), tokens.shape[1])
     return x if table is None else x + functional.embedding(places % tokens.shape[1], table)
 
 

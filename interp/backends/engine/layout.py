@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.backends.engine.kv_cache import KVCache
 from interp.models.sites import Kind, Site
 
 Callback = Callable[[Site, Tensor], Tensor]
@@ -42,6 +43,10 @@ class Layout(Protocol):
     def padding(self) -> Bool[Tensor, "row key"] | None:
         """The keys that attention must ignore."""
 
+    @property
+    def earlier(self) -> KVCache | None:
+        """In a step of generation, which has one token a row: where each stands, and the keys and values before it."""
+
     def at(self, site: Site, value: Tensor) -> Tensor:
         """The hook point: takes a site's activation, and returns the one that the forward pass continues with."""
 
@@ -61,7 +66,7 @@ class Layout(Protocol):
         """
 
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
-        """Keys or values as `[row, position, ...]` over all positions, including any that come from a KV cache."""
+        """Keys or values as `[row, position, ...]` over all positions, including any that come from a cached run."""
 
     def as_queries(self, value: Tensor) -> Tensor:
         """An activation as `[row, position, ...]`, over the positions from `start` on."""
@@ -78,6 +83,8 @@ class Layout(Protocol):
 
 class SharedStream:
     """The base of layouts in which every component reads the same residual stream. Only edge patching differs."""
+
+    earlier: KVCache | None = None
 
     def read(self, site: Site, stream: Tensor) -> Tensor:
         return stream

@@ -1,7 +1,7 @@
 """How a model knows where a token stands: tables, rotations, and what attention may look at."""
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.backends.engine.weights import Weights
@@ -27,11 +27,13 @@ def added(w: Weights, stack: Stack, length: int) -> Float[Tensor, "position mode
     return None
 
 
-def rotated(w: Weights, site: Site, x: Float[Tensor, "row position head d"], start: int) -> Tensor:
+def rotated(
+    w: Weights, site: Site, x: Float[Tensor, "row position head d"], start: int | Int[Tensor, "row 1"]
+) -> Tensor:
     """Queries or keys that stand at `start`, `start + 1`, ..., turned by the rotary embedding."""
     frequencies = w.tensors.get(f"{attention_name(site)}.{ROTARY}", w.tensors.get(ROTARY))
     frequencies = _frequencies(w.config.d_head, x) if frequencies is None else frequencies
-    angles = torch.arange(start, start + x.shape[1], device=x.device)[:, None, None] * frequencies
+    angles = (start + torch.arange(x.shape[1], device=x.device))[..., None, None] * frequencies
     cos, sin, half = angles.cos(), angles.sin(), len(frequencies)
     if (scale := w.config.extras.rotary_scale) != 1:
         cos, sin = scale * cos, scale * sin
@@ -41,7 +43,7 @@ def rotated(w: Weights, site: Site, x: Float[Tensor, "row position head d"], sta
         return torch.cat([torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2), kept], -1)
     a, b = turned[..., :half], turned[..., half:]
     if not x.requires_grad:  # in two passes over the activation, not seven
-        result = x * torch.cat([cos, cos, cos.new_ones(len(cos), 1, kept.shape[-1])], -1)
+        result = x * torch.cat([cos, cos, cos.new_ones(*cos.shape[:-1], kept.shape[-1])], -1)
         result[..., :half].addcmul_(b, sin, value=-1)
         result[..., half : 2 * half].addcmul_(a, sin)
         return result
@@ -49,20 +51,30 @@ def rotated(w: Weights, site: Site, x: Float[Tensor, "row position head d"], sta
 
 
 def score_bias(
-    w: Weights, site: Site, queries: range, keys: int, padding: Bool[Tensor, "row key"] | None
+    w: Weights,
+    site: Site,
+    queries: range | Int[Tensor, "row query"],
+    keys: int,
+    padding: Bool[Tensor, "row key"] | None,
 ) -> Float[Tensor, "*broadcast query key"] | None:
-    """What is added to attention scores: minus infinity where a key is hidden, and ALiBi's slopes."""
+    """What is added to attention scores: minus infinity where a key is hidden, and ALiBi's slopes.
+
+    `queries` are their positions, in all rows alike or in each.
+    """
     c, like = w.config, w.like
-    causal = c.causal and site.stack in ("", "dec") and queries.start < keys - 1
+    has_later_keys = isinstance(queries, Tensor) or queries.start < keys - 1
+    causal = c.causal and site.stack in ("", "dec") and has_later_keys
     window = None if site.stack == "cross" else c.window_size
     if c.extras.windows and keys > (c.extras.windows[site.layer] or keys):
         window = c.extras.windows[site.layer]
     alibi = c.positional_embedding_type == "alibi" and site.stack != "cross"
     if not (causal or window or alibi or padding is not None):
         return None
-    behind = torch.arange(queries.start, queries.stop, device=like.device)[:, None] - torch.arange(
-        keys, device=like.device
-    )
+    if isinstance(queries, range):
+        places = torch.arange(queries.start, queries.stop, device=like.device)
+    else:
+        places = queries[:, None]  # with an axis for the heads
+    behind = places[..., None] - torch.arange(keys, device=like.device)
     bias = like.new_zeros(behind.shape)
     if alibi:  # steeper than the paper's slopes, since our tasks' sequences are short: 2, 1, 1/2, ...
         bias = -(2.0 ** (1 - torch.arange(c.n_heads, device=like.device)))[:, None, None] * behind.abs()

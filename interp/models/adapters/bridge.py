@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from interp.models.adapters.bridge_layers import with_own_layers
@@ -59,6 +60,11 @@ class Bridge(LensModel):
     @property
     def padding_token(self) -> int | None:
         return getattr(self._original_config, "pad_token_id", None)
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        tokens = find(self.inner, "generation_config.eos_token_id")
+        return [] if tokens is None else np.ravel(tokens).tolist()
 
     def _weights(self) -> State:
         found = {name: find(self.module, path) for name, path in _weight_paths(self.config).items()}

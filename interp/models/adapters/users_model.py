@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from interp.errors import InputError
 from interp.models.adapters.copies import SharedHook, has_hooks, shallow_copy
 from interp.models.adapters.kinds import adapter_for
+from interp.models.adapters.lens_model import find
 from interp.models.adapters.wrapping import wrapped
 from interp.models.checkpoints import has_tokenizer
 from interp.models.hooks import Callback, hooked
@@ -60,7 +61,8 @@ def bare_twin(given: Any) -> Model:
     """With none of the user's hooks, and no edit."""
     tokenizer = _tokenizer(given)
     modules = snapshot_of(given)
-    now = modules, given.config.to_json_string(), id(tokenizer), len(tokenizer or ())
+    stops = str(find(given, "generation_config.eos_token_id"))
+    now = modules, given.config.to_json_string(), stops, id(tokenizer), len(tokenizer or ())
     if modules and given in _TWINS and _TWINS[given].made_from == now:
         return adapter_for(_TWINS[given].module)
     _TWINS.pop(given, None)
