@@ -12,7 +12,7 @@ setup: .venv/.ready
 	touch $@
 
 demo: setup
-	$(BIN)/python -m analyses.ablate addition --prune --out out/demo
+	$(BIN)/headwise ablate addition --prune --out out/demo
 
 test: setup browser
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -71,8 +71,10 @@ def test_a_circuit_claims_its_target_only_where_held_out_pairs_show_it(model):
         own = hw.check_circuit(model, data, found.circuit).to_frame().iloc[0]
         assert found.summary["faithfulness"] == pytest.approx(own.effect, abs=1e-5)
         assert found.summary["validation_faithfulness"] >= 0.9 - 1e-5
-        assert ("reaches the target there too" in found.finding) == (own.low > 0.9)
-        assert ("falls short" in found.finding) == (own.high < 0.9)
+        gaps = hw.measure(model, data, {"corrupt": hw.Edit("embed", hw.Resample(data.corrupted()))}).effects.values[0]
+        has_gap = stats.ttest_1samp(gaps, 0).pvalue < 0.05
+        assert ("reaches the target there too" in found.finding) == (has_gap and own.low > 0.9)
+        assert ("falls short" in found.finding) == (has_gap and own.high < 0.9)
         verdicts.add("unclear" in found.finding)
     assert True in verdicts
     assert "reaches the target there too" in hw.find_circuit(wired.model(), wired.pairs(40, 0)).finding

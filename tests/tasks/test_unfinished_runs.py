@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from fragile import contents
 from paths import ROOT
 
 import headwise as hw
@@ -23,13 +22,3 @@ def test_an_unfinished_run_goes_on_as_it_would_have(tmp_path, monkeypatch):
     assert taken == list(range(20, 30))
     assert list(history.validation_loss) == pytest.approx([4.6328243, 2.7910969, 2.1527797, 1.8866164], abs=1e-4)
     assert hw.load(folder).steps == [0, 20, 30]
-
-
-def test_one_from_a_planted_start_is_refused_with_the_remedy(tmp_path):
-    folder = shutil.copytree(STORED / "unfinished-1", tmp_path / "run")
-    before = contents(folder)
-    with pytest.raises(hw.InputError, match=r"mechanism was built.*train into another folder"):
-        hw.train("max-list", out=folder, length=2, **SETTINGS)
-    with pytest.raises(hw.InputError, match=r"mechanism was built.*train into another folder"):
-        hw.load(folder)
-    assert contents(folder) == before

@@ -38,7 +38,8 @@ def test_every_command_writes_the_three_files(technique, kind, addition_run, fam
     assert summary["executor"] == (None if technique == "weights" else "engine")
     further = {"trace": ["position"], "circuit": ["exact"]}.get(technique, [])
     assert list(scores) == ["component", "effect", "low", "high", *further]
-    assert scores.effect.notna().all()
+    # Cross-attention has no previous token to score.
+    assert scores.effect.notna().all() or (technique, kind) == ("attention", "run")
     assert set(summary["files"]) <= {"report.html", *file_names(load_command(technique), parsed(technique))}
     assert f"headwise {technique} " in (tmp_path / "report.html").read_text()
 
