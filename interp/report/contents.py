@@ -11,9 +11,21 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interp.files import csv_bytes
-from interp.report import heat_maps
+from interp.report import heat_maps, shaded
 from interp.report.markup import cell, table_context
-from interp.report.views import Attention, Diagram, HeatMap, Panel, Plot, Profile, Reportable, Table, Text, View
+from interp.report.views import (
+    Attention,
+    Diagram,
+    HeatMap,
+    Panel,
+    Plot,
+    Profile,
+    Reportable,
+    ShadedText,
+    Table,
+    Text,
+    View,
+)
 from interp.report.words import number, visible, with_interval
 
 OVERVIEW_CELLS = 12 * 24 * 24
@@ -41,7 +53,7 @@ class Contents:
         layout: dict[str, Any]
         match view:
             case Text():
-                return {"kind": "text", "text": view.text}
+                return {"kind": "text", "text": view.text, "title": view.title}
             case Table():
                 shown = _as_text(view.frame.head(self.table_rows))
                 for_script = {"csv": csv_bytes(shown).decode()}
@@ -56,6 +68,9 @@ class Contents:
                 for_script = heat_maps.page_data(view)
                 width = "third" if len(view.x) <= 4 else _width(len(view.x))
                 layout = {"kind": "map", "width": "wide" if view.texts else width, "height": heat_maps.height(view)}
+            case ShadedText():
+                for_script = self._shaded(view)
+                layout = {"kind": "shaded", "width": "wide", "height": 60}
             case Plot():
                 for_script = self._plot(view.figure)
                 width = _width(len(view.figure.layout.xaxis.tickvals or ()))
@@ -76,6 +91,13 @@ class Contents:
     def _plot(self, figure: go.Figure) -> dict[str, Any]:
         self.libraries_used.add("plotly")
         return dict(figure.to_dict())
+
+    def _shaded(self, view: ShadedText) -> dict[str, Any]:
+        """circuitsvis can list several rows' values at the token under the pointer."""
+        compare = self.libraries and len(view.labels) > 1
+        if compare:
+            self.libraries_used.add("circuitsvis")
+        return shaded.page_data(view) | {"compare": compare}
 
     def _attention(self, view: Attention) -> dict[str, Any]:
         panels = [self._panel(panel, overview=self.libraries and _fits_overview(panel)) for panel in view.panels]

@@ -25,11 +25,15 @@ def page_data(view: HeatMap) -> dict[str, Any]:
         "title": view.value_title,
         "low": _lowest(view),
         "high": view.limit,
-        "scale": [(stop, plotly.colors.unlabel_rgb(colour)) for stop, colour in _colour_scale(view)],
+        "scale": page_scale(view.signed),
         "names": names,
         "measured": np.flatnonzero(_outlined(view)).tolist(),
         "texts": view.texts and vars(view.texts),
     }
+
+
+def page_scale(signed: bool) -> list[tuple[float, tuple[float, ...]]]:
+    return [(stop, plotly.colors.unlabel_rgb(colour)) for stop, colour in _colour_scale(signed)]
 
 
 def to_plotly(view: HeatMap) -> go.Figure:
@@ -52,7 +56,7 @@ def _trace(view: HeatMap) -> go.Heatmap:
         z=view.values,
         zmin=_lowest(view),
         zmax=view.limit,
-        colorscale=_colour_scale(view),
+        colorscale=_colour_scale(view.signed),
         colorbar={"title": {"text": escaped(view.value_title), "side": "right"}, "thickness": 12, "outlinewidth": 0},
         xgap=int(len(view.x) <= MAX_TICKS),
         ygap=int(len(view.y) <= MAX_TICKS),
@@ -87,8 +91,8 @@ def _lowest(view: HeatMap) -> float:
     return -view.limit if view.signed else 0
 
 
-def _colour_scale(view: HeatMap) -> list[tuple[float, str]]:
-    colours = plotly.colors.diverging.RdBu if view.signed else plotly.colors.sequential.Blues
+def _colour_scale(signed: bool) -> list[tuple[float, str]]:
+    colours = plotly.colors.diverging.RdBu if signed else plotly.colors.sequential.Blues
     return [(index / (len(colours) - 1), colour) for index, colour in enumerate(colours)]
 
 

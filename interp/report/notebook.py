@@ -46,7 +46,7 @@ def _macros() -> Any:
 
 def _html(view: Text | Table | Plot) -> str:
     if isinstance(view, Text):
-        return str(_macros().item("", view.text, None))
+        return str(_macros().item(view.title, view.text, None))
     table = table_context(view.frame, _STATIC_ROWS) if isinstance(view, Table) else None
     return str(_macros().item(view.title, view.caption, table))
 

@@ -25,6 +25,7 @@ _SCRIPTS = (
     "textmap",
     "plots",
     "attention",
+    "shaded",
     "tables",
     "diagram",
     "inspector",

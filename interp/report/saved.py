@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from interp.report.left_out import attempt
 from interp.report.presenter import Presenter
-from interp.report.views import Attention, CellTexts, Diagram, HeatMap, Panel, Plot, Table, Text, View
+from interp.report.views import Attention, CellTexts, Diagram, HeatMap, Panel, Plot, ShadedText, Table, Text, View
 from interp.results import schema
 from interp.results.result import Result
 
@@ -67,11 +67,13 @@ def _record_or_note(view: View) -> schema.ViewRecord:
 def _view_record(view: View) -> schema.ViewRecord:
     match view:
         case Text():
-            return schema.TextRecord(text=view.text)
+            return schema.TextRecord(text=view.text, title=view.title)
         case Table():
             return schema.TableRecord(title=view.title, caption=view.caption, table=view.frame)
         case HeatMap():
             return _heat_map_record(view)
+        case ShadedText():
+            return _shaded_text_record(view)
         case Plot():
             plotly = _plotly_record(view.figure)
             return schema.PlotRecord(title=view.title, caption=view.caption, on_page=view.on_page, plotly=plotly)
@@ -86,11 +88,13 @@ def _view_record(view: View) -> schema.ViewRecord:
 def _view(record: schema.ViewRecord) -> View:
     match record:
         case schema.TextRecord():
-            return Text(record.text)
+            return Text(record.text, record.title)
         case schema.TableRecord():
             return Table(record.title, record.table, record.caption)
         case schema.HeatMapRecord():
             return _heat_map(record)
+        case schema.ShadedTextRecord():
+            return _shaded_text(record)
         case schema.PlotRecord():
             return Plot(record.title, _plotly(record.plotly), caption=record.caption, on_page=record.on_page)
         case schema.AttentionRecord():
@@ -139,6 +143,38 @@ def _heat_map(record: schema.HeatMapRecord) -> HeatMap:
         names=record.cell_names,
         estimated=record.estimated,
         texts=None if texts is None else CellTexts(texts.main, texts.minor, texts.described),
+    )
+
+
+def _shaded_text_record(view: ShadedText) -> schema.ShadedTextRecord:
+    return schema.ShadedTextRecord(
+        title=view.title,
+        caption=view.caption,
+        tokens=view.tokens,
+        values=view.values,
+        value_title=view.value_title,
+        signed=view.signed,
+        row_labels=view.labels,
+        row_limits=view.limits,
+        row_notes=view.notes,
+        row_components=view.names,
+        row_marked_tokens=view.marks,
+    )
+
+
+def _shaded_text(record: schema.ShadedTextRecord) -> ShadedText:
+    return ShadedText(
+        title=record.title,
+        caption=record.caption,
+        tokens=record.tokens,
+        values=record.values,
+        value_title=record.value_title,
+        signed=record.signed,
+        labels=record.row_labels,
+        limits=record.row_limits,
+        notes=record.row_notes,
+        names=record.row_components,
+        marks=record.row_marked_tokens,
     )
 
 

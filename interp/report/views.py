@@ -16,13 +16,15 @@ class View:
     @property
     def name_in_notes(self) -> str:
         """What to call it if it has to be left out."""
-        title = getattr(self, "title", "a view")
+        title = getattr(self, "title", "") or "a view"
         return f'"{title}"'
 
 
 @dataclass(frozen=True)
 class Text(View):
     text: str
+    title: str = ""
+    """If it has one, it opens a part of the page, and its text is that part's finding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +83,29 @@ class HeatMap(Figure):
     estimated: Bool[np.ndarray, "y x"] | None
     """If some cells are only estimates, the others are outlined."""
     texts: CellTexts | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ShadedText(View):
+    """Made by `shaded.shaded_text`: running text, each token shaded by a number. One row is drawn at a time."""
+
+    title: str
+    caption: str
+    tokens: list[str]
+    values: Float[np.ndarray, "row token"]
+    """NaN where a token has none."""
+    value_title: str
+    labels: list[str]
+    """Of the rows. Without `names`, they run on as text above the tokens, and a click on one shows its row."""
+    limits: list[float]
+    """Where each row's scale ends."""
+    signed: bool
+    notes: list[str] | None
+    """What is said of each row while it is shown."""
+    names: list[str] | None
+    """Which component each row is of, so that selecting it shows the row."""
+    marks: list[int] | None
+    """The token that is outlined in each row, or -1."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,7 @@ class EffectsRecord(Record):
 class TextRecord(Record):
     kind: Literal["text"] = "text"
     text: str
+    title: str = ""
 
 
 class TableRecord(Record):
@@ -101,6 +102,30 @@ class HeatMapRecord(Record):
         _require_shape("estimated", self.estimated, *shape)
         for name, texts in self.cell_texts or ():
             _require_shape(name, np.array(texts, dtype=object), *shape)
+        return self
+
+
+class ShadedTextRecord(Record):
+    kind: Literal["shaded_text"] = "shaded_text"
+    title: str
+    caption: str
+    tokens: list[str] = Field(min_length=1)
+    values: np.ndarray
+    """`[row, token]`. Each of the lists below has an item for each row."""
+    value_title: str
+    signed: bool
+    row_labels: list[str]
+    row_limits: list[float]
+    row_notes: list[str] | None
+    row_components: list[str] | None
+    row_marked_tokens: list[int] | None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        _require_shape("values", self.values, len(self.row_labels), len(self.tokens))
+        for name, items in self:
+            if name.startswith("row_") and items is not None:
+                _require_shape(name, np.array(items, dtype=object), len(self.row_labels))
         return self
 
 
@@ -168,7 +193,7 @@ class DiagramRecord(Record):
     curve: PlotlyRecord | None
 
 
-ViewRecord = TextRecord | TableRecord | HeatMapRecord | PlotRecord | AttentionRecord | DiagramRecord
+ViewRecord = TextRecord | TableRecord | HeatMapRecord | ShadedTextRecord | PlotRecord | AttentionRecord | DiagramRecord
 
 
 class PresentationRecord(Record):

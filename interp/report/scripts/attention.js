@@ -18,10 +18,13 @@ function attentionMap(panel, head) {
   };
 }
 
+// It takes a while to start, so it is run only when it is first needed.
+function startCircuitsVis() {
+  if (!window.CircuitsVis) document.body.append(element("script", {}, document.getElementById("circuitsvis-source").textContent));
+}
+
 function drawOverview(canvas, panel, id) {
-  if (!window.CircuitsVis) { // it takes a while to start, so it is run only when it is first needed
-    document.body.append(element("script", {}, document.getElementById("circuitsvis-source").textContent));
-  }
+  startCircuitsVis();
   canvas.replaceChildren(element("div", { id, className: "overview" }));
   const rows = ({ z, x, y }) => y.map((_, row) => Array.from(z.subarray(row * x.length, (row + 1) * x.length)));
   CircuitsVis.render(id, CircuitsVis.AttentionHeads, {

@@ -50,8 +50,9 @@ function startInspector(panels) {
     inspector.dataset.shown = name ?? "";
     if (name === null) return account.replaceChildren(hint);
     const own = panels.filter((panel) => panel.heads.includes(name));
-    const missing = HEAD.test(name) ? [element("p", { className: "caption" }, "This page does not hold this head's attention.")] : [];
-    account.replaceChildren(...own.length ? [figure] : missing, ...effectsOf(name), ...rowsNaming(name));
+    const texts = shadedRowsOf(name, account.clientWidth - 16);
+    const missing = HEAD.test(name) && !texts.length ? [element("p", { className: "caption" }, "This page does not hold this head's attention.")] : [];
+    account.replaceChildren(...own.length ? [figure] : missing, ...texts, ...effectsOf(name), ...rowsNaming(name));
     if (!own.length) return;
     offer(example, own.map((panel) => panel.example));
     (example.onchange = () => show(attentionMap(own.findLast((panel) => panel.example === example.value), name)))();

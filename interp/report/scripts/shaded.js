@@ -1,0 +1,106 @@
+// Running text, each token shaded by a number. One row is shown at a time: the one chosen, or those of the selection.
+const TEXT_SIZE = 14, TEXT_LINE = 23, ROWS_COMPARED = 12, ROWS_OF_A_NAME = 4;
+const textRuler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `${TEXT_SIZE}px sans-serif` });
+
+function rowOf(view, row) {
+  view.cells ??= new Float32Array(bytesOf(view.values).buffer);
+  return view.cells.subarray(row * view.tokens.length, (row + 1) * view.tokens.length);
+}
+
+// Each token's box. A line ends at a newline, or before the word that would not fit.
+function flowed(tokens, room) {
+  const widths = tokens.map((token) => Math.max(5, textRuler.measureText(token).width + 2));
+  const startsWord = (place) => /^[\s\u21b5]/.test(tokens[place]) || /[\s\u21b5]$/.test(tokens[place - 1]);
+  let x = 0, line = 0;
+  return widths.map((width, place) => {
+    let word = width;
+    for (let next = place + 1; startsWord(place) && next < tokens.length && !startsWord(next); next++) word += widths[next];
+    if (x && (x + (word > room ? width : word) > room || tokens[place - 1].endsWith("\u21b5"))) [x, line] = [0, line + 1];
+    x += width;
+    return { x: x - width + 1, y: 34 + line * TEXT_LINE, width };
+  });
+}
+
+function shadedPicture(view, row, room) {
+  const [values, high, boxes] = [rowOf(view, row), view.limits[row], flowed(view.tokens, Math.max(240, room - 3))];
+  const legend = { title: view.title, low: view.signed ? -high : 0, high, scale: view.scale };
+  const outline = ({ x, y, width }, attributes) => shape("rect", { x, y, width: width - 0.5, height: TEXT_LINE - 3, rx: 2, ...attributes });
+  const tokens = boxes.map((box, place) => {
+    const colour = !Number.isNaN(values[place]) && colourAt(view.scale, (values[place] - legend.low) / (high - legend.low));
+    const ink = colour ? { fill: colour[1] < 130 ? "#fff" : "#000" } : { opacity: 0.55 };
+    return shape("g", { "data-place": place }, outline(box, { fill: colour ? `rgb(${colour})` : "transparent" }),
+      shape("text", { x: box.x + 1, y: box.y + 15, "font-size": TEXT_SIZE, style: "white-space: pre", ...ink }, view.tokens[place]));
+  });
+  const marked = boxes[view.marks?.[row]];
+  const width = Math.max(242, widest([view.title]) + 4, ...boxes.map((box) => box.x + box.width + 1));
+  const drawn = picture(Math.ceil(width), boxes.at(-1).y + TEXT_LINE, legendOf(legend, 50, 130), ...tokens,
+    ...marked ? [outline(marked, { fill: "none", stroke: MARK, "stroke-width": 2.5 })] : []);
+  const tip = document.getElementById("tip");
+  drawn.onpointermove = drawn.onpointerdown = ({ target, clientX, clientY }) => {
+    const place = target.closest("[data-place]")?.dataset.place;
+    if (tip.hidden = place === undefined) return;
+    const value = Number.isNaN(values[place]) ? "no value" : brief(values[place]);
+    tip.textContent = `${view.tokens[place].replaceAll(" ", "\u2423")} at ${place}: ${value}`;
+    tip.style.left = `${Math.max(0, Math.min(clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
+    tip.style.top = `${clientY - 34}px`;
+  };
+  drawn.onpointerleave = () => tip.hidden = true;
+  return drawn;
+}
+
+// For the account of the selection.
+function shadedRowsOf(name, room) {
+  return views.filter((view) => view.limits && view.names).flatMap((view) => {
+    const rows = [...view.names.keys()].filter((row) => view.names[row] === name).slice(0, ROWS_OF_A_NAME);
+    return rows.flatMap((row) => [
+      element("h3", {}, view.labels[row]),
+      element("p", {}, view.notes?.[row] ?? ""),
+      element("div", { className: "text" }, shadedPicture(view, row, room)),
+    ]);
+  });
+}
+
+// circuitsvis reads tokens as HTML, and cannot draw NaN.
+function drawCompared(holder, view, id) {
+  startCircuitsVis();
+  const rows = [...view.labels.keys()].slice(0, view.names ? ROWS_COMPARED : undefined);
+  holder.replaceChildren(element("div", { id, className: "overview" }));
+  CircuitsVis.render(id, CircuitsVis.ColoredTokensMulti, {
+    tokens: view.tokens.map((token) => element("span", {}, token).innerHTML.replace(/\u21b5$/, "$&\n")),
+    values: view.tokens.map((_, place) => rows.map((row) => rowOf(view, row)[place] || 0)),
+    labels: rows.map((row) => view.labels[row]),
+  });
+}
+
+function drawShaded(figure, view) {
+  const [canvas, tools] = [".canvas", ".tools"].map((part) => figure.querySelector(part));
+  const [note, compared] = [element("p", { className: "note", ariaLive: "polite" }), element("div", {})];
+  const menu = element("select", { ariaLabel: "Row shown" }, ...view.labels.map((label, row) => new Option(label, row)));
+  const choices = view.labels.map((label, row) => button(label, () => show(row)));
+  let shown = 0;
+
+  function show(row) {
+    menu.value = shown = row;
+    choices.forEach((choice, own) => choice.ariaPressed = own === row);
+    note.textContent = view.notes?.[row] ?? "";
+    canvas.replaceChildren(shadedPicture(view, row, canvas.clientWidth));
+  }
+
+  if (view.names) tools.append(menu);
+  else if (choices.length > 1) canvas.before(element("p", { className: "choices" }, ...choices));
+  if (view.compare) {
+    const toggle = element("input", { type: "checkbox" });
+    toggle.onchange = () => toggle.checked ? drawCompared(compared, view, `compared-${figure.dataset.view}`) : compared.replaceChildren();
+    tools.append(element("label", {}, toggle, " compare"));
+  }
+  tools.append(...exportButtons(figure, (format) => fileOf(canvas.firstChild, format)));
+  canvas.before(note);
+  canvas.after(compared);
+  canvas.style.minHeight = "";
+  menu.onchange = () => {
+    show(Number(menu.value));
+    select(view.names[shown], menu);
+  };
+  onWidthChange(canvas, () => show(shown));
+  followSelection((name) => show(view.names?.includes(name) && view.names[shown] !== name ? view.names.indexOf(name) : shown));
+}
