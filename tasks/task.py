@@ -137,7 +137,7 @@ class Task(ABC):
         return replace(batch, answers=trimmed(torch.from_numpy(answers)))
 
     def questions(self, inputs: Rows) -> Batch:
-        """Inputs laid out for the model, with a placeholder for the answer."""
+        """Inputs laid out for the model, with no answers."""
         batch = Batch.unanswered(trimmed(padded(inputs)).clone(), self, read_config(self.config))
         return replace(batch, metric="accuracy", classes=self.classes(), warnings=self.warnings())
 

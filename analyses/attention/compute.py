@@ -175,7 +175,7 @@ def attention_patterns(
     Returns:
         For each head's name, a tensor `[example, query, key]`, with zeros after the end of a shorter example.
     """
-    evaluator = Evaluator.of(model, data, None, executor, 0)
+    evaluator = Evaluator.of(model, data, "kl", executor, 0)  # the metric that needs no answer
     data = evaluator.batch
     chosen = evaluator.select(heads, "z")
     found = {}

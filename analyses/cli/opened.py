@@ -21,6 +21,7 @@ from interp.data.prompts import encode_rows
 from interp.devices import checked_device
 from interp.errors import InputError
 from interp.flags import passed_to
+from interp.measure.own_answers import with_own_answers
 from interp.measure.selection import correct_examples
 from interp.models.model import AnyModel
 from interp.models.pretrained import load_pretrained
@@ -117,8 +118,12 @@ class OpenedModel:
         rows = self.prompt_files.get(name) or _file_rows(name, given)
 
         def first_rows(limit: int | None) -> Batch:
-            options = {"bos": given.bos, "literal": given.literal, "chat": given.chat}
-            return encode_rows(rows, self.model, drop_unequal=given.unequal == "drop", limit=limit, **options)
+            options = {"bos": given.bos, "literal": given.literal, "chat": given.chat, "system": given.system}
+            options["chat_options"] = dict(given.chat_options or ())
+            batch = encode_rows(rows, self.model, drop_unequal=given.unequal == "drop", limit=limit, **options)
+            if given.generate:
+                return with_own_answers(self.model, batch, given.generate, given.executor)
+            return batch
 
         if only_correct:
             batch = correct_examples(self.model, first_rows, given.examples, given.executor)
@@ -158,7 +163,7 @@ def check_data(given: Namespace) -> PromptFiles:
 def _file_rows(name: str, given: Namespace) -> Sequence[Row]:
     """`--columns` must fit the file of `--data`. Beside it, a reference may have either those names or ours."""
     strict = name == given.data or not is_prompt_file(given.data)
-    return read_rows(Path(name), Naming.of(given.columns, strict=strict))
+    return read_rows(Path(name), Naming.of(given.columns, strict=strict), generating=bool(given.generate))
 
 
 def is_of_task(name: str) -> bool:

@@ -38,6 +38,7 @@ def with_settings(scores: Scores, job: Job, has_task: bool) -> Scores:
         "chat": given.chat,
         "columns": dict(Naming.of(given.columns).given) or None,
     }
+    settings |= {name: getattr(given, name) for name in ("system", "generate") if getattr(given, name) is not None}
     return replace(scores, summary={**scores.summary, **settings})
 
 

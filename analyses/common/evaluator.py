@@ -155,7 +155,7 @@ class Evaluator:
     def warnings(self, clean: Tensor, drops: Effects | None = None) -> list[str]:
         """If one of these `drops` shows that an edit helps, a model that begins at chance is nothing to warn of."""
         helped = drops is not None and verdicts.judge(drops.times(self.metric.sign)).below().any()
-        found = [] if helped else self._chance_warnings(clean)
+        found = [] if helped or not self.batch.answered else self._chance_warnings(clean)
         distinct = int(self.numbers.max()) + 1
         if 2 * distinct <= len(self.batch):
             found.append(

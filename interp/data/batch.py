@@ -11,12 +11,15 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.columns import Columns, Described, one_for_each
+from interp.data.header import written
 from interp.data.ids import is_flat, is_one_id, kept, read_ids, rows_named
-from interp.errors import InputError, shown
+from interp.data.layout import Layout
+from interp.data.roles import suggested_columns
+from interp.errors import InputError, option, shown
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.text import Codec, IdCodec, TokenizerCodec, labels_of
-from interp.models.tokens import PAD, joined, lengths, stacked, trimmed, unpadded
+from interp.models.tokens import PAD, at_least_one_wide, joined, lengths, stacked, trimmed, unpadded
 
 _TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
 _FLAT = (
@@ -33,7 +36,7 @@ class Batch:
 
     Attributes:
         prompts: `[row, position]`, with short rows filled on the right with -1, as are the others.
-        answers: What should follow each prompt.
+        answers: What should follow each prompt. A row that has no answer is all -1.
         wrong: Wrong answers, or None.
         corrupt: Corrupt prompts, or None.
         source: What an encoder reads, or None.
@@ -110,8 +113,8 @@ class Batch:
 
     @classmethod
     def unanswered(cls, inputs: Int[Tensor, "row position"], codec: Codec, config: Config) -> "Batch":
-        """Inputs laid out for the model, with a placeholder for the answer."""
-        answers = torch.zeros(len(inputs), 1, dtype=torch.long)
+        """Inputs laid out for the model, with no answers."""
+        answers = torch.full((len(inputs), 1), PAD)
         if not config.has_encoder:
             return cls(inputs, answers, codec=codec)
         if (start := codec.special("start")) is None:
@@ -132,6 +135,7 @@ class Batch:
                 f"cannot take {shown(rows)} from a batch of {len(self)} rows; give a number from {-len(self)} to "
                 f"{len(self) - 1}, a slice, a list of numbers, or one boolean for each row"
             ) from error
+        taken["answers"] = at_least_one_wide(taken["answers"])
         return replace(self, **taken, extras=self.extras and self.extras[index])
 
     @property
@@ -142,6 +146,27 @@ class Batch:
     @property
     def described(self) -> Columns:
         return Columns.of(Described(self.inputs, self.codec)) if self.extras is None else self.extras
+
+    @property
+    def answered(self) -> bool:
+        """Whether every row has an answer."""
+        return bool((self.answers[:, 0] != PAD).all())
+
+    def check_answered(self, what: str) -> None:
+        if self.answered:
+            return
+        rows = self.described.named(self.answers[:, 0] == PAD)
+        column = suggested_columns([str(name) for name in self.columns]).get("answer", "answer")
+        guess = "" if column == "answer" else f" (perhaps with {written({'answer': column})})"
+        raise InputError(
+            f"{what} needs an answer for each example, and there is none in {rows}. Read the prompts with an `answer` "
+            f"column{guess} or a final assistant turn, or with {option('generate', 'N')} for the model's own"
+        )
+
+    def layout(self, row: int) -> Layout:
+        """One example's prompt as text, with where its turns and characters stand among its tokens."""
+        described = self.described
+        return described.source.layout(int(described.rows[row]))
 
     def with_columns(self, **columns: Any) -> "Batch":
         """With more columns, each a value for every example, to split results by or to name positions."""
@@ -216,7 +241,7 @@ class Batch:
         Where padding could be seen, a group's questions have one length, so no result depends on a mask.
         """
         questions = lengths(self.inputs)
-        total = lengths(self.prompts) + lengths(self.answers) - 1 + (0 if self.source is None else questions)
+        total = lengths(self.prompts) + self._scored_tokens - 1 + (0 if self.source is None else questions)
         groups = [torch.arange(len(self))]
         if not config.pads_freely:
             groups = [(questions == length).nonzero()[:, 0] for length in questions.unique()]
@@ -244,7 +269,7 @@ class Batch:
             limit = config.outputs if name in ("answers", "wrong") else config.d_vocab
             if tokens.max() >= limit:
                 raise InputError(f"{name} hold token {int(tokens.max())}, but this model's ids end at {limit - 1}")
-        answers = lengths(self.answers)
+        answers = self._scored_tokens
         answers = answers if self.wrong is None else answers.maximum(lengths(self.wrong))
         if answers.max() > 1 and not config.generates:
             raise InputError(
@@ -257,6 +282,10 @@ class Batch:
                 f"row {int(needed.argmax()) + 1} needs {int(needed.max())} tokens, "
                 f"more than the model's context of {config.n_ctx}"
             )
+
+    @property
+    def _scored_tokens(self) -> Int[Tensor, " row"]:
+        return lengths(self.answers).clamp(min=1)
 
     def _tokens(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}

@@ -1,6 +1,6 @@
 """What the user knows of each example besides its tokens."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -11,9 +11,11 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.ids import rows_named
+from interp.data.layout import Layout, Rendered
 from interp.data.spans import Located, Locator, as_spans
 from interp.errors import InputError, shown
 from interp.models.text import Codec
+from interp.models.tokens import unpadded
 
 SOURCE_ROW = "source_row"
 
@@ -29,6 +31,8 @@ class Described:
     """Named positions that need no column: where each starts and stops."""
     numbers: Int[Tensor, " row"] | None = None
     """If rows of the user's were left out, which of them each example is, counted from 1."""
+    rendered: Sequence[Rendered] | None = None
+    """If the prompts are conversations."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -43,7 +47,15 @@ class Described:
     def span(self) -> Callable[[str], Located]:
         """Where a named position starts and stops in each example. Each is found once."""
         own = {name: as_spans(name, places, self.inputs) for name, places in self._of_task("named_positions").items()}
-        return cache(Locator(self.inputs, self.codec, self.table, own | dict(self.spans)).find)
+        return cache(Locator(self.inputs, self.codec, self.table, own | dict(self.spans), self.layout).find)
+
+    def layout(self, row: int) -> Layout:
+        prompt = None
+        if self.rendered is not None:
+            prompt = self.rendered[row]
+        elif "clean" in self.table:
+            prompt = self.table.clean.iloc[row]
+        return Layout.of(unpadded(self.inputs[row]), self.codec, prompt)
 
     def _of_task(self, method: str) -> Mapping[str, Any]:
         if not hasattr(self.codec, method):
@@ -97,7 +109,8 @@ class Columns:
         """These rows as examples in their own right, with other `given` columns, `inputs` or `codec`."""
         source = self.source
         spans = {name: values[self.rows] for name, values in source.spans.items()}
-        own = Described(source.inputs[self.rows], source.codec, self.to_frame(), spans, self.numbers)
+        rendered = source.rendered and [source.rendered[row] for row in self.rows.tolist()]
+        own = Described(source.inputs[self.rows], source.codec, self.to_frame(), spans, self.numbers, rendered)
         return Columns.of(replace(own, **changes))
 
 

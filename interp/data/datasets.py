@@ -141,7 +141,7 @@ def _with_spans(batch: Batch, rows: list[Row], names: tuple[str, ...], places: l
     codec = batch.codec
     assert isinstance(codec, TokenizerCodec)
     found = [
-        [codec.covering(unpadded(tokens), row.clean, *place) or (0, 0) for place in own]
+        [span or (0, 0) for span in codec.covering(unpadded(tokens), row.clean, own)]
         for tokens, row, own in zip(batch.prompts, rows, places, strict=True)
     ]
     return replace(

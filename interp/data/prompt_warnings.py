@@ -34,19 +34,20 @@ class _Respaced:
 
 
 def prompt_warnings(examples: Sequence[Example], codec: TokenizerCodec, model: Model) -> Iterator[str]:
-    if codec.chat:
+    answered = [(row, reading) for row, reading in examples if row.answer]
+    if codec.chat and answered:
         yield from codec.chat.warnings()
     yield from _unknown_tokens(examples, codec)
     yield from _cut_tokens(examples)
     if not codec.literal:
         yield from _unseen_characters(examples)
         yield from _fields_left(examples)
-    if model.has_user_hooks():  # they would be called with inputs that their owner never sent
+    if not answered or model.has_user_hooks():  # hooks would be called with inputs that their owner never sent
         return
     scorer = PromptScorer(model, describe(model), codec)
-    yield from id_warnings(examples, scorer)
+    yield from id_warnings(answered, scorer)
     if not codec.literal and not codec.chat and scorer.config.pads_freely:
-        yield from _other_spacing(examples, scorer)
+        yield from _other_spacing(answered, scorer)
 
 
 def _unseen_characters(examples: Sequence[Example]) -> Iterator[str]:
@@ -66,6 +67,9 @@ def _unseen_characters(examples: Sequence[Example]) -> Iterator[str]:
 
 
 def _fields_left(examples: Sequence[Example]) -> Iterator[str]:
+    """Of prompts that were plain text. Conversations are never filled."""
+    if any(row.turns for row, _ in examples):
+        return
     places = [row.place for row, _ in examples]
     for role in ("clean", "corrupt"):
         yield from check_filled(role, [getattr(row, role) or "" for row, _ in examples], places)

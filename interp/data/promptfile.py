@@ -1,6 +1,7 @@
 """The rows of a prompt file, or of a table in memory, with prompts and answers as text."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -11,15 +12,18 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from interp.data.header import Naming, Record
-from interp.data.roles import OPTIONAL, REQUIRED, ROLES
+from interp.data.header import Naming, Record, written
+from interp.data.messages import holds_conversation, read_turns, split_reply, transcript
+from interp.data.roles import OPTIONAL, ROLES, USUAL
 from interp.data.tables import excel_records, held_records, parquet_records
 from interp.data.templates import filled
 from interp.data.textrecords import Number, text_records
-from interp.errors import InputError
+from interp.errors import InputError, option, shown
+from interp.models.chat import Conversation, Message, said
 from interp.textfiles import MAX_ROWS, too_many_rows
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
+_MEANT_AS_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']""")
 _READERS = {".parquet": parquet_records, ".pq": parquet_records, ".xlsx": excel_records, ".xlsm": excel_records}
 
 
@@ -29,15 +33,22 @@ class Row:
     """Where it stands, for messages."""
     clean: str
     answer: str
+    """Empty if it has none."""
     corrupt: str | None = None
     wrong: str | None = None
     notes: tuple[str, ...] = ()
     """Warnings about the whole table. The first row's count."""
     others: Mapping[str, object] | None = None
     """The cells of its other columns."""
+    turns: Conversation | None = None
+    """If the prompt is a conversation. `clean` is then its transcript, as `corrupt` is that of `corrupt_turns`."""
+    corrupt_turns: Conversation | None = None
+    reply: Message | None = None
+    """The final assistant turn, if that is the answer."""
 
 
-def read_rows(source: Source, naming: Naming | None = None) -> list[Row]:
+def read_rows(source: Source, naming: Naming | None = None, *, generating: bool = False) -> list[Row]:
+    """If some plain prompts have an answer then all must, unless the model is `generating` the rest."""
     naming = naming or Naming()
     name, records = _records(source, naming)
     notes: dict[str, str] = {}
@@ -45,7 +56,7 @@ def read_rows(source: Source, naming: Naming | None = None) -> list[Row]:
     if not rows:
         raise InputError(f"{name} has no prompts")
     roles = _roles_in_use(rows, naming)
-    _require_cells(rows, roles, naming)
+    _require_cells(rows, roles, naming, generating)
     rows[0] = replace(rows[0], notes=(*rows[0].notes, *notes.values()))
     return _with_fields_filled(rows, roles)
 
@@ -63,20 +74,28 @@ def _roles_in_use(rows: list[Row], naming: Naming) -> list[str]:
     """An optional column is in use if the user named it, or if some row fills it."""
     named = [role for role in OPTIONAL if naming.strict and naming.given.get(role)]
     found = [role for role in OPTIONAL if role not in named and any(map(attrgetter(role), rows))]
-    return [*REQUIRED, *named, *found]
+    return [*USUAL, *named, *found]
 
 
-def _require_cells(rows: list[Row], roles: list[str], naming: Naming) -> None:
+def _require_cells(rows: list[Row], roles: list[str], naming: Naming, generating: bool) -> None:
     cells_of = attrgetter(*roles)
+    may_lack_answer = generating or not any(row.answer for row in rows)
     for row in rows:
-        if not all(cells_of(row)):
-            role = next(role for role in roles if not getattr(row, role))
-            theirs = f" (the column {naming.given[role]!r})" if naming.given.get(role) else ""
-            raise InputError(f"{row.place}: `{role}`{theirs} is empty")
+        if all(cells_of(row)):
+            continue
+        for role in roles:
+            is_optional = role == "answer" and "wrong" not in roles and (may_lack_answer or row.turns is not None)
+            if not getattr(row, role) and not is_optional:
+                theirs = f" (the column {naming.given[role]!r})" if naming.given.get(role) else ""
+                can_generate = role == "answer" and "wrong" not in roles
+                remedy = f"; fill it, or give {option('generate', 'N')} for the model to" if can_generate else ""
+                raise InputError(f"{row.place}: `{role}`{theirs} is empty{remedy}")
 
 
 def _with_fields_filled(rows: list[Row], roles: Iterable[str]) -> list[Row]:
-    """The subject is the clean prompt's, so `{}` is filled there alone."""
+    """The subject is the clean prompt's, so `{}` is filled there alone. Conversations are no templates."""
+    if any(row.turns for row in rows):
+        return rows
     others = [row.others or {} for row in rows]
     for role in roles:
         texts = [getattr(row, role) for row in rows]
@@ -92,12 +111,62 @@ def _rows(name: str, records: Iterable[Record], notes: dict[str, str]) -> Iterat
             raise too_many_rows(name, MAX_ROWS)
         place = f"{name}, row {number} ({where})"
         texts = ["" if at is None else cells[at] for at in header.places]
-        for index, cell in enumerate(texts):
-            if type(cell) is not str:
-                texts[index] = _text(cell, place, ROLES[index], notes)
         others = {column: _plain(cells[at]) for column, at in header.others} if header.others else None
-        clean, answer, corrupt, wrong = texts
-        yield Row(place, clean, answer, corrupt or None, wrong or None, header.notes, others)
+        is_conversation = header.conversations or holds_conversation(texts[0])
+        for index, cell in enumerate(texts):
+            holds_turns = is_conversation and (index == 0 or holds_conversation(cell))
+            if type(cell) is not str and not holds_turns:
+                texts[index] = _text(cell, place, ROLES[index], notes)
+        if is_conversation:
+            yield replace(conversation_row(place, *texts), notes=header.notes, others=others)
+        else:
+            clean, answer, corrupt, wrong = texts
+            yield Row(place, clean, answer, corrupt or None, wrong or None, header.notes, others)
+
+
+def conversation_row(place: str, messages: Any, answer: Any = "", corrupt: Any = "", wrong: Any = "") -> Row:
+    """The other cells are text, or conversations too."""
+    try:
+        turns, reply = split_reply(_turns(messages))
+        if holds_conversation(answer):
+            answer = _reply_to(turns, answer, "answer")
+        if holds_conversation(wrong):
+            wrong = _reply_to(turns, wrong, "wrong")
+        if reply is not None and answer.strip() not in ("", reply["content"].strip()):
+            raise InputError(
+                f"the conversation ends with the assistant's {shown(reply['content'][:40])}, but `answer` is "
+                f"{shown(answer[:40])}; remove that turn, or to score it give {written({'answer': None})}"
+            )
+        twin = _twin(turns, corrupt)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    if reply is not None:
+        answer = reply["content"] or str(reply["tool_calls"])
+    corrupt = transcript(twin) if twin else None
+    return Row(place, transcript(turns), answer, corrupt, wrong or None, turns=turns, corrupt_turns=twin, reply=reply)
+
+
+def _turns(cell: Any) -> Conversation:
+    return tuple(_plain(turn) for turn in read_turns(cell))
+
+
+def _reply_to(turns: Conversation, cell: Any, role: str) -> str:
+    """As preference data sets save one: an assistant's turn alone, or after the same turns again."""
+    *before, reply = _turns(cell)
+    if reply["role"] != "assistant" or tuple(before) not in ((), turns):
+        raise InputError(f"`{role}` must be text, or an assistant's turn, alone or after the turns of the prompt")
+    return str(reply["content"])
+
+
+def _twin(turns: Conversation, cell: Any) -> Conversation | None:
+    """Plain text stands for the user's last turn. A twin is scored on the clean answer, so its own is left out."""
+    if isinstance(cell, str) and not _MEANT_AS_TURNS.match(cell):
+        last = max(at for at, turn in enumerate(turns) if turn["role"] == "user")
+        return (*turns[:last], said("user", cell), *turns[last + 1 :]) if cell else None
+    try:
+        return split_reply(_turns(cell))[0]
+    except InputError as error:
+        raise InputError(f"in `corrupt`, {error}") from error
 
 
 def _text(cell: object, place: str, role: str, notes: dict[str, str]) -> str:

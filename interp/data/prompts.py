@@ -1,8 +1,9 @@
 """Prompts as text, to a `Batch` for one model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import pandas as pd
 import torch
@@ -12,12 +13,14 @@ from interp.data.columns import Columns, Described
 from interp.data.ids import padded, rows_named
 from interp.data.prompt_warnings import prompt_warnings
 from interp.data.promptfile import Row
-from interp.data.reading import Reading, read_example
+from interp.data.reading import Reading, read_conversation, read_example
+from interp.data.system_prompts import as_conversation, system_prompts
 from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models.config import Config
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
 from interp.models.text import Codec, TokenizerCodec, with_options
+from interp.models.tokens import at_least_one_wide
 
 _LONGEST_TOKEN = 300
 """In characters. Longer text than this allows is refused without being tokenised."""
@@ -31,31 +34,40 @@ def encode_rows(
     bos: bool = True,
     literal: bool = False,
     chat: bool = False,
+    system: str | None = None,
+    chat_options: Mapping[str, Any] | None = None,
     drop_unequal: bool = False,
     limit: int | None = None,
     trusted: bool = False,
 ) -> Batch:
     """The first `limit` rows that are kept. `trusted` rows are our own, so there is no doubt about what they mean."""
     model = open_model(model)
-    codec = with_options(model.codec, bos=bos, literal=literal, chat=chat)
+    warnings = list(rows[0].notes)
+    chat = chat or system is not None or bool(chat_options) or any(row.turns for row in rows)
+    systems: Sequence[str | None] = [None] * len(rows)
+    if chat:
+        systems, notes = system_prompts(rows, system, literal or trusted)
+        warnings += notes
+        system = systems[0] if len(set(systems)) == 1 else None
+    codec = with_options(model.codec, bos=bos, literal=literal, chat=chat, system=system, chat_options=chat_options)
     config = model.config
 
-    def encode(row: Row) -> Reading:
+    def encode(at: int) -> Reading:
         try:
-            return _encode(row, codec, config)
+            return _encode(as_conversation(rows[at], systems[at]) if chat else rows[at], codec, config)
         except InputError as error:
-            raise InputError(f"{row.place}: {error}") from error
+            raise InputError(f"{rows[at].place}: {error}") from error
 
-    encode(max(rows[:limit], key=lambda row: len(row.clean)))  # so that a prompt past the context is refused at once
+    longest = max(range(len(rows[:limit])), key=lambda at: len(rows[at].clean))
+    encode(longest)  # so that a prompt past the context is refused at once
     readings = []
     uneven = []
     even = 0
-    for row in rows:
-        readings.append(reading := encode(row))
+    for at in range(len(rows)):
+        readings.append(reading := encode(at))
         uneven.append(reading.corrupt is not None and len(reading.corrupt) != len(reading.clean))
         if (even := even + (not (drop_unequal and uneven[-1]))) == limit:
             break
-    warnings = list(rows[0].notes)
     numbers = None
     if any(uneven):
         if not drop_unequal or all(uneven):
@@ -76,9 +88,12 @@ def encode_rows(
     wrong = columns.get("wrong")
     corrupt = columns.get("corrupt")
     table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
-    described = Described(columns["clean"], codec, table, numbers=numbers)
+    if not any(row.answer for row in rows):
+        table = table.drop(columns="answer")
+    rendered = [reading.rendered for reading in readings if reading.rendered] or None
+    described = Described(columns["clean"], codec, table, numbers=numbers, rendered=rendered)
     batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(described))
-    return replace(batch, answers=columns["answer"], wrong=wrong, corrupt=corrupt)
+    return replace(batch, answers=at_least_one_wide(columns["answer"]), wrong=wrong, corrupt=corrupt)
 
 
 def encode_prompt(text: str, codec: Codec, config: Config) -> list[int]:
@@ -102,10 +117,13 @@ def _encode(row: Row, codec: Codec, config: Config) -> Reading:
     _check_length(max(len(row.clean), len(row.corrupt or "")) // _LONGEST_TOKEN, config)
     for name, text in (("answer", row.answer), ("wrong", row.wrong or "")):
         _check_length(len(text) // _LONGEST_TOKEN, config, f"with `{name}`, the prompt")
-    reading = read_example(codec, row.clean, row.answer, row.wrong, row.corrupt)
+    if isinstance(codec, TokenizerCodec) and codec.chat:
+        reading = read_conversation(codec, row)
+    else:
+        reading = read_example(codec, row.clean, row.answer, row.wrong, row.corrupt)
     given = len(_checked(reading.clean, config))
     for name, tokens in (("answer", reading.answer), ("wrong", reading.wrong)):
-        if tokens == []:
+        if tokens == [] and getattr(row, name):
             raise InputError(f"`{name}` has no tokens")
         _check_length(
             len(tokens or ()) + (0 if config.has_encoder else given - 1), config, f"with `{name}`, the prompt"

@@ -1,7 +1,9 @@
 """The one place where a prompt and its answers become ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from interp.data.layout import Rendered
+from interp.data.promptfile import Row
 from interp.data.spacing import joined_text
 from interp.models.text import Codec, TokenizerCodec
 
@@ -12,16 +14,18 @@ class Reading:
 
     clean: list[int]
     answer: list[int]
+    """Empty if it has none."""
     wrong: list[int] | None = None
     corrupt: list[int] | None = None
     inside_token: bool = False
     """Whether the tokenizer would write the prompt's end and an answer's start as one token."""
+    rendered: Rendered | None = None
 
 
 def read_example(
     codec: Codec, clean: str, answer: str, wrong: str | None = None, corrupt: str | None = None
 ) -> Reading:
-    if isinstance(codec, TokenizerCodec) and codec.architecture == "decoder":
+    if isinstance(codec, TokenizerCodec) and codec.architecture == "decoder" and answer:
         return _continuation(codec, clean, answer, wrong, corrupt)
     if isinstance(codec, TokenizerCodec) and codec.architecture == "masked" and not codec.literal:
         mask = codec.tokenizer.mask_token
@@ -29,18 +33,36 @@ def read_example(
             return _blank(codec, mask, clean, answer, wrong, corrupt)
     return Reading(
         codec.encode(clean),
-        codec.encode_answer(clean, answer),
+        codec.encode_answer(clean, answer) if answer else [],
         None if wrong is None else codec.encode_answer(clean, wrong),
         None if corrupt is None else codec.encode(corrupt),
     )
 
 
+def read_conversation(codec: TokenizerCodec, row: Row) -> Reading:
+    """With no answer, the prompt ends with the template's generation prompt, so the model may reason before it replies."""
+    chat = codec.chat
+    assert chat is not None and row.turns is not None
+    asked = chat.asking(row.turns)
+    if row.reply is not None:
+        prompt, answer = chat.replying(row.turns, row.reply)
+    else:
+        prompt, answer = asked + chat.lead * bool(row.answer), _as_turn(codec, row.answer)
+    corrupt = None if row.corrupt_turns is None else chat.asking(row.corrupt_turns) + prompt.removeprefix(asked)
+    if answer:
+        reading = _continuation(codec, prompt, answer, row.wrong and _as_turn(codec, row.wrong), corrupt)
+    else:
+        reading = Reading(codec.plain(prompt), [], corrupt=None if corrupt is None else codec.plain(corrupt))
+    return replace(reading, rendered=Rendered(row.turns, prompt))
+
+
+def _as_turn(codec: TokenizerCodec, answer: str) -> str:
+    """The template says what stands before the assistant's words."""
+    return answer if codec.literal else answer.strip(" ") or answer
+
+
 def _continuation(codec: TokenizerCodec, clean: str, answer: str, wrong: str | None, corrupt: str | None) -> Reading:
     """The joined text is tokenised whole and then cut. Both answers follow the same ids of the prompt."""
-    if codec.chat:
-        clean = codec.chat.around(clean)
-        if corrupt:
-            corrupt = codec.chat.around(corrupt)
     moves_space = bool(codec.chat) or not codec.literal
     text = _joined(codec, clean, answer)
     cut, prompt_ids = _cut(codec, text, clean, moves_space)
@@ -61,11 +83,7 @@ def _continuation(codec: TokenizerCodec, clean: str, answer: str, wrong: str | N
 
 
 def _joined(codec: TokenizerCodec, prompt: str, answer: str) -> str:
-    if codec.literal:
-        return prompt + answer
-    if codec.chat:  # the template says what stands before the assistant's words
-        return prompt + (answer.strip(" ") or answer)
-    return joined_text(prompt, answer)
+    return prompt + answer if codec.literal or codec.chat else joined_text(prompt, answer)
 
 
 def _cut(codec: TokenizerCodec, text: str, prompt: str, moves_space: bool) -> tuple[int, list[int]]:
@@ -98,7 +116,7 @@ def _blank(
 
     return Reading(
         prompt(clean),
-        filling(answer),
+        filling(answer) if answer else [],
         None if wrong is None else filling(wrong),
         None if corrupt is None else prompt(corrupt),
     )

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-REQUIRED = ("clean", "answer")
+USUAL = ("clean", "answer")
 OPTIONAL = ("corrupt", "wrong")
-ROLES = REQUIRED + OPTIONAL
+ROLES = USUAL + OPTIONAL
+MESSAGES = ("messages", "conversations", "conversation")
+"""What chat data sets call the column that takes the place of `clean`."""
 
 _SYNONYMS = {
     "wrong": r"incorrect|distract|foil|(?<![a-z])(false|bad|negative|rejected)(?![a-z])",

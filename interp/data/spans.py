@@ -1,7 +1,7 @@
 """Named positions: from a column of text or of indices to the tokens that it means in each example."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import accumulate
@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from interp.data.layout import Layout
 from interp.data.spacing import joins_a_word
 from interp.errors import InputError, shown
 from interp.models.feed import GENERATED, GENERATED_SPAN
@@ -47,6 +48,7 @@ class Locator:
     codec: Codec
     table: pd.DataFrame
     known: Mapping[str, Int[Tensor, "row 2"]]
+    layout: Callable[[int], Layout]
 
     def find(self, name: str) -> Located:
         """`NAME`, one end of it as `NAME:first` or `NAME:last`, or a token beside it as `NAME+1` or `NAME-1`."""
@@ -105,8 +107,7 @@ class Locator:
         return Located(_one_token(start), {message: ~is_index})
 
     def _of_text(self, name: str, texts: list[str]) -> Located:
-        prompts = self.table.clean if "clean" in self.table else [None] * len(texts)
-        found = [self._span(*example) for example in zip(self.inputs, prompts, texts, strict=True)]
+        found = [self._span(row, text) for row, text in enumerate(texts)]
         hint = f". For the positions that predict the answer, write {GENERATED}" if name == "answer" else ""
         faults = {}
         for fault in _Fault:
@@ -117,18 +118,17 @@ class Locator:
         spans = [(0, 0) if isinstance(span, _Fault) else span for span in found]
         return Located(torch.tensor(spans), faults)
 
-    def _span(self, row: Tensor, prompt: str | None, text: str) -> tuple[int, int] | _Fault:
+    def _span(self, row: int, text: str) -> tuple[int, int] | _Fault:
+        """In a conversation it is sought in the turns that the user gave, and never in the template."""
         if not text:
             return _Fault.MISSING
-        tokens = unpadded(row)
         if not isinstance(self.codec, TokenizerCodec):
-            return _among_labels([self.codec.label(token) for token in tokens], text)
-        if prompt is None:
-            prompt = self.codec.decode(tokens)
-        starts = _occurrences(text, prompt)
+            return _among_labels([self.codec.label(token) for token in unpadded(self.inputs[row])], text)
+        layout = self.layout(row)
+        starts = _occurrences(text, layout)
         if len(starts) != 1:
             return _Fault.TWICE if starts else _Fault.MISSING
-        return self.codec.covering(tokens, prompt, starts[0], starts[0] + len(text)) or _Fault.UNCOVERED
+        return layout.covering([(starts[0], starts[0] + len(text))])[0] or _Fault.UNCOVERED
 
 
 def as_spans(name: str, places: Any, inputs: Int[Tensor, "row position"]) -> Int[Tensor, "row 2"]:
@@ -146,10 +146,16 @@ def _one_token(start: Int[Tensor, " row"]) -> Int[Tensor, "row 2"]:
     return start[:, None] + torch.tensor([0, 1])
 
 
-def _occurrences(text: str, prompt: str) -> list[int]:
+def _occurrences(text: str, layout: Layout) -> list[int]:
     """Where it starts as whole words or, if it nowhere does, inside words."""
-    starts = [match.start() for match in re.finditer(f"(?={re.escape(text)})", prompt)]
-    as_words = [at for at in starts if not (joins_a_word(prompt, at) or joins_a_word(prompt, at + len(text)))]
+    starts = []
+    as_words = []
+    for turn in layout.places:
+        words = layout.text[turn.start : turn.stop] if turn.given else ""
+        for match in re.finditer(f"(?={re.escape(text)})", words):
+            starts.append(turn.start + match.start())
+            if not (joins_a_word(words, match.start()) or joins_a_word(words, match.start() + len(text))):
+                as_words.append(starts[-1])
     return as_words or starts
 
 

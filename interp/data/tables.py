@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from interp.data.header import TITLE_LINES, Naming, Record, named_records
+from interp.data.messages import is_conversation
+from interp.data.roles import column_key
 from interp.errors import InputError, shown
 from interp.textfiles import MAX_BYTES, MAX_ROWS, check_file, too_large, too_many_rows
 
@@ -109,6 +111,8 @@ def held_records(table: Any, naming: Naming) -> tuple[str, Iterator[Record]]:
     """What to call a table that is in memory, and its records."""
     if isinstance(table, Mapping):
         table = _as_frame(table)
+    if _is_one_conversation(table, naming):
+        table = [table]
     if isinstance(table, bytes) or not (isinstance(table, Iterable) or hasattr(table, "to_pandas")):
         raise InputError(
             "read_prompts takes a file's path, a DataFrame, a list of dicts or a Hugging Face dataset, and then the "
@@ -129,6 +133,11 @@ def held_records(table: Any, naming: Naming) -> tuple[str, Iterator[Record]]:
     if is_dataset:
         records = _with_class_names(records, table.features or {})
     return name, records
+
+
+def _is_one_conversation(table: Any, naming: Naming) -> bool:
+    """Rows may have a column `role` or `content` too."""
+    return is_conversation(table) and not naming.given and not naming.spellings("clean") & {*map(column_key, table[0])}
 
 
 def _as_frame(columns: Mapping[Any, Any]) -> pd.DataFrame:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from interp.data.header import TITLE_LINES, Naming, Record, named_records
-from interp.data.roles import REQUIRED
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, read_text, too_many_rows
 
@@ -123,7 +122,7 @@ def _check_first_item(path: Path, text: str, start: int, naming: Naming) -> None
 
 def _row_counter(path: Path, naming: Naming) -> Callable[[dict[str, object]], dict[str, object]]:
     """A decoder's hook that stops a long list before all of it is in memory. An object inside a row is no row."""
-    required = [naming.spellings(role) for role in REQUIRED]
+    spellings = naming.spellings("clean")
     is_row: dict[tuple[str, ...], bool] = {}
     row_numbers = count(1)
 
@@ -131,7 +130,7 @@ def _row_counter(path: Path, naming: Naming) -> Callable[[dict[str, object]], di
         keys = tuple(record)
         if keys not in is_row:
             names = {key.strip().lower() for key in keys}
-            is_row[keys] = all(spellings & names for spellings in required)
+            is_row[keys] = bool(spellings & names)
         if is_row[keys] and next(row_numbers) > MAX_ROWS:
             raise too_many_rows(path, MAX_ROWS)
         return record

@@ -52,7 +52,9 @@ def _loss(logits: Logits, batch: Batch, clean: Logits) -> Values:
 def _kl(logits: Logits, batch: Batch, clean: Logits) -> Values:
     before = clean.double().log_softmax(2)
     divergence = (before.exp() * (before - logits.double().log_softmax(2))).sum(2)
-    return divergence.masked_fill(batch.answers.to(logits.device) == PAD, 0).sum(1)
+    after_the_end = batch.answers.to(logits.device) == PAD
+    after_the_end[:, 0] = False  # a row with no answer still has its next token
+    return divergence.masked_fill(after_the_end, 0).sum(1)
 
 
 def _logit_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
@@ -90,6 +92,8 @@ def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
     usual = "logprob" if batch.wrong is None else "logit_diff"
     name = (batch.metric or usual) if spec is None else spec
     require_choice("metric", name, METRICS)
+    if name != KL.name:
+        batch.check_answered("this analysis" if spec is None else f"the metric {name}")
     if name in OF_PAIRS and batch.wrong is None:
         raise InputError(f"{name} needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
     if name == "prob_diff" and not batch.scale:

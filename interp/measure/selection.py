@@ -1,10 +1,12 @@
 """Reading prompts, and keeping the examples that a model gets right, which takes a backend."""
 
+import json
 import os
-from collections.abc import Callable
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,9 +19,10 @@ from interp.data.binding import for_model
 from interp.data.header import ColumnNames, Naming
 from interp.data.promptfile import Source, read_rows
 from interp.data.prompts import encode_rows
-from interp.errors import InputError, option, require_choice
-from interp.flags import Flag
+from interp.errors import InputError, option, require_choice, shown, whole_number
+from interp.flags import Flag, at_least
 from interp.measure.metrics import ACCURACY, PAIR_ACCURACY, PROB_DIFF, Metric
+from interp.measure.own_answers import with_own_answers
 from interp.measure.sweep import sweep
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
@@ -31,6 +34,17 @@ _RIGHT = {
 }
 
 
+def _chat_option(text: str) -> tuple[str, Any]:
+    """Its value is JSON, or Python's `True` or `False`, or else text."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"write NAME=VALUE, as in enable_thinking=false, not {shown(text)}")
+    try:
+        return name.strip(), json.loads(value.lower() if value.lower() in ("true", "false") else value)
+    except ValueError:
+        return name.strip(), value
+
+
 @exact
 def read_prompts(
     path: Source,
@@ -39,7 +53,7 @@ def read_prompts(
     columns: Annotated[
         ColumnNames,
         Flag(
-            "Which of a file's columns are clean, answer, corrupt and wrong, as in clean=prompt,answer=target.",
+            "Which of a file's columns are clean or messages, answer, corrupt and wrong, as in clean=prompt,answer=target.",
             metavar="NAME=COLUMN,...",
             action="append",
         ),
@@ -55,10 +69,22 @@ def read_prompts(
     ] = None,
     only_correct: Annotated[bool, Flag()] = False,
     chat: Annotated[bool, Flag()] = False,
+    system: Annotated[str | None, Flag(metavar="TEXT")] = None,
+    chat_options: Annotated[
+        Mapping[str, Any] | None,
+        Flag(
+            "An option of the model's chat template, as in enable_thinking=false.",
+            name="--chat-option",
+            metavar="NAME=VALUE",
+            action="append",
+            type=_chat_option,
+        ),
+    ] = None,
+    generate: Annotated[int | None, Flag(metavar="N", type=at_least(1))] = None,
     bos: Annotated[bool, Flag("Put no BOS token before prompts.")] = True,
     literal: Annotated[bool, Flag()] = False,
 ) -> Batch:
-    """Read your own examples: the columns `clean` and `answer`, and optionally `corrupt` and `wrong`.
+    """Read your own examples: a column `clean` or `messages`, and optionally `answer`, `corrupt` and `wrong`.
 
     Args:
         path: A file (CSV, TSV, JSON, Parquet or xlsx), a DataFrame, a list of dicts or a Hugging Face dataset.
@@ -67,7 +93,10 @@ def read_prompts(
         unequal: `"drop"` leaves out pairs whose clean and corrupt prompts differ in length.
         only_correct: Keep the rows whose answer the model finds likelier than the wrong one or, with no wrong one,
             would write greedily.
-        chat: Put each prompt in the model's chat template, as the user's turn.
+        chat: Put each prompt in the model's chat template, as the user's turn. Conversations always are.
+        system: The system prompt of rows that have none. `{name}` in it is filled from the column `name`.
+        chat_options: The chat template's own options, as in `{"enable_thinking": False}`.
+        generate: Rows with no answer get the model's own greedy continuation, of up to this many tokens.
         bos: Whether each prompt begins with the model's BOS token.
         literal: Add, drop or move no space between a prompt and its answer.
 
@@ -77,9 +106,14 @@ def read_prompts(
     """
     if unequal is not None:
         require_choice("unequal", unequal, ("error", "drop"))
-    rows = read_rows(path, Naming.of(columns))
+    if generate is not None:
+        generate = whole_number("generate", generate, 1)
+    rows = read_rows(path, Naming.of(columns), generating=generate is not None)
     model = open_model(model)
-    batch = encode_rows(rows, model, bos=bos, literal=literal, chat=chat, drop_unequal=unequal == "drop")
+    template: dict[str, Any] = {"chat": chat, "system": system, "chat_options": chat_options}
+    batch = encode_rows(rows, model, bos=bos, literal=literal, drop_unequal=unequal == "drop", **template)
+    if generate is not None:
+        batch = with_own_answers(model, batch, generate)
     if isinstance(path, str | os.PathLike):
         batch = replace(batch, topic=f"Give the answers to the prompts of {Path(path).name}.")
     return correct_examples(model, lambda _: batch) if only_correct else batch
@@ -110,6 +144,7 @@ def correct_examples(
 
 def _judged(model: AnyModel, batch: Batch, executor: Choice) -> tuple[Metric, Tensor]:
     """What counts as right, and the rows that are."""
+    batch.check_answered(option("only_correct"))
     accuracy = ACCURACY if batch.wrong is None else PAIR_ACCURACY
     metric = PROB_DIFF if batch.scale else accuracy
     values = sweep(choose_backend(model, batch, executor), batch, [], [metric]).clean[0]

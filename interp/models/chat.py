@@ -1,62 +1,150 @@
-"""A prompt as the user's turn of a conversation, up to where the assistant's answer begins."""
+"""A conversation in a model's chat template, up to where the assistant's answer begins."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from typing import Any
+from os.path import commonprefix
+from typing import Any, NamedTuple, TypeAlias
 
 from jinja2 import TemplateError
 
 from interp.errors import InputError, option, shown
 
+Message: TypeAlias = Mapping[str, Any]
+"""A turn, with its `role` and its `content` as text."""
+Conversation: TypeAlias = tuple[Message, ...]
+
 _QUESTION = "\ue000"
 _ANSWER = "\ue001"
+_OTHER = "\ue002"
 """Stand-ins, from Unicode's private use area, that show where a template puts each turn."""
 TODAY = date(2024, 7, 26)
 """For templates that write the date, whose results would else change overnight. It is Llama 3's own default."""
+_OUR_OPTIONS = ("messages", "conversation", "add_generation_prompt", "tokenize", "chat_template")
+
+
+class TurnPlace(NamedTuple):
+    """Where a turn's words start and stop in a prompt's text."""
+
+    role: str
+    start: int
+    stop: int
+    given: bool = True
+    """False for a system prompt that the template supplies."""
+
+
+def said(role: str, content: str) -> Message:
+    return {"role": role, "content": content}
 
 
 @dataclass(frozen=True)
 class ChatTemplate:
     tokenizer: Any
+    system: str | None = None
+    """The system prompt that the examples share, if it is not the template's own."""
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The template's own, such as `enable_thinking`."""
+
+    def __post_init__(self) -> None:
+        for name in self.options:
+            if name in _OUR_OPTIONS or not re.search(rf"\b{re.escape(str(name))}\b", self._template):
+                raise InputError(f"this model's chat template has no option {shown(name)}; leave it out")
 
     def around(self, text: str) -> str:
-        if marker := self._marker_in(text):
-            raise InputError(
-                f"the prompt holds {shown(marker)}, so it is in the chat template already, and would be put in it "
-                f"twice; leave out {option('chat')}, or give only the user's words"
-            )
-        return self._rendered(text) + (self._lead or "")
+        """A user's lone turn, up to the first word of the answer."""
+        return self.asking(self._opening(text)) + self.lead
+
+    def asking(self, turns: Conversation) -> str:
+        """What the model reads before it replies."""
+        for turn in turns:
+            if turn["role"] == "user" and (marker := self._marker_in(turn["content"])):
+                raise InputError(
+                    f"the prompt holds {shown(marker)}, so it is in the chat template already, and would be put in it "
+                    f"twice; leave out {option('chat')}, or give only the user's words"
+                )
+        text = self._rendered(turns)
+        for at, turn in enumerate(turns):
+            if turn["content"].strip() not in text and self._place(turns, at, text) is None:
+                raise InputError(f"this model's chat template leaves out the {turn['role']} turn, so remove it")
+        return text
+
+    def replying(self, turns: Conversation, reply: Message) -> tuple[str, str]:
+        """The prompt, and the words of a final assistant turn as the template writes them, with any reasoning."""
+        asked = self.asking(turns)
+        whole = self._rendered((*turns, reply), finished=True)
+        if not whole.startswith(asked):
+            return asked + self.lead, reply["content"].strip(" ")
+        rest = whole.removeprefix(asked).removesuffix(self._exchange[2])
+        lead = self.lead if rest.startswith(self.lead) else ""
+        return asked + lead, rest.removeprefix(lead)
+
+    def places(self, turns: Conversation) -> list[TurnPlace]:
+        """Of each turn that has words, in `asking(turns)`."""
+        text = self._rendered(turns)
+        found = [self._default_system(turns, text), *(self._place(turns, at, text) for at in range(len(turns)))]
+        return [place for place in found if place and text[place.start : place.stop].strip()]
 
     @property
     def written_date(self) -> date | None:
         """The date that the template is told, if it asks."""
-        return TODAY if "strftime_now" in self.tokenizer.get_chat_template() else None
+        return TODAY if "strftime_now" in self._template else None
 
     @cached_property
     def head(self) -> str:
         """What stands before the user's words."""
-        head, found, _ = self._rendered(_QUESTION).partition(_QUESTION)
+        head, found, _ = self._asked.partition(_QUESTION)
         if not found:
             raise InputError("this model's chat template leaves out the user's turn; write the turns in the prompts")
         return head
 
-    def shift(self, text: str) -> int | None:
-        """How much further on the text's words stand in `around(text)`, or None if the template rewrites them."""
-        whole = self.around(text)
-        for kept, trimmed in ((text, 0), (text.strip(), len(text) - len(text.lstrip()))):
-            if whole.startswith(self.head + kept):
-                return len(self.head) - trimmed
-        return None
+    @property
+    def lead(self) -> str:
+        return self._lead or ""
+
+    @cached_property
+    def markers(self) -> dict[str, str]:
+        """What the template writes before the words of a system prompt or a later turn, and whose they are."""
+        markers = {}
+        with suppress(InputError):  # not every template takes a system prompt
+            text = self._rendered((said("system", _OTHER), said("user", _QUESTION)))
+            markers |= dict(zip(re.split(f"[{_QUESTION}-{_OTHER}]", text)[:-1], ("system", "user"), strict=False))
+        with suppress(InputError):
+            text = self._rendered((said("user", _QUESTION), said("assistant", _ANSWER), said("user", _OTHER)))
+            markers |= dict(zip(re.split(f"[{_QUESTION}-{_OTHER}]", text)[1:], ("assistant", "user"), strict=False))
+        return {marker: role for marker, role in markers.items() if _is_marker(marker)}
 
     def warnings(self) -> Iterator[str]:
         if self._lead is None:
             yield (
-                f"The chat template ends a prompt with {shown(self._rendered(_QUESTION).partition(_QUESTION)[2][-40:])}"
+                f"The chat template ends a prompt with {shown(self._asked.partition(_QUESTION)[2][-40:])}"
                 ", but writes something else before a finished answer, so the model may expect to reason first. If so, "
                 "write the turns in the prompts yourself."
             )
+
+    def _opening(self, text: str) -> Conversation:
+        return (said("user", text),) if self.system is None else (said("system", self.system), said("user", text))
+
+    def _place(self, turns: Conversation, at: int, text: str) -> TurnPlace | None:
+        """What changes when a stand-in takes the turn's place, however the template trims or rewrites its words."""
+        marked = (*turns[:at], {**turns[at], "content": _OTHER}, *turns[at + 1 :])
+        before, found, after = self._rendered(marked).partition(_OTHER)
+        if not found:
+            return None
+        start = len(commonprefix([text, before]))
+        stop = len(text) - len(commonprefix([text[start:][::-1], after[::-1]]))
+        return TurnPlace(turns[at]["role"], start, stop)
+
+    def _default_system(self, turns: Conversation, text: str) -> TurnPlace | None:
+        if any(turn["role"] == "system" for turn in turns):
+            return None
+        with suppress(InputError):
+            before, found, after = self._rendered((said("system", _OTHER), *turns)).partition(_OTHER)
+            if found and text.startswith(before) and text.endswith(after):
+                return TurnPlace("system", len(before), len(text) - len(after), given=False)
+        return None
 
     def _marker_in(self, text: str) -> str | None:
         """What shows that a text is a conversation. A control token in mid-sentence is only being talked about."""
@@ -74,31 +162,49 @@ class ChatTemplate:
     @cached_property
     def _closing(self) -> str | None:
         """What ends the user's turn and begins the assistant's."""
-        closing = self._rendered(_QUESTION).partition(_QUESTION)[2].rstrip()
+        closing = self._asked.partition(_QUESTION)[2].rstrip()
         return closing.lstrip(" ") if _is_marker(closing) else None
 
     @cached_property
     def _lead(self) -> str | None:
         """What the template writes between its generation prompt and an answer: a space, or an empty thought."""
-        asked = self._rendered(_QUESTION).removeprefix(self.head)
-        before, found, _ = self._rendered(_QUESTION, _ANSWER).partition(_ANSWER)
+        asked = self._asked.removeprefix(self.head)
+        before, found, _ = self._exchange
         before = before[before.find(_QUESTION) :]
         if not found:
             return ""
         return before.removeprefix(asked) if before.startswith(asked) else None
 
-    def _rendered(self, *turns: str) -> str:
-        messages = [{"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)]
+    @cached_property
+    def _asked(self) -> str:
+        return self._rendered(self._opening(_QUESTION))
+
+    @cached_property
+    def _exchange(self) -> tuple[str, str, str]:
+        """A question with its answer, cut before and after the answer's words."""
+        turns = (*self._opening(_QUESTION), said("assistant", _ANSWER))
+        return self._rendered(turns, finished=True).partition(_ANSWER)
+
+    @cached_property
+    def _template(self) -> str:
+        return str(self.tokenizer.get_chat_template(tools=self.options.get("tools")))
+
+    def _rendered(self, turns: Conversation, finished: bool = False) -> str:
         try:
-            template = dated(self.tokenizer.get_chat_template())
             return self.tokenizer.apply_chat_template(
-                messages, chat_template=template, tokenize=False, add_generation_prompt=len(turns) == 1
+                list(turns),
+                chat_template=dated(self._template),
+                tokenize=False,
+                add_generation_prompt=not finished,
+                **self.options,
             )
-        except (TemplateError, ValueError) as error:
-            raise InputError(f"the chat template fails ({error}); write the turns in the prompts yourself") from error
+        except (TemplateError, ValueError, TypeError) as error:
+            raise InputError(
+                f"the chat template fails ({error}); change the turns, or write them in the prompts yourself"
+            ) from error
 
 
-def dated(template: str) -> str:
+def dated(def dated(template: str) -> str:
     """The template, with a macro in place of the clock that Transformers gives it. A function cannot be passed in."""
     if "strftime_now" not in template:
         return template

@@ -1,6 +1,6 @@
 """Text to tokens and back, for a pretrained model, a task, or a model that knows only token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -14,6 +14,9 @@ PROBE = "a"
 _ANCHORS = ("", "\n", "0", "=", "q", "z")
 
 _LONGEST_RUN = 12
+
+Range = tuple[int, int]
+"""A start and a stop."""
 
 
 class Codec(Protocol):
@@ -161,28 +164,22 @@ class TokenizerCodec:
             "end the prompt where a word ends"
         )
 
-    def covering(self, prompt: list[int], text: str, start: int, stop: int) -> tuple[int, int] | None:
-        """Where the tokens that cover `text[start:stop]` start and stop, in the text's own `prompt`."""
-        if self.chat:
-            if (shift := self.chat.shift(text)) is None:
-                return None
-            text = self.chat.around(text)
-            start = start + shift
-            stop = stop + shift
+    def covering(self, prompt: list[int], text: str, ranges: Sequence[Range]) -> list[Range | None]:
+        """For each range of the text's characters, where the tokens that cover it stand in the text's own `prompt`."""
         if getattr(self.tokenizer, "is_fast", False):
             encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
             tokens = list(encoded["input_ids"])
-            offsets = encoded["offset_mapping"]
-            inside = [number for number, (begins, ends) in enumerate(offsets) if begins < stop and ends > start]
+            offsets = list(enumerate(encoded["offset_mapping"]))
+            covers = [[at for at, (begins, ends) in offsets if begins < stop and ends > start] for start, stop in ranges]
         else:
             tokens = self.plain(text)
-            lead = self.before(text, len(text[:start].removesuffix(" ")))
-            through = self.before(text, stop)
-            inside = [] if lead is None or through is None else list(range(len(lead), len(through)))
-        for shift in range(len(prompt)) if inside else ():  # past the special tokens in front
-            if prompt[shift : shift + inside[-1] + 1] == tokens[: inside[-1] + 1]:
-                return shift + inside[0], shift + inside[-1] + 1
-        return None
+            covers = [self._between(text, *characters) for characters in ranges]
+        return [_found_in(prompt, tokens, inside) for inside in covers]
+
+    def _between(self, text: str, start: int, stop: int) -> list[int]:
+        lead = self.before(text, len(text[:start].removesuffix(" ")))
+        through = self.before(text, stop)
+        return [] if lead is None or through is None else list(range(len(lead), len(through)))
 
     @cached_property
     def target_prefix(self) -> list[int]:
@@ -198,11 +195,19 @@ class TokenizerCodec:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def show(self, tokens: Sequence[int]) -> str:
-        if self.chat:  # or every example would be listed by the same system prompt
-            head, tail = self._template_tokens
-            tokens = tokens[_shared(tokens, head) :]
-            return self.decode(tokens[: len(tokens) - _shared(tokens[::-1], tail[::-1])]).strip()
+        if self.chat:
+            return self._transcript(self.chat, tokens)
         return self.decode(tokens[1:] if tokens and tokens[0] == self.special("bos") else tokens)
+
+    def _transcript(self, chat: ChatTemplate, tokens: Sequence[int]) -> str:
+        """Without the template's opening, or every example would be listed by the same system prompt."""
+        head, tails = self._template_tokens
+        tokens = tokens[: len(tokens) - max(_shared(tokens[::-1], tail[::-1]) for tail in tails)]
+        opening = _shared(tokens, head)
+        text = self.decode(tokens[opening:] if opening >= len(head) - 1 else tokens)
+        for marker in sorted(chat.markers, key=len, reverse=True):
+            text = text.replace(marker, f"\n{chat.markers[marker]}: ")
+        return text.strip()
 
     def label(self, token: int) -> str:
         text = self.decode([token])
@@ -221,11 +226,14 @@ class TokenizerCodec:
         return {"start": self.start, "end": self.tokenizer.eos_token_id, "mask": self.tokenizer.mask_token_id}[role]
 
     @cached_property
-    def _template_tokens(self) -> tuple[list[int], list[int]]:
-        """What a chat template puts before the user's turn, and after it."""
+    def _template_tokens(self) -> tuple[list[int], list[list[int]]]:
+        """What a chat template puts before the user's turn; and after it, with an answer to follow or without."""
         assert self.chat is not None
-        one, other = (self.plain(self.chat.around(text).removesuffix(" ")) for text in (PROBE, "0"))
-        return self.plain(self.chat.head), one[len(one) - _shared(one[::-1], other[::-1]) :]
+        tails = []
+        for cut in (" ", self.chat.lead):
+            one, other = (self.plain(self.chat.around(text).removesuffix(cut)) for text in (PROBE, "0"))
+            tails.append(one[len(one) - _shared(one[::-1], other[::-1]) :])
+        return self.plain(self.chat.head), tails
 
     @cached_property
     def _frame(self) -> tuple[list[int], list[int]]:
@@ -253,28 +261,52 @@ def around(marked: list[int], plain: list[int]) -> tuple[list[int], list[int]]:
     return [], []
 
 
+def _found_in(prompt: list[int], tokens: list[int], inside: list[int]) -> Range | None:
+    """Where some of a text's plain tokens stand in its prompt, past the special tokens in front."""
+    for shift in range(len(prompt)) if inside else ():
+        if prompt[shift : shift + inside[-1] + 1] == tokens[: inside[-1] + 1]:
+            return shift + inside[0], shift + inside[-1] + 1
+    return None
+
+
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens they begin with alike."""
     unlike = (at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
     return next(unlike, min(len(first), len(second)))
 
 
-def with_options(codec: Codec, *, bos: bool, literal: bool, chat: bool = False) -> Codec:
+def with_options(
+    codec: Codec,
+    *,
+    bos: bool,
+    literal: bool,
+    chat: bool = False,
+    system: str | None = None,
+    chat_options: Mapping[str, Any] | None = None,
+) -> Codec:
     """Tasks lay out their own tokens, so the options touch only a tokenizer."""
     if not chat:
         return replace(codec, bos=bos, literal=literal) if isinstance(codec, TokenizerCodec) else codec
     if not isinstance(codec, TokenizerCodec) or codec.architecture != "decoder" or not codec.tokenizer.chat_template:
         raise InputError(
-            f"{option('chat')} needs a decoder whose tokenizer has a chat template, and this model is none; "
-            "use its instruct version, or write the turns in the prompts"
+            f"a conversation, or {option('chat')}, needs a decoder whose tokenizer has a chat template, and this model "
+            "is none; use its instruct version, or write the turns in the prompts"
         )
+    if not isinstance(chat_options, Mapping | None):
+        raise InputError(f'chat_options must be a dict, as in {{"enable_thinking": False}}, not {shown(chat_options)}')
     if not bos:
         raise InputError(f"a chat template decides on the BOS itself; leave out {option('bos', False)}")
-    return replace(codec, literal=literal, chat=ChatTemplate(codec.tokenizer))
+    return replace(codec, literal=literal, chat=ChatTemplate(codec.tokenizer, system, dict(chat_options or {})))
 
 
-def chat_settings(codec: Codec) -> dict[str, str]:
-    """For a summary: the date that a chat template has written in the prompts, if any."""
-    if isinstance(codec, TokenizerCodec) and codec.chat and codec.chat.written_date:
-        return {"chat_date": codec.chat.written_date.isoformat()}
-    return {}
+def chat_settings(codec: Codec) -> dict[str, Any]:
+    """For a summary: what a chat template was told, such as the date."""
+    if not isinstance(codec, TokenizerCodec) or not codec.chat:
+        return {}
+    written_date = codec.chat.written_date
+    settings = {
+        "chat_date": written_date and written_date.isoformat(),
+        "system": codec.chat.system,
+        "chat_options": dict(codec.chat.options) or None,
+    }
+    return {name: value for name, value in settings.items() if value is not None}

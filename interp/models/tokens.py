@@ -25,6 +25,11 @@ def trimmed(tokens: Tensor) -> Tensor:
     return tokens[:, : int(lengths(tokens).max())] if len(tokens) else tokens
 
 
+def at_least_one_wide(tokens: Tensor) -> Tensor:
+    """For answers. A row that has none still has an output, at its prompt's last token."""
+    return tokens if tokens.shape[1] else padded_to(tokens, 1)
+
+
 def stacked(*parts: Tensor) -> Tensor:
     width = max(part.shape[1] for part in parts)
     return torch.cat([padded_to(part, width) for part in parts])
