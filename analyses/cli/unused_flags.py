@@ -28,4 +28,6 @@ def _unused_by_any_command(given: Namespace) -> Iterator[Unused]:
     if not any(of_task):
         yield Unused(["task"], "unless MODEL is a run folder")
     if not is_prompt_file(given.data) and not is_prompt_file(given.reference):
-        yield Unused(["literal", "columns", "unequal", "chat", "system", "chat_options", "generate"], "without a prompt file")
+        yield Unused(
+            ["literal", "columns", "unequal", "chat", "system", "chat_options", "generate"], "without a prompt file"
+        )

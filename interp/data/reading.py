@@ -40,7 +40,7 @@ def read_example(
 
 
 def read_conversation(codec: TokenizerCodec, row: Row) -> Reading:
-    """With no answer, the prompt ends with the template's generation prompt, so the model may reason before it replies."""
+    """With no answer, the prompt ends with the generation prompt, so the model may reason before it replies."""
     chat = codec.chat
     assert chat is not None and row.turns is not None
     asked = chat.asking(row.turns)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.data.header import TITLE_LINES, Naming, Record, named_records
+from interp.data.roles import USUAL
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, read_text, too_many_rows
 
@@ -90,8 +91,8 @@ def _json_values(path: Path, text: str, naming: Naming) -> Iterator[tuple[str, o
     """The lines of JSON Lines, or the items of one list."""
     list_start = re.match(r"\s*\[\s*", text)
     if list_start:
-        _check_first_item(path, text, list_start.end(), naming)
-        decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=_row_counter(path, naming))
+        counter = _row_counter(path, _first_items_columns(path, text, list_start.end(), naming))
+        decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=counter)
         for number, item in enumerate(_decoded(path, decoder, text, first_line=1), 1):
             yield f"item {number}", item
         return
@@ -112,17 +113,18 @@ def _decoded(path: Path, decoder: json.JSONDecoder, text: str, first_line: int) 
         ) from error
 
 
-def _check_first_item(path: Path, text: str, start: int, naming: Naming) -> None:
-    """With the wrong columns no row would be counted, so look at the first before reading on."""
+def _first_items_columns(path: Path, text: str, start: int, naming: Naming) -> list[set[str]]:
+    """The spellings of those that mark a row. With the wrong ones none would be counted, so look before reading on."""
     with suppress(json.JSONDecodeError, RecursionError):
         first, _ = json.JSONDecoder(parse_int=str).raw_decode(text, start)
         if isinstance(first, dict):
-            naming.header(f"{path}, item 1,", list(first))
+            header = naming.header(f"{path}, item 1,", list(first))
+            return [naming.spellings(role) for role, at in zip(USUAL, header.places, strict=False) if at is not None]
+    return [naming.spellings("clean")]
 
 
-def _row_counter(path: Path, naming: Naming) -> Callable[[dict[str, object]], dict[str, object]]:
+def _row_counter(path: Path, required: list[set[str]]) -> Callable[[dict[str, object]], dict[str, object]]:
     """A decoder's hook that stops a long list before all of it is in memory. An object inside a row is no row."""
-    spellings = naming.spellings("clean")
     is_row: dict[tuple[str, ...], bool] = {}
     row_numbers = count(1)
 
@@ -130,7 +132,7 @@ def _row_counter(path: Path, naming: Naming) -> Callable[[dict[str, object]], di
         keys = tuple(record)
         if keys not in is_row:
             names = {key.strip().lower() for key in keys}
-            is_row[keys] = bool(spellings & names)
+            is_row[keys] = all(spellings & names for spellings in required)
         if is_row[keys] and next(row_numbers) > MAX_ROWS:
             raise too_many_rows(path, MAX_ROWS)
         return record

@@ -9,6 +9,7 @@ from interp.data.binding import for_model
 from interp.data.ids import padded
 from interp.errors import option
 from interp.measure.generation import generate
+from interp.models.endings import end_tokens
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
 from interp.models.text import TokenizerCodec
@@ -24,7 +25,7 @@ def with_own_answers(model: AnyModel, batch: Batch, limit: int, executor: Choice
         note = f"Every row has an answer, so {option('generate', limit)} changed none."
         return replace(batch, warnings=(*batch.warnings, note))
     written = generate(choose_backend(model, batch[lacking], executor), batch[lacking], limit)
-    ends = {batch.codec.special("end")} if isinstance(batch.codec, TokenizerCodec) else set()
+    ends = end_tokens(model, batch.codec) if isinstance(batch.codec, TokenizerCodec) else []
     answers = [unpadded(row) for row in batch.answers]
     texts = batch.to_frame().answer.tolist()
     for row, tokens in zip(lacking.tolist(), map(unpadded, written), strict=True):

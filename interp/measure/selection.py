@@ -53,7 +53,7 @@ def read_prompts(
     columns: Annotated[
         ColumnNames,
         Flag(
-            "Which of a file's columns are clean or messages, answer, corrupt and wrong, as in clean=prompt,answer=target.",
+            "Which columns are clean or messages, answer, corrupt and wrong, as in clean=prompt,answer=target.",
             metavar="NAME=COLUMN,...",
             action="append",
         ),

@@ -1,12 +1,11 @@
 """A conversation in a model's chat template, up to where the assistant's answer begins."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any, NamedTuple, TypeAlias
 
 from jinja2 import TemplateError
@@ -133,8 +132,8 @@ class ChatTemplate:
         before, found, after = self._rendered(marked).partition(_OTHER)
         if not found:
             return None
-        start = len(commonprefix([text, before]))
-        stop = len(text) - len(commonprefix([text[start:][::-1], after[::-1]]))
+        start = shared_start(text, before)
+        stop = len(text) - shared_start(text[start:][::-1], after[::-1])
         return TurnPlace(turns[at]["role"], start, stop)
 
     def _default_system(self, turns: Conversation, text: str) -> TurnPlace | None:
@@ -204,7 +203,7 @@ class ChatTemplate:
             ) from error
 
 
-def dated(def dated(template: str) -> str:
+def dated(template: str) -> str:
     """The template, with a macro in place of the clock that Transformers gives it. A function cannot be passed in."""
     if "strftime_now" not in template:
         return template
@@ -212,6 +211,12 @@ def dated(def dated(template: str) -> str:
     fields |= {"%-d": str(TODAY.day), "%-m": str(TODAY.month)}
     filters = "".join(f" | replace({code!r}, {text!r})" for code, text in fields.items())
     return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}{{ '' }}" + template
+
+
+def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many tokens or characters they begin with alike."""
+    unlike = (at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
+    return next(unlike, min(len(first), len(second)))
 
 
 def _is_marker(text: str) -> bool:

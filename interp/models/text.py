@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from interp.errors import InputError, option, shown
-from interp.models.chat import ChatTemplate
+from interp.models.chat import ChatTemplate, shared_start
 from interp.models.config import Architecture
 
 PROBE = "a"
@@ -170,7 +170,9 @@ class TokenizerCodec:
             encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
             tokens = list(encoded["input_ids"])
             offsets = list(enumerate(encoded["offset_mapping"]))
-            covers = [[at for at, (begins, ends) in offsets if begins < stop and ends > start] for start, stop in ranges]
+            covers = [
+                [at for at, (begins, ends) in offsets if begins < stop and ends > start] for start, stop in ranges
+            ]
         else:
             tokens = self.plain(text)
             covers = [self._between(text, *characters) for characters in ranges]
@@ -202,8 +204,8 @@ class TokenizerCodec:
     def _transcript(self, chat: ChatTemplate, tokens: Sequence[int]) -> str:
         """Without the template's opening, or every example would be listed by the same system prompt."""
         head, tails = self._template_tokens
-        tokens = tokens[: len(tokens) - max(_shared(tokens[::-1], tail[::-1]) for tail in tails)]
-        opening = _shared(tokens, head)
+        tokens = tokens[: len(tokens) - max(shared_start(tokens[::-1], tail[::-1]) for tail in tails)]
+        opening = shared_start(tokens, head)
         text = self.decode(tokens[opening:] if opening >= len(head) - 1 else tokens)
         for marker in sorted(chat.markers, key=len, reverse=True):
             text = text.replace(marker, f"\n{chat.markers[marker]}: ")
@@ -232,7 +234,7 @@ class TokenizerCodec:
         tails = []
         for cut in (" ", self.chat.lead):
             one, other = (self.plain(self.chat.around(text).removesuffix(cut)) for text in (PROBE, "0"))
-            tails.append(one[len(one) - _shared(one[::-1], other[::-1]) :])
+            tails.append(one[len(one) - shared_start(one[::-1], other[::-1]) :])
         return self.plain(self.chat.head), tails
 
     @cached_property
@@ -267,12 +269,6 @@ def _found_in(prompt: list[int], tokens: list[int], inside: list[int]) -> Range 
         if prompt[shift : shift + inside[-1] + 1] == tokens[: inside[-1] + 1]:
             return shift + inside[0], shift + inside[-1] + 1
     return None
-
-
-def _shared(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many tokens they begin with alike."""
-    unlike = (at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
-    return next(unlike, min(len(first), len(second)))
 
 
 def with_options(
