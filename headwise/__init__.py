@@ -8,6 +8,7 @@ from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.task_package import require_our_tasks
+from analyses.explain import Explanation, explain
 from analyses.features import features
 from analyses.knockout import knockout
 from analyses.measure import measure
@@ -51,6 +52,7 @@ __all__ = [
     "Circuit",
     "Config",
     "Edit",
+    "Explanation",
     "InputError",
     "Knockout",
     "Mean",
@@ -74,6 +76,7 @@ __all__ = [
     "check_circuit",
     "edited",
     "evaluate",
+    "explain",
     "features",
     "find_circuit",
     "generate",

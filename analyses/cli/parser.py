@@ -17,15 +17,27 @@ def parser_for(name: str) -> Parser:
     add = parser.add_argument
     add("models", nargs="+", metavar="MODEL", help="A run folder, a task's name, or a Hugging Face name or folder.")
     add("--out", type=Path, default=Path("out") / name, metavar="DIR", help="The output folder. Default: %(default)s.")
-    add("--data", metavar="NAME|FILE", help=f"{', '.join(DATASETS)}, a prompt file, or a task's split.")
-    add("--examples", type=at_least(1), metavar="N", help="Default: a whole file, 1000 of a task, 32 of a data set.")
-    add_flags(parser, command.function, command.run, _drawing_examples, read_prompts, load_pretrained)
-    if not command.from_weights:
+    if command.one_prompt:
+        of_data = Parser()
+        _add_data_flags(of_data)
+        add_flags(of_data, read_prompts)
+        parser.set_defaults(**vars(of_data.parse_args([])))
+        add_flags(parser, command.run, command.function, _drawing_examples, load_pretrained)
+    else:
+        _add_data_flags(parser)
+        add_flags(parser, command.function, command.run, _drawing_examples, read_prompts, load_pretrained)
+    if not command.from_weights and not command.one_prompt:
         add("--by", metavar="COLUMN", help="Also give the effects for each value of this column of the examples.")
     add("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="A setting of the task.")
     add("--task", metavar="MODULE:CLASS", help="Allow importing your own task, to open its run.")
     _add_comparison_flags(parser)
     return parser
+
+
+def _add_data_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--data", metavar="NAME|FILE", help=f"{', '.join(DATASETS)}, a prompt file, or a task's split.")
+    add("--examples", type=at_least(1), metavar="N", help="Default: a whole file, 1000 of a task, 32 of a data set.")
 
 
 def _drawing_examples(seed: options.Seed = 0) -> None:

@@ -91,7 +91,7 @@ def _analyse(job: Job, prompt_files: PromptFiles | None = None) -> _Analysed:
 
     if given.by:
         results = {name: result.split(given.by) for name, result in results.items()}
-    results["scores"] = with_settings(results["scores"], job, opened.has_task)
+    results["scores"] = with_settings(results["scores"], job, opened.has_task and not command.one_prompt)
     files = file_contents(command, job, results)
     return _Analysed(Brief.of(job.out.name, job.step, list(results.values())), files)
 

@@ -12,13 +12,13 @@ from interp.flags import Parser
 
 def refuse_unused_flags(command: Command, parser: Parser, given: Namespace) -> None:
     changed = parser.changed_flags(given)
-    for unused in [*command.unused(given), *_unused_by_any_command(given)]:
+    for unused in [*command.unused(given), *_unused_by_any_command(command, given)]:
         for name in unused.options:
             if name in changed:
                 raise InputError(f"{changed[name]} has no effect {unused.when}; leave it out")
 
 
-def _unused_by_any_command(given: Namespace) -> Iterator[Unused]:
+def _unused_by_any_command(command: Command, given: Namespace) -> Iterator[Unused]:
     if not is_comparison(given):
         yield Unused(["workers", "scheduler"], "on one model without --checkpoints")
     of_task = [is_of_task(model) for model in given.models]
@@ -27,7 +27,7 @@ def _unused_by_any_command(given: Namespace) -> Iterator[Unused]:
         yield Unused(["dtype"], "on a task's model, which is always in float32")
     if not any(of_task):
         yield Unused(["task"], "unless MODEL is a run folder")
-    if not is_prompt_file(given.data) and not is_prompt_file(given.reference):
+    if not command.one_prompt and not is_prompt_file(given.data) and not is_prompt_file(given.reference):
         yield Unused(
             ["literal", "columns", "unequal", "chat", "system", "chat_options", "generate"], "without a prompt file"
         )

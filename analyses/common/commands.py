@@ -81,3 +81,5 @@ class Command:
     """Of the page, if not that of the main result."""
     from_weights: bool = False
     """It reads the model's weights and measures no examples, so it has no `--by`."""
+    one_prompt: bool = False
+    """Its own flags give its one example, so it has none of those that read or split a data set."""

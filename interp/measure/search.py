@@ -48,15 +48,19 @@ class Search:
         self.edited_tokens: dict[int, Float[Tensor, "index example"]] = {}
         """The same at each token of the answer, if the job is by token."""
 
-    def run(self) -> int:
-        """Gives the number of candidates that could still be among the largest: none, unless it reached its limit."""
-        self._measure(_leaders(self._estimates)[: max(self._count, _FIRST_ROUND)])
+    def run(self, first: Sequence[int] = (), extra: int = _MOST_EXTRA) -> int:
+        """Gives the number of candidates that could still be among the largest: none, unless it reached its limit.
+
+        The `first` are measured whatever their estimates. The limit is `extra` measurements beyond those reported.
+        """
+        leaders = _leaders(self._estimates)[: max(self._count, _FIRST_ROUND)]
+        self._measure(list(dict.fromkeys([*first, *leaders])))
         suspects = self._suspects()
         while True:
             waiting = [
                 number for number in dict.fromkeys([*suspects, *self._contenders()]) if number not in self.edited
             ]
-            left = self._count + _MOST_EXTRA - len(self.edited)
+            left = self._count + extra - len(self.edited)
             if not waiting or left <= 0:
                 return len(waiting)
             self._measure(waiting[: min(left, max(_LATER_ROUND, len(self.edited) // 2))])

@@ -45,6 +45,18 @@ def _chat_option(text: str) -> tuple[str, Any]:
         return name.strip(), value
 
 
+ChatOptions = Annotated[
+    Mapping[str, Any] | None,
+    Flag(
+        "An option of the model's chat template, as in enable_thinking=false.",
+        name="--chat-option",
+        metavar="NAME=VALUE",
+        action="append",
+        type=_chat_option,
+    ),
+]
+
+
 @exact
 def read_prompts(
     path: Source,
@@ -70,16 +82,7 @@ def read_prompts(
     only_correct: Annotated[bool, Flag()] = False,
     chat: Annotated[bool, Flag()] = False,
     system: Annotated[str | None, Flag(metavar="TEXT")] = None,
-    chat_options: Annotated[
-        Mapping[str, Any] | None,
-        Flag(
-            "An option of the model's chat template, as in enable_thinking=false.",
-            name="--chat-option",
-            metavar="NAME=VALUE",
-            action="append",
-            type=_chat_option,
-        ),
-    ] = None,
+    chat_options: ChatOptions = None,
     generate: Annotated[int | None, Flag(metavar="N", type=at_least(1))] = None,
     bos: Annotated[bool, Flag("Put no BOS token before prompts.")] = True,
     literal: Annotated[bool, Flag()] = False,

@@ -1,0 +1,6 @@
+"""Explain one prompt: what the model predicts, and the tokens, heads and neurons that the answer needs."""
+
+from analyses.explain.compute import explain
+from analyses.explain.result import Explanation
+
+__all__ = ["Explanation", "explain"]

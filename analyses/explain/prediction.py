@@ -1,0 +1,44 @@
+"""What the model predicts, and how the answer stands in that."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+
+from analyses.common.evaluator import Evaluator
+from analyses.common.evidence import answer_labels
+from interp.measure.answer_logits import answer_logits
+from interp.measure.reader import finite
+
+_LISTED = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    likeliest: pd.DataFrame
+    """`token` and `probability`, where the answer begins."""
+    answer: pd.DataFrame
+    """For each token of the answer, given those before it: `token`, `logprob`, `rank`, and the model's own
+    `first_choice` with its `first_probability`."""
+
+
+@torch.no_grad()
+def predict(evaluator: Evaluator) -> Prediction:
+    logprobs = finite(answer_logits(evaluator.backend, evaluator.batch)[0].double()).log_softmax(1)
+    tokens = evaluator.batch.answers[0]
+
+    def labels(ids: torch.Tensor) -> list[str]:
+        return [answer_labels(evaluator, [token])[0] for token in ids.tolist()]
+
+    ranked = logprobs[0].sort(descending=True, stable=True)
+    likeliest = {"token": labels(ranked.indices[:_LISTED]), "probability": ranked.values[:_LISTED].exp().numpy()}
+    own = logprobs.gather(1, tokens[:, None])
+    first = logprobs.max(1)
+    answer = {
+        "token": answer_labels(evaluator, tokens.tolist()),
+        "logprob": own[:, 0].numpy(),
+        "rank": (logprobs > own).sum(1).numpy() + 1,
+        "first_choice": labels(first.indices),
+        "first_probability": first.values.exp().numpy(),
+    }
+    return Prediction(pd.DataFrame(likeliest), pd.DataFrame(answer))

@@ -1,0 +1,173 @@
+"""The figures and tables of an explanation's heads and neurons."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from analyses.explain.question import Question
+from analyses.explain.sentences import quoted
+from analyses.explain.units import Units, component
+from interp.report import figures
+from interp.report.maps import component_maps
+from interp.report.shaded import shaded_text
+from interp.report.views import Table, View
+from interp.report.words import counted, listed, number, visible
+from interp.results.rows import by_size
+
+_HEADS_DRAWN = 14
+_POSITIONS_DRAWN = 32
+
+
+def of_heads(question: Question, heads: Units, label: str) -> list[View]:
+    table = heads.table
+    strongest = table.drop_duplicates("component")  # the measured come first
+    top = table[table.component.isin(strongest.component[:_HEADS_DRAWN])]
+    caption = "Select a head, here or in the table, to see where it looked."
+    views = [
+        *component_maps("Each head, at its strongest position", strongest.drop(columns="position"), label),
+        *_by_position("The strongest heads, by position", question, top.assign(row=top.component), label, "head", ""),
+    ]
+    for on_source, rows in _sides(table.loc[list(heads.along)], lambda name: component(name).site.keys_on_source):
+        tokens = question.labels(on_source)
+        values = np.array([heads.along[index] for index in rows.index])
+        is_own_side = [component(name).site.on_source == on_source for name in rows.component]
+        title = "Where a head looked" + _side_name(question, on_source)
+        text = shaded_text(
+            title,
+            spaced(question, tokens),
+            values,
+            value_title="attention",
+            caption=f"From the outlined position, with nothing edited. {caption}",
+            labels=_labels(rows),
+            limits=1,
+            signed=False,
+            notes=[_effect(row, label) for _, row in rows.iterrows()],
+            names=rows.component.tolist(),
+            marks=rows.position.where(is_own_side, -1).tolist(),
+        )
+        views.append(text)
+    about = (
+        f"All {heads.estimated:,} pairs of a head and a position were estimated, and these were measured. "
+        f"A head looks at the token that has most of its attention{', position 0 aside' * question.first_position}."
+    )
+    return [*views, Table("Measured heads", _measured(table, ["token", "looks_at"]), about)]
+
+
+def of_neurons(question: Question, neurons: Units, label: str) -> list[View]:
+    table = neurons.table
+    layers = [component(name).site for name in table.component]
+    cells = table.assign(row=[f"{site.stack}.L{site.layer}".lstrip(".") for site in layers])
+    cells = cells.assign(depth=[site.layer for site in layers]).drop_duplicates(["row", "position"])
+    cells = cells.sort_values("depth", kind="stable")
+    caption = "A cell is the layer's strongest neuron at that position."
+    views = _by_position("Neurons by layer and position", question, cells, label, "layer", caption)
+    written = _written(neurons)
+    for on_source, rows in _sides(table.loc[list(neurons.along)], lambda name: component(name).site.on_source):
+        values = np.array([neurons.along[index] for index in rows.index])
+        values[:, : question.first_position] = np.nan
+        notes = [f"{_effect(row, label)} {_promotes(row, written)}".strip() for _, row in rows.iterrows()]
+        text = shaded_text(
+            "Where a neuron is active" + _side_name(question, on_source),
+            spaced(question, question.labels(on_source)),
+            values,
+            value_title="activation",
+            caption="It was zeroed at the outlined position. Select a measured neuron in the map or the table.",
+            labels=_labels(rows),
+            notes=notes,
+            names=rows.component.tolist(),
+            marks=rows.position.tolist(),
+        )
+        views.append(text)
+    measured = _measured(table, ["token"])
+    about = f"{neurons.estimated:,} pairs of a neuron and a position were estimated, and these were measured."
+    if neurons.positions_left_out:
+        left_out = counted(neurons.positions_left_out, "position")
+        about += f" To bound memory, the {left_out} that the answer needs least were left out."
+    if written:
+        measured["promotes"] = [_ends(row, written)[0] for _, row in measured.iterrows()]
+        about += " A neuron promotes the tokens whose logits it raises most by the direct path, at its activation here."
+    return [*views, Table("Measured neurons", measured, about)]
+
+
+def spaced(question: Question, tokens: Sequence[str]) -> list[str]:
+    """Tokens that are not pieces of text need a space between them."""
+    return list(tokens) if question.has_text else [f" {token} " for token in tokens]
+
+
+def _sides(rows: pd.DataFrame, is_on_source: Callable[[str], bool]) -> list[tuple[bool, pd.DataFrame]]:
+    """An encoder's rows, and then a decoder's."""
+    on_source = rows.component.map(is_on_source).astype(bool)
+    return [(side, rows[on_source == side]) for side in (True, False) if (on_source == side).any()]
+
+
+def _side_name(question: Question, on_source: bool) -> str:
+    if question.batch.source is None:
+        return ""
+    return ": in the source" if on_source else ": in the output"
+
+
+def _by_position(title: str, question: Question, cells: pd.DataFrame, label: str, noun: str, about: str) -> list[View]:
+    """`cells` has one effect for each `row` of the map and position."""
+    views: list[View] = []
+    for on_source, rows in _sides(cells, lambda name: component(name).site.on_source):
+        tokens = question.labels(on_source)
+        positions = sorted(by_size(rows).position.unique()[:_POSITIONS_DRAWN])
+        caption = about
+        if len(positions) < rows.position.nunique():
+            caption += f" These are the {len(positions)} positions with the largest effects."
+        grid = rows.set_index(["row", "position"])[["effect", "exact", "component"]].unstack()
+        grid = grid.loc[rows.row.unique()]
+        names = grid.component[positions].fillna("").to_numpy().tolist()
+        heat_map = figures.heatmap(
+            title + _side_name(question, on_source),
+            grid.effect[positions],
+            x=[f"{position} {visible(tokens[position])}" for position in positions],
+            y=list(grid.index),
+            x_title="position and token",
+            y_title=noun,
+            value_title=label,
+            limit=float(cells.effect.abs().max()),
+            caption=caption.strip(),
+            names=[[f"{name} at {position}" for name, position in zip(row, positions, strict=True)] for row in names],
+            estimated=grid.exact[positions].ne(True),
+        )
+        views.append(heat_map)
+    return views
+
+
+def _labels(rows: pd.DataFrame) -> list[str]:
+    return [f"{row.component} at {row.position}, {quoted(row.token)}" for row in rows.itertuples()]
+
+
+def _effect(row: pd.Series, label: str) -> str:
+    how = "measured" if row.exact else "an estimate, not measured"
+    return f"For {row.component} at position {row.position}, the {label} is {number(row.effect, 3)} ({how})."
+
+
+def _measured(table: pd.DataFrame, token_columns: list[str]) -> pd.DataFrame:
+    rows = table[table.exact].drop(columns="exact")
+    rows = rows[["component", "position", "token", *rows.columns.drop(["component", "position", "token"])]]
+    as_tokens = {name: [[text] if isinstance(text, str) else [] for text in rows[name]] for name in token_columns}
+    return rows.assign(**as_tokens)
+
+
+def _written(neurons: Units) -> dict[str, pd.DataFrame]:
+    if neurons.promoted is None:
+        return {}
+    return {str(name): rows for name, rows in neurons.promoted.groupby("component")}
+
+
+def _ends(row: pd.Series, written: dict[str, pd.DataFrame]) -> tuple[list[str], list[str]]:
+    """The tokens that a neuron raises most, and those that it lowers most. A negative activation swaps them."""
+    if row.component not in written:
+        return [], []
+    tokens = written[row.component].token.tolist()
+    raised, lowered = tokens[: len(tokens) // 2], tokens[len(tokens) // 2 :]
+    return (raised, lowered) if row.activation >= 0 else (lowered, raised)
+
+
+def _promotes(row: pd.Series, written: dict[str, pd.DataFrame]) -> str:
+    raised, lowered = ([visible(token) for token in tokens] for tokens in _ends(row, written))
+    active = f"Its activation there is {number(row.activation, 3)}"
+    return f"{active}, which promotes {listed(raised)}, and lowers {listed(lowered)}." if raised else f"{active}."
