@@ -1,0 +1,121 @@
+"""How a graph is shown: a sentence, the drawing, and tables."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from analyses.explain.graph.setting import ANSWER, Setting
+from interp.report.views import NeuronGraph, Table, View
+from interp.report.words import counted, number, visible
+
+_EMBEDDINGS = 20
+"""Of a prompt with more tokens, only the embeddings with the strongest edges are drawn."""
+_FEWER_EMBEDDINGS = 10
+_EDGES_OF_A_NODE = 12
+"""The page holds so many of each node's inputs, and of its outputs."""
+
+
+def finding(removal: pd.DataFrame) -> str:
+    whole, without = removal.iloc[0], removal.iloc[1]
+    if not without.neurons:
+        return "Each neuron of the graph works against the answer."
+    change = f"takes the answer's probability from {number(whole.probability, 3)} to {number(without.probability, 3)}"
+    sentence = f"Removing the graph's {counted(without.neurons, 'supporting neuron')} {change}."
+    random = removal[removal.removed == "random"]
+    count = int(random.neurons.iloc[0])
+    if not count:
+        return f"{sentence} No other neuron is active at those layers and positions."
+    low, middle, high = (number(value, 3) for value in random.probability.quantile([0, 0.5, 1]))
+    return (
+        f"{sentence} Removing {counted(count, 'random active neuron')} at the same layers and positions leaves "
+        f"{middle} (the median of {len(random)} draws, which range from {low} to {high})."
+    )
+
+
+def views(nodes: pd.DataFrame, edges: pd.DataFrame, removal: pd.DataFrame, setting: Setting) -> list[View]:
+    return [_drawing(nodes, edges, removal, setting), _neuron_table(nodes, edges, setting)]
+
+
+def _drawing(nodes: pd.DataFrame, edges: pd.DataFrame, removal: pd.DataFrame, setting: Setting) -> NeuronGraph:
+    hidden = _weak_embeddings(nodes, edges)
+    edges = edges[~edges.source.isin(hidden)]
+    as_input = edges.groupby("target").share.rank(method="first", ascending=False)
+    as_output = edges.groupby("source").share.rank(method="first", ascending=False)
+    strong = edges[(as_input <= _EDGES_OF_A_NODE) | (as_output <= _EDGES_OF_A_NODE)]
+    placed = [_placed(node, setting) for node in nodes[~nodes.node.isin(hidden)].itertuples()]
+    caption = (
+        f"{finding(removal)} A neuron's size is its measured effect: the drop in {setting.metric} when it is set to "
+        "zero at that position. An edge is what one node adds to another's input, through the residual stream and "
+        "attention, with attention patterns and norms held fixed. Edges are not interventions, and do not show what "
+        "decides where a head looks."
+    )
+    if hidden:
+        caption += f" The {counted(len(hidden), 'embedding')} with the weakest edges are not drawn."
+    return NeuronGraph("The graph", setting.tokens, pd.DataFrame(placed), strong.reset_index(drop=True), caption)
+
+
+def _weak_embeddings(nodes: pd.DataFrame, edges: pd.DataFrame) -> list[str]:
+    embeddings = nodes.node[nodes.kind == "embedding"]
+    if len(embeddings) <= _EMBEDDINGS:
+        return []
+    strength = edges[edges.source.isin(embeddings)].groupby("source").share.sum()
+    return strength.sort_values(ascending=False).index[_FEWER_EMBEDDINGS:].tolist()
+
+
+def _placed(node: Any, setting: Setting) -> dict[str, Any]:
+    layer, label = node.component.rpartition("N")[::2]
+    if node.kind == "embedding":
+        layer, label = "embed", ""
+    elif node.kind == "answer":
+        layer = "logits"
+        label = visible(node.token) if setting.wrong is None else f"{visible(node.token)} \u2212 {visible(setting.wrong)}"
+    return {
+        "node": node.node,
+        "kind": node.kind,
+        "component": node.component,
+        "label": label,
+        "row": setting.row(node.component),
+        "row_label": layer,
+        "column": setting.column(node.component, node.position),
+        "position": node.position,
+        "effect": node.effect,
+        "note": _note(node, setting),
+    }
+
+
+def _note(node: Any, setting: Setting) -> str:
+    """What the page says of a selected node."""
+    if node.kind == "embedding":
+        name = f"The embedding of {visible(node.token)} at {node.position}."
+        return name if math.isnan(node.effect) else f"{name} The token's effect is {number(node.effect, 3)}."
+    from_edges = node.input - node.bias - node.left_out
+    parts = (
+        f"{number(node.input, 3)}: {number(from_edges, 3)} from the graph, {number(node.left_out, 3)} from other "
+        f"neurons and {number(node.bias, 3)} from biases."
+    )
+    if node.kind == "neuron":
+        measured = f"effect {number(node.effect, 3)}, activation {number(node.activation, 3)}"
+        return f"{node.node} ({visible(node.token)}): {measured}. Its input is {parts}"
+    baseline = "the mean logit" if setting.wrong is None else "the wrong answer's"
+    summed = f", summed over its {len(setting.answer)} tokens," if len(setting.answer) > 1 else ""
+    return f"The answer's logit less {baseline}{summed} is {parts}"
+
+
+def _neuron_table(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> Table:
+    neurons = nodes[nodes.kind == "neuron"]
+    strongest = edges.drop_duplicates("target").set_index("target").source
+    direct = edges[edges.target == ANSWER].set_index("source").weight
+    frame = pd.DataFrame(
+        {
+            "neuron": neurons.component,
+            "position": neurons.position,
+            "token": [[token] for token in neurons.token],
+            "effect": neurons.effect,
+            "activation": neurons.activation,
+            "edge to the answer": neurons.node.map(direct).fillna(0.0),
+            "strongest input": neurons.node.map(strongest).fillna(""),
+        }
+    )
+    caption = f"Each effect is measured: the drop in {setting.metric} without that neuron at that position."
+    return Table("The graph's neurons", frame, caption)
