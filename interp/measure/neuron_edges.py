@@ -65,7 +65,7 @@ def neuron_edges(engine: Engine, example: Batch, chosen: Sequence[Neuron]) -> Ne
     most = max(1, int(engine.memory_budget * CACHE_FLOATS) // per_target)
 
     rows: dict[int, Tensor] = {}
-    for numbers, inputs in _targets(run, example, layers, len(chosen), most):
+    for numbers, inputs in _targets(run, example.on(engine.device), layers, len(chosen), most):
         rows.update(zip(numbers, _contributions(run, layers, len(chosen), inputs), strict=True))
     table = finite(torch.stack([rows[number] for number in range(len(chosen) + 1)])).double()
     inputs, from_biases, from_mlps = table[:, :3].T
@@ -93,7 +93,7 @@ def _targets(
         for start in range(0, len(layer.numbers), most):
             part = slice(start, start + most)
             yield layer.numbers[part], run.inputs(layer.site, layer.positions[part], layer.indices[part])
-    yield [answer_number], _answer_logit(run.logits, example)[None]
+    yield [answer_number], _answer_logit(run, example)
 
 
 def has_logit_difference(example: Batch) -> bool:
@@ -102,15 +102,15 @@ def has_logit_difference(example: Batch) -> bool:
 
 
 @torch.enable_grad()
-def _answer_logit(logits: Float[Tensor, "answer token"], example: Batch) -> Tensor:
+def _answer_logit(run: HeldRun, example: Batch) -> Float[Tensor, " 1"]:
     """Less the wrong answer's or else the mean logit, since what moves all logits alike changes no probability.
 
     Of an answer of several tokens, it is the sum over them.
     """
-    right = logits.gather(1, example.answers.T.to(logits.device)).sum()
+    logit = run.centred_logits(example.answers[0]).diagonal().sum(0, keepdim=True)
     if example.wrong is not None and has_logit_difference(example):
-        return right - logits[0, int(example.wrong)]
-    return right - logits.mean(1).sum()
+        return logit - run.centred_logits(example.wrong[0])[0]
+    return logit
 
 
 def _contributions(

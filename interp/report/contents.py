@@ -17,6 +17,7 @@ from interp.report.views import (
     Attention,
     Diagram,
     HeatMap,
+    NeuronGraph,
     Panel,
     Plot,
     Profile,
@@ -64,6 +65,10 @@ class Contents:
             case Diagram():
                 for_script = self._diagram(view)
                 layout = {"kind": "diagram", "width": "wide", "height": 420}
+            case NeuronGraph():
+                records = {"nodes": view.nodes.to_dict("records"), "edges": view.edges.to_dict("records")}
+                for_script = {"tokens": [visible(token) for token in view.tokens], **records}
+                layout = {"kind": "neuron-graph", "width": "wide", "height": 200}
             case HeatMap():
                 for_script = heat_maps.page_data(view)
                 width = "third" if len(view.x) <= 4 else _width(len(view.x))

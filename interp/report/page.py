@@ -28,6 +28,7 @@ _SCRIPTS = (
     "shaded",
     "tables",
     "diagram",
+    "neuron_graph",
     "inspector",
     "page",
 )

@@ -8,7 +8,19 @@ import plotly.graph_objects as go
 
 from interp.report.left_out import attempt
 from interp.report.presenter import Presenter
-from interp.report.views import Attention, CellTexts, Diagram, HeatMap, Panel, Plot, ShadedText, Table, Text, View
+from interp.report.views import (
+    Attention,
+    CellTexts,
+    Diagram,
+    HeatMap,
+    NeuronGraph,
+    Panel,
+    Plot,
+    ShadedText,
+    Table,
+    Text,
+    View,
+)
 from interp.results import schema
 from interp.results.result import Result
 
@@ -82,6 +94,10 @@ def _view_record(view: View) -> schema.ViewRecord:
             return schema.AttentionRecord(title=view.title, caption=view.caption, panels=panels, first_head=view.first)
         case Diagram():
             return _diagram_record(view)
+        case NeuronGraph():
+            return schema.NeuronGraphRecord(
+                title=view.title, caption=view.caption, tokens=list(view.tokens), nodes=view.nodes, edges=view.edges
+            )
     raise TypeError(f"the stored format has no record for a {type(view).__name__}")
 
 
@@ -102,6 +118,8 @@ def _view(record: schema.ViewRecord) -> View:
             return Attention(record.title, panels, record.caption, record.first_head)
         case schema.DiagramRecord():
             return _diagram(record)
+        case schema.NeuronGraphRecord():
+            return NeuronGraph(record.title, record.tokens, record.nodes, record.edges, record.caption)
 
 
 def _heat_map_record(view: HeatMap) -> schema.HeatMapRecord:

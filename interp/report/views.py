@@ -148,6 +148,21 @@ class Diagram(View):
 
 
 @dataclass(frozen=True, eq=False)
+class NeuronGraph(View):
+    """One prompt's embeddings, neurons and answer, on a grid of positions and layers."""
+
+    title: str
+    tokens: Sequence[str]
+    """Of each column."""
+    nodes: pd.DataFrame
+    """Each `node`'s `kind`, `component`, `position` and `effect`; its `column`, `row` and `row_label`; the `label` that
+    is drawn with it, and a `note` for when it is selected."""
+    edges: pd.DataFrame
+    """`source`, `target`, `weight`, and the `share` that sets a line's width."""
+    caption: str = ""
+
+
+@dataclass(frozen=True, eq=False)
 class Profile:
     """What a result adds to the page's account of a selected head."""
 

@@ -193,7 +193,33 @@ class DiagramRecord(Record):
     curve: PlotlyRecord | None
 
 
-ViewRecord = TextRecord | TableRecord | HeatMapRecord | ShadedTextRecord | PlotRecord | AttentionRecord | DiagramRecord
+class NeuronGraphRecord(Record):
+    kind: Literal["neuron_graph"] = "neuron_graph"
+    title: str
+    caption: str
+    tokens: list[str]
+    """Of each column."""
+    nodes: pd.DataFrame
+    edges: pd.DataFrame
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        _require_columns(self.nodes, "node", "kind", "component", "position", "effect")
+        _require_columns(self.nodes, "column", "row", "row_label", "label", "note")
+        _require_columns(self.edges, "source", "target", "weight", "share")
+        return self
+
+
+ViewRecord = (
+    TextRecord
+    | TableRecord
+    | HeatMapRecord
+    | ShadedTextRecord
+    | PlotRecord
+    | AttentionRecord
+    | DiagramRecord
+    | NeuronGraphRecord
+)
 
 
 class PresentationRecord(Record):

@@ -8,8 +8,9 @@ import torch
 
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import answer_labels
+from analyses.explain.graph import neuronpedia, view
 from analyses.explain.graph.removal import removal_table
-from analyses.explain.graph.result import PromptGraph
+from analyses.explain.graph.result import EDGES, FILE, NODES, REMOVAL, TITLE, PromptGraph
 from analyses.explain.graph.setting import ANSWER, Setting
 from interp.backends.on_engine import Engine
 from interp.errors import InputError, option
@@ -44,7 +45,13 @@ def neuron_graph(evaluator: Evaluator, neurons: pd.DataFrame, tokens: pd.DataFra
     targets = _target_rows(evaluator, setting, chosen, kept.effect.tolist(), found)
     edges = _edge_rows(embeddings, targets, found)
     nodes = pd.concat([embeddings[embeddings.node.isin(edges.source)], targets], ignore_index=True)
-    return PromptGraph(nodes, edges, removal, setting)
+    return PromptGraph(
+        TITLE,
+        view.finding(removal),
+        view.views(nodes, edges, setting),
+        tables={NODES: nodes, EDGES: edges, REMOVAL: removal},
+        files={FILE: neuronpedia.to_json(nodes, edges, setting, float(removal.probability[0]))},
+    )
 
 
 def _engine(evaluator: Evaluator) -> Engine:
@@ -87,6 +94,7 @@ def _setting(evaluator: Evaluator) -> Setting:
         prompt=example.codec.show(unpadded(example.inputs[0])),
         tokens=[*source_labels, *example.labels(tokens)],
         token_ids=[*source, *unpadded(tokens)],
+        begins_with_bos=example.source is None and example.begins_with_bos,
         source_length=len(source),
         encoder_layers=config.n_encoder_layers,
         layers=config.n_layers,

@@ -17,6 +17,7 @@ class Setting:
     tokens: list[str]
     """All that the model reads, which includes each token of the answer but its last."""
     token_ids: list[int]
+    begins_with_bos: bool
     source_length: int
     encoder_layers: int
     layers: int

@@ -9,6 +9,7 @@ from analyses.explain.graph.setting import ANSWER, Setting
 from interp.report.views import NeuronGraph, Table, View
 from interp.report.words import counted, number, visible
 
+_BOS = "embed at 0"
 _EMBEDDINGS = 20
 """Of a prompt with more tokens, only the embeddings with the strongest edges are drawn."""
 _FEWER_EMBEDDINGS = 10
@@ -33,11 +34,14 @@ def finding(removal: pd.DataFrame) -> str:
     )
 
 
-def views(nodes: pd.DataFrame, edges: pd.DataFrame, removal: pd.DataFrame, setting: Setting) -> list[View]:
-    return [_drawing(nodes, edges, removal, setting), _neuron_table(nodes, edges, setting)]
+def views(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> list[View]:
+    if setting.begins_with_bos:  # attention rests there, so it reaches every neuron, as a bias does
+        nodes = nodes[nodes.node != _BOS]
+        edges = edges[edges.source != _BOS]
+    return [_drawing(nodes, edges, setting), _neuron_table(nodes, edges, setting)]
 
 
-def _drawing(nodes: pd.DataFrame, edges: pd.DataFrame, removal: pd.DataFrame, setting: Setting) -> NeuronGraph:
+def _drawing(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> NeuronGraph:
     hidden = _weak_embeddings(nodes, edges)
     edges = edges[~edges.source.isin(hidden)]
     as_input = edges.groupby("target").share.rank(method="first", ascending=False)
@@ -45,11 +49,13 @@ def _drawing(nodes: pd.DataFrame, edges: pd.DataFrame, removal: pd.DataFrame, se
     strong = edges[(as_input <= _EDGES_OF_A_NODE) | (as_output <= _EDGES_OF_A_NODE)]
     placed = [_placed(node, setting) for node in nodes[~nodes.node.isin(hidden)].itertuples()]
     caption = (
-        f"{finding(removal)} A neuron's size is its measured effect: the drop in {setting.metric} when it is set to "
+        f"A neuron's size is its measured effect: the drop in {setting.metric} when it is set to "
         "zero at that position. An edge is what one node adds to another's input, through the residual stream and "
         "attention, with attention patterns and norms held fixed. Edges are not interventions, and do not show what "
         "decides where a head looks."
     )
+    if setting.begins_with_bos:
+        caption += " The BOS token is the same in every prompt, so its embedding is not drawn."
     if hidden:
         caption += f" The {counted(len(hidden), 'embedding')} with the weakest edges are not drawn."
     return NeuronGraph("The graph", setting.tokens, pd.DataFrame(placed), strong.reset_index(drop=True), caption)
@@ -69,7 +75,9 @@ def _placed(node: Any, setting: Setting) -> dict[str, Any]:
         layer, label = "embed", ""
     elif node.kind == "answer":
         layer = "logits"
-        label = visible(node.token) if setting.wrong is None else f"{visible(node.token)} \u2212 {visible(setting.wrong)}"
+        label = (
+            visible(node.token) if setting.wrong is None else f"{visible(node.token)} \u2212 {visible(setting.wrong)}"
+        )
     return {
         "node": node.node,
         "kind": node.kind,
@@ -91,8 +99,8 @@ def _note(node: Any, setting: Setting) -> str:
         return name if math.isnan(node.effect) else f"{name} The token's effect is {number(node.effect, 3)}."
     from_edges = node.input - node.bias - node.left_out
     parts = (
-        f"{number(node.input, 3)}: {number(from_edges, 3)} from the graph, {number(node.left_out, 3)} from other "
-        f"neurons and {number(node.bias, 3)} from biases."
+        f"{number(node.input, 3)}: {number(from_edges, 3)} from embeddings and the graph's neurons, "
+        f"{number(node.left_out, 3)} from other neurons, and {number(node.bias, 3)} from biases."
     )
     if node.kind == "neuron":
         measured = f"effect {number(node.effect, 3)}, activation {number(node.activation, 3)}"

@@ -15,7 +15,7 @@ from torch.nn import functional
 from interp.backends.engine import forward
 from interp.backends.engine.weights import Weights
 from interp.models.feed import Feed
-from interp.models.precision import HALF, widened, widened_linear
+from interp.models.precision import HALF, strips, widened, widened_linear
 from interp.models.sites import Site, Stack, output_stack, sites
 from interp.models.weight_names import block_name
 
@@ -104,9 +104,7 @@ class HeldRun:
         inputs = [Site("resid_pre", 0, stack) for stack in stacks]
         # Watching the patterns rules out the fused kernels, whose backward passes would compute them again.
         watched = {*inputs, *sites(config, "neurons"), *sites(config, "pattern")}
-        hidden = forward.hidden(self._w, feed, self._visit, watched)
-        self.logits: Float[Tensor, "answer token"] = forward.uncapped_logits(self._w, hidden, feed)[0]
-        """Before any soft cap."""
+        self._hidden = forward.hidden(self._w, feed, self._visit, watched)
         self.mlps = {site: self._mlp_output(site) for site in self.neurons}
         """What all a layer's neurons write, before any norm that follows: `[1, position, model]`."""
 
@@ -124,6 +122,19 @@ class HeldRun:
         output = self._w.written[name]
         bias = self._w.tensors.get(f"{name}.bias")
         return Source(output, (output if bias is None else output - bias).detach())
+
+    @torch.enable_grad()
+    def centred_logits(self, tokens: Int[Tensor, " token"]) -> Float[Tensor, "answer token"]:
+        """These tokens' logits before any soft cap, less the mean over the vocabulary, with a gradient."""
+        w = self._w
+        if w.config.architecture == "classifier":
+            logits = forward.uncapped_logits(w, self._hidden, self._feed)[0]
+            return logits[:, tokens] - logits.mean(1, keepdim=True)
+        # From the mean of the weights: a backward pass through the whole vocabulary would lose three digits.
+        weight, bias = w.tensors["unembed.weight"], w.tensors.get("unembed.bias")
+        mean_weight = torch.stack([strip.sum(0) for _, strip in strips(weight)]).sum(0) / len(weight)
+        mean = self._hidden[0] @ mean_weight + (0 if bias is None else bias.mean())
+        return forward.uncapped_logits(w, self._hidden, self._feed, tokens[None])[0] - mean[:, None]
 
     def writes(
         self, site: Site, positions: Int[Tensor, " chosen"], neurons: Int[Tensor, " chosen"]

@@ -1,5 +1,5 @@
 // Draws each view when it comes near the screen.
-const drawers = { figure: drawFigure, map: drawMap, shaded: drawShaded, attention: drawAttention, table: drawTable, diagram: drawDiagram };
+const drawers = { figure: drawFigure, map: drawMap, shaded: drawShaded, attention: drawAttention, table: drawTable, diagram: drawDiagram, "neuron-graph": drawNeuronGraph };
 const started = new Set();
 let queue = Promise.resolve();
 
