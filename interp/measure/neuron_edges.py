@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.backends.backend import CACHE_FLOATS
-from interp.backends.engine.held import HeldRun
+from interp.backends.engine.held import HeldRun, Source
 from interp.backends.on_engine import Engine
 from interp.data.batch import Batch
 from interp.measure.reader import finite
@@ -117,17 +117,7 @@ def _contributions(
     run: HeldRun, layers: list[_Layer], count: int, inputs: Float[Tensor, " target"]
 ) -> Float[Tensor, "target part"]:
     """Each input, and its parts from the biases, from all neurons, from each chosen one, and from each embedding."""
-    sources = [*run.biases, *run.mlps.values(), *run.embeddings.values()]
-    one_each = torch.eye(len(inputs), dtype=inputs.dtype, device=inputs.device)
-    found = torch.autograd.grad(
-        inputs,
-        [source.tensor for source in sources],
-        one_each,
-        retain_graph=True,
-        allow_unused=True,
-        is_grads_batched=True,
-    )
-    gradients = {source: gradient for source, gradient in zip(sources, found, strict=True) if gradient is not None}
+    gradients = _gradients(inputs, [*run.biases, *run.mlps.values(), *run.embeddings.values()])
     zeros = torch.zeros_like(inputs)
     totals = {source: gradient.flatten(1) @ source.value.flatten() for source, gradient in gradients.items()}
     from_biases = sum((totals.get(source, zeros) for source in run.biases), zeros)
@@ -145,3 +135,14 @@ def _contributions(
         from_embeddings.append((gradient * source.value).sum(3)[:, 0])
     wholes = torch.stack([inputs.detach(), from_biases, from_mlps], 1)
     return torch.cat([wholes, from_neurons, *from_embeddings], 1)
+
+
+def _gradients(inputs: Float[Tensor, " target"], sources: list[Source]) -> dict[Source, Tensor]:
+    """`[target, ...]` for each source that reaches the targets, from one batched backward pass."""
+
+    def of_one(target: Tensor) -> dict[Source, Tensor]:
+        tensors = [source.tensor for source in sources]
+        found = torch.autograd.grad(inputs, tensors, target, retain_graph=True, allow_unused=True)
+        return {source: gradient for source, gradient in zip(sources, found, strict=True) if gradient is not None}
+
+    return torch.vmap(of_one)(torch.eye(len(inputs), dtype=inputs.dtype, device=inputs.device))
