@@ -11,6 +11,7 @@ from analyses.cli.task_package import require_our_tasks
 from analyses.explain import Explanation, explain
 from analyses.features import features
 from analyses.knockout import knockout
+from analyses.lens import lens
 from analyses.measure import measure
 from analyses.patch import patch
 from analyses.probe import probe
@@ -81,6 +82,7 @@ __all__ = [
     "find_circuit",
     "generate",
     "knockout",
+    "lens",
     "load",
     "load_dataset",
     "load_pretrained",

@@ -1,6 +1,7 @@
 """Ablation: remove heads, MLPs or neurons, and measure what the model loses."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, questions, token_table
 from analyses.common.neuron_evidence import neuron_tables
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
+from analyses.common.position_axes import Axes, cells, position_axes
 from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_drops
 from interp.data.batch import Batch
+from interp.edits.edit import BoundEdit
 from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option
 from interp.flags import Flag
@@ -43,6 +46,7 @@ def ablate_heads(
     data: Batch,
     *,
     heads: Names | None = None,
+    by_position: bool = False,
     method: options.Method = "mean",
     metric: options.Metric = None,
     by_token: options.ByToken = False,
@@ -56,6 +60,7 @@ def ablate_heads(
 
     Args:
         heads: Names such as `"L9H6,L9H9"`. By default, every head.
+        by_position: Ablate each position by itself.
 
     Returns:
         `Scores` with a row for each head. The effect is the baseline less the ablated value.
@@ -65,6 +70,7 @@ def ablate_heads(
         model,
         data,
         components=chosen,
+        by_position=by_position,
         method=method,
         metric=metric,
         by_token=by_token,
@@ -91,6 +97,7 @@ def ablate(
             action="append",
         ),
     ] = None,
+    by_position: Annotated[bool, Flag()] = False,
     method: options.Method = "mean",
     metric: options.Metric = None,
     by_token: options.ByToken = False,
@@ -106,6 +113,8 @@ def ablate(
         components: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"`, or `"L11.neurons"` for one layer, screens
             neurons and gives the largest 100, or `screen`.
         groups: Sets of components that are each ablated as a whole, such as `["L9H6,L9H9"]`.
+        by_position: Ablate each component at each position by itself, or at each of `positions`. Prompts of unequal
+            length are lined up at their ends.
         method: `"mean"` takes the average over `data` or `reference`, and `"zero"` zero. `"resample"` takes the corrupt
             prompt's activation or, without one, another example's.
 
@@ -119,15 +128,18 @@ def ablate(
         components = split_names(components)
     joint = _groups(evaluator, groups, components)
     parts = _parts(evaluator, components, joint, places)
-    ablation = Ablation.prepare(evaluator, parts, method, places, reference)
-    candidates, labels = _candidates(evaluator, ablation, joint)
+    axes = _axes(evaluator, parts, joint, places) if by_position else {}
+    ablation = Ablation.prepare(evaluator, parts, method, places, reference, axes)
+    candidates, labels = _candidates(evaluator, ablation, joint, axes)
     screened = screened_sweep(
         evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, by_token=by_token, title="Ablating"
     )
     ranking = Ranking(screened, labels)
     settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
+    if by_position:
+        settings["by_position"] = True
     summary = evaluator.summary(screened.clean, **settings, screen=screen, **ranking.summary)
-    return _result(evaluator, ablation, candidates, ranking, summary, len(joint))
+    return _result(evaluator, ablation, candidates, ranking, summary, len(joint), axes)
 
 
 def _result(
@@ -137,6 +149,7 @@ def _result(
     ranking: Ranking,
     summary: dict[str, Any],
     groups: int,
+    axes: Axes,
 ) -> Scores:
     """The first rows are those of the `groups`, if there are any. Their members then go in a table of their own."""
     screened = ranking.screened
@@ -149,12 +162,12 @@ def _result(
     main_rows = table[:groups] if groups else table
     singles = table[groups:]
 
-    tables = {"classes": main_rows.filter(["component", "ablated", "class", "exact"])}
+    tables = {"classes": main_rows.filter(["component", "position", "ablated", "class", "exact"])}
     if groups:
         tables["members"] = singles
     tables |= ranking.tables | neuron_tables(evaluator, singles, ablation.edit.positions)
     tables |= token_drops(evaluator, effects, screened.tokens)
-    view = _view(evaluator, ablation, screened, [trial[0].components for trial in trials], table, groups)
+    view = _view(evaluator, ablation, screened, [trial[0] for trial in trials], table, groups, axes)
     warnings = [*ranking.warnings, *evaluator.warnings(screened.clean), *ablation.edit.warnings]
     return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
 
@@ -190,9 +203,28 @@ def _parts(evaluator: Evaluator, components: Names, joint: list[Group], places: 
     return parts
 
 
-def _candidates(evaluator: Evaluator, ablation: Ablation, joint: list[Group]) -> tuple[Candidates, pd.DataFrame]:
-    """The groups, and then each component alone; or the neurons of whole layers. With their labels."""
+def _axes(evaluator: Evaluator, parts: list[Component], joint: list[Group], places: Indices) -> Axes:
+    if joint:
+        raise InputError(
+            f"{option('by_position')} ablates one component at a time; ablate a group at chosen positions, with "
+            f"{option('positions', 'POSITION')}"
+        )
+    if is_layer(parts[0]):
+        raise InputError(
+            f"neurons are ranked by their whole effect, without {option('by_position')}; rank them first, and then "
+            "name the top ones"
+        )
+    return position_axes(evaluator, parts, places)
+
+
+def _candidates(
+    evaluator: Evaluator, ablation: Ablation, joint: list[Group], axes: Axes
+) -> tuple[Candidates, pd.DataFrame]:
+    """With their labels: groups and their members, single components, those by position, or whole layers' neurons."""
     parts = ablation.edit.components
+    if axes:
+        each, labels = cells(parts, axes, ablation.edit.positions)
+        return Trials([[ablation.at(part, index)] for part, index in each]), labels
     if not joint and is_layer(parts[0]):
         neurons = Neurons(ablation.edit, evaluator.config)
         return neurons, neuron_labels(neurons)
@@ -202,25 +234,34 @@ def _candidates(evaluator: Evaluator, ablation: Ablation, joint: list[Group]) ->
 
 
 def _view(
-    evaluator: Evaluator, ablation: Ablation, screened: Screened, edited: list[Group], table: pd.DataFrame, groups: int
+    evaluator: Evaluator,
+    ablation: Ablation,
+    screened: Screened,
+    edits: list[BoundEdit],
+    table: pd.DataFrame,
+    groups: int,
+    axes: Axes,
 ) -> AblationView:
-    """`edited` is what each row of the table ablates. The first rows are those of the `groups`, if there are any."""
+    """`edits` has each row's. The first rows are those of the `groups`, if there are any."""
     main_rows = table[:groups] if groups else table
     worst = int((evaluator.metric.sign * measured_rows(main_rows).effect).idxmax())
-    singles = [edited[row][0] for row in by_size(measured_rows(table[groups:])).index]
-    heads = [part for part in singles if part.site.kind == "z"][:6]
+    singles = [edits[row].components[0] for row in by_size(measured_rows(table[groups:])).index]
+    heads = [part for part in dict.fromkeys(singles) if part.site.kind == "z"][:6]
     return AblationView(
         label=f"drop in {evaluator.metric.name}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table),
         metric=evaluator.metric,
+        axes=axes,
         top_heads=leading_panels(evaluator.backend, evaluator.batch, heads, PAGE_WEIGHTS // 4),
-        predictions=_predictions(evaluator, ablation, edited[worst], screened.clean, screened.edited[worst]),
+        predictions=_predictions(
+            evaluator, replace(ablation, edit=edits[worst]), screened.clean, screened.edited[worst]
+        ),
     )
 
 
 @evidence("the predictions before and after ablation", pd.DataFrame())
-def _predictions(evaluator: Evaluator, ablation: Ablation, parts: Group, before: Tensor, after: Tensor) -> pd.DataFrame:
+def _predictions(evaluator: Evaluator, ablation: Ablation, before: Tensor, after: Tensor) -> pd.DataFrame:
     """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
     order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
     rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
@@ -235,5 +276,7 @@ def _predictions(evaluator: Evaluator, ablation: Ablation, parts: Group, before:
         "input": questions(batch),
         "answer": texts(batch.answers),
     }
-    frame |= dict(zip(("before", "after"), map(texts, ablation.predictions(parts, rows)), strict=True))
+    frame |= dict(
+        zip(("before", "after"), map(texts, ablation.predictions(ablation.edit.components, rows)), strict=True)
+    )
     return pd.DataFrame(frame | {f"{name} before": before[rows], f"{name} after": after[rows]})

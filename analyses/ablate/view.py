@@ -7,10 +7,11 @@ import pandas as pd
 
 from analyses.common.classes import Damage
 from analyses.common.estimate_views import agreement_views, ranking_sentence
+from analyses.common.position_axes import Axes
 from analyses.common.unit_views import unit_views
 from interp.measure.metrics import Metric
 from interp.report import figures, findings
-from interp.report.maps import component_maps
+from interp.report.maps import component_maps, position_maps
 from interp.report.presenter import Presenter
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number
@@ -19,11 +20,11 @@ from interp.results.effects import Effects
 from interp.results.result import Result
 from interp.results.rows import by_size, measured_rows
 
-_CAPTION = (
-    "The effect is the baseline less the ablated value; low and high bound its 95% interval. A class is given only "
-    "where the examples show it, allowing for the number of components tried. Ablating a critical component costs over "
-    "30% of the performance. A moderate one costs over 1%, and is not shown to be critical. A redundant one changes it "
-    "by under 1%, and without an opposing one the model does over 1% better."
+_CAPTION = "The effect is the baseline less the ablated value. Low and high bound its 95% interval."
+_CLASSES = (
+    "A class is given only where the examples show it, allowing for the number of components tried. Ablating a "
+    "critical component costs over 30% of the performance. A moderate one costs over 1%, and is not shown to be "
+    "critical. A redundant one changes it by under 1%, and without an opposing one the model does over 1% better."
 )
 _NAMED = 8
 
@@ -31,6 +32,8 @@ _NAMED = 8
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AblationView(Presenter):
     metric: Metric
+    axes: Axes
+    """Empty unless it is by position."""
     top_heads: Sequence[Panel]
     predictions: pd.DataFrame
     """Before and after the most harmful ablation."""
@@ -50,13 +53,13 @@ class AblationView(Presenter):
     def _of_one(self, scores: Result) -> str:
         row = scores.to_frame().iloc[0]
         if findings.is_one_example(scores.effects):
-            return f"For {row.component}, {_change(scores, row)}."
+            return f"For {findings.row_name(row)}, {_change(scores, row)}."
         if row["class"] == "unclear":
             needed = Damage(scores.effects, self.metric).examples_needed()
             unclear = findings.too_few(scores.effects, needed)
-            return f"For {row.component}, {_change(scores, row)}. As to whether it matters, {unclear}."
+            return f"For {findings.row_name(row)}, {_change(scores, row)}. As to whether it matters, {unclear}."
         verdict = {"moderate": "helps", "opposing": "works against the answer"}.get(row["class"], f"is {row['class']}")
-        return f"{row.component} {verdict}: {_change(scores, row)}."
+        return f"{findings.row_name(row)} {verdict}: {_change(scores, row)}."
 
     def _of_many(self, scores: Result) -> list[str]:
         table = by_size(measured_rows(scores.to_frame()))
@@ -65,9 +68,9 @@ class AblationView(Presenter):
         opposing = table[table["class"] == "opposing"]
         redundant = table[table["class"] == "redundant"]
         unclear = table[table["class"] == "unclear"]
-        every = counted(len(table), "component")
+        every = counted(len(table), "place" if self.axes else "component")
         if "estimates" in scores.tables:
-            every = f"the {counted(len(table), 'component')} that the screen kept"
+            every = f"the {every} that the screen kept"
         if helping.empty:
             sentences = [f"Of {every}, none is shown to help by itself."]
             if len(unclear):
@@ -79,7 +82,7 @@ class AblationView(Presenter):
             sentences = [f"Of {every}, {len(helping):,} clearly {verb}: {names}."]
             if len(helping) > 1:
                 sentences.append(findings.first_among(scores.effects, verdicts.rank(scores.effects, self.metric.sign)))
-            sentences.append(f"For {top.component}, {_change(scores, top)}.")
+            sentences.append(f"For {findings.row_name(top)}, {_change(scores, top)}.")
         if len(critical):
             verb = findings.agreeing(critical, "is", "are")
             sentences.append(f"{findings.named(critical, findings.row_name)} {verb} critical.")
@@ -106,20 +109,29 @@ class AblationView(Presenter):
     def _largest(self, scores: Result, effects: Effects, how: str = "") -> list[str]:
         ranking = verdicts.rank(effects, self.metric.sign)
         top = scores.to_frame().iloc[ranking.top]
-        change = f"For {top.component}{how}, {_change(scores, top)}."
+        change = f"For {findings.row_name(top)}{how}, {_change(scores, top)}."
         return [change, findings.standing(effects, ranking, self.metric.sign, what="cost")]
 
     def views(self, scores: Result) -> list[View]:
         table = self.head_effects(scores)
         grouped = "members" in scores.tables
-        charts = [self._groups(scores)] if grouped else component_maps("Effect of ablation", table, self.label)
+        if grouped:
+            charts = [self._groups(scores)]
+        elif self.axes:
+            charts = position_maps("Effect of ablation", table, self.label, self.axes)
+        else:
+            charts = component_maps("Effect of ablation", table, self.label)
+        one = findings.is_one_example(scores.effects)
         agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
-        views = [*charts, *agreement, Table("Effects", by_size(table), _CAPTION), *unit_views(scores)]
+        caption = _CAPTION if one else f"{_CAPTION} {_CLASSES}"
+        views = [*charts, *agreement, Table("Effects", by_size(table), caption), *unit_views(scores)]
         if self.top_heads:
-            caption = "The heads with the largest effects, unablated, on the first examples."
+            caption = f"The heads with the largest effects, unablated{'' if one else ', on the first examples'}."
             views.append(Attention("Attention of the top heads", self.top_heads, caption))
-        title = f"Predictions before and after ablating {self._worst(scores).component}"
+        title = f"Predictions before and after ablating {findings.row_name(self._worst(scores))}"
         caption = "What the model generates, on examples spread evenly from the most harmed to the least."
+        if one:
+            caption = "What the model generates."
         return [*views, Table(title, self.predictions, caption)]
 
     def head_effects(self, scores: Result) -> pd.DataFrame:

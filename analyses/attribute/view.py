@@ -45,7 +45,7 @@ class AttributionView(Presenter):
         caption = f"The effects add up to the {name}, {number(scores.summary['baseline'])}."
         views.append(Table("Effects", by_size(table), caption))
         if "neurons" in scores.tables:
-            caption = "The 20 largest direct effects, with Student's t intervals."
+            caption = "The 20 largest direct effects. Low and high bound Student's 95% interval."
             views.append(Table("Neurons", by_size(scores.tables["neurons"]).head(20), caption))
         return views
 

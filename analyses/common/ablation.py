@@ -1,6 +1,6 @@
 """What replaces an ablated activation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
@@ -10,12 +10,13 @@ from torch import Tensor
 
 from analyses.common.evaluator import Evaluator
 from analyses.common.options import AblationMethod
+from analyses.common.position_axes import Axes
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.data.repeats import distinct_numbers
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.operations import Mean, Operation, Resample, Zero
-from interp.edits.positions import Indices
+from interp.edits.positions import Indices, Position
 from interp.errors import InputError, option, require_choice
 from interp.measure.bind import bind
 from interp.measure.generation import generate
@@ -35,6 +36,8 @@ class Ablation:
     batch: Batch
     method: AblationMethod
     edit: BoundEdit
+    _at_positions: Mapping[tuple[bool, Position], BoundEdit]
+    """If positions were given and each is to be ablated by itself: the edit at each, of the source and of the output."""
 
     @classmethod
     def prepare(
@@ -44,9 +47,27 @@ class Ablation:
         method: AblationMethod,
         positions: Indices = None,
         reference: Batch | None = None,
+        axes: Axes | None = None,
     ) -> "Ablation":
-        edit = Edit(list(map(str, parts)), operation(method, reference, evaluator.batch, evaluator.seed), positions)
-        return cls(evaluator.backend, evaluator.batch, method, *bind(evaluator.backend, evaluator.batch, [edit]))
+        """With `axes`, it can also be made `at` each of their positions."""
+        parts = list(parts)
+        change = operation(method, reference, evaluator.batch, evaluator.seed)
+        each = {
+            (side, index): Edit([str(part) for part in parts if part.site.on_source == side], change, [index])
+            for side, axis in (axes or {}).items()
+            for index in axis["index"]
+            if positions is not None
+        }
+        edits = [Edit(list(map(str, parts)), change, positions), *each.values()]
+        whole, *bound = bind(evaluator.backend, evaluator.batch, edits)
+        whole = replace(whole, warnings=tuple(dict.fromkeys(text for e in (whole, *bound) for text in e.warnings)))
+        return cls(evaluator.backend, evaluator.batch, method, whole, dict(zip(each, bound, strict=True)))
+
+    def at(self, part: Component, index: Position) -> BoundEdit:
+        """What ablating it at all the positions does at this one."""
+        if self.edit.positions is None:
+            return replace(self.edit, components=(part,), positions=(index,))
+        return self._at_positions[part.site.on_source, index].only([part])
 
     def of(self, parts: Iterable[Component]) -> list[BoundEdit]:
         return [edit] if (edit := self.edit.only(parts)).components else []

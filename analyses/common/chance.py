@@ -24,10 +24,13 @@ _REVERSED = (
     "The model prefers a wrong answer on these examples ({}). Check that the answers are the ones you mean, and not "
     "swapped; a positive effect still means support for the answer as given."
 )
+_NOT_GIVEN = "Unedited, the model {}. A positive effect still means support for the answer as given."
 
 
 def chance_warnings(metric: Metric, values: Tensor, batch: Batch, config: Config) -> list[str]:
     """They describe these examples. That the model prefers wrong answers, and is not merely guessing, is tested."""
+    if not example_numbers(batch).any():
+        return _of_one_example(metric, float(values[0]), batch, config)
     if metric is ACCURACY:
         return _of_accuracy(values, batch, config)
     if metric in (LOGIT_DIFF, PROB_DIFF):
@@ -39,6 +42,20 @@ def chance_warnings(metric: Metric, values: Tensor, batch: Batch, config: Config
         return []
     evidence = f"loss {number(loss, 3)} a token, where guessing gives {number(uniform, 3)}"
     return [(_REVERSED if loss > uniform + _FAR else _NEAR).format(evidence)]
+
+
+def _of_one_example(metric: Metric, value: float, batch: Batch, config: Config) -> list[str]:
+    """One answer cannot be near chance. It can only be one that the model does not give."""
+    if metric is ACCURACY:
+        return [] if value else [_NOT_GIVEN.format("does not give this answer")]
+    if metric in (LOGIT_DIFF, PROB_DIFF):
+        return [_NOT_GIVEN.format(f"prefers a wrong answer ({metric.name} is {number(value, 3)})")] if value < 0 else []
+    loss = value if metric is LOSS else -value / int(lengths(batch.answers)[0])
+    uniform = math.log(config.outputs)
+    if loss <= 0.9 * uniform:
+        return []
+    evidence = f"loss {number(loss, 3)} a token, where guessing gives {number(uniform, 3)}"
+    return [_NOT_GIVEN.format(f"finds this answer unlikely ({evidence})")]
 
 
 def _of_accuracy(right: Tensor, batch: Batch, config: Config) -> list[str]:

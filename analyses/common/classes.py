@@ -35,8 +35,9 @@ class Damage:
         return self.as_shares(verdicts.judge(self.drops, looked_at))
 
     def classes(self, looked_at: int | None = None) -> NDArray[np.object_]:
-        """None for an estimate, which is never judged."""
-        return np.where(self.drops.measured, _classes(self.shown(looked_at)), np.array(None))
+        """None for an estimate or for one example, which are never judged."""
+        judged = self.drops.measured & (self.drops.distinct_examples > 1)
+        return np.where(judged, _classes(self.shown(looked_at)), np.array(None))
 
     def examples_needed(self) -> int | None:
         """To give half of the unclear rows a class."""

@@ -1,7 +1,7 @@
 """How estimates from a gradient are shown beside their measurements."""
 
 from interp.report import figures
-from interp.report.findings import row_name
+from interp.report.findings import is_one_example, row_name
 from interp.report.views import View
 from interp.report.words import counted
 from interp.results.result import Result
@@ -17,7 +17,9 @@ def ranking_sentence(scores: Result) -> str:
     reported = int(scores.effects.measured.sum())
     sentence = f" Of {counted(len(table), noun)} ranked by estimate, {measured:,} {_were(measured)} measured"
     if reported < measured:
-        sentence += f", and the largest {reported:,} {_were(reported)} judged"
+        sentence += (
+            f", and the largest {reported:,} {_were(reported)} {'kept' if is_one_example(scores.effects) else 'judged'}"
+        )
     return sentence + "."
 
 

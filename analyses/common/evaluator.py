@@ -157,7 +157,9 @@ class Evaluator:
         helped = drops is not None and verdicts.judge(drops.times(self.metric.sign)).below().any()
         found = [] if helped or not self.batch.answered else self._chance_warnings(clean)
         distinct = int(self.numbers.max()) + 1
-        if 2 * distinct <= len(self.batch):
+        if distinct == 1 < len(self.batch):
+            found.append(f"These {len(self.batch):,} rows are copies of one example, and count as one.")
+        elif 2 * distinct <= len(self.batch):
             found.append(
                 f"These {len(self.batch):,} rows repeat {counted(distinct, 'distinct example')}. The intervals count "
                 "each once; for narrower ones, add examples that differ."

@@ -16,7 +16,7 @@ from interp.results.result import Result
 from interp.results.rows import by_size
 
 _CAPTION = (
-    "The effect is the baseline less the value with the feature removed; low and high bound its 95% interval. Active "
+    "The effect is the baseline less the value with the feature removed. Low and high bound its 95% interval. Active "
     "tokens counts the edited tokens at which the feature is above zero."
 )
 

@@ -43,11 +43,11 @@ class KnockoutView(Presenter):
         table = scores.to_frame()
         title = f"Attention {self.path} cut"
         window = scores.summary["window"]
-        caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
+        caption = "The effect is the baseline less the edited value. Low and high bound its 95% interval."
         if "layers" not in table:
             return [*component_maps(title, table, self.label), Table("Effects", by_size(table), caption)]
         where = f"the {window} layers around it, or as many as there are" if window > 1 else "its layer"
-        about = f"Each bar is the cut in every head of {where}, with its 95% interval."
+        about = f"Each bar is the cut in every head of {where}. Error bars are 95% intervals."
         bars = figures.bars(title, table, x="component", y="effect", y_title=self.label, caption=about)
         return [bars, Table("Effects", table, caption)]
 

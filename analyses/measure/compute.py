@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+import numpy as np
+import pandas as pd
 import torch
 from jaxtyping import Bool
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch import Tensor
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_drops
 from analyses.measure.view import EditsView
 from interp.data.batch import Batch
@@ -18,7 +21,8 @@ from interp.edits.operations import Knockout
 from interp.edits.reach import Cut
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
-from interp.measure.sweep import sweep
+from interp.measure.candidates import Trials
+from interp.measure.screening import screened_sweep
 from interp.models.model import AnyModel
 from interp.report.scores import Scores
 
@@ -35,6 +39,7 @@ def measure(
     by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
+    screen: options.Screen = None,
 ) -> Scores:
     """Measure edits of your own.
 
@@ -44,30 +49,41 @@ def measure(
 
     Returns:
         `Scores` with a row for each entry. The effect is the baseline less the edited value. The column `components`
-        has the edited components, as any analysis accepts them.
+        has the edited components, as any analysis accepts them. With `screen`, the column `exact` tells measured rows
+        from estimates.
     """
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     named = _named(edits)
     every = bind(evaluator.backend, evaluator.batch, [edit for trial in named.values() for edit in trial])
     remaining = iter(every)
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
-    measured = sweep(
-        evaluator.backend, evaluator.batch, trials, [evaluator.metric], by_token=by_token, title="Measuring"
+    screened = screened_sweep(
+        evaluator.backend,
+        evaluator.batch,
+        Trials(trials),
+        evaluator.metric,
+        screen,
+        by_token=by_token,
+        title="Measuring",
     )
-    clean = measured.clean[0]
-    effects = evaluator.drops(list(named), clean, measured.edited[0], counted=_counted(evaluator, trials))
+    ranking = Ranking(screened, pd.DataFrame({"component": list(named)}))
+    clean = screened.clean
+    effects = evaluator.drops(ranking.rows, clean, screened.edited, counted=_counted(evaluator, trials))
+    effects = ranking.chosen(effects)
     means = "; ".join(dict.fromkeys(edit.means.kind for edit in every if edit.means))
-    summary = evaluator.summary(clean, **({"mean": means} if means else {}))
-    table = effects.means().assign(edited=effects.mean_of(measured.edited[0]))
+    summary = evaluator.summary(clean, **({"mean": means} if means else {}), screen=screen, **ranking.summary)
+    table = effects.means().assign(edited=np.where(effects.measured, effects.mean_of(screened.edited), np.nan))
     table["components"] = [_components(trial) for trial in named.values()]
     warnings = [*dict.fromkeys(text for edit in every for text in edit.warnings), *evaluator.warnings(clean, effects)]
+    warnings += ranking.warnings
     view = EditsView(
         label=f"drop in {evaluator.metric.name}",
         tokens=token_table(evaluator),
         panels=head_panels(evaluator, table.assign(component=table.components)),
         sign=evaluator.metric.sign,
     )
-    return Scores("Edits", table, effects, view, summary, warnings, token_drops(evaluator, effects, measured.tokens))
+    tables = ranking.tables | token_drops(evaluator, effects, screened.tokens)
+    return Scores("Edits", table, effects, view, summary, warnings, tables)
 
 
 def _counted(evaluator: Evaluator, trials: list[list[BoundEdit]]) -> Bool[Tensor, "trial example"]:

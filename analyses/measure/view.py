@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from analyses.common.estimate_views import agreement_views, ranking_sentence
 from interp.report import findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
@@ -28,12 +29,19 @@ class EditsView(Presenter):
             verdict = " helps: it" if helps else " does harm: it"
         change = findings.change(scores.summary["metric"], top, top.edited)
         opening = f"The edit \u201c{top.component}\u201d{verdict} {change}."
-        return findings.joined(opening, findings.standing(effects, ranking, None, what="change"))
+        return findings.joined(opening, findings.standing(effects, ranking, None, what="change")) + ranking_sentence(
+            scores
+        )
 
     def views(self, scores: Result) -> list[View]:
         table = scores.to_frame()
-        caption = "The effect is the baseline less the edited value; low and high bound its 95% interval."
-        return [*component_maps("Effect of each edit", table, self.label), Table("Effects", by_size(table), caption)]
+        caption = "The effect is the baseline less the edited value. Low and high bound its 95% interval."
+        agreement = agreement_views(scores, f"drop in {scores.summary.get('ranked_by', scores.summary['metric'])}")
+        return [
+            *component_maps("Effect of each edit", table, self.label),
+            *agreement,
+            Table("Effects", by_size(table), caption),
+        ]
 
     def head_effects(self, scores: Result) -> pd.DataFrame:
         table = scores.to_frame()

@@ -1,6 +1,6 @@
 """Activation and path patching: move activations between a clean and a corrupt run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, cast
 
@@ -13,13 +13,14 @@ from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
 from analyses.common.neuron_evidence import neuron_tables
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
+from analyses.common.position_axes import Axes, cells, position_axes
 from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_effects
 from analyses.patch.view import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.operations import Resample
-from interp.edits.positions import Indices, as_indices, located, position_label, present, prompt_ends
+from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.bind import bind
@@ -107,8 +108,8 @@ class _Patching:
     denoise: bool
     receivers: Receivers
     edit: BoundEdit
-    axes: dict[bool, pd.DataFrame]
-    """For patching by position: the positions of the source (True) and of the output."""
+    axes: Axes
+    """Empty unless it is by position."""
     candidates: Candidates
     labels: pd.DataFrame
 
@@ -124,8 +125,7 @@ class _Patching:
     ) -> "_Patching":
         corrupt = evaluator.batch.corrupted()
         edit = _resampling(evaluator, parts, evaluator.batch if denoise else corrupt, places)
-        sides = {part.site.on_source for part in parts} if by_position else set()
-        axes = {side: _axis(evaluator, side, places) for side in sides}
+        axes = position_axes(evaluator, parts, places) if by_position else {}
         candidates, labels = _candidates(evaluator, edit, axes)
         return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels)
 
@@ -214,9 +214,7 @@ def _resampling(evaluator: Evaluator, parts: list[Component], source: Batch, pla
     return replace(edit, operation=Resample(source))  # the sweep knows the run by its very batch
 
 
-def _candidates(
-    evaluator: Evaluator, edit: BoundEdit, axes: Mapping[bool, pd.DataFrame]
-) -> tuple[Candidates, pd.DataFrame]:
+def _candidates(evaluator: Evaluator, edit: BoundEdit, axes: Axes) -> tuple[Candidates, pd.DataFrame]:
     """Each component alone, at each position if there are `axes`; or the neurons of whole layers. With their labels."""
     if is_layer(edit.components[0]):
         neurons = Neurons(edit, evaluator.config)
@@ -224,10 +222,8 @@ def _candidates(
     if not axes:
         labels = pd.DataFrame({"component": list(map(str, edit.components))})
         return Trials([[edit.only([part])] for part in edit.components]), labels
-    cells = [(part, index) for part in edit.components for index in axes[part.site.on_source]["index"]]
-    trials = [[replace(edit, components=(part,), positions=(index,))] for part, index in cells]
-    named = [(str(part), position_label(index, edit.positions)) for part, index in cells]
-    return Trials(trials), pd.DataFrame(named, columns=["component", "position"])
+    each, labels = cells(edit.components, axes, edit.positions)
+    return Trials([[replace(edit, components=(part,), positions=(index,))] for part, index in each]), labels
 
 
 def _shares(evaluator: Evaluator, candidates: Candidates, ranking: Ranking, denoise: bool) -> Effects:
@@ -262,26 +258,3 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
     if not senders:
         raise InputError(f"no direct path leads from any component of this kind to {target}")
     return senders
-
-
-def _axis(evaluator: Evaluator, on_source: bool, chosen: Indices) -> pd.DataFrame:
-    """By position: how many `examples` have it, and its `token` in one `row`, the first that has the most of them.
-
-    Prompts of several lengths are lined up at their ends.
-    """
-    feed = evaluator.batch.feed(evaluator.config)
-    tokens = feed.side(on_source)
-    ends = prompt_ends(feed, on_source)
-    indices = chosen or tuple(range(tokens.shape[1]) if len(ends.unique()) == 1 else range(-int(ends.max()), 0))
-    places, slot = located(feed, on_source, indices)
-    has = present(feed, [on_source], indices)
-    row = int(has.sum(1).argmax())
-    own = [places[row, slot == number].tolist() for number in range(len(indices))]
-    texts = evaluator.batch.labels(tokens[row])
-    labels = ["".join(texts[at] for at in each if at >= 0) for each in own]
-    number = int(evaluator.batch.described.row_numbers[row])
-    axis = pd.DataFrame(
-        {"token": labels, "examples": has.sum(0), "row": number, "index": pd.Series(indices, dtype=object)}
-    )
-    axis.index = pd.Index([position_label(index, indices) for index in indices])
-    return axis[axis.examples > 0]

@@ -63,7 +63,7 @@ class TracingView(Presenter):
             )
         about = "Where a position has several tokens, each is restored alone, and their effects are averaged."
         caption = (
-            "The effect is the restored value less the noised one; low and high bound its 95% interval. Share is the "
+            "The effect is the restored value less the noised one. Low and high bound its 95% interval. Share is the "
             "effect over what noise took from the same examples, those that have the position."
         )
         return [*views, Table("Positions", self.example, about), Table("Effects", by_size(scores.to_frame()), caption)]

@@ -72,6 +72,8 @@ class Means:
     """Which mean it is, in words."""
     examples: int
     """How many examples count in it; of several positions, in the mean with the fewest."""
+    positions: Indices
+    """Those that they were taken at. The means of all tokens also serve an edit of some."""
 
 
 @dataclass(frozen=True, eq=False)

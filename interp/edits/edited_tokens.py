@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from interp.edits.edit import BoundEdit
+from interp.edits.edit import BoundEdit, Means
 from interp.edits.lineup import Lineup
 from interp.edits.operations import fitted
 from interp.edits.pass_positions import PassPositions
@@ -60,12 +60,12 @@ class EditedTokens:
         means = self.edit.means
         assert means is not None
         table = means.tables[self.site][:, self.index]
-        if self.edit.positions is None:
+        if means.positions is None:
             values = self._lined_up_mean(table, means.lineups[self.site.on_source])
         else:
             values = table.index_select(0, self._slot().clamp(min=0))
         if self.site.kind == "pattern":
-            return self._mean_on_own_keys(values, means.lineups[self.site.keys_on_source])
+            return self._mean_on_own_keys(values, means)
         return values
 
     def _source_on_own_keys(self, pattern: Tensor, by_start: Tensor, keys: Tensor) -> Tensor:
@@ -85,19 +85,20 @@ class EditedTokens:
         weight = slots.start_weight[self.row, self.position]
         return by_end.lerp(by_start, weight[:, None].to(table.dtype))
 
-    def _mean_on_own_keys(self, mean: Float[Tensor, "token slot"], lineup: Lineup) -> Float[Tensor, "token key"]:
+    def _mean_on_own_keys(self, mean: Float[Tensor, "token slot"], means: Means) -> Float[Tensor, "token key"]:
         """A mean pattern over each token's own keys. Attention to keys that its row lacks is shared among the rest."""
         mean = mean.to(torch.promote_types(mean.dtype, torch.float32))
+        lineup = means.lineups[self.site.keys_on_source]
         slots = self.edited.lined_up(lineup)
         weight = slots.start_weight[self.row].to(mean.dtype)
-        absolute = from_start(self.edit.positions)
+        absolute = from_start(means.positions)
         if absolute and self.edited.hides_later_keys(self.site):
             # Such a query sees only what stands before it, so its keys are counted from the start as it is.
             weight = weight.masked_fill(self._is_at(absolute)[:, None], 1)
         by_start = mean.gather(1, slots.start[self.row])
         by_end = mean.gather(1, slots.end[self.row])
         pattern = by_end.lerp(by_start, weight)
-        if self.edit.positions is None:
+        if means.positions is None:
             pattern = self._masked(pattern)
         return _summing_to(pattern, lineup.total(mean))
 

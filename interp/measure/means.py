@@ -56,7 +56,7 @@ def measure_means(
     for indices, sites in wanted.items():
         tables = {site: _divided(totals[indices, site], counts[indices, site]).to(dtype) for site in sites}
         kind = "by position" if indices is None else "at each chosen position"
-        found[indices] = Means(tables, lineups, bos, kind, _fewest_examples(whole, indices, sites))
+        found[indices] = Means(tables, lineups, bos, kind, _fewest_examples(whole, indices, sites), indices)
     return found
 
 

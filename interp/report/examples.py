@@ -82,7 +82,7 @@ def groups(table: pd.DataFrame, label: str) -> list[View]:
     drawn = shown[shown.name.isin(by_size(shown).name.unique()[:_ROWS_DRAWN])]
     caption = f"The {_GROUPS_DRAWN} largest of {len(sizes):,} groups." if len(sizes) > _GROUPS_DRAWN else ""
     bars = by_size(drawn).drop(columns="component").rename(columns={"name": "component"})
-    about = "Each group by itself, with its 95% interval."
+    about = "Each group is taken by itself. Low and high bound its 95% interval."
     if "gap" in table:
         about += " A share is of the group's own gap."
     if "leads" in table:

@@ -13,7 +13,9 @@ import pandas as pd
 from interp.errors import InputError, shown
 from interp.ledger import as_path
 from interp.report import answer_tokens, examples
+from interp.report.findings import is_one_example
 from interp.report.left_out import LeftOut, attempt, notes_of, views_or_note
+from interp.report.one_example import without_intervals, without_judgements
 from interp.report.output import write_output
 from interp.report.presenter import Presenter
 from interp.report.report import Report
@@ -106,6 +108,8 @@ class Scores(Result, Displayed):
             views += views_or_note("the examples", lambda: examples.extremes(self.effects, presenter))
         if presenter.tokens is not None:
             views.append(Table("The first example as the model reads it", presenter.tokens))
+        if self.has_effects and is_one_example(self.effects):
+            return [without_intervals(view) for view in views]
         return views
 
     @cached_property
@@ -132,10 +136,10 @@ class Scores(Result, Displayed):
             return _from_record(record)
 
     def __repr__(self) -> str:
-        table = self.to_frame()
-        if "removed" not in table:  # pruning has its own order
-            table = measured_first(table)
-        return f"{super().__repr__()}\n{table.head(10).to_string(index=False)}"
+        table = without_judgements(self.to_frame())
+        if "layers_applied" not in table:  # the logit lens is read whole, in order of depth
+            table = (table if "removed" in table else measured_first(table)).head(10)  # pruning has its own order
+        return f"{super().__repr__()}\n{table.to_string(index=False)}"
 
     @cached_property
     def _own_views(self) -> Sequence[View]:

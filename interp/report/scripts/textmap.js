@@ -19,11 +19,11 @@ function textMapPicture(map) {
   const cells = shape("g", { class: "cells", "text-anchor": "middle" });
   map.z.forEach((value, cell) => {
     const [row, column] = [Math.floor(cell / columns), cell % columns], y = top + TEXT_ROW * row;
-    const colour = colourAt(map.scale, (value - map.low) / (map.high - map.low)), dark = colour[1] < 130;
+    const colour = colourAt(map.scale, (value - map.low) / (map.high - map.low)), dark = colour[1] < 140;
     cells.append(
       shape("rect", { x: starts[column], y, width: widths[column] - 1, height: TEXT_ROW - 1, fill: `rgb(${colour})` }),
       centred(column, y + 12, main[row][column], { fill: dark ? "#fff" : "#000" }),
-      centred(column, y + 24, minor[row][column], { fill: dark ? "#fff" : "#3d4754", "font-size": 9.5 }));
+      centred(column, y + 24, minor[row][column], { fill: dark ? "#fff" : "#222b36", "font-size": 9.5 }));
   });
   const labels = (y) => map.x.map((text, column) => centred(column, y, text, {}));
   // The page's style gives the backing its colour, so that an exported file has none.
