@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Protocol, runtime_checkable
+from typing import Annotated, Protocol, runtime_checkable
 
 import pandas as pd
 import torch
@@ -18,9 +18,7 @@ from interp import errors
 from interp.backends.backend import Choice
 from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
-from interp.data.binding import for_model
-from interp.data.ids import padded
-from interp.data.prompts import encode_prompt
+from interp.data.texts import Prompts, as_batch
 from interp.errors import InputError, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.generation import generate
@@ -29,7 +27,7 @@ from interp.measure.sweep import sweep
 from interp.models.model import AnyModel, Model
 from interp.models.opening import open_model
 from interp.models.sites import Component, Names, Site
-from interp.models.text import TokenizerCodec, with_options
+from interp.models.text import TokenizerCodec
 from interp.models.tokens import PAD, joined, lengths, unpadded
 from interp.report.scores import Scores
 from interp.results.effects import Effects
@@ -42,15 +40,13 @@ TokenClasses = Mapping[str, Sequence[str | int]]
 class _Task(Protocol):
     """The codec of a model that was trained on a task."""
 
-    def questions(self, inputs: Any) -> Batch: ...
-
     def answer_limits(self, batch: Batch) -> Tensor: ...
 
 
 @options.exact_and_documented
 def attention(
     model: AnyModel,
-    data: Batch | str | Sequence[str],
+    data: Prompts,
     *,
     heads: Annotated[Names | None, Flag(metavar="NAMES")] = None,
     tokens: Annotated[
@@ -58,7 +54,7 @@ def attention(
         Flag("Also score attention to this class of tokens.", metavar="NAME=A,B", action="append"),
     ] = None,
     score: Annotated[str | None, Flag()] = None,
-    max_tokens: Annotated[int | None, Flag(metavar="N", type=at_least(1))] = None,
+    max_tokens: Annotated[int | None, Flag(metavar="N", type=at_least(0))] = None,
     bos: bool = True,
     metric: options.Metric = None,
     seed: options.Seed = 0,
@@ -73,19 +69,24 @@ def attention(
         score: Which score is the `effect`: `"previous"`, `"duplicate"`, `"induction"`, `"diagonal"`, `"entropy"` or a
             class. By default it is the first class, else induction where the prompts repeat tokens more often than
             chance would, else previous.
-        max_tokens: How far to continue a text.
+        max_tokens: How far to continue a text. With 0, it is shown as it is.
         bos: Whether a text gets the model's BOS token.
 
     Returns:
         `Scores` with a row for each head, and a column for each score in `to_frame()`.
     """
     if max_tokens is not None:
-        max_tokens = whole_number("max_tokens", max_tokens, 1)
+        max_tokens = whole_number("max_tokens", max_tokens, 0)
     if not isinstance(tokens, Mapping | None):
         raise InputError(f'tokens must name classes, as in {{"names": ["Mary", "John"]}}, not {errors.shown(tokens)}')
     model = open_model(model)
-    data = for_model(data, model) if isinstance(data, Batch) else data
-    batch = data if isinstance(data, Batch) else _continued(model, data, max_tokens, bos, executor)
+    batch = as_batch(data, model, bos=bos)
+    if isinstance(data, Batch) or max_tokens == 0 or (batch.answered and not isinstance(batch.codec, _Task)):
+        data = batch
+    else:
+        batch = _continued(model, batch, max_tokens, executor)
+    if not batch.answered:
+        metric = metric or "kl"  # the one that needs no answer
     evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
     chosen = evaluator.select(heads, "z")
     classes = _classes(batch, tokens or {}, score)
@@ -101,6 +102,8 @@ def attention(
     table = _table(long, wide, score, list(effects.table.component))
     clean = sweep(evaluator.backend, batch, [], [evaluator.metric]).clean[0]
     summary = evaluator.summary(clean, score=score)
+    if not batch.answered:
+        summary |= {"metric": None, "baseline": None}
     generated = None
     if batch is not data:
         generated = _generated(evaluator)
@@ -118,7 +121,7 @@ def attention(
         alignments=[] if batch is data else alignment_panels(evaluator, chosen),
         patterns=pattern_panels(replace(evaluator, batch=shown), ranked, common, averages),
     )
-    warnings = evaluator.warnings(clean) if batch is data else [*batch.warnings, *model.warnings]
+    warnings = evaluator.warnings(clean) if batch is data and batch.answered else [*batch.warnings, *model.warnings]
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 
@@ -165,17 +168,19 @@ def _generated(evaluator: Evaluator) -> pd.DataFrame:
 
 @options.exact_and_documented
 def attention_patterns(
-    model: AnyModel, data: Batch, *, heads: Names | None = None, executor: options.Executor = "auto"
+    model: AnyModel, data: Prompts, *, heads: Names | None = None, executor: options.Executor = "auto"
 ) -> dict[str, Tensor]:
     """Attention patterns as tensors.
 
     Args:
+        data: Examples, a text, or a list of texts.
         heads: Names. By default, every head.
 
     Returns:
         For each head's name, a tensor `[example, query, key]`, with zeros after the end of a shorter example.
     """
-    evaluator = Evaluator.of(model, data, "kl", executor, 0)  # the metric that needs no answer
+    model = open_model(model)
+    evaluator = Evaluator.of(model, as_batch(data, model), "kl", executor, 0)  # the metric that needs no answer
     data = evaluator.batch
     chosen = evaluator.select(heads, "z")
     found = {}
@@ -190,20 +195,10 @@ def attention_patterns(
     return {str(head): pattern for head, pattern in found.items()}
 
 
-def _continued(model: Model, text: str | Sequence[str], max_tokens: int | None, bos: bool, executor: Choice) -> Batch:
-    texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
-    if not texts or not all(isinstance(item, str) for item in texts):
-        raise InputError("expected examples as a Batch, a text, or a list of texts")
-    codec = with_options(model.codec, bos=bos, literal=False)
-    config = model.config
-    inputs = padded([encode_prompt(item, codec, config) for item in texts])
-    limit: int | Tensor
-    if isinstance(codec, _Task):
-        batch = codec.questions(inputs.numpy())
-        limit = codec.answer_limits(batch)
-    else:
-        batch = Batch.unanswered(inputs, codec, config)
-        limit = 5 * _GENERATED if config.has_encoder else _GENERATED
+def _continued(model: Model, batch: Batch, max_tokens: int | None, executor: Choice) -> Batch:
+    limit: int | Tensor = 5 * _GENERATED if model.config.has_encoder else _GENERATED
+    if isinstance(batch.codec, _Task):
+        limit = batch.codec.answer_limits(batch)
     return replace(batch, answers=generate(choose_backend(model, batch, executor), batch, max_tokens or limit))
 
 

@@ -272,6 +272,7 @@ def _total_effects(
         }
         if (
             known.title != "Ablation"
+            or "position" in known.to_frame()
             or any(known.summary[key] != value for key, value in expected.items())
             or set(names) - set(effects.index)
         ):

@@ -37,7 +37,7 @@ class Ablation:
     method: AblationMethod
     edit: BoundEdit
     _at_positions: Mapping[tuple[bool, Position], BoundEdit]
-    """If positions were given and each is to be ablated by itself: the edit at each, of the source and of the output."""
+    """If positions were given, and each is ablated by itself: the edit at each, in the source and the output."""
 
     @classmethod
     def prepare(

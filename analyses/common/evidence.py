@@ -32,8 +32,7 @@ def token_table(evaluator: Evaluator) -> pd.DataFrame:
     batch = evaluator.batch[0]
     rows = []
     for name in ("source", "prompts", "corrupt", "answers", "wrong"):
-        if (tokens := getattr(batch, name)) is not None:
-            ids = unpadded(tokens[0])
+        if (tokens := getattr(batch, name)) is not None and (ids := unpadded(tokens[0])):
             labels = answer_labels(evaluator, ids) if name in ("answers", "wrong") else batch.labels(tokens[0])
             rows.append((name.removesuffix("s"), labels, " ".join(map(str, ids))))
     return pd.DataFrame(rows, columns=["part", "tokens", "ids"])

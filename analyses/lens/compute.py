@@ -9,10 +9,9 @@ from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import token_table
 from analyses.lens.view import LensView
-from interp.backends.choice import choose_backend
-from interp.data.batch import Batch
-from interp.data.texts import Texts, as_examples
-from interp.measure.lens import depths, lens_scores, prompt_lens, with_next_tokens
+from interp.data.texts import Prompts, as_batch
+from interp.measure.lens import depths, lens_scores, prompt_lens
+from interp.measure.own_answers import with_own_answers
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
 from interp.report.left_out import evidence
@@ -26,7 +25,7 @@ _POSITIONS_DRAWN = 64
 @options.exact_and_documented
 def lens(
     model: AnyModel,
-    data: Batch | Texts,
+    data: Prompts,
     *,
     bos: bool = True,
     metric: options.Metric = None,
@@ -36,7 +35,7 @@ def lens(
     """The logit lens: the residual stream after each layer, put through the final norm afresh and unembedded.
 
     Args:
-        data: Examples, or one or more texts, whose answers are then the model's own next tokens.
+        data: Examples, a text, or a list of texts. Where there is no answer, it is the model's own next token.
         bos: Whether a text gets the model's BOS token.
 
     Returns:
@@ -45,10 +44,10 @@ def lens(
         top at each depth, `examples` the depth from which each one's is, and `first-example` the lens by position.
     """
     model = open_model(model)
-    batch = as_examples(data, model, bos)
-    own_answers = not isinstance(data, Batch)
+    batch = as_batch(data, model, bos=bos)
+    own_answers = not batch.answered
     if own_answers:
-        batch = with_next_tokens(choose_backend(model, batch, executor), batch)
+        batch = with_own_answers(model, batch, 1, executor)
     evaluator = Evaluator.of(model, batch, metric, executor, seed)
     names = [str(depth) for depth in depths(evaluator.config)]
     values, _, ranks = lens_scores(evaluator.backend, evaluator.batch, evaluator.metric)

@@ -30,7 +30,7 @@ class LensView(Presenter):
     read: Sequence[str]
     """The tokens of the first example."""
     own_answers: bool
-    """Whether the answers are the model's own next tokens."""
+    """Whether any answer is the model's own next token, which is on top at the output by definition."""
 
     def finding(self, scores: Result) -> str:
         table = scores.to_frame()
@@ -45,7 +45,10 @@ class LensView(Presenter):
             depth = ranks_sentence(list(table.component), self.ranks_of_first, scores.effects.examples.answer.iloc[0])
             return findings.joined(depth, f"Its {course}", self._largest_step(scores.effects))
         return findings.joined(
-            f"In the logit lens, {course}", self._largest_step(scores.effects), self._share_on_top(self.on_top)
+            "Where no answer was given, it is the model's own next token." if self.own_answers else "",
+            f"In the logit lens, {course}",
+            self._largest_step(scores.effects),
+            self._share_on_top(self.on_top),
         )
 
     def _largest_step(self, effects: Effects) -> str:
@@ -61,7 +64,6 @@ class LensView(Presenter):
         return findings.joined(amount, findings.standing(steps, ranking, what=step))
 
     def _share_on_top(self, on_top: Effects) -> str:
-        answer = "model's own next token" if self.own_answers else "answer"
         last = on_top.table.iloc[-1]
         share = with_interval(last.effect, last.low, last.high, percent)
         at_output = f"At the output, the answer is on top in {share} of examples."
@@ -69,7 +71,7 @@ class LensView(Presenter):
         if shown < 2:
             return "" if self.own_answers else at_output
         start = depth_in_words(on_top.rows.component.iloc[-shown])
-        majority = f"The {answer} is on top in clearly more than half of the examples {start}, and from there on."
+        majority = f"The answer is on top in clearly more than half of the examples {start}, and from there on."
         return findings.joined(majority, "" if self.own_answers else at_output)
 
     def views(self, scores: Result) -> list[View]:

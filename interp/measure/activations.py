@@ -8,8 +8,7 @@ from torch import Tensor
 from interp.arithmetic import exact
 from interp.backends.backend import Choice
 from interp.backends.choice import choose_backend
-from interp.data.batch import Batch
-from interp.data.binding import for_model
+from interp.data.texts import Prompts, as_batch
 from interp.edits.positions import Positions, as_indices, located, present
 from interp.edits.writes import index_of
 from interp.errors import InputError
@@ -22,13 +21,13 @@ from interp.models.tokens import at_positions
 
 @exact
 def activations(
-    model: AnyModel, data: Batch, components: Names, *, positions: Positions = None, executor: Choice = "auto"
+    model: AnyModel, data: Prompts, components: Names, *, positions: Positions = None, executor: Choice = "auto"
 ) -> dict[str, Tensor]:
     """Record activations.
 
     Args:
         model: The model to run.
-        data: The examples.
+        data: Examples, a text, or a list of texts.
         components: Names such as `"L8.resid_post"`.
         positions: Indices, `"last"`, or names such as `"subject:last"`. By default, every token.
         executor: `"auto"`, `"engine"` or `"hooks"`.
@@ -40,7 +39,7 @@ def activations(
         has one feature, and `L11.neurons` one for each of the layer's neurons.
     """
     model = open_model(model)
-    data = for_model(data, model)
+    data = as_batch(data, model)
     indices = as_indices(positions)
     backend = choose_backend(model, data, executor)
     parse(components, backend.config)

@@ -20,7 +20,6 @@ from interp.measure.chunked import Rows, Table, fill_table
 from interp.measure.decomposition import Readout
 from interp.measure.metrics import LOGPROB, Metric
 from interp.measure.reader import Reader, finite, needs_two_runs
-from interp.measure.recording import outcomes
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.sites import Component, Site, output_stack
@@ -137,14 +136,6 @@ def _ranks(logits: Tensor, answers: Tensor) -> Tensor:
 
 def _output_label(config: Config, batch: Batch, token: int) -> str:
     return batch.codec.decode([token]) if config.architecture == "classifier" else batch.codec.label(token)
-
-
-def with_next_tokens(backend: Backend, batch: Batch) -> Batch:
-    """Each prompt with the model's top token as its answer."""
-    answers = torch.zeros(len(batch), 1, dtype=torch.long)
-    for rows, _, outcome in outcomes(backend, replace(batch, answers=answers.clone()), (), logits=True):
-        answers[rows] = outcome.logits.argmax(2).cpu()
-    return replace(batch, answers=answers)
 
 
 def lens_scores(backend: Backend, batch: Batch, metric: Metric) -> Table:

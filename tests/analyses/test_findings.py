@@ -70,7 +70,7 @@ def test_the_wired_heads_are_critical_and_the_rest_redundant():
 
 def test_one_example_gets_no_class_and_no_advice():
     scores = hw.ablate_heads(wired.model(), wired.pairs(1, 0), method="zero")
-    assert set(scores.to_frame()["class"]) == {"unclear"}
+    assert scores.to_frame()["class"].isna().all()
     assert "On this one example" in scores.finding and "settle" not in scores.finding
 
 

@@ -132,6 +132,7 @@ def test_the_sentence_follows_the_ranks(ranks, words):
     assert ranks_sentence(["embed", *(f"L{n}.resid_post" for n in range(3))], ranks, " a").endswith(words)
 
 
+@pytest.mark.slow
 def test_a_text_is_drawn_saved_and_loaded(family, browser, tmp_path):
     tiny = family("gpt2")
     text = "Mary and John </script> went to the store and John gave the book to"
