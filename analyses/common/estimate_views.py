@@ -17,9 +17,8 @@ def ranking_sentence(scores: Result) -> str:
     reported = int(scores.effects.measured.sum())
     sentence = f" Of {counted(len(table), noun)} ranked by estimate, {measured:,} {_were(measured)} measured"
     if reported < measured:
-        sentence += (
-            f", and the largest {reported:,} {_were(reported)} {'kept' if is_one_example(scores.effects) else 'judged'}"
-        )
+        fate = "kept" if is_one_example(scores.effects) else "judged"
+        sentence += f", and the largest {reported:,} {_were(reported)} {fate}"
     return sentence + "."
 
 
