@@ -8,7 +8,7 @@ from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.task_package import require_our_tasks
-from analyses.explain import Explanation, explain
+from analyses.explain import Explanation, PromptGraph, explain
 from analyses.features import features
 from analyses.knockout import knockout
 from analyses.lens import lens
@@ -59,6 +59,7 @@ __all__ = [
     "Mean",
     "Noise",
     "Project",
+    "PromptGraph",
     "Recipe",
     "Report",
     "Resample",

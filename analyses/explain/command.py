@@ -7,6 +7,7 @@ from typing import Annotated, get_args
 
 from analyses.common.commands import Command, Inputs, Outputs, Results
 from analyses.explain.compute import explain
+from analyses.explain.graph import result as graph
 from analyses.explain.question import Prompt
 from analyses.explain.spans import Unit
 from interp.data.messages import read_turns
@@ -33,7 +34,7 @@ def run(
 
 def outputs(given: Namespace) -> Outputs:
     _prompt(given)  # a mistake in it should not wait for the model to load
-    return Outputs(_TABLES)
+    return Outputs((*_TABLES, *graph.TABLES), files=(graph.FILE,))
 
 
 def _prompt(given: Namespace) -> Prompt:

@@ -9,6 +9,7 @@ import torch
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.explain import units
+from analyses.explain.graph import neuron_graph
 from analyses.explain.hiding import hide_each
 from analyses.explain.means import head_means, reference_for
 from analyses.explain.prediction import predict
@@ -100,6 +101,10 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
     tokens = None if hidden is None else hidden.table
     heads = part("the heads", lambda: _heads(evaluator, question, reference, screen))
     neurons = part("the neurons", lambda: units.neurons(evaluator, question, tokens, screen))
+    graph = None
+    if neurons is not None:
+        single_tokens = tokens if by == "token" else None
+        graph = part("the graph", lambda: neuron_graph(evaluator, measured_rows(neurons.table), single_tokens))
 
     found = {
         "predictions": prediction.likeliest,
@@ -110,6 +115,7 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         "heads": heads and heads.table,
         "neurons": neurons and neurons.table,
         "promoted": neurons and neurons.promoted,
+        **(graph.tables if graph else {}),
     }
     tables = {name: table for name, table in found.items() if table is not None}
     summary = evaluator.summary(clean, by=by, screen=screen, head_mean=mean_over)
@@ -118,13 +124,15 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         question=question,
         heads=heads,
         neurons=neurons,
+        graph=graph,
         has_other_mixers=bool(sites(evaluator.config, "mixer_out")),
     )
     measured = _measured(tables)
     effects = evaluator.drops(measured.drop(columns="effect"), clean, clean - torch.tensor(measured[["effect"]].values))
     ranked = [name for name in measured.component.unique() if not name.startswith(by)]
     warnings = [*evaluator.batch.warnings, *backend.model.warnings, *left_out]
-    return Explanation("Explanation", measured, effects, view, summary, warnings, tables, ranked)
+    files = graph.files if graph else {}
+    return Explanation("Explanation", measured, effects, view, summary, warnings, tables, ranked, files=files)
 
 
 def _heads(evaluator: Evaluator, question: Question, reference: Batch, screen: int) -> units.Units:

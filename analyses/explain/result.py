@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from analyses.explain.graph import PromptGraph
 from analyses.explain.view import HEADINGS
 from interp.errors import InputError
 from interp.ledger import as_path
@@ -38,6 +39,7 @@ class Explanation(Scores):
         tokens: `Scores` for each token, sentence or turn, with its `text`: what the answer loses when it is hidden.
         heads: `Scores` for each head at each position. A row whose `exact` is False is an estimate.
         neurons: The same for the neurons with the largest effects.
+        graph: A `PromptGraph` from the embeddings, through the strongest of those neurons, to the answer.
     """
 
     @property
@@ -59,6 +61,10 @@ class Explanation(Scores):
     @cached_property
     def neurons(self) -> Scores | None:
         return self._part("neurons")
+
+    @cached_property
+    def graph(self) -> PromptGraph | None:
+        return PromptGraph.within(self, *self._section(HEADINGS["graph"]))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """A name that ends in `.html` gets the page alone. Any other is a folder, with the tables too, for `load`."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from analyses.common.lens_views import depth_sentence, lens_map
 from analyses.explain import sentences, unit_views
+from analyses.explain.graph import PromptGraph
 from analyses.explain.question import Question
 from analyses.explain.sentences import quoted
 from analyses.explain.units import Units
@@ -26,6 +27,7 @@ HEADINGS = {
     "tokens": "What it needs of the prompt",
     "heads": "Which heads compute it",
     "neurons": "Which neurons compute it",
+    "graph": "How they connect",
 }
 _LENS_POSITIONS = 48
 
@@ -35,6 +37,7 @@ class ExplainView(Presenter):
     question: Question
     heads: Units | None
     neurons: Units | None
+    graph: PromptGraph | None
     has_other_mixers: bool
     """Whether some layers carry information between positions without attention."""
 
@@ -60,6 +63,8 @@ class ExplainView(Presenter):
             finding = sentences.part(scores, "neurons", "zeroing it", every)
             views += [Text(joined("Each neuron at each position is set to zero.", finding), HEADINGS["neurons"])]
             views += unit_views.of_neurons(self.question, self.neurons, self.label)
+        if self.graph:
+            views += [Text(self.graph.finding, HEADINGS["graph"]), *self.graph.views]
         return views
 
     def head_effects(self, scores: Result) -> pd.DataFrame | None:

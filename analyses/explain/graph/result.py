@@ -1,13 +1,16 @@
 """The graph as users hold it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
 from interp.errors import InputError
 from interp.ledger import as_path, save_file
 from interp.report.section import Section
+from interp.report.views import Reportable, View
 
 TITLE = "Graph"
 NODES, EDGES, REMOVAL = TABLES = ("graph-nodes", "graph-edges", "graph-removal")
@@ -23,6 +26,14 @@ class PromptGraph(Section):
         edges: `source`, `target`, the `weight` that one adds to the other's input, and its `share` of all that does.
         removal: The answer's `probability` without the supporting neurons, and without as many random active ones.
     """
+
+    @classmethod
+    def within(cls, result: Reportable, finding: str, views: Sequence[View]) -> Self | None:
+        """From the tables and the file that an explanation keeps of it, if it has a graph."""
+        if FILE not in result.files:
+            return None
+        tables = {name: result.tables[name] for name in TABLES}
+        return cls(TITLE, finding, views, tables=tables, files={FILE: result.files[FILE]})
 
     @property
     def nodes(self) -> pd.DataFrame:
