@@ -65,8 +65,8 @@ def explain(
         chat_options: The chat template's own options, as in `{"enable_thinking": False}`.
         bos: Whether the prompt begins with the model's BOS token.
         reference: Examples over whose tokens a head's mean is taken. By default a small built-in text, or a task's own.
-        screen: How many heads, and how many neurons, are measured on the strength of their estimates. Up to as many
-            again are measured where the estimates are in doubt.
+        screen: How many heads, and how many neurons, are measured on the strength of their estimates. Up to half as
+            many again are measured where the estimates are in doubt.
 
     Returns:
         An `Explanation`. An effect is the answer's value less its value under the edit, and positions count from 0.

@@ -85,6 +85,17 @@ def part(result: Result, name: str, verb: str, every: str) -> str:
     return " ".join(found)
 
 
+def writer(table: pd.DataFrame) -> str:
+    """The head that adds most to the answer's logit by the direct path."""
+    if "direct" not in table or not table.direct.max() > NEGLIGIBLE:
+        return ""
+    top = table.loc[table.direct.idxmax()]
+    sentence = f"By the direct path, {top.component} adds most to the answer's logit ({number(top.direct, 3)})"
+    if isinstance(top.looks_at, str):
+        sentence += f", and gives {number(top.attention, 2)} of its attention to {quoted(top.looks_at)}"
+    return f"{sentence}."
+
+
 def _helping(table: pd.DataFrame) -> pd.DataFrame:
     table = measured_rows(table)
     return table[table.effect > NEGLIGIBLE].sort_values("effect", ascending=False, kind="stable")

@@ -51,6 +51,11 @@ def of_heads(question: Question, heads: Units, label: str) -> list[View]:
         f"All {heads.estimated:,} pairs of a head and a position were estimated, and these were measured. "
         f"A head looks at the token that has most of its attention{', position 0 aside' * question.first_position}."
     )
+    if "direct" in table:
+        about += (
+            " Direct is what it writes to the logit of the answer's first token, less the wrong answer's or else the "
+            "mean logit. That can far exceed its effect, since later heads may step in for it."
+        )
     return [*views, Table("Measured heads", _measured(table, ["token", "looks_at"]), about)]
 
 

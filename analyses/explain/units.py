@@ -1,7 +1,7 @@
 """Heads and neurons at each position: all are estimated, and the top ones measured."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,8 @@ class Units:
 
 
 def heads(evaluator: Evaluator, question: Question, means: Mapping[Site, Tensor], count: int) -> Units:
-    """Each is replaced by its mean."""
+    """Each is replaced by its mean. Those that write most to the answer are measured too, since others may step in for
+    them and so hide them from any estimate."""
     edits = []
     for site, mean in means.items():
         positions = question.positions(site.on_source)
@@ -52,8 +53,14 @@ def heads(evaluator: Evaluator, question: Question, means: Mapping[Site, Tensor]
         parts = tuple(part for part in components(evaluator.config, "z") if part.site == site)
         edits.append(BoundEdit(parts, Mean(), positions, table))
     candidates = AtPositions(edits, evaluator.config)
-    found = screen_at_positions(evaluator.backend, evaluator.batch, candidates, evaluator.metric, count, "Heads")
+    direct = _direct_effects(evaluator)
+    writers = sorted(direct, key=lambda part: -abs(direct[part]))[: max(1, count // 10)]
+    also = [candidates.number(part, question.answer_position) for part in writers]
+    found = screen_at_positions(evaluator.backend, evaluator.batch, candidates, evaluator.metric, count, "Heads", also)
     table = _table(question, candidates, found, range(len(candidates)))
+    if direct:
+        written = table.component.map({str(part): logit for part, logit in direct.items()})
+        table["direct"] = written.where(table.position == question.answer_position)
     is_shown = table.exact | ~table.component.duplicated()
     attention = _attention(evaluator, table[is_shown].head(_rows_shown(question)))
     return Units(table.join(_looks(question, table, attention)), attention, len(candidates))
@@ -88,6 +95,28 @@ def component(name: str) -> Component:
     part = parse_name(name)
     assert part is not None
     return part
+
+
+def _direct_effects(evaluator: Evaluator) -> dict[Component, float]:
+    """What each head writes to the logit of the answer's first token, less the wrong one's or else the mean logit.
+
+    None of them if the model's logits are no plain sum of what its layers write at one position.
+    """
+    batch = evaluator.batch
+    try:
+        readout = Readout.of(evaluator.backend.model)
+    except InputError:
+        return {}
+    begin_alike = batch.wrong is not None and batch.wrong[0, 0] == batch.answers[0, 0]
+    if begin_alike or evaluator.config.architecture == "classifier":
+        return {}
+    feed = evaluator.backend.feed(replace(batch, answers=batch.answers[:, :1]))
+    read = {readout.stream[-1], *readout.neuron_sites, *(part.site for part in readout.writers)}
+    seen = evaluator.backend.activations(feed, read)
+    answer, wrong = (None if ids is None else ids[:, 0].to(feed.tokens.device) for ids in (batch.answers, batch.wrong))
+    assert answer is not None
+    logits = readout.direction(seen, feed, answer, wrong).of_writers(seen)[:, 0].tolist()
+    return {part: logit for part, logit in zip(readout.writers, logits, strict=True) if part.head is not None}
 
 
 def _leading_positions(question: Question, on_source: bool, tokens: pd.DataFrame | None, most: int) -> tuple[int, ...]:

@@ -56,7 +56,7 @@ class ExplainView(Presenter):
             every = f"Of the {self.heads.table.exact.sum():,} that were measured"
             finding = sentences.part(scores, "heads", "replacing it by its mean", every)
             how = f"Each head at each position is replaced by its mean over {scores.summary['head_mean']}."
-            views += [Text(joined(how, finding), HEADINGS["heads"])]
+            views += [Text(joined(how, finding, sentences.writer(self.heads.table)), HEADINGS["heads"])]
             views += unit_views.of_heads(self.question, self.heads, self.label)
         if self.neurons:
             every = f"Of the {self.neurons.table.exact.sum():,} that were measured"

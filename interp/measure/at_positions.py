@@ -55,6 +55,11 @@ class AtPositions:
         """A candidate's head or neuron, and its position."""
         return self._located(number)[1:]
 
+    def number(self, part: Component, position: int) -> int:
+        """Of a head at a position, among all the candidates."""
+        index, edit = next((index, edit) for index, edit in enumerate(self.edits) if part in edit.components)
+        return self.starts[index] + _positions(edit).index(position) * self.shapes[index][1] + edit.components.index(part)
+
     def trial(self, *numbers: int) -> Trial:
         together: dict[tuple[BoundEdit, int], list[Component]] = {}
         for edit, part, position in map(self._located, numbers):
@@ -106,14 +111,23 @@ class Found:
 
 
 def screen_at_positions(
-    backend: Backend, batch: Batch, candidates: AtPositions, metric: Metric, count: int, title: str
+    backend: Backend,
+    batch: Batch,
+    candidates: AtPositions,
+    metric: Metric,
+    count: int,
+    title: str,
+    also: Sequence[int] = (),
 ) -> Found:
-    """Measures the `count` most extreme estimates, a fifth of them negative, and at most as many that `Search` adds."""
+    """Measures the `count` most extreme estimates, a fifth of them negative, and those that are named in `also`.
+
+    `Search` then adds up to half as many, where the estimates are in doubt.
+    """
     job = Sweep(backend, batch, candidates.covering, [metric])
     estimates = estimate(job, candidates)
     drops = estimates.effect[0]
     opposing = _leading(-drops, count // 5).tolist()
-    extreme = list(dict.fromkeys([*_leading(drops, count - count // 5).tolist(), *opposing]))
+    extreme = list(dict.fromkeys([*_leading(drops, count - count // 5).tolist(), *opposing, *also]))
 
     rankings = [drops.abs(), estimates.halfway[0].abs(), estimates.potential, estimates.norm]
     leaders = torch.cat([_leading(ranking, max(_SHORTLIST, 4 * count)) for ranking in rankings])
@@ -123,7 +137,7 @@ def screen_at_positions(
     wanted = min(max(1, count // 3), len(shortlist))
     chosen = replace(candidates, chosen=shortlist)
     search = Search(job, chosen, replace(estimates, **narrowed), wanted, title)
-    search.run(first=range(len(extreme)), extra=2 * count - wanted)
+    search.run(first=range(len(extreme)), extra=len(extreme) + count // 2 - wanted)
     return Found(drops, {shortlist[number]: float(search.effects[0, number]) + 0.0 for number in search.edited})
 
 

@@ -23,7 +23,7 @@ function rowsNaming(name) {
     const content = (cell) => cell.querySelector("code") ? [...cell.cloneNode(true).childNodes] : [element("b", {}, cell.textContent)];
     const line = (row) => element("li", {}, ...[...row.cells].filter((cell) => cell.textContent && cell.textContent !== name).map((cell) => (
       element("span", {}, `${columns[cell.cellIndex]} `, ...content(cell), " "))));
-    const title = [figure.closest("section").querySelector("h2"), figure.querySelector("h3")].filter(Boolean).map((part) => part.textContent).join(": ");
+    const title = [figure.closest("section").querySelector(":scope > h2"), figure.querySelector("h3")].filter(Boolean).map((part) => part.textContent).join(": ");
     const more = rows.length > ROWS_QUOTED ? [element("p", { className: "caption" }, `The table has ${rows.length - ROWS_QUOTED} more.`)] : [];
     return rows.length ? [element("div", { className: "quoted" }, element("h3", {}, title), element("ol", {}, ...rows.slice(0, ROWS_QUOTED).map(line)), ...more)] : [];
   });
