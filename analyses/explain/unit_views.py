@@ -21,7 +21,7 @@ _POSITIONS_DRAWN = 32
 
 def of_heads(question: Question, heads: Units, label: str) -> list[View]:
     table = heads.table
-    strongest = table.drop_duplicates("component")  # the measured come first
+    strongest = by_size(table).drop_duplicates("component")
     top = table[table.component.isin(strongest.component[:_HEADS_DRAWN])]
     caption = "Select a head, here or in the table, to see where it looked."
     views = [
@@ -63,7 +63,7 @@ def of_neurons(question: Question, neurons: Units, label: str) -> list[View]:
     table = neurons.table
     layers = [component(name).site for name in table.component]
     cells = table.assign(row=[f"{site.stack}.L{site.layer}".lstrip(".") for site in layers])
-    cells = cells.assign(depth=[site.layer for site in layers]).drop_duplicates(["row", "position"])
+    cells = by_size(cells.assign(depth=[site.layer for site in layers])).drop_duplicates(["row", "position"])
     cells = cells.sort_values("depth", kind="stable")
     caption = "A cell is the layer's strongest neuron at that position."
     views = _by_position("Neurons by layer and position", question, cells, label, "layer", caption)

@@ -49,7 +49,7 @@ def heads(evaluator: Evaluator, question: Question, means: Mapping[Site, Tensor]
     edits = []
     for site, mean in means.items():
         positions = question.positions(site.on_source)
-        table = Means({site: mean.expand(len(positions), *mean.shape)}, {}, False, "over all tokens", 0)
+        table = Means({site: mean.expand(len(positions), *mean.shape)}, {}, False, "over all tokens", 0, positions)
         parts = tuple(part for part in components(evaluator.config, "z") if part.site == site)
         edits.append(BoundEdit(parts, Mean(), positions, table))
     candidates = AtPositions(edits, evaluator.config)

@@ -58,7 +58,9 @@ class AtPositions:
     def number(self, part: Component, position: int) -> int:
         """Of a head at a position, among all the candidates."""
         index, edit = next((index, edit) for index, edit in enumerate(self.edits) if part in edit.components)
-        return self.starts[index] + _positions(edit).index(position) * self.shapes[index][1] + edit.components.index(part)
+        return (
+            self.starts[index] + _positions(edit).index(position) * self.shapes[index][1] + edit.components.index(part)
+        )
 
     def trial(self, *numbers: int) -> Trial:
         together: dict[tuple[BoundEdit, int], list[Component]] = {}
@@ -129,7 +131,9 @@ def screen_at_positions(
     opposing = _leading(-drops, count // 5).tolist()
     extreme = list(dict.fromkeys([*_leading(drops, count - count // 5).tolist(), *opposing, *also]))
 
-    rankings = [drops.abs(), estimates.halfway[0].abs(), estimates.potential, estimates.norm]
+    # Many have no path to the answer at all, as in the last layer before the last token.
+    sizes = estimates.norm * (estimates.potential > 0) if estimates.potential.any() else estimates.norm
+    rankings = [drops.abs(), estimates.halfway[0].abs(), estimates.potential, sizes]
     leaders = torch.cat([_leading(ranking, max(_SHORTLIST, 4 * count)) for ranking in rankings])
     shortlist = list(dict.fromkeys([*extreme, *leaders.tolist()])) or [0]
     among = {part.name: getattr(estimates, part.name) for part in fields(Estimates)}

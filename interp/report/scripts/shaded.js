@@ -64,11 +64,14 @@ function shadedRowsOf(name, room) {
 function drawCompared(holder, view, id) {
   startCircuitsVis();
   const rows = [...view.labels.keys()].slice(0, view.names ? ROWS_COMPARED : undefined);
+  const limit = Math.max(...rows.map((row) => view.limits[row]));
   holder.replaceChildren(element("div", { id, className: "overview" }));
   CircuitsVis.render(id, CircuitsVis.ColoredTokensMulti, {
     tokens: view.tokens.map((token) => element("span", {}, token).innerHTML.replace(/\u21b5$/, "$&\n")),
     values: view.tokens.map((_, place) => rows.map((row) => rowOf(view, row)[place] || 0)),
     labels: rows.map((row) => view.labels[row]),
+    positiveBounds: rows.map(() => limit),
+    negativeBounds: rows.map(() => -limit),
   });
 }
 
