@@ -17,8 +17,9 @@ GROUPS = {
     "Circuits": "find_circuit check_circuit Circuit",
     "Directions and features": "probe steer features load_sae",
     "Your own edits": "Edit measure edited ablated activations Zero Mean Resample Add Scale Noise Project Knockout",
+    "Generated text": "generate Generated",
     "Results": "Scores Report InputError",
-    "Training": "train load evaluate generate Run Recipe Task Config",
+    "Training": "train load evaluate Run Recipe Task Config",
 }
 _GROUPED = " ".join(GROUPS.values()).split()
 GROUPS["Analyses"] += "".join(f" {name}" for name in headwise.__all__ if name not in _GROUPED)  # a new technique's

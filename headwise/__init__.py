@@ -19,11 +19,13 @@ from analyses.report import report
 from analyses.steer import steer
 from analyses.trace import trace
 from analyses.weights import ov_circuit, qk_circuit, weights
+from headwise.generation import generate
 from interp import (
     Add,
     Batch,
     Config,
     Edit,
+    Generated,
     InputError,
     Knockout,
     Mean,
@@ -43,9 +45,9 @@ from interp import (
 )
 
 if TYPE_CHECKING:
-    from tasks import Recipe, Run, Task, evaluate, generate, load, train
+    from tasks import Recipe, Run, Task, evaluate, load, train
 
-_OF_TASKS = ("Recipe", "Run", "Task", "evaluate", "generate", "load", "train")
+_OF_TASKS = ("Recipe", "Run", "Task", "evaluate", "load", "train")
 
 __all__ = [
     "Add",
@@ -54,6 +56,7 @@ __all__ = [
     "Config",
     "Edit",
     "Explanation",
+    "Generated",
     "InputError",
     "Knockout",
     "Mean",

@@ -8,6 +8,7 @@ from interp.edits.sae import load_sae
 from interp.errors import InputError
 from interp.measure.activations import activations
 from interp.measure.edited import edited
+from interp.measure.generated import Generated
 from interp.measure.selection import read_prompts
 from interp.models.config import Config
 from interp.models.pretrained import load_pretrained
@@ -19,6 +20,7 @@ __all__ = [
     "Batch",
     "Config",
     "Edit",
+    "Generated",
     "InputError",
     "Knockout",
     "Mean",

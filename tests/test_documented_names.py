@@ -66,7 +66,7 @@ Report.html()
 train(task * seed out overwrite device progress)
 load(folder * task)
 evaluate(run * split examples exhaustive seed device)
-generate(run prompts * beam device)
+generate(model prompts * beam device)
 Run.at(step)
 Run.task_with()
 Run.save(folder * overwrite)
@@ -85,7 +85,7 @@ Run.model Run.task Run.steps
 MODULES = {
     "interp": "Add Batch Config Edit InputError Knockout Mean Noise Project Report Resample Scale Scores Zero "
     "activations edited load_dataset load_pretrained load_sae read_prompts",
-    "tasks": "Recipe Run Task evaluate generate load train",
+    "tasks": "Recipe Run Task evaluate load train",
     "analyses.ablate": "ablate ablate_heads ablated prune_heads",
     "analyses.attention": "attention attention_patterns",
     "analyses.circuit": "Circuit check_circuit find_circuit",

@@ -19,7 +19,8 @@ from tasks.training.commands import COMMANDS
 
 def test_every_public_name_is_exported():
     for package in (interp, tasks):
-        assert all(getattr(hw, name) is getattr(package, name) for name in package.__all__)
+        same = [name for name in package.__all__ if name != "generate"]  # hw.generate takes models as well as runs
+        assert all(getattr(hw, name) is getattr(package, name) for name in same)
     assert all(callable(getattr(hw, name)) for name in dir(hw)) and not hasattr(hw, "trian")
 
 

@@ -16,6 +16,7 @@ from analyses.common.attention_panels import PAGE_WEIGHTS, leading_panels
 from analyses.common.classes import Damage
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, questions, token_table
+from analyses.common.generated_texts import swept, with_texts
 from analyses.common.neuron_evidence import neuron_tables
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.position_axes import Axes, cells, position_axes
@@ -27,7 +28,7 @@ from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option
 from interp.flags import Flag
 from interp.measure.candidates import Candidates, Neurons, Trials
-from interp.measure.screening import Screened, screened_sweep
+from interp.measure.screening import Screened
 from interp.models.model import AnyModel
 from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, parse, split_names, why_none
 from interp.models.tokens import unpadded
@@ -48,7 +49,7 @@ def ablate_heads(
     heads: Names | None = None,
     by_position: bool = False,
     method: options.Method = "mean",
-    metric: options.Metric = None,
+    metric: options.MetricOrGenerated = None,
     by_token: options.ByToken = False,
     positions: options.Positions = None,
     reference: options.Reference = None,
@@ -99,7 +100,7 @@ def ablate(
     ] = None,
     by_position: Annotated[bool, Flag()] = False,
     method: options.Method = "mean",
-    metric: options.Metric = None,
+    metric: options.MetricOrGenerated = None,
     by_token: options.ByToken = False,
     positions: options.Positions = None,
     reference: options.Reference = None,
@@ -122,7 +123,7 @@ def ablate(
         `Scores` with a row for each component or group. The effect is the baseline less the ablated value.
         `tables["estimates"]` has the estimates of whatever was screened.
     """
-    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    evaluator = Evaluator.of(model, data, metric, executor, seed, generates=True)
     places = as_indices(positions)
     if not isinstance(components, str):
         components = split_names(components)
@@ -131,15 +132,14 @@ def ablate(
     axes = _axes(evaluator, parts, joint, places) if by_position else {}
     ablation = Ablation.prepare(evaluator, parts, method, places, reference, axes)
     candidates, labels = _candidates(evaluator, ablation, joint, axes)
-    screened = screened_sweep(
-        evaluator.backend, evaluator.batch, candidates, evaluator.metric, screen, by_token=by_token, title="Ablating"
-    )
+    screened = swept(evaluator, candidates, screen, by_token, "Ablating")
     ranking = Ranking(screened, labels)
     settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
     if by_position:
         settings["by_position"] = True
     summary = evaluator.summary(screened.clean, **settings, screen=screen, **ranking.summary)
-    return _result(evaluator, ablation, candidates, ranking, summary, len(joint), axes)
+    scores = _result(evaluator, ablation, candidates, ranking, summary, len(joint), axes)
+    return with_texts(scores, evaluator, screened)
 
 
 def _result(
@@ -263,6 +263,8 @@ def _view(
 @evidence("the predictions before and after ablation", pd.DataFrame())
 def _predictions(evaluator: Evaluator, ablation: Ablation, before: Tensor, after: Tensor) -> pd.DataFrame:
     """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
+    if evaluator.metric.generated:  # the result has every text already
+        return pd.DataFrame()
     order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
     rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
     batch = evaluator.batch[rows]

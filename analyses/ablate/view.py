@@ -13,6 +13,7 @@ from interp.measure.metrics import Metric
 from interp.report import figures, findings
 from interp.report.maps import component_maps, position_maps
 from interp.report.presenter import Presenter
+from interp.report.texts import TEXTS
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number
 from interp.results import verdicts
@@ -128,6 +129,8 @@ class AblationView(Presenter):
         if self.top_heads:
             caption = f"The heads with the largest effects, unablated{'' if one else ', on the first examples'}."
             views.append(Attention("Attention of the top heads", self.top_heads, caption))
+        if TEXTS in scores.tables:
+            return views
         title = f"Predictions before and after ablating {findings.row_name(self._worst(scores))}"
         caption = "What the model generates, on examples spread evenly from the most harmed to the least."
         if one:

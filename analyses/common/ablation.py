@@ -59,7 +59,7 @@ class Ablation:
             if positions is not None
         }
         edits = [Edit(list(map(str, parts)), change, positions), *each.values()]
-        whole, *bound = bind(evaluator.backend, evaluator.batch, edits)
+        whole, *bound = bind(evaluator.backend, evaluator.batch, edits, evaluator.room)
         whole = replace(whole, warnings=tuple(dict.fromkeys(text for e in (whole, *bound) for text in e.warnings)))
         return cls(evaluator.backend, evaluator.batch, method, whole, dict(zip(each, bound, strict=True)))
 

@@ -20,6 +20,7 @@ from interp.data.binding import for_model
 from interp.data.repeats import example_numbers
 from interp.edits.positions import Indices, present
 from interp.errors import InputError, whole_number
+from interp.measure.generation import with_room
 from interp.measure.metrics import METRICS, Metric, MetricSpec, choose_metric
 from interp.measure.sweep import Trial, sweep
 from interp.models.config import Config
@@ -46,17 +47,25 @@ class Evaluator:
     started: float
 
     @classmethod
-    def of(cls, model: AnyModel, data: Batch, metric: MetricSpec, executor: Choice, seed: int) -> "Evaluator":
+    def of(
+        cls, model: AnyModel, data: Batch, metric: MetricSpec, executor: Choice, seed: int, *, generates: bool = False
+    ) -> "Evaluator":
         started = time.perf_counter()
         model = open_model(model)
         data = for_model(data, model)
         seed = whole_number("seed", seed, 0)
-        chosen = choose_metric(metric, data)
-        return cls(choose_backend(model, data, executor), data, chosen, seed, started)
+        chosen = choose_metric(metric, data, generates=generates)
+        backend = choose_backend(model, _room(data, chosen, model.config), executor)
+        return cls(backend, data, chosen, seed, started)
 
     @property
     def config(self) -> Config:
         return self.backend.config
+
+    @cached_property
+    def room(self) -> Batch:
+        """The examples with all the positions that are run: for a metric of generated text, those of the texts too."""
+        return _room(self.batch, self.metric, self.config)
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -78,13 +87,13 @@ class Evaluator:
         """Those with a token at one of the positions. If none has, all are left for `bind` to refuse."""
         if positions is None:
             return list(parts)
-        feed = self.batch.feed(self.config)
+        feed = self.room.feed(self.config)
         reached = {side: bool(present(feed, [side], positions).any()) for side in (False, True)}
         return [part for part in parts if reached[part.site.on_source]] or list(parts)
 
     def reached(self, trials: Sequence[Trial]) -> Bool[Tensor, "trial example"]:
         """Which examples have a token that each trial edits. The others say nothing of its effect."""
-        feed = self.batch.feed(self.config)
+        feed = self.room.feed(self.config)
 
         @cache
         def has(sides: frozenset[bool], positions: Indices) -> Tensor:
@@ -134,7 +143,7 @@ class Evaluator:
     def summary(self, clean: Tensor, **settings: Any) -> dict[str, Any]:
         """Call it as soon as the scores are there: it stops the clock."""
         if positions := settings.get("positions"):
-            reached = present(self.batch.feed(self.config), {False, self.config.has_encoder}, positions)
+            reached = present(self.room.feed(self.config), {False, self.config.has_encoder}, positions)
             settings["examples_edited"] = int(reached.any(1).sum())
         return {
             "metric": self.metric.name,
@@ -155,7 +164,8 @@ class Evaluator:
     def warnings(self, clean: Tensor, drops: Effects | None = None) -> list[str]:
         """If one of these `drops` shows that an edit helps, a model that begins at chance is nothing to warn of."""
         helped = drops is not None and verdicts.judge(drops.times(self.metric.sign)).below().any()
-        found = [] if helped or not self.batch.answered else self._chance_warnings(clean)
+        is_scored = self.batch.answered and self.metric.generated is None
+        found = self._chance_warnings(clean) if is_scored and not helped else []
         distinct = int(self.numbers.max()) + 1
         if distinct == 1 < len(self.batch):
             found.append(f"These {len(self.batch):,} rows are copies of one example, and count as one.")
@@ -172,6 +182,10 @@ class Evaluator:
             metric = choose_metric(None, self.batch)
             clean = sweep(self.backend, self.batch, [], [metric]).clean[0]
         return chance_warnings(metric, clean, self.batch, self.config)
+
+
+def _room(batch: Batch, metric: Metric, config: Config) -> Batch:
+    return batch if metric.generated is None else with_room(batch, metric.generated.max_tokens, config)
 
 
 def _zeros_and_ones(values: Tensor) -> bool:

@@ -11,6 +11,7 @@ from interp.data.batch import Batch
 from interp.edits import positions
 from interp.errors import InputError
 from interp.flags import Flag, at_least, descriptions, with_args
+from interp.measure.generated import OF_TEXTS
 from interp.measure.metrics import METRICS, MetricSpec
 from interp.models.sites import Names
 
@@ -47,6 +48,13 @@ Metric = Annotated[
     'A name such as `"logit_diff"` or, in Python, a function of the logits and the batch. By default it is accuracy '
     "for a task, `logit_diff` with wrong answers, and otherwise `logprob`.",
     Flag(choices=tuple(METRICS)),
+]
+MetricOrGenerated = Annotated[
+    MetricSpec,
+    'A name such as `"logit_diff"`, or `"contains_answer"` to judge generated text. In Python, also a function of the '
+    "logits and the batch, or a `Generated`. By default it is accuracy for a task, `logit_diff` with wrong answers, "
+    "and otherwise `logprob`.",
+    Flag(choices=(*METRICS, *OF_TEXTS)),
 ]
 Seed = Annotated[int, "Fixes any random choice.", Flag(metavar="N", type=at_least(0))]
 Executor = Annotated[

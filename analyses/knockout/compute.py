@@ -8,6 +8,7 @@ import torch
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.generated_texts import swept, with_texts
 from analyses.common.token_effects import token_drops
 from analyses.common.windows import around, layers_label
 from analyses.knockout.view import KnockoutView
@@ -19,7 +20,7 @@ from interp.edits.reach import Cut
 from interp.errors import InputError, option, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.bind import bind
-from interp.measure.sweep import sweep
+from interp.measure.candidates import Trials
 from interp.models.config import Config
 from interp.models.model import AnyModel
 from interp.models.sites import Component, Names, Stack, components, sites
@@ -38,7 +39,7 @@ def knockout(
     keys: Annotated[Positions, Flag(name="--to", metavar="POSITION", nargs="+")] = "subject",
     window: Annotated[int, Flag(metavar="N", type=at_least(1))] = 1,
     heads: Annotated[Names | None, Flag(metavar="NAMES")] = None,
-    metric: options.Metric = None,
+    metric: options.MetricOrGenerated = None,
     by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
@@ -55,30 +56,28 @@ def knockout(
     Returns:
         `Scores` whose effect is the baseline less the edited value. The row `L8.attn` is the cut around layer 8.
     """
-    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    evaluator = Evaluator.of(model, data, metric, executor, seed, generates=True)
     window = whole_number("window", window, 1)
     config = evaluator.config
     cut = Knockout(keys)
     queries = as_indices(queries, "queries")
     if heads is not None and window > 1:
         raise InputError(f"a head is cut in its own layer; give {option('heads', 'NAMES')} or a window, not both")
-    feed = evaluator.batch.feed(config)
+    feed = evaluator.room.feed(config)
     reached = {site.stack: Cut.of(config, feed, site, queries, cut.key_positions) for site in sites(config, "pattern")}
     everywhere = heads is None or (isinstance(heads, str) and heads.lower() == "all")
     parts = components(config, "pattern") if everywhere else _patterns(evaluator, heads)
     if everywhere:  # of an encoder-decoder, only the kinds of attention that join these positions
         parts = [part for part in parts if reached[part.site.stack].touched.any()] or parts
-    (whole,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), cut, queries)])
+    (whole,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), cut, queries)], evaluator.room)
     path = f"from {_spoken(queries)} to {_spoken(cut.key_positions)}"
     warnings = _check_reach(evaluator, {part.site.stack: reached[part.site.stack] for part in parts}, path)
 
     groups, rows = _windows(config, parts, window) if heads is None else _single_heads(parts)
     trials = [[whole.only(group)] for group in groups]
-    measured = sweep(
-        evaluator.backend, evaluator.batch, trials, [evaluator.metric], by_token=by_token, title="Knocking out"
-    )
-    clean = measured.clean[0]
-    edited = measured.edited[0]
+    measured = swept(evaluator, Trials(trials), None, by_token, "Knocking out")
+    clean = measured.clean
+    edited = measured.edited
     counted = torch.stack([reached[group[0].site.stack].touched for group in groups])
     effects = evaluator.drops(rows, clean, edited, counted=counted)
     summary = evaluator.summary(clean, queries=queries, keys=cut.key_positions, window=window)
@@ -91,7 +90,8 @@ def knockout(
         sign=evaluator.metric.sign,
     )
     warnings = [*evaluator.warnings(clean), *whole.warnings, *warnings]
-    return Scores("Knockout", table, effects, view, summary, warnings, token_drops(evaluator, effects, measured.tokens))
+    tables = token_drops(evaluator, effects, measured.tokens)
+    return with_texts(Scores("Knockout", table, effects, view, summary, warnings, tables), evaluator, measured)
 
 
 def _windows(config: Config, parts: list[Component], size: int) -> tuple[list[list[Component]], pd.DataFrame]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.generated_texts import swept, with_texts
 from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_drops
 from analyses.measure.view import EditsView
@@ -22,7 +23,6 @@ from interp.edits.reach import Cut
 from interp.errors import InputError, shown
 from interp.measure.bind import bind
 from interp.measure.candidates import Trials
-from interp.measure.screening import screened_sweep
 from interp.models.model import AnyModel
 from interp.report.scores import Scores
 
@@ -35,7 +35,7 @@ def measure(
     data: Batch,
     edits: Edits,
     *,
-    metric: options.Metric = None,
+    metric: options.MetricOrGenerated = None,
     by_token: options.ByToken = False,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
@@ -52,20 +52,13 @@ def measure(
         has the edited components, as any analysis accepts them. With `screen`, the column `exact` tells measured rows
         from estimates.
     """
-    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    evaluator = Evaluator.of(model, data, metric, executor, seed, generates=True)
     named = _named(edits)
-    every = bind(evaluator.backend, evaluator.batch, [edit for trial in named.values() for edit in trial])
+    given = [edit for trial in named.values() for edit in trial]
+    every = bind(evaluator.backend, evaluator.batch, given, evaluator.room)
     remaining = iter(every)
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
-    screened = screened_sweep(
-        evaluator.backend,
-        evaluator.batch,
-        Trials(trials),
-        evaluator.metric,
-        screen,
-        by_token=by_token,
-        title="Measuring",
-    )
+    screened = swept(evaluator, Trials(trials), screen, by_token, "Measuring")
     ranking = Ranking(screened, pd.DataFrame({"component": list(named)}))
     clean = screened.clean
     effects = evaluator.drops(ranking.rows, clean, screened.edited, counted=_counted(evaluator, trials))
@@ -83,14 +76,14 @@ def measure(
         sign=evaluator.metric.sign,
     )
     tables = ranking.tables | token_drops(evaluator, effects, screened.tokens)
-    return Scores("Edits", table, effects, view, summary, warnings, tables)
+    return with_texts(Scores("Edits", table, effects, view, summary, warnings, tables), evaluator, screened)
 
 
 def _counted(evaluator: Evaluator, trials: list[list[BoundEdit]]) -> Bool[Tensor, "trial example"]:
     """The examples that each trial edits. A knockout needs a key to cut, as well as a query."""
     config = evaluator.config
     counted = evaluator.reached(trials)
-    feed = evaluator.batch.feed(config)
+    feed = evaluator.room.feed(config)
     for row, trial in zip(counted, trials, strict=True):
         if not trial or not all(isinstance(edit.operation, Knockout) for edit in trial):
             continue

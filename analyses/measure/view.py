@@ -8,6 +8,7 @@ from analyses.common.estimate_views import agreement_views, ranking_sentence
 from interp.report import findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
+from interp.report.texts import TEXTS, changed_sentence
 from interp.report.views import Table, View
 from interp.results import verdicts
 from interp.results.result import Result
@@ -25,13 +26,13 @@ class EditsView(Presenter):
         top = scores.to_frame().iloc[ranking.top]
         helps = self.sign * top.effect < 0
         verdict = ""
-        if top.effect and (ranking.differs_from_zero or findings.is_one_example(effects)):
+        is_shown = ranking.differs_from_zero or findings.is_one_example(effects)
+        if top.effect and is_shown and TEXTS not in scores.tables:  # more of a behaviour need not be better
             verdict = " helps: it" if helps else " does harm: it"
         change = findings.change(scores.summary["metric"], top, top.edited)
         opening = f"The edit \u201c{top.component}\u201d{verdict} {change}."
-        return findings.joined(opening, findings.standing(effects, ranking, None, what="change")) + ranking_sentence(
-            scores
-        )
+        standing = findings.standing(effects, ranking, None, what="change")
+        return findings.joined(opening, standing, changed_sentence(scores, ranking.top)) + ranking_sentence(scores)
 
     def views(self, scores: Result) -> list[View]:
         table = scores.to_frame()

@@ -11,7 +11,7 @@ from interp.edits.edit import BoundEdit, Means
 from interp.edits.lineup import Lineup
 from interp.edits.operations import fitted
 from interp.edits.pass_positions import PassPositions
-from interp.edits.positions import from_end, from_start
+from interp.edits.positions import from_end, from_start, names_in
 from interp.edits.source_run import SourceMatch
 from interp.edits.writes import Index, Numbers
 from interp.models.sites import Component, Site
@@ -98,7 +98,7 @@ class EditedTokens:
         by_start = mean.gather(1, slots.start[self.row])
         by_end = mean.gather(1, slots.end[self.row])
         pattern = by_end.lerp(by_start, weight)
-        if means.positions is None:
+        if means.positions is None or names_in(means.positions):  # a span's mean has keys that come later
             pattern = self._masked(pattern)
         return _summing_to(pattern, lineup.total(mean))
 

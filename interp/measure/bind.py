@@ -20,12 +20,14 @@ from interp.models.feed import Feed
 from interp.models.sites import Site, parse
 
 
-def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[BoundEdit]:
+def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit], room: Batch | None = None) -> list[BoundEdit]:
     """Everything is checked first, and then the means are measured, in one pass for each reference.
 
-    `batch` is None if the examples are not known yet.
+    `batch` is None if the examples are not known yet. If they are to be continued, `room` is what `with_room` makes
+    of them, and has the positions that the edits may name.
     """
     config = backend.config
+    run = batch if room is None else room
     known = {} if batch is None else {batch_hash(batch): batch}
     by_name = any(names_in(edit.positions) for edit in edits)
     feed_of = cache(lambda examples: examples.feed(config))
@@ -45,10 +47,10 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
     @cache
     def warnings(reference: Batch | None, source: Batch | None, sides: tuple[bool, ...], indices: Indices) -> list[str]:
         found = []
-        if batch is not None:
-            checks.check_positions(feed_of(batch), {*sides}, indices)
+        if run is not None:
+            checks.check_positions(feed_of(run), {*sides}, indices)
         if reference is not None:
-            found += checks.check_reference(config, reference, batch, {*sides}, indices)
+            found += checks.check_reference(config, reference, run, {*sides}, indices)
         if source is not None and batch is not None:
             found += checks.check_source(feed_of(batch), feed_of(source), {*sides}, indices)
         return found
@@ -68,9 +70,9 @@ def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit]) -> list[B
         references.append(_reference(operation, batch))
         sides = tuple(sorted({part.site.on_source for part in made.components}))
         found = warnings(references[-1], operation.source_batch, sides, edit.positions)
-        if batch is not None:
-            _check_reach(made, feed_of(batch))
-            found = [*found, *checks.check_names(made, config, batch), *checks.check_knockout(made, config, batch)]
+        if run is not None:
+            _check_reach(made, feed_of(run))
+            found = [*found, *checks.check_names(made, config, run), *checks.check_knockout(made, config, run)]
         spares = operation.spares_bos and edit.positions is None and _begins_with_bos(backend, batch)
         source_openings = openings(operation.source_batch)
         bound.append(replace(made, warnings=tuple(found), spares_bos=spares, source_openings=source_openings))

@@ -1,7 +1,9 @@
 """Free-running generation, with or without edits: greedy, sampled, or by beam search."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Integral
 
 import torch
@@ -14,20 +16,25 @@ from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
 from interp.edits.source_run import SourceRun
+from interp.edits.writes import Write
 from interp.errors import InputError, shown
 from interp.measure.recording import source_run, source_sites
 from interp.measure.sampling import GREEDY, Sampling
 from interp.models.config import Config
 from interp.models.endings import end_tokens
 from interp.models.feed import Feed
-from interp.models.tokens import PAD, lengths, padded_to, trimmed
+from interp.models.text import Codec, TokenizerCodec
+from interp.models.tokens import PAD, lengths, padded_to, trimmed, unpadded
 from interp.progress import progress_bar
 
 Limit = int | Int[Tensor, " row"]
 """The most tokens to write, in all rows or in each."""
+Trials = Sequence[Sequence[BoundEdit]]
 
 MAX_BEAM = 200
 _LOGITS_AT_ONCE = 4_000_000
+_CONTEXT = 4
+"""Tokens: enough for any one character."""
 
 
 def check_beam(beam: int) -> None:
@@ -49,17 +56,7 @@ def generate(
     A row ends with one of the model's end tokens, which is kept, or when the context is full. Negative positions of an
     edit count from the prompt's end, as they do when an answer is teacher-forced.
     """
-    job = Generation.of(backend, batch, limit, beam, sampling)
-
-    def work(backend: Backend, rows: Tensor) -> Tensor:
-        return job.written(backend, rows, edits)
-
-    found = torch.full((len(batch), job.longest), PAD)
-    with progress_bar(title or "", len(batch), show=title is not None) as advance:
-        for rows, written in in_chunks(backend, job.chunks(backend, edits), work):
-            found[rows] = written
-            advance(len(rows))
-    return trimmed(found)
+    return Generation.of(backend, batch, limit, beam, sampling).run(backend, edits, title)
 
 
 def with_room(batch: Batch, limit: Limit, config: Config) -> Batch:
@@ -91,30 +88,56 @@ class Generation:
             raise InputError("beam search needs a model that writes its answer token by token")
         if beam > 1 and not sampling.is_greedy:
             raise InputError("beam search does not sample; give a beam or a temperature, not both")
-        ends = end_tokens(backend.model, batch.codec)
+        ends = end_tokens(backend.model, batch.codec) if backend.config.generates else []
         return cls(with_room(batch, limit, backend.config), ends, int(beam), sampling)
 
     @property
     def longest(self) -> int:
         return self.batch.answers.shape[1]
 
-    def chunks(self, backend: Backend, edits: Sequence[BoundEdit]) -> Iterator[Tensor]:
-        patterns = any(part.site.kind == "pattern" for edit in edits for part in edit.components)
+    def run(self, backend: Backend, edits: Sequence[BoundEdit], title: str | None) -> Int[Tensor, "row answer"]:
+        """Every row, under the same edits."""
+
+        def work(backend: Backend, rows: Tensor) -> Tensor:
+            return self.written(backend, rows, [edits], torch.zeros_like(rows))
+
+        count = len(self.batch)
+        found = torch.full((count, self.longest), PAD)
+        with progress_bar(title or "", count, show=title is not None) as advance:
+            for rows, written in in_chunks(backend, self.chunks(backend, torch.arange(count), [edits]), work):
+                found[rows] = written
+                advance(len(rows))
+        return trimmed(found)
+
+    def chunks(self, backend: Backend, rows: Tensor, trials: Trials) -> Iterator[Tensor]:
+        """Indices into `rows`, in groups that fit the memory budget."""
+        if not len(rows):
+            return
+        patterns = any(part.site.kind == "pattern" for edit in chain(*trials) for part in edit.components)
         most = min(int(backend.memory_budget * _LOGITS_AT_ONCE) // backend.config.outputs, 2048)
-        for rows in backend.decoding_chunks(self.batch, patterns=patterns, beam=self.beam):
-            yield from rows.split(max(1, most // self.beam))
+        for chunk in backend.decoding_chunks(self.batch[rows], patterns=patterns, beam=self.beam):
+            yield from chunk.chunk(math.ceil(len(chunk) / max(1, most // self.beam)))
 
     @torch.no_grad()
-    def written(self, backend: Backend, rows: Tensor, edits: Sequence[BoundEdit]) -> Int[Tensor, "row longest"]:
-        """A pure function of the model, the edits and each row."""
+    def written(
+        self, backend: Backend, rows: Tensor, trials: Trials, trial: Int[Tensor, " row"]
+    ) -> Int[Tensor, "row longest"]:
+        """Each row under the edits of its own `trial`. It is a pure function of the model, that row and those edits."""
         batch = self.batch[rows]
         feed = backend.feed(replace(batch, answers=batch.answers[:, :1]))
-        sources = {source: source_run(backend, source[rows], read) for source, read in source_sites(edits).items()}
+        read = source_sites(chain(*trials))
+        sources = {source: source_run(backend, source[rows], sites) for source, sites in read.items()}
         first = Pass(backend.config, replace(feed, examples=rows.to(backend.device)), sources)
-        best = self._search(backend, first, edits, lengths(batch.answers).to(backend.device))
+        best = self._search(backend, first, trials, trial.to(backend.device), lengths(batch.answers).to(backend.device))
         return padded_to(best.cpu(), self.longest)
 
-    def _search(self, backend: Backend, first: Pass, edits: Sequence[BoundEdit], steps: Tensor) -> Tensor:
+    def texts(self, written: Int[Tensor, "row token"]) -> list[str]:
+        """What was written for each row, without its end token."""
+        rows = ([token for token in row if token != PAD and token not in self.ends] for row in written.tolist())
+        pairs = zip(self.batch.prompts, rows, strict=True)
+        return [_continuation(self.batch.codec, prompt, tokens) for prompt, tokens in pairs]
+
+    def _search(self, backend: Backend, first: Pass, trials: Trials, trial: Tensor, steps: Tensor) -> Tensor:
         """Each row's best hypothesis, by mean log-probability a token. One that ends narrows the beam by one.
 
         The hypotheses still alive are one flat list, in order of row; `owner` is the row of each.
@@ -133,7 +156,7 @@ class Generation:
         current = first
         parent = None
         for step in range(1, best.shape[1] + 1):
-            logits = next_logits(current.feed, current.writes(edits), parent)
+            logits = next_logits(current.feed, _writes(current, trials, trial[owner]), parent)
             if not logits.amax().isfinite():
                 raise InputError("the model's logits are not finite; in half precision, load it in float32")
             if self.beam == 1:
@@ -156,6 +179,27 @@ class Generation:
             parent, owner, totals, made = (values[~ended] for values in (parent, owner, totals, made))
             current = Pass(first.config, _continued(first.feed[owner], made), _for_rows(first.sources, owner))
         return best
+
+
+def _writes(current: Pass, trials: Trials, trial: Int[Tensor, " row"]) -> list[Write]:
+    if len(trials) == 1:
+        return current.writes(trials[0])
+    writes = []
+    for number in trial.unique().tolist():
+        own = (trial == number)[:, None]
+        for write in current.writes(trials[number]):
+            writes.append(replace(write, where=write.where & own, changes=write.changes & own))
+    return writes
+
+
+def _continuation(codec: Codec, prompt: Tensor, tokens: list[int]) -> str:
+    """SentencePiece drops the space at the start of what it decodes, so the prompt's end is decoded with the tokens."""
+    if isinstance(codec, TokenizerCodec) and codec.architecture == "decoder":
+        last = unpadded(prompt)[-_CONTEXT:]
+        before, whole = codec.decode(last), codec.decode(last + tokens)
+        if whole.startswith(before):
+            return whole.removeprefix(before)
+    return codec.decode(tokens)
 
 
 def _continued(prompts: Feed, made: Tensor) -> Feed:

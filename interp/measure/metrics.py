@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import signature
+from typing import NoReturn
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.data.batch import Batch
-from interp.errors import InputError, require_choice, shown
+from interp.errors import InputError, option, require_choice, shown
+from interp.measure.generated import OF_TEXTS, Generated
 from interp.models.tokens import PAD
 
 Logits = Float[Tensor, "row answer token"]
 Values = Float[Tensor, " row"]
 
-MetricSpec = str | Callable[[Tensor, Batch], Tensor] | None
-"""A metric's name, the user's own `function(logits, batch)`, or None for the one that suits the examples."""
+MetricSpec = str | Callable[[Tensor, Batch], Tensor] | Generated | None
+"""A metric's name, the user's own `function(logits, batch)` or `Generated`, or None for the usual one."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Metric:
     """-1 if lower is better."""
     is_share_right: bool = False
     """Whether each example scores 1 or 0."""
+    generated: Generated | None = None
+    """If it judges generated texts. Then it has no `function` of the logits, and only `text_sweep` measures it."""
 
 
 def _picked(values: Tensor, tokens: Tensor) -> Tensor:
@@ -86,12 +90,17 @@ OF_PAIRS = {metric.name: metric for metric in (LOGIT_DIFF, PAIR_ACCURACY)}
 """Those that compare the answer with a wrong one."""
 
 
-def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
+def choose_metric(spec: MetricSpec, batch: Batch, *, generates: bool = False) -> Metric:
+    """`generates` says that the analysis can judge generated texts."""
+    if isinstance(spec, str) and spec in OF_TEXTS:
+        spec = Generated(spec)
+    if isinstance(spec, Generated):
+        return _of_texts(spec, batch, generates)
     if callable(spec):
         return _own_metric(spec)
     usual = "logprob" if batch.wrong is None else "logit_diff"
     name = (batch.metric or usual) if spec is None else spec
-    require_choice("metric", name, METRICS)
+    require_choice("metric", name, [*METRICS, *OF_TEXTS] if generates else METRICS)
     if name != KL.name:
         batch.check_answered("this analysis" if spec is None else f"the metric {name}")
     if name in OF_PAIRS and batch.wrong is None:
@@ -101,6 +110,20 @@ def choose_metric(spec: MetricSpec, batch: Batch) -> Metric:
     if name == "accuracy" and batch.scale:
         raise InputError("these examples have many right answers, so accuracy does not apply; use prob_diff")
     return METRICS[name]
+
+
+def _of_texts(generated: Generated, batch: Batch, generates: bool) -> Metric:
+    def refuse(*_: object) -> NoReturn:
+        raise InputError(
+            f"{generated.name} judges generated text, which only measure, ablate and knockout can do; here, use a "
+            f"metric of the logits, such as {option('metric', 'logprob')}, and then measure what you find with it"
+        )
+
+    if not generates:
+        refuse()
+    if generated.needs_answers:
+        batch.check_answered(f"the metric {generated.name}")
+    return Metric(generated.name, refuse, generated=generated)
 
 
 def _own_metric(function: Callable[[Tensor, Batch], Tensor]) -> Metric:

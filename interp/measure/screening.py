@@ -17,6 +17,7 @@ from interp.measure.metrics import Metric
 from interp.measure.search import Search
 from interp.measure.surrogates import with_gradient
 from interp.measure.sweep import Measured, Sweep, replayed
+from interp.measure.text_sweep import Texts
 
 UNITS = 100
 """How many neurons or features are reported, unless the user says."""
@@ -51,6 +52,8 @@ class Screened:
     warnings: Sequence[str] = ()
     tokens: Measured | None = None
     """With `by_token`: the same rows, at each token of the answer."""
+    texts: Texts | None = None
+    """If the metric is of generated text."""
 
 
 def screened_sweep(

@@ -18,6 +18,7 @@ _METRICS = {
     "kl": "how far the output is from that of the unedited model, in nats (lower is better)",
     "prob_diff": "the probability of all right answers less that of all wrong ones",
 }
+_OF_TEXTS = {"contains_answer": "whether the answer occurs in the model's text"}
 _LONGEST = 240
 _EXAMPLE_PARTS = {"prompt": "", "answer": " \u2192 ", "given": " after ", "wrong": ", not "}
 """In order, each with the words that come before it."""
@@ -90,7 +91,12 @@ def _metric(summary: Mapping[str, Any]) -> str:
     metric = summary.get("metric")
     if not metric:
         return ""
-    sentences = [f"{metric}: {_METRICS.get(metric, 'a function of the logits')}."]
+    meaning = _METRICS.get(metric, "a function of the logits")
+    if "texts_cut_off" in summary:
+        how = f"at temperature {number(summary['temperature'])}" if summary["temperature"] else "greedily"
+        of_text = _OF_TEXTS.get(metric, "a function of the model's text")
+        meaning = f"{of_text}, written {how} for up to {counted(summary['max_tokens'], 'token')}"
+    sentences = [f"{metric}: {meaning}."]
     for key, opening in _RUNS.items():
         if isinstance(summary.get(key), float):
             sentences.append(f"{opening} it is {number(summary[key])}.")

@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 
 from interp.files import csv_bytes
 from interp.report import heat_maps, shaded
-from interp.report.markup import cell, table_context
+from interp.report.markup import Marked, cell, table_context
 from interp.report.views import (
     Attention,
     Diagram,
@@ -158,7 +158,7 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     def text(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return " ".join(token.text for token in cell(value).tokens)
-        return value
+        return str(value) if isinstance(value, Marked) else value
 
     return frame.map(text)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -27,14 +27,28 @@ class Token:
 
 
 @dataclass(frozen=True)
+class Marked:
+    """For a table's cell: a text in parts, some of which are highlighted."""
+
+    parts: Sequence[tuple[str, bool]]
+    style: Literal["removed", "added"]
+
+    def __str__(self) -> str:
+        return "".join(text for text, _ in self.parts)
+
+
+@dataclass(frozen=True)
 class Cell:
     text: str = ""
     value: float | None = None
     """What a numeric column sorts by."""
     tokens: tuple[Token, ...] = ()
+    marked: Marked | None = None
 
 
 def cell(value: Any) -> Cell:
+    if isinstance(value, Marked):
+        return Cell(marked=value)
     if isinstance(value, list | tuple):
         return Cell(tokens=_tokens(value))
     if value is None or pd.isna(value):

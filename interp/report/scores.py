@@ -12,7 +12,7 @@ import pandas as pd
 
 from interp.errors import InputError, shown
 from interp.ledger import as_path
-from interp.report import answer_tokens, examples
+from interp.report import answer_tokens, examples, texts
 from interp.report.findings import is_one_example
 from interp.report.left_out import LeftOut, attempt, notes_of, views_or_note
 from interp.report.one_example import without_intervals, without_judgements
@@ -99,6 +99,8 @@ class Scores(Result, Displayed):
     def views(self) -> Sequence[View]:  # type: ignore[override]
         presenter = self._presenter
         views = list(self._own_views)
+        if texts.TEXTS in self.tables and self.has_effects:
+            views += views_or_note("the texts", lambda: texts.views(self.tables[texts.TEXTS], self.effects))
         if "by" in self.tables:
             views += views_or_note("the groups", lambda: examples.groups(self.tables["by"], presenter.label))
         if PER_TOKEN in self.tables and self.has_effects:

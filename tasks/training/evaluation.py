@@ -173,17 +173,22 @@ def generate(
     """
     run = as_run(run)
     task = run.task
-    encoded = [run.task.encode(text) for text in _texts(prompts)]
-    if not all(encoded):
-        which = "a prompt" if len(encoded) == 1 else f"prompt {encoded.index([]) + 1}"
-        raise InputError(f"{which} is empty")
-    inputs: Rows = padded(encoded).numpy()
-    batch = task.questions(inputs)
+    batch = questions(task, prompts)
     if beam is None:
         beam = task.beam if isinstance(task, Translation) else 1
     width = whole_number("beam", beam, 1)
     check_beam(width)
     return outputs(backend_for(run, batch, checked_device(device)), task, batch, width)
+
+
+def questions(task: Task, prompts: object) -> Batch:
+    """From one text or several, as a person would type them."""
+    encoded = [task.encode(text) for text in _texts(prompts)]
+    if not all(encoded):
+        which = "a prompt" if len(encoded) == 1 else f"prompt {encoded.index([]) + 1}"
+        raise InputError(f"{which} is empty")
+    inputs: Rows = padded(encoded).numpy()
+    return task.questions(inputs)
 
 
 def _texts(prompts: object) -> list[str]:

@@ -176,8 +176,12 @@ class Run:
 
 
 def backend_for(run: Run, batch: Batch, device: torch.device) -> Backend:
-    """The engine on the run's weights, which spares importing TransformerLens unless the model is already in use."""
-    return choose_backend(run.model if "model" in vars(run) else model_state(run, device), batch)
+    return choose_backend(model_for(run, device), batch)
+
+
+def model_for(run: Run, device: torch.device) -> object:
+    """The run's weights alone, which spares importing TransformerLens, unless its model is already in use."""
+    return run.model if "model" in vars(run) else model_state(run, device)
 
 
 def model_state(run: Run, device: torch.device) -> ModelState:

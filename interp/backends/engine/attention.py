@@ -136,7 +136,7 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
 
 
 def positioned(w: Weights, site: Site, x: Heads, start: int | Int[Tensor, "row 1"]) -> Heads:
-    """Queries or keys from position `start` on, after whatever a model does to each head's alone: a norm, a rotation."""
+    """Queries or keys from position `start` on, after what a model does to each head's alone: a norm, a rotation."""
     if w.config.extras.qk_norm == "head":
         x = w.rms_norm(f"{attention_name(site)}.{site.kind}_norm", x)
     if w.config.positional_embedding_type == "rotary" and site.stack != "cross":

@@ -12,7 +12,7 @@ _SPARE = 32
 
 
 class KVCache:
-    """Keys are kept as attention reads them, normalised and rotated. What lies past a row's newest token is arbitrary."""
+    """Keys are kept normalised and rotated. What lies past a row's newest token is arbitrary."""
 
     newest: Int[Tensor, "row 1"]
     """The position of the token that is being computed in each row."""

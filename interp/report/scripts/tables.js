@@ -1,5 +1,5 @@
 // Tables that sort, export, and select what they name.
-const namesInRow = (row) => [...row.cells].flatMap((cell) => cell.matches(".number, :has(code)") ? [] : namesIn(cell.textContent));
+const namesInRow = (row) => [...row.cells].flatMap((cell) => cell.matches(".number, :has(code, .written)") ? [] : namesIn(cell.textContent));
 
 function drawTable(figure, view) {
   const [body, box] = [figure.querySelector("tbody"), figure.querySelector(".scroll")];
@@ -19,7 +19,7 @@ function drawTable(figure, view) {
     const lines = [heading, ...[...body.rows].map((row) => row.record)];
     download(`${fileName(figure)}.csv`, URL.createObjectURL(new Blob(lines, { type: "text/csv" })));
   }));
-  for (const cell of body.querySelectorAll("td:not(.number, :has(code))")) {
+  for (const cell of body.querySelectorAll("td:not(.number, :has(code, .written))")) {
     const text = cell.textContent;
     if (!namesIn(text).length) continue;
     const link = (part) => namesIn(part).length ? button(part, () => select(namesIn(part)[0], cell)) : part;
