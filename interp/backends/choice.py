@@ -15,6 +15,7 @@ from interp.errors import InputError, is_out_of_memory, option, require_choice
 from interp.models.hooks import scored_logits
 from interp.models.model import AnyModel, Model
 from interp.models.opening import open_model
+from interp.models.tensor_cores import two_terms
 from interp.models.tokens import lengths
 
 _HEADROOM = 256
@@ -89,7 +90,7 @@ def _disagreement(engine: Engine, batch: Batch) -> str | None:
     if now is not None and now == then and length_checked >= sizes.max():
         return None
     feed = engine.feed(batch[int(sizes.argmax())])
-    with torch.no_grad():
+    with torch.no_grad(), two_terms(False):  # the tolerance is that of float32
         ours = engine.run(feed).outcome.logits
         theirs = scored_logits(model, feed, narrow=True)
     gap = float((ours - theirs).abs().max())

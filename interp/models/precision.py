@@ -1,4 +1,7 @@
-"""Weights that are stored in half precision, with arithmetic in float32. One strip of one is widened at a time."""
+"""Weights that are stored in half precision, with arithmetic in float32.
+
+Tensor cores take a weight as it is. Elsewhere, one strip of it is widened at a time.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial, update_wrapper
@@ -9,6 +12,8 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from interp.models.tensor_cores import in_two_terms, uses_two_terms
 
 HALF = (torch.bfloat16, torch.float16)
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -38,7 +43,7 @@ def widened_linear(x: Tensor, weight: Tensor, bias: Tensor | None, product: Prod
 
 
 def contracted(equation: str, x: Tensor, weight: Tensor) -> Tensor:
-    """`torch.einsum` with a weight in any precision, which needs no gradient."""
+    """`torch.einsum` over one axis, for each head, with a weight in any precision, which needs no gradient."""
     return _Contraction.apply(equation, x, weight) if weight.dtype in HALF else torch.einsum(equation, x, weight)
 
 
@@ -48,6 +53,9 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, product: Product) -> Tensor:
         context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
+        context.two_terms = uses_two_terms(x, weight)
+        if context.two_terms:
+            return _in_two_terms(x, weight.T)
         result = x.new_empty(*x.shape[:-1], len(weight))
         for place, strip in strips(weight):
             result[..., place] = product(x, strip, None)
@@ -57,7 +65,14 @@ class _Linear(torch.autograd.Function):
     def backward(context: Any, gradient: Any) -> Any:
         x, weight = context.saved_tensors
         of_weight = None if x is None else torch.einsum("...o,...i->oi", gradient, x).to(weight.dtype)
+        if context.two_terms:
+            return _in_two_terms(gradient, weight), of_weight, None
         return sum(gradient[..., place] @ strip for place, strip in strips(weight)), of_weight, None
+
+
+def _in_two_terms(x: Float[Tensor, "*token in"], weight: Float[Tensor, "in out"]) -> Tensor:
+    result = in_two_terms(x.reshape(-1, x.shape[-1]), weight)
+    return result.view(*x.shape[:-1], weight.shape[1]).detach()  # autograd lets no one edit a function's view in place
 
 
 class _Contraction(torch.autograd.Function):
@@ -65,12 +80,27 @@ class _Contraction(torch.autograd.Function):
     def forward(context: Any, equation: str, x: Tensor, weight: Tensor) -> Tensor:
         context.equation = equation
         context.save_for_backward(weight)
-        return torch.einsum(equation, x, weight.float())
+        context.two_terms = uses_two_terms(x, weight)
+        return _contract(equation, x, weight, context.two_terms)
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
         of_x, of_weight, of_result = context.equation.replace("->", ",").split(",")
-        return None, torch.einsum(f"{of_result},{of_weight}->{of_x}", gradient, context.saved_tensors[0].float()), None
+        (weight,) = context.saved_tensors
+        return None, _contract(f"{of_result},{of_weight}->{of_x}", gradient, weight, context.two_terms), None
+
+
+def _contract(equation: str, x: Tensor, weight: Tensor, two_terms: bool) -> Tensor:
+    if not two_terms:
+        return torch.einsum(equation, x, weight.float())
+    of_x, of_weight, of_result = equation.replace("->", ",").split(",")
+    (row,) = set(of_x) - set(of_weight)
+    (summed,) = set(of_x) - set(of_result)
+    (column,) = set(of_weight) - set(of_x)
+    head = of_x.replace(row, "").replace(summed, "")
+    x = torch.einsum(f"{of_x}->{head}{row}{summed}", x)
+    weight = torch.einsum(f"{of_weight}->{head}{summed}{column}", weight)
+    return torch.einsum(f"{head}{row}{column}->{of_result}", in_two_terms(x, weight)).detach()
 
 
 def compute_in_float32(module: torch.nn.Module) -> None:

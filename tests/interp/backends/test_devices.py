@@ -161,7 +161,8 @@ def test_the_layers_of_a_replay_never_wait_for_the_device(kind, monkeypatch):
     model, block, waited = random_model(**MODELS[kind]), forward.block, []
     batch = random_batch(describe(model))
     edits = trials(components(describe(model), "z"), Resample(batch.corrupted()))
-    with pretend_gpu() as waits:
+    with pretend_gpu() as traffic:
+        waits = traffic.waits
         executor = choose_backend(model.to("cuda"), batch, "engine")
 
         def watched(*arguments):
@@ -188,10 +189,13 @@ def test_chunks_follow_free_memory():
 
 
 def test_the_pretend_gpu_keeps_cudas_rules():
-    with pretend_gpu() as waits:
+    with pretend_gpu() as traffic:
         there, here = torch.ones(3, device="cuda"), torch.ones(3)
-        for mistake in (lambda: there + here, lambda: here[there.long()], there.numpy, (there * 2).numpy):
+        beyond = there.to("cuda:1")
+        for mistake in (lambda: there + here, lambda: here[there.long()], lambda: there + beyond, (there * 2).numpy):
             with pytest.raises((RuntimeError, TypeError), match="cuda:0"):
                 mistake()
         assert (there[here.long()] + here[0]).cpu().numpy().tolist() == [2, 2, 2]
-    assert waits == ["cpu"]
+        here.to("cuda"), torch.tensor([1], device="cuda"), there[[0, 1]], there[0], there[1:]
+    assert traffic.waits == ["cpu"]
+    assert traffic.uploads == ["__getitem__", "to", "tensor", "__getitem__"]
