@@ -230,7 +230,7 @@ class Batch:
         source = None if self.source is None else self.source.to(device)
         feed = Feed(tokens.to(device), scored.to(device), prompt_lengths.to(device), source)
         described = self.described
-        return replace(feed, spans=described.span, span_rows=described.rows.to(device))
+        return replace(feed, spans=described.ranges, span_rows=described.rows.to(device))
 
     def labels(self, tokens: Int[Tensor, " position"]) -> list[str]:
         return labels_of(self.codec, unpadded(tokens))

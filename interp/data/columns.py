@@ -14,6 +14,7 @@ from interp.data.ids import rows_named
 from interp.data.layout import Layout, Rendered
 from interp.data.spans import Located, Locator, as_spans
 from interp.errors import InputError, shown
+from interp.models.feed import one_range
 from interp.models.text import Codec
 from interp.models.tokens import unpadded
 
@@ -84,13 +85,16 @@ class Columns:
         return self.source.table.iloc[self.rows.numpy()].reset_index(drop=True)
 
     def span(self, name: str) -> Int[Tensor, "known 2"]:
+        return one_range(name, self.ranges(name))
+
+    def ranges(self, name: str) -> Int[Tensor, "known range 2"]:
         """Of all the source's examples. Only these rows need have it."""
         found = self.source.span(name)
         for message, rows in found.faults.items():
             lacking = rows[self.rows]
             if lacking.any():
                 raise InputError(message.replace("ROWS", self.named(lacking), 1))
-        return found.spans
+        return found.spans.reshape(len(found.spans), -1, 2)
 
     @property
     def numbers(self) -> Int[Tensor, " row"] | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from interp.models.chat import Conversation, TurnPlace
+from interp.models.chat import ChatTemplate, Conversation, TurnPlace
 from interp.models.text import Codec, Range, TokenizerCodec
 
 
@@ -57,6 +57,14 @@ class Layout:
             Turn(place.role, self.text[place.start : place.stop], characters, tokens, place.given)
             for place, characters, tokens in zip(self.places, ranges, self.covering(ranges), strict=True)
         ]
+
+    def spoken(self, template: ChatTemplate) -> list[Turn] | None:
+        """The turns of a conversation, also of one that the user put in the template. None for any other prompt."""
+        if all(place.role != "prompt" for place in self.places):
+            return self.turns
+        text = self.codec.decode(self.tokens)
+        places = template.places_in(text)
+        return None if places is None else Layout(self.tokens, self.codec, text, places).turns
 
     def covering(self, ranges: Sequence[Range]) -> list[Range | None]:
         """For each range of `text`, the tokens that hold any of its characters."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from interp.data.layout import Rendered
 from interp.data.promptfile import Row
 from interp.data.spacing import joined_text
+from interp.models.chat import shared_start
 from interp.models.text import Codec, TokenizerCodec
 
 
@@ -48,7 +49,10 @@ def read_conversation(codec: TokenizerCodec, row: Row) -> Reading:
         prompt, answer = chat.replying(row.turns, row.reply)
     else:
         prompt, answer = asked + chat.lead * bool(row.answer), _as_turn(codec, row.answer)
-    corrupt = None if row.corrupt_turns is None else chat.asking(row.corrupt_turns) + prompt.removeprefix(asked)
+    corrupt = None
+    if row.corrupt_turns is not None:  # it ends as the clean prompt does
+        alike = shared_start(asked, prompt)
+        corrupt = chat.asking(row.corrupt_turns).removesuffix(asked[alike:]) + prompt[alike:]
     if answer:
         reading = _continuation(codec, prompt, answer, row.wrong and _as_turn(codec, row.wrong), corrupt)
     else:

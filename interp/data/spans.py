@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,10 +14,12 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from interp.data.layout import Layout
+from interp.data.layout import Layout, Turn
+from interp.data.roles import MESSAGES
 from interp.data.spacing import joins_a_word
-from interp.errors import InputError, shown
-from interp.models.feed import GENERATED, GENERATED_SPAN
+from interp.errors import InputError, option, shown
+from interp.models.chat import ChatTemplate
+from interp.models.feed import ANSWER_SPAN, GENERATED, GENERATED_SPAN, SPEAKERS
 from interp.models.text import Codec, TokenizerCodec
 from interp.models.tokens import lengths, unpadded
 
@@ -32,8 +35,8 @@ class _Fault(Enum):
 
 
 class Located(NamedTuple):
-    spans: Int[Tensor, "row 2"]
-    """Each example's start and stop."""
+    spans: Int[Tensor, "row *turn 2"]
+    """Each example's start and stop; for a speaker, those of each turn."""
     faults: Mapping[str, Bool[Tensor, " row"]]
     """The rows that have none, under a message in which ROWS stands for them."""
 
@@ -55,21 +58,50 @@ class Locator:
         match = None if self._spelt(name) else _NAME.fullmatch(name)
         base, part, step = match.groups() if match else (name, None, None)
         spelt = self._spelt(base)
-        if spelt is None and base.lower() == GENERATED:
-            if match:
-                raise InputError(f"{GENERATED} can be named only as a whole, not as {shown(name)}; its first is 'last'")
+        own = base.lower() if spelt is None else None
+        if match and own in (GENERATED, "assistant"):
+            remedy = "its first is 'last'" if own == GENERATED else "for an earlier turn, name a column of its text"
+            raise InputError(f"{own} can be named only as a whole, not as {shown(name)}; {remedy}")
+        if own == GENERATED:
             return Located(torch.tensor(GENERATED_SPAN).expand(len(self.inputs), 2), {})
-        if spelt is None:
-            raise self._unknown(name)
         if part:
             part = part.lower()
-        whole = Located(self.known[spelt], {}) if spelt in self.known else self._of_column(spelt, part)
+        if spelt is not None:
+            whole = Located(self.known[spelt], {}) if spelt in self.known else self._of_column(spelt, part)
+        elif own in SPEAKERS:
+            whole = self._of_speaker(own)
+        else:
+            raise self._unknown(name)
         if part not in ("first", "last") and not step:
             return whole
         offset = int(step or 0)
-        from_first = part == "first" or offset < 0
-        end_token = whole.spans[:, 0] if from_first else whole.spans[:, 1] - 1
-        return Located(_one_token(end_token + offset), whole.faults)
+        return Located(_at_an_end(whole.spans, part == "first" or offset < 0, offset), whole.faults)
+
+    @cached_property
+    def _turns(self) -> list[list[Turn] | None]:
+        """None for a prompt that is no conversation."""
+        codec = self.codec
+        if not isinstance(codec, TokenizerCodec) or not codec.tokenizer.chat_template:
+            return [None] * len(self.inputs)
+        template = codec.chat or ChatTemplate(codec.tokenizer)
+        return [self.layout(row).spoken(template) for row in range(len(self.inputs))]
+
+    def _of_speaker(self, role: str) -> Located:
+        """The answer is the assistant's last turn. A row may have no system turn, and then has no such tokens."""
+        rows = [[turn.tokens for turn in turns or () if turn.role == role] for turns in self._turns]
+        if role == "assistant":
+            rows = [[*own, ANSWER_SPAN] for own in rows]
+        most = max(1, *map(len, rows))
+        spans = [[(0, 0)] * (most - len(own)) + [span or (0, 0) for span in own] for own in rows]
+        no_conversation = (
+            f"in ROWS, the prompt is no conversation in this model's chat template, so it has no position {role}; "
+            f"read the prompts from a column `messages`, or with {option('chat')}"
+        )
+        faults = {
+            no_conversation: torch.tensor([turns is None for turns in self._turns]),
+            f"in ROWS, a turn of the {role} {_Fault.UNCOVERED.value}": torch.tensor([None in own for own in rows]),
+        }
+        return Located(torch.tensor(spans), faults)
 
     def _spelt(self, name: str) -> str | None:
         """As it is spelt here, in whatever letter case it was given."""
@@ -80,6 +112,8 @@ class Locator:
 
     def _unknown(self, name: str) -> InputError:
         names = [*self.known, *(str(column) for column in self.table if column not in ("clean", "answer"))]
+        if isinstance(self.codec, TokenizerCodec) and self.codec.chat:
+            names = [name for name in names if name not in (*MESSAGES, *SPEAKERS)] + [*SPEAKERS, GENERATED]
         choices = f"choose from {', '.join(names)}" if names else "add a column that holds its text or token index"
         return InputError(f"a position is a whole number, 'last' or a name, and there is no {shown(name)}; {choices}")
 
@@ -140,6 +174,14 @@ def as_spans(name: str, places: Any, inputs: Int[Tensor, "row position"]) -> Int
         raise InputError(f"the task's position {name} must be an index or a slice, or for each input an index or two")
     pairs = values if values.ndim == 2 else values[..., None] + np.arange(2)
     return torch.tensor(pairs, dtype=torch.long).expand(len(inputs), 2)
+
+
+def _at_an_end(spans: Int[Tensor, "row *turn 2"], first: bool, offset: int) -> Int[Tensor, "row 2"]:
+    """The token at this offset from the first or the last of all. A row that has none gets none."""
+    start, stop = spans.reshape(len(spans), -1, 2).unbind(2)
+    is_empty = start == stop
+    end_token = start.masked_fill(is_empty, int(stop.max())).amin(1) if first else stop[:, -1] - 1
+    return _one_token(end_token + offset).masked_fill(is_empty.all(1, keepdim=True), 0)
 
 
 def _one_token(start: Int[Tensor, " row"]) -> Int[Tensor, "row 2"]:

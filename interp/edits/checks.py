@@ -63,6 +63,13 @@ def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = 
     for index, found in zip(indices, present(feed, sides, indices).any(0), strict=True):
         if found:
             continue
+        if index == "assistant":
+            raise InputError(
+                "the model reads no token of the assistant's in these examples, as an answer's last token is only "
+                f"predicted; for the positions that predict the answer, write {GENERATED}"
+            )
+        if index == "system":
+            raise InputError(f"no example has a system prompt; give one with {option('system', 'TEXT')}")
         if isinstance(index, str):
             raise InputError(
                 f"no example has a token at {what} {index} here; a name is a place in the model's input, and "
@@ -75,7 +82,7 @@ def check_positions(feed: Feed, sides: set[bool], indices: Indices, what: str = 
 
 def check_names(edit: BoundEdit, config: Config, batch: Batch) -> list[str]:
     """`answer` is a column like any other, so it names its text in the prompt, which not everyone expects."""
-    if not config.generates and any((batch.described.span(name)[:, 1] == ONWARD).any() for name in edit.names):
+    if not config.generates and any((batch.described.ranges(name)[..., 1] == ONWARD).any() for name in edit.names):
         raise InputError(f"this model does not write its answer token by token, so it has no position {GENERATED}")
     # An answer of one token is never fed to the model, so as a key it can only mean the prompt's copy.
     names = edit.names if batch.answers.shape[1] > 1 else names_in(edit.positions)
@@ -130,7 +137,7 @@ def check_source(feed: Feed, source: Feed, sides: set[bool], indices: Indices) -
 
 
 def _span_lengths(feed: Feed, name: str) -> Int[Tensor, " row"]:
-    return bounds(feed, True, (name,)).diff().flatten()
+    return bounds(feed, True, (name,)).diff().sum((1, 2, 3))
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,39 +107,44 @@ def prompt_ends(feed: Feed, on_source: bool) -> Int[Tensor, " row"]:
     return lengths(feed.side(True)) if on_source else feed.prompt_lengths
 
 
-def bounds(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> Int[Tensor, "row index 2"]:
+def bounds(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> Int[Tensor, "row index range 2"]:
     """Where each position starts and stops in each row, whether or not the row has tokens there.
 
+    Only a speaker of several turns has several ranges. Beside it, the others begin with empty ones.
     In an encoder-decoder, `generated` covers none of the input, and any other name none of the output.
     """
     numbers = torch.tensor([index if isinstance(index, int) else 0 for index in indices], device=feed.tokens.device)
     start = torch.where(numbers < 0, prompt_ends(feed, on_source)[:, None] + numbers, numbers)
-    found = torch.stack([start, start + 1], 2)
-    for slot, index in enumerate(indices):
-        if isinstance(index, str):
-            found[:, slot] = _named_bounds(feed, on_source, index)
+    named = {slot: _named_bounds(feed, on_source, name) for slot, name in enumerate(indices) if isinstance(name, str)}
+    most = max((ranges.shape[1] for ranges in named.values()), default=1)
+    found = start.new_zeros(*start.shape, most, 2)
+    found[:, :, -1] = torch.stack([start, start + 1], 2)
+    for slot, ranges in named.items():
+        found[:, slot, -ranges.shape[1] :] = ranges
     return found
 
 
-def _named_bounds(feed: Feed, on_source: bool, name: str) -> Int[Tensor, "row 2"]:
-    span = feed.span(name)
-    is_generated = span[:, 1:] == ONWARD
+def _named_bounds(feed: Feed, on_source: bool, name: str) -> Int[Tensor, "row range 2"]:
+    ranges = feed.ranges(name)
+    is_generated = ranges[:, :, 1:] == ONWARD
     if on_source:
-        return span.masked_fill(is_generated, 0)
-    in_output = span + feed.prompt_lengths[:, None]
+        return ranges.masked_fill(is_generated, 0)
+    in_output = ranges + feed.prompt_lengths[:, None, None]
     if feed.source is not None:
         return in_output.masked_fill(~is_generated, 0)
-    return torch.where(is_generated, in_output, span)
+    return torch.where(is_generated, in_output, ranges)
+
+
+def _within_rows(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> tuple[Tensor, Tensor]:
+    """Of each range `[row, index, range]`, its start and how many of the row's tokens it holds."""
+    start, stop = bounds(feed, on_source, indices).unbind(3)
+    start = start.clamp(min=0)
+    return start, (stop.minimum(lengths(feed.side(on_source))[:, None, None]) - start).clamp(min=0)
 
 
 def present(feed: Feed, sides: Iterable[bool], indices: tuple[Position, ...]) -> Bool[Tensor, "row index"]:
     """Which examples have each position, on any of the sides."""
-
-    def on(side: bool) -> Tensor:
-        start, stop = bounds(feed, side, indices).unbind(2)
-        return start.clamp(min=0) < stop.minimum(lengths(feed.side(side))[:, None])
-
-    return torch.stack([on(side) for side in sides]).any(0)
+    return torch.stack([_within_rows(feed, side, indices)[1].any(2) for side in sides]).any(0)
 
 
 def located(
@@ -147,18 +152,17 @@ def located(
 ) -> tuple[Int[Tensor, "row column"], Int[Tensor, " column"]]:
     """The named tokens' places, -1 where a row has none, and which position each column is of.
 
-    A position has one column, unless it is a span of several tokens.
+    A position has one column, unless it is a span of several tokens. A speaker's turns follow each other without a gap.
     """
-    start, stop = bounds(feed, on_source, indices).unbind(2)
-    stop = stop.clamp(max=feed.side(on_source).shape[1])
+    start, size = _within_rows(feed, on_source, indices)
     widths = [1] * len(indices)
     if names_in(indices):
-        widths = (stop - start).amax(0).clamp(min=1).tolist()
+        widths = size.sum(2).amax(0).clamp(min=1).tolist()
     columns = [(slot, step) for slot, width in enumerate(widths) for step in range(width)]
     slot, step = torch.tensor(columns, device=start.device).T
-    places = start[:, slot] + step
-    ends = stop[:, slot].minimum(lengths(feed.side(on_source))[:, None])
-    return places.masked_fill((places < 0) | (places >= ends), -1), slot
+    into_range = step[:, None] - (size.cumsum(2) - size)[:, slot]
+    is_inside = (into_range >= 0) & (into_range < size[:, slot])
+    return (start[:, slot] + into_range).masked_fill(~is_inside, -1).amax(2), slot
 
 
 def slots(feed: Feed, on_source: bool, indices: Indices) -> Int[Tensor, "row position"]:

@@ -91,11 +91,15 @@ class SourceMatch:
         return torch.where(theirs < 0, after_opening, theirs)
 
     def _in_span(self, side: bool, indices: tuple[Position, ...], row: Numbers, position: Numbers) -> Numbers:
+        """A speaker's turns are matched from the last. The first token stands in for a turn that the source lacks."""
         slot = self.edited.slots(side, indices)[row, position]
-        own, theirs = self._both_bounds(side, indices)
-        own_stop = own[row, slot, 1]
-        their_start, their_stop = theirs[row, slot].unbind(1)
-        return (position + their_stop - own_stop).maximum(their_start)
+        own, theirs = (ranges[row, slot].flip(1) for ranges in self._both_bounds(side, indices))
+        back = (position[:, None] < own[:, :, 0]).sum(1).clamp(max=own.shape[1] - 1)
+        their_last = ((theirs[:, :, 0] < theirs[:, :, 1]).sum(1) - 1).clamp(min=0)
+        token = torch.arange(len(position), device=position.device)
+        their_start, their_stop = theirs[token, back.minimum(their_last)].unbind(1)
+        from_the_end = (position + their_stop - own[token, back, 1]).maximum(their_start)
+        return torch.where(back > their_last, their_start, from_the_end)
 
     def _both_bounds(self, side: bool, indices: tuple[Position, ...]) -> tuple[Tensor, Tensor]:
         if (side, indices) not in self._bounds:

@@ -71,20 +71,44 @@ class ChatTemplate:
         return text
 
     def replying(self, turns: Conversation, reply: Message) -> tuple[str, str]:
-        """The prompt, and the words of a final assistant turn as the template writes them, with any reasoning."""
+        """The finished conversation, cut before the words of its last turn, with any reasoning, and after them."""
         asked = self.asking(turns)
-        whole = self._rendered((*turns, reply), finished=True)
-        if not whole.startswith(asked):
-            return asked + self.lead, reply["content"].strip(" ")
-        rest = whole.removeprefix(asked).removesuffix(self._exchange[2])
-        lead = self.lead if rest.startswith(self.lead) else ""
-        return asked + lead, rest.removeprefix(lead)
+        whole = self._rendered((*turns, reply), finished=True).removesuffix(self._exchange[2])
+        if whole.startswith(asked):
+            start = len(asked) + len(self.lead) * whole.startswith(self.lead, len(asked))
+            return whole[:start], whole[start:]
+        # Some templates open a thought only when they ask for a reply, and some then move the system prompt too.
+        before = self._rendered((*turns, {**reply, "content": _ANSWER}), finished=True).partition(_ANSWER)[0]
+        start = shared_start(whole, before)
+        if shared_start(whole[:start], asked) >= self.places(turns)[-1].stop and whole[start:]:
+            return whole[:start], whole[start:]
+        return asked + self.lead, reply["content"].strip(" ")
 
     def places(self, turns: Conversation) -> list[TurnPlace]:
         """Of each turn that has words, in `asking(turns)`."""
         text = self._rendered(turns)
         found = [self._default_system(turns, text), *(self._place(turns, at, text) for at in range(len(turns)))]
         return [place for place in found if place and text[place.start : place.stop].strip()]
+
+    def places_in(self, text: str) -> list[TurnPlace] | None:
+        """Of a text that is in the template already. The turns that its markers suggest must give that text again."""
+        markers = self.markers | {self.head: "user", self._asked.partition(_QUESTION)[2]: "assistant"}
+        pattern = "|".join(re.escape(marker) for marker in sorted(filter(None, markers), key=len, reverse=True))
+        before, *parts = re.split(f"({pattern})", text)
+        turns = tuple(said(markers[marker], words) for marker, words in zip(parts[::2], parts[1::2], strict=True))
+        if len(turns) < 2 or turns[-1]["role"] != "assistant":
+            return None
+        try:
+            asked = before + self._rendered(turns[:-1])
+        except InputError:
+            return None
+        if not text.startswith(asked):
+            return None
+        shift = len(before)
+        places = [each._replace(start=each.start + shift, stop=each.stop + shift) for each in self.places(turns[:-1])]
+        start = len(asked) + len(self.lead) * text.startswith(self.lead, len(asked))
+        reply = text[start:].removesuffix(self._exchange[2])
+        return [*places, TurnPlace("assistant", start, start + len(reply))] if reply.strip() else places
 
     @property
     def written_date(self) -> date | None:

@@ -16,6 +16,16 @@ GENERATED = "generated"
 ONWARD = 2**40
 GENERATED_SPAN = (-1, ONWARD)
 """Its start and stop. Unlike those of other names, they are counted from the prompt's end."""
+ANSWER_SPAN = (0, ONWARD)
+"""The answer's own tokens, which are the assistant's last turn."""
+SPEAKERS = ("system", "user", "assistant")
+"""The names of the tokens of a conversation's turns."""
+
+
+def one_range(name: str, ranges: Int[Tensor, "row range 2"]) -> Int[Tensor, "row 2"]:
+    if ranges.shape[1] > 1:
+        raise InputError(f"{name} is several turns, and here one run of tokens is needed; name a column of their text")
+    return ranges[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +38,8 @@ class Feed:
     source: Int[Tensor, "row source"] | None = None
     examples: Int[Tensor, " row"] | None = None
     """The number of each row's example, for the edits that differ between examples."""
-    spans: Callable[[str], Int[Tensor, "known 2"]] | None = None
-    """For a named position, where it starts and stops in the input of each example that is known by name."""
+    spans: Callable[[str], Int[Tensor, "known range 2"]] | None = None
+    """For a named position, its `ranges` in the input of each example that is known by name."""
     span_rows: Int[Tensor, " row"] | None = None
     """Which of those examples each row is."""
     may_hold_answers: bool = False
@@ -46,8 +56,12 @@ class Feed:
         return replace(self, **parts)
 
     def span(self, name: str) -> Int[Tensor, "row 2"]:
+        return one_range(name, self.ranges(name))
+
+    def ranges(self, name: str) -> Int[Tensor, "row range 2"]:
+        """A name's starts and stops. A speaker has one for each turn, and a row with fewer begins with empty ones."""
         if self.spans is None and name.lower() == GENERATED:
-            return self.tokens.new_tensor(GENERATED_SPAN).expand(len(self.tokens), 2)
+            return self.tokens.new_tensor(GENERATED_SPAN).expand(len(self.tokens), 1, 2)
         if self.spans is None or self.span_rows is None:
             raise InputError(
                 f"the position {name!r} needs examples that name it, as in edited(model, edit, data=batch)"

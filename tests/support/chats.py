@@ -14,3 +14,9 @@ def chat_model(family, folder, template):
     shutil.copytree(family("llama", context=96).folder, folder, dirs_exist_ok=True)
     (folder / "chat_template.jinja").write_text(template)
     return folder
+
+
+def turns(*texts, system=None):
+    """The user's and the assistant's, in turn."""
+    spoken = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+    return spoken if system is None else [{"role": "system", "content": system}, *spoken]

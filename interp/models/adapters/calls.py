@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
 from interp.models.config import Config
@@ -22,6 +23,7 @@ from interp.models.feed import Feed
 from interp.models.hooks import OWN_FEED
 from interp.models.lens import LensModule, inner
 from interp.models.model import Model
+from interp.models.sites import Site
 from interp.models.tokens import PAD
 
 Real = Bool[Tensor, "row position"]
@@ -39,6 +41,12 @@ class Calls:
     _generating: bool = False
     _generation_mask: Tensor | None = None
     """What `generate` was given. With a static cache, it passes the model a mask of another form."""
+    _generation_prompts: int | None = None
+    """How many it was given. Each may become several rows, one for each beam or sample, which stand together."""
+    _ids: Any = None
+    """What the model was given in the pass that began the prompts."""
+    _prompt_tokens: Tensor | None = None
+    _laid_out: Real | None = None
 
     def layout(self, on_source: bool, rows: int, width: int, device: torch.device) -> tuple[Feed, Tensor]:
         """For an activation of this shape: the rows so far without their padding, and each of its tokens' position."""
@@ -53,7 +61,7 @@ class Calls:
         if prompt is not None and len(prompt) == rows and prompt.shape[1] <= real.shape[1]:
             real[:, : prompt.shape[1]] = prompt
         else:
-            prompt = real[:, : cached or None]
+            prompt = real if self._generating else real[:, : cached or None]
             self._prompt = self._prompt if on_source else prompt
         ends = (real if self.moving_end else prompt).sum(1)
         tokens = _packed(real)
@@ -62,9 +70,27 @@ class Calls:
             source = tokens
         elif source is not None:
             source = _packed(source.to(device)) if len(source) == rows else None
-        examples = torch.arange(rows, device=device)
+        self._laid_out = real
+        examples = torch.arange(rows, device=device) // (rows // self.examples(rows))
         feed = Feed(tokens, ends[:, None] - 1, ends, source, examples, may_hold_answers=not self._generating)
         return feed, (real.cumsum(1) - 1).masked_fill(~real, -1)[:, cached:]
+
+    def examples(self, rows: int) -> int:
+        """How many examples these rows are of."""
+        prompts = self._generation_prompts
+        return prompts if prompts and rows % prompts == 0 else rows
+
+    def real_keys(self, site: Site) -> Real | None:
+        """Which keys of the pattern that was last laid out are no padding, if that is known."""
+        return self._given.get(True) if site.stack == "cross" else self._laid_out
+
+    def prompt_tokens(self) -> Int[Tensor, "row position"] | None:
+        """A decoder's, padded on the right, if it was given ids. It is one object until other prompts begin."""
+        real = self._prompt
+        if self._prompt_tokens is None and real is not None and getattr(self._ids, "shape", None) == real.shape:
+            rows = [ids[own].cpu() for ids, own in zip(self._ids.to(real.device), real, strict=True)]
+            self._prompt_tokens = pad_sequence(rows, batch_first=True, padding_value=PAD)
+        return self._prompt_tokens
 
     def begin(self, given: dict[str, Any]) -> None:
         """A forward pass begins, with these arguments."""
@@ -76,6 +102,9 @@ class Calls:
         if is_text and not self.model.config.has_encoder and hasattr(self.model.module, "to_tokens"):
             options = {name: given[name] for name in ("prepend_bos", "padding_side") if given.get(name) is not None}
             tokens = self.model.module.to_tokens(tokens, **options)
+        if self._prompt is None:
+            self._ids = tokens
+            self._prompt_tokens = None
         mask = _first(given, "attention_mask", "one_zero_attention_mask")
         if not _is_flat(mask) and self._generation_mask is not None and not self._cached and tokens is not None:
             mask = self._generation_mask.repeat_interleave(len(tokens) // len(self._generation_mask), 0)
@@ -85,16 +114,18 @@ class Calls:
             self._given[False] = output != PAD
 
     @contextmanager
-    def generating(self, mask: Any) -> Iterator[None]:
+    def generating(self, prompts: Any, mask: Any) -> Iterator[None]:
         """Without a KV cache, each step is a whole new pass, and only the first shows where the prompt ends."""
         self._generating = True
         self._prompt = None
         self._generation_mask = mask if _is_flat(mask) else None
+        self._generation_prompts = _row_count(prompts)
         try:
             yield
         finally:
             self._generating = False
             self._generation_mask = None
+            self._generation_prompts = None
 
     def _real(self, tokens: Any) -> Real | None:
         """With no mask, padding is a run of the padding token at either end of some row of several."""
@@ -127,7 +158,8 @@ def followed(model: LensModule, calls: Calls) -> Iterator[None]:
             running.remove(get_ident())
 
     def generate(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        with calls.generating(keywords.get("attention_mask")):
+        prompts = arguments[0] if arguments else _first(keywords, "input_ids", "inputs", "input", "inputs_embeds")
+        with calls.generating(prompts, keywords.get("attention_mask")):
             return original(*arguments, **keywords)
 
     with ExitStack() as stack:
@@ -176,6 +208,13 @@ class _Replacement:
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         """A copy of the model gets its own method."""
         return copy.deepcopy(self._method, memo)
+
+
+def _row_count(prompts: Any) -> int | None:
+    if isinstance(prompts, str):
+        return 1
+    has_rows = isinstance(prompts, list) or (isinstance(prompts, Tensor) and prompts.ndim > 1)
+    return len(prompts) if has_rows else None
 
 
 def _is_flat(mask: Any) -> bool:

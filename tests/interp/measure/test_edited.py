@@ -121,8 +121,5 @@ def test_the_model_is_left_as_found_and_mistakes_are_named(family):
         model(tokens)
     with pytest.raises(InputError, match=r"as in Mean\(data\)"), interp.edited(model, Edit("L0H0", Mean())):
         model(tokens)
-    padded = torch.tensor([[0, 5, 6], [4, 5, 6]])
-    with pytest.raises(InputError, match="padded on the left"), interp.edited(model, Edit("L0.pattern", Knockout(1))):
-        model(padded, attention_mask=(padded > 0).long())
     assert torch.equal(model(tokens), before)
     assert {"forward", "generate"}.isdisjoint(set(vars(model)) - members)
