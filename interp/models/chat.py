@@ -79,9 +79,9 @@ class ChatTemplate:
             return whole[:start], whole[start:]
         # Some templates open a thought only when they ask for a reply, and some then move the system prompt too.
         before = self._rendered((*turns, {**reply, "content": _ANSWER}), finished=True).partition(_ANSWER)[0]
-        start = shared_start(whole, before)
-        if shared_start(whole[:start], asked) >= self.places(turns)[-1].stop and whole[start:]:
-            return whole[:start], whole[start:]
+        keeps_turns = shared_start(before, asked) >= self.places(turns)[-1].stop
+        if keeps_turns and whole.startswith(before) and whole != before:
+            return before, whole.removeprefix(before)
         return asked + self.lead, reply["content"].strip(" ")
 
     def places(self, turns: Conversation) -> list[TurnPlace]:

@@ -91,7 +91,9 @@ def test_turns_are_resampled_from_the_sources_own_counted_from_the_last(made):
     with hw.edited(made.model, hw.Edit("L1.resid_pre", hw.Resample(made.data[order]), "user"), data=made.data):
         found = hw.activations(made.model, made.data, "L1.resid_pre")["L1.resid_pre"]
     for row, source in enumerate(order):
-        own, theirs = ([turn.tokens for turn in made.data.layout(at).turns if turn.role == "user"] for at in (row, source))
+        own, theirs = (
+            [turn.tokens for turn in made.data.layout(at).turns if turn.role == "user"] for at in (row, source)
+        )
         expected = stream[row].clone()
         for back, (start, stop) in enumerate(reversed(own), 1):
             first, end = theirs[-back] if back <= len(theirs) else (theirs[0][0], theirs[0][0] + 1)
@@ -101,12 +103,18 @@ def test_turns_are_resampled_from_the_sources_own_counted_from_the_last(made):
 
 def test_a_corrupt_twin_is_patched_at_the_speaker_who_differs(made):
     rows = [
-        {"messages": turns("Once", f"to {name}", "and", "Tom"), "corrupt": turns("Once", "to Paul", "and"), "wrong": "Sam"}
+        {
+            "messages": turns("Once", f"to {name}", "and", "Tom"),
+            "corrupt": turns("Once", "to Paul", "and"),
+            "wrong": "Sam",
+        }
         for name in ("Mary", "Kate")
     ]
     data = hw.read_prompts(rows, made.model)
     found = hw.patch(made.model, data, components="L0.resid_pre", by_position=True, positions="user,assistant")
-    assert found.to_frame().set_index("position").effect.to_dict() == pytest.approx({"user": 0, "assistant": 1}, abs=1e-4)
+    assert found.to_frame().set_index("position").effect.to_dict() == pytest.approx(
+        {"user": 0, "assistant": 1}, abs=1e-4
+    )
 
 
 WAYS = {"greedy": {}, "beams": {"num_beams": 3, "num_return_sequences": 2}, "no cache": {"use_cache": False}}
@@ -163,9 +171,8 @@ def test_a_prompt_that_continues_a_cache_ends_where_generation_begins(made):
 
 def test_a_column_of_that_name_wins_and_mistakes_are_named(made):
     data = made.data.with_columns(user=["book", "park", "key"])
-    assert [made.words.decode(row[slice(*span)]) for row, span in zip(data.prompts, data.described.span("user"), strict=True)] == [
-        " book", " park", " key"
-    ]  # fmt: skip
+    spans = zip(data.prompts, data.described.span("user"), strict=True)
+    assert [made.words.decode(row[start:stop]) for row, (start, stop) in spans] == [" book", " park", " key"]
     plain = hw.read_prompts([{"clean": "Tom gave", "answer": "a"}], made.model)
     short = hw.read_prompts([{"messages": turns("Tom gave", "When")}], made.model)
     for examples, name, message in [
