@@ -28,6 +28,10 @@ def is_conversation(value: object) -> bool:
     return any(name in value[0] for names in _FIELDS for name in names)
 
 
+def begins_as_turns(text: str) -> bool:
+    return re.match(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']""", text) is not None
+
+
 def holds_conversation(cell: object) -> bool:
     """Text does so only if all of it reads as one, since other JSON may be a prompt."""
     if not isinstance(cell, str):

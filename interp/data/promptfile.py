@@ -1,7 +1,6 @@
 """The rows of a prompt file, or of a table in memory, with prompts and answers as text."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -13,7 +12,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from interp.data.header import Naming, Record, written
-from interp.data.messages import holds_conversation, read_turns, split_reply, transcript
+from interp.data.messages import begins_as_turns, holds_conversation, read_turns, split_reply, transcript
 from interp.data.roles import OPTIONAL, ROLES, USUAL
 from interp.data.tables import excel_records, held_records, parquet_records
 from interp.data.templates import filled
@@ -23,7 +22,6 @@ from interp.models.chat import Conversation, Message, said
 from interp.textfiles import MAX_ROWS, too_many_rows
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Mapping[str, Any]
-_MEANT_AS_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']""")
 _READERS = {".parquet": parquet_records, ".pq": parquet_records, ".xlsx": excel_records, ".xlsm": excel_records}
 
 
@@ -160,7 +158,7 @@ def _reply_to(turns: Conversation, cell: Any, role: str) -> str:
 
 def _twin(turns: Conversation, cell: Any) -> Conversation | None:
     """Plain text stands for the user's last turn. A twin is scored on the clean answer, so its own is left out."""
-    if isinstance(cell, str) and not _MEANT_AS_TURNS.match(cell):
+    if isinstance(cell, str) and not begins_as_turns(cell):
         last = max(at for at, turn in enumerate(turns) if turn["role"] == "user")
         return (*turns[:last], said("user", cell), *turns[last + 1 :]) if cell else None
     try:

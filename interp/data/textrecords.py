@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.data.header import TITLE_LINES, Naming, Record, named_records
+from interp.data.messages import begins_as_turns
 from interp.data.roles import USUAL
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, read_text, too_many_rows
@@ -90,7 +91,8 @@ def _is_named(cell: str, name: str) -> bool:
 def _json_values(path: Path, text: str, naming: Naming) -> Iterator[tuple[str, object]]:
     """The lines of JSON Lines, or the items of one list."""
     list_start = re.match(r"\s*\[\s*", text)
-    if list_start:
+    has_lines_of_turns = path.suffix.lower() in (".jsonl", ".ndjson") and begins_as_turns(text)
+    if list_start and not has_lines_of_turns:
         counter = _row_counter(path, _first_items_columns(path, text, list_start.end(), naming))
         decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=counter)
         for number, item in enumerate(_decoded(path, decoder, text, first_line=1), 1):

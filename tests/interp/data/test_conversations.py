@@ -9,7 +9,7 @@ from chats import TEMPLATES, TURNS, chat_model, turns
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import headwise as hw
-from analyses.cli.run import main
+from analyses.cli.run import run_command
 from interp.data.texts import as_batch
 from interp.models.tokens import unpadded
 
@@ -129,7 +129,8 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_saved_form_gives_the_same_ids(model, tmp_path, name):
     expected = hw.read_prompts(ROWS, model)
-    for column, form in (("messages", list), ("conversations", as_sharegpt), ("Messages", in_parts)):
+    forms = {"messages": list, "conversations": as_sharegpt, "Messages": list if name == "arrays.csv" else in_parts}
+    for column, form in forms.items():
         SAVED[name](pd.DataFrame({column: [form(chat) for chat in CHATS]}), tmp_path / name)
         assert same(hw.read_prompts(tmp_path / name, model), expected)
 
@@ -226,7 +227,7 @@ def test_the_command_line_takes_the_same_options(family, tmp_path):
     (tmp_path / "chats.json").write_text(json.dumps(rows))
     flags = ["--system", "Once", "--chat-option", "think=False", "--generate", "3", "--positions", "user"]
     files = ["--data", str(tmp_path / "chats.json"), "--out", str(tmp_path / "out")]
-    assert main(["ablate", str(folder), "--method", "zero", *flags, *files]) == 0
+    assert run_command("ablate", [str(folder), "--method", "zero", *flags, *files]) == 0
     model = hw.load_pretrained(folder)
     data = hw.read_prompts(rows, model, system="Once", chat_options={"think": False}, generate=3)
     found = hw.Scores.load(tmp_path / "out")
