@@ -46,7 +46,7 @@ def explain(
     chat_options: ChatOptions = None,
     bos: Annotated[bool, Flag("Put no BOS token before the prompt.")] = True,
     reference: options.Reference = None,
-    screen: Annotated[int, Flag(metavar="N", type=at_least(1))] = 50,
+    screen: Annotated[int, Flag(metavar="N", type=at_least(0))] = 50,
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Explanation:
@@ -66,13 +66,13 @@ def explain(
         bos: Whether the prompt begins with the model's BOS token.
         reference: Examples over whose tokens a head's mean is taken. By default a small built-in text, or a task's own.
         screen: How many heads, and how many neurons, are measured on the strength of their estimates. Up to half as
-            many again are measured where the estimates are in doubt.
+            many again are measured where the estimates are in doubt. With 0, heads, neurons and the graph are skipped.
 
     Returns:
         An `Explanation`. An effect is the answer's value less its value under the edit, and positions count from 0.
     """
     model = open_model(getattr(model, "model", model) if hasattr(type(model), "task_with") else model)
-    screen = whole_number("screen", screen, 1)
+    screen = whole_number("screen", screen, 0)
     if by is not None:
         require_choice("by", by, get_args(Unit))
     if generate is not None:
@@ -99,8 +99,8 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
     lens = part("the logit lens", lambda: prompt_lens(backend, evaluator.batch))
     hidden = part(f"the {by}s", lambda: hide_each(evaluator, question, pieces))
     tokens = None if hidden is None else hidden.table
-    heads = part("the heads", lambda: _heads(evaluator, question, reference, screen))
-    neurons = part("the neurons", lambda: units.neurons(evaluator, question, tokens, screen))
+    heads = part("the heads", lambda: _heads(evaluator, question, reference, screen)) if screen else None
+    neurons = part("the neurons", lambda: units.neurons(evaluator, question, tokens, screen)) if screen else None
     graph = None
     if neurons is not None:
         single_tokens = tokens if by == "token" else None
@@ -118,7 +118,7 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         **(graph.tables if graph else {}),
     }
     tables = {name: table for name, table in found.items() if table is not None}
-    summary = evaluator.summary(clean, by=by, screen=screen, head_mean=mean_over)
+    summary = evaluator.summary(clean, by=by, screen=screen, head_mean=heads and mean_over)
     view = ExplainView(
         label=f"drop in {evaluator.metric.name}",
         question=question,

@@ -43,6 +43,7 @@ class Question:
     """The position that predicts the answer's first token. In a classifier, which pools them all, the last."""
     first_position: int
     """1 where attention rests on position 0, which is then never edited; else 0."""
+    is_causal: bool
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> "Question":
@@ -58,6 +59,7 @@ class Question:
             answer_labels=answer_labels(evaluator, unpadded(batch.answers[0])),
             answer_position=int(feed.scored[0, -1 if config.architecture == "classifier" else 0]),
             first_position=int(rests_on_first and batch.inputs.shape[1] > 1),
+            is_causal=config.causal,
         )
 
     @property

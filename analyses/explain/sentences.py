@@ -85,12 +85,13 @@ def part(result: Result, name: str, verb: str, every: str) -> str:
     return " ".join(found)
 
 
-def writer(table: pd.DataFrame) -> str:
+def writer(table: pd.DataFrame, first_token: str) -> str:
     """The head that adds most to the answer's logit by the direct path."""
     if "direct" not in table or not table.direct.max() > NEGLIGIBLE:
         return ""
     top = table.loc[table.direct.idxmax()]
-    sentence = f"By the direct path, {top.component} adds most to the answer's logit ({number(top.direct, 3)})"
+    logits = number(top.direct, 3)
+    sentence = f"By the direct path, {top.component} writes most for {quoted(first_token)} ({logits} in logits)"
     if isinstance(top.looks_at, str):
         sentence += f", and gives {number(top.attention, 2)} of its attention to {quoted(top.looks_at)}"
     return f"{sentence}."

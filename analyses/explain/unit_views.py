@@ -7,7 +7,7 @@ import pandas as pd
 
 from analyses.explain.question import Question
 from analyses.explain.sentences import quoted
-from analyses.explain.units import Units, component
+from analyses.explain.units import POSITIONS_DRAWN, Units, component, strongest_heads
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.shaded import shaded_text
@@ -15,15 +15,12 @@ from interp.report.views import Table, View
 from interp.report.words import counted, listed, number, visible
 from interp.results.rows import by_size
 
-_HEADS_DRAWN = 14
-_POSITIONS_DRAWN = 32
-
 
 def of_heads(question: Question, heads: Units, label: str) -> list[View]:
     table = heads.table
     strongest = by_size(table).drop_duplicates("component")
-    top = table[table.component.isin(strongest.component[:_HEADS_DRAWN])]
-    caption = "Select a head, here or in the table, to see where it looked."
+    top = strongest_heads(table)
+    caption = "Select a head here, in a map or in the table."
     views = [
         *component_maps("Each head, at its strongest position", strongest.drop(columns="position"), label),
         *_by_position("The strongest heads, by position", question, top.assign(row=top.component), label, "head", ""),
@@ -32,6 +29,8 @@ def of_heads(question: Question, heads: Units, label: str) -> list[View]:
         tokens = question.labels(on_source)
         values = np.array([heads.along[index] for index in rows.index])
         is_own_side = [component(name).site.on_source == on_source for name in rows.component]
+        if question.is_causal and not on_source:
+            values[np.arange(len(tokens)) > rows.position.to_numpy()[:, None]] = np.nan
         title = "Where a head looked" + _side_name(question, on_source)
         text = shaded_text(
             title,
@@ -48,7 +47,8 @@ def of_heads(question: Question, heads: Units, label: str) -> list[View]:
         )
         views.append(text)
     about = (
-        f"All {heads.estimated:,} pairs of a head and a position were estimated, and these were measured. "
+        f"All {heads.estimated:,} pairs of a head and a position were estimated, and these were measured. An "
+        "estimate can be far off, so one that was not measured may yet matter. "
         f"A head looks at the token that has most of its attention{', position 0 aside' * question.first_position}."
     )
     if "direct" in table:
@@ -117,9 +117,9 @@ def _by_position(title: str, question: Question, cells: pd.DataFrame, label: str
     views: list[View] = []
     for on_source, rows in _sides(cells, lambda name: component(name).site.on_source):
         tokens = question.labels(on_source)
-        positions = sorted(by_size(rows).position.unique()[:_POSITIONS_DRAWN])
+        positions = sorted(by_size(rows).position.unique()[:POSITIONS_DRAWN])
         caption = about
-        if len(positions) < rows.position.nunique():
+        if len(positions) == POSITIONS_DRAWN < len(question.positions(on_source)):
             caption += f" These are the {len(positions)} positions with the largest effects."
         grid = rows.set_index(["row", "position"])[["effect", "exact", "component"]].unstack()
         grid = grid.loc[rows.row.unique()]

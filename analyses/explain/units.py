@@ -19,8 +19,11 @@ from interp.measure.at_positions import AtPositions, Found, screen_at_positions
 from interp.measure.decomposition import Readout
 from interp.measure.recording import finite_activations
 from interp.models.sites import Component, Site, components, neuron_count, parse_name, sites, why_none
-from interp.results.rows import measured_first
+from interp.results.rows import by_size, measured_first
 
+POSITIONS_DRAWN = 32
+
+_HEADS_DRAWN = 14
 _MOST_NEURONS = 8_000_000
 """Neurons times positions that are estimated. Memory grows with it, so a longer prompt has some positions left out."""
 _ESTIMATES_KEPT = 1000
@@ -61,8 +64,8 @@ def heads(evaluator: Evaluator, question: Question, means: Mapping[Site, Tensor]
     if direct:
         written = table.component.map({str(part): logit for part, logit in direct.items()})
         table["direct"] = written.where(table.position == question.answer_position)
-    is_shown = table.exact | ~table.component.duplicated()
-    attention = _attention(evaluator, table[is_shown].head(_rows_shown(question)))
+    shown = pd.concat([table[table.exact], by_size(table).drop_duplicates("component"), strongest_heads(table)])
+    attention = _attention(evaluator, shown[~shown.index.duplicated()].head(_rows_shown(question)))
     return Units(table.join(_looks(question, table, attention)), attention, len(candidates))
 
 
@@ -89,6 +92,13 @@ def neurons(evaluator: Evaluator, question: Question, tokens: pd.DataFrame | Non
     table["activation"] = pd.Series({index: float(own[table.position[index]]) for index, own in along.items()})
     along = {index: along[index] for index in measured.index[: _rows_shown(question)]}
     return Units(table, along, len(candidates), left_out, _promoted(evaluator, measured.component.unique()))
+
+
+def strongest_heads(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the few heads that are drawn by position, at the positions where their effects are largest."""
+    ranked = by_size(table)
+    ranked = ranked[ranked.component.isin(ranked.component.unique()[:_HEADS_DRAWN])]
+    return ranked[ranked.position.isin(ranked.position.unique()[:POSITIONS_DRAWN])]
 
 
 def component(name: str) -> Component:

@@ -56,7 +56,8 @@ class ExplainView(Presenter):
             every = f"Of the {self.heads.table.exact.sum():,} that were measured"
             finding = sentences.part(scores, "heads", "replacing it by its mean", every)
             how = f"Each head at each position is replaced by its mean over {scores.summary['head_mean']}."
-            views += [Text(joined(how, finding, sentences.writer(self.heads.table)), HEADINGS["heads"])]
+            writer = sentences.writer(self.heads.table, self.question.answer_labels[0])
+            views += [Text(joined(how, finding, writer), HEADINGS["heads"])]
             views += unit_views.of_heads(self.question, self.heads, self.label)
         if self.neurons:
             every = f"Of the {self.neurons.table.exact.sum():,} that were measured"
@@ -112,11 +113,10 @@ class ExplainView(Presenter):
         )
         if self.question.first_position:
             caption += " Position 0 is among them, since attention rests there."
-        shown = table.drop(columns="stop" if by == "token" else []).rename(columns={"component": "piece"})
+        shown = table.filter(["text", "effect", "position", "role"])
         if by == "token":
-            shown = shown.drop(columns="piece").assign(text=[[text] for text in table.text])
-        order = ["text", "effect", *shown.columns.drop(["text", "effect"])]
-        listing = Table(f"Effect of hiding each {by}", by_size(shown[order]))
+            shown = shown.assign(text=[[text] for text in table.text])
+        listing = Table(f"Effect of hiding each {by}", by_size(shown))
         return [Text(finding, HEADINGS["tokens"]), self._shaded_prompt(scores, caption), listing]
 
     def _shaded_prompt(self, scores: Result, caption: str) -> View:

@@ -107,7 +107,10 @@ function heatmapIn(canvas) {
     tip.style.top = `${event.clientY - 34}px`;
   };
   canvas.onpointerleave = () => tip.hidden = true;
-  canvas.onclick = (event) => namesIn(map?.names?.[cellAt(event)]).slice(0, 1).forEach((name) => select(name, canvas));
+  canvas.onclick = (event) => {
+    const label = map?.names?.[cellAt(event)];
+    namesIn(label).slice(0, 1).forEach((name) => select(name, canvas, positionIn(label)));
+  };
   onWidthChange(canvas, () => show(map));
   followSelection(() => map && canvas.firstChild.mark());
   return show;

@@ -50,7 +50,7 @@ function startInspector(panels) {
     inspector.dataset.shown = name ?? "";
     if (name === null) return account.replaceChildren(hint);
     const own = panels.filter((panel) => panel.heads.includes(name));
-    const texts = shadedRowsOf(name, account.clientWidth - 16);
+    const texts = selectedTexts(account.clientWidth - 16);
     const missing = HEAD.test(name) && !texts.length ? [element("p", { className: "caption" }, "This page does not hold this head's attention.")] : [];
     account.replaceChildren(...own.length ? [figure] : missing, ...texts, ...effectsOf(name), ...rowsNaming(name));
     if (!own.length) return;

@@ -10,6 +10,8 @@ function namesIn(label) {
   return whole.replace(/ (?:at .*|\(estimate\))$/, "").split("->").map(name).filter((part) => selectable.has(part));
 }
 
+const positionIn = (label) => / at (\d+)/.exec(label)?.[1];
+
 function findSelectable(panels) {
   const named = [...panels.flatMap((panel) => panel.heads), ...profiles.flatMap(({ rows }) => rows.map((row) => row.component))];
   named.push(...views.flatMap((view) => view.limits && view.names || []));
@@ -24,13 +26,13 @@ function findSelectable(panels) {
 const hasAddress = window === window.top;
 const inAddress = () => namesIn(new URLSearchParams(location.hash.slice(1)).get("head"))[0] ?? null;
 const followers = [];
-let selected = null;
+let selected = null, selectedAt; // the position, if what was clicked has one
 
 // Views above `source`, which was clicked, may change their height. The page then scrolls to keep it where it is.
-function select(name, source) {
-  if (name === selected) return;
+function select(name, source, position) {
+  if (name === selected && position === selectedAt) return;
   const before = source?.getBoundingClientRect();
-  selected = name;
+  [selected, selectedAt] = [name, position];
   if (before) document.getElementById("inspector").classList.toggle("above", lastPointer > innerHeight / 2);
   for (const follow of followers) follow(name, source);
   if (before && source.closest("main")) scrollBy(0, source.getBoundingClientRect().top - before.top);
@@ -48,4 +50,4 @@ addEventListener("keydown", (event) => {
   lastPointer = event.target.getBoundingClientRect?.().top ?? 0;
   if (event.key === "Escape") select(null);
 }, true);
-addEventListener("hashchange", () => select(inAddress()));
+addEventListener("hashchange", () => inAddress() === selected || select(inAddress()));

@@ -1,5 +1,5 @@
 // Running text, each token shaded by a number. One row is shown at a time: the one chosen, or those of the selection.
-const TEXT_SIZE = 14, TEXT_LINE = 23, ROWS_COMPARED = 12, ROWS_OF_A_NAME = 4;
+const TEXT_SIZE = 14, TEXT_LINE = 23, ROWS_COMPARED = 12;
 const textRuler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `${TEXT_SIZE}px sans-serif` });
 
 function rowOf(view, row) {
@@ -48,15 +48,25 @@ function shadedPicture(view, row, room) {
   return drawn;
 }
 
+// The selection's row at the position that was clicked, or else its first; -1 if it has none.
+function selectedRow(view) {
+  const clicked = view.names.findIndex((name, row) => name === selected && positionIn(view.labels[row]) === selectedAt);
+  return clicked < 0 ? view.names.indexOf(selected) : clicked;
+}
+
+// A long text scrolls in its holder, so that the outlined token is in sight.
+function showIn(holder, view, row, room) {
+  holder.replaceChildren(shadedPicture(view, row, room));
+  const y = holder.querySelector(`[data-place="${view.marks?.[row]}"] rect`)?.getAttribute("y");
+  if (y) requestAnimationFrame(() => holder.scrollTop = y - holder.clientHeight + 3 * TEXT_LINE);
+}
+
 // For the account of the selection.
-function shadedRowsOf(name, room) {
-  return views.filter((view) => view.limits && view.names).flatMap((view) => {
-    const rows = [...view.names.keys()].filter((row) => view.names[row] === name).slice(0, ROWS_OF_A_NAME);
-    return rows.flatMap((row) => [
-      element("h3", {}, view.labels[row]),
-      element("p", {}, view.notes?.[row] ?? ""),
-      element("div", { className: "text" }, shadedPicture(view, row, room)),
-    ]);
+function selectedTexts(room) {
+  return views.filter((view) => view.limits && view.names?.includes(selected)).flatMap((view) => {
+    const [row, holder] = [selectedRow(view), element("div", { className: "text" })];
+    showIn(holder, view, row, room);
+    return [element("h3", {}, view.labels[row]), element("p", {}, view.notes?.[row] ?? ""), holder];
   });
 }
 
@@ -86,7 +96,7 @@ function drawShaded(figure, view) {
     menu.value = shown = row;
     choices.forEach((choice, own) => choice.ariaPressed = own === row);
     note.textContent = view.notes?.[row] ?? "";
-    canvas.replaceChildren(shadedPicture(view, row, canvas.clientWidth));
+    showIn(canvas, view, row, canvas.clientWidth - 16);
   }
 
   if (view.names) tools.append(menu);
@@ -102,8 +112,8 @@ function drawShaded(figure, view) {
   canvas.style.minHeight = "";
   menu.onchange = () => {
     show(Number(menu.value));
-    select(view.names[shown], menu);
+    select(view.names[shown], menu, positionIn(view.labels[shown]));
   };
   onWidthChange(canvas, () => show(shown));
-  followSelection((name) => show(view.names?.includes(name) && view.names[shown] !== name ? view.names.indexOf(name) : shown));
+  followSelection((name) => show(view.names?.includes(name) ? selectedRow(view) : shown));
 }

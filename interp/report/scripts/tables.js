@@ -19,10 +19,12 @@ function drawTable(figure, view) {
     const lines = [heading, ...[...body.rows].map((row) => row.record)];
     download(`${fileName(figure)}.csv`, URL.createObjectURL(new Blob(lines, { type: "text/csv" })));
   }));
+  const positions = headers.findIndex((header) => header.textContent === "position");
   for (const cell of body.querySelectorAll("td:not(.number, :has(code, .written))")) {
     const text = cell.textContent;
     if (!namesIn(text).length) continue;
-    const link = (part) => namesIn(part).length ? button(part, () => select(namesIn(part)[0], cell)) : part;
+    const position = cell.parentNode.cells[positions]?.dataset.value?.replace(/\.0$/, "");
+    const link = (part) => namesIn(part).length ? button(part, () => select(namesIn(part)[0], cell, position)) : part;
     cell.replaceChildren(...(selectable.has(text) ? [text] : text.split(/(->)/)).map(link));
   }
   followSelection((name, source) => {
