@@ -33,6 +33,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.screening
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.tracing
+	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.commands
 
