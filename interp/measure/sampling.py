@@ -44,7 +44,7 @@ class Sampling:
         So it does not depend on the other rows, and an edit that barely moves the logits leaves it as it was.
         """
         if self.is_greedy:
-            return logits.argmax(1)
+            return logits.max(1).indices  # faster than argmax, and of tied tokens takes the first too
         scaled = (logits - logits.amax(1, keepdim=True)).double() / self.temperature
         noise = self._noise(examples.tolist(), step, logits.shape[1]).to(logits.device)
         return (self._truncated(scaled) + noise).argmax(1)

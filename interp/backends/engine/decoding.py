@@ -12,7 +12,9 @@ from interp.backends.engine.attention import positioned
 from interp.backends.engine.kv_cache import KVCache
 from interp.backends.engine.layout import Grid, Memory
 from interp.backends.engine.replay import EngineRun
+from interp.backends.engine.unpadded import run_unpadded
 from interp.backends.engine.weights import Weights
+from interp.backends.replayable import RunOutput
 from interp.edits.writes import Write, apply_writes
 from interp.models.feed import Feed
 from interp.models.sites import Site, sites
@@ -57,24 +59,28 @@ class CachedDecoder:
         return self._after_newest(feed, writes)
 
     def _after_prompts(self, feed: Feed, writes: Sequence[Write]) -> Logits:
-        """Unedited prompts share the work on a common opening. So if only their last tokens are edited, the prompts
-        are run unedited, and those tokens again."""
-        self._rows = len(feed.tokens)
-        if writes and self._w.config.pads_freely and not _reach_earlier_tokens(writes, feed):
-            self._fill(feed, (), columns=feed.scored[:, :0])
-            return self._after_newest(feed, writes)
-        return self._fill(feed, writes, columns=None)
-
-    def _fill(self, feed: Feed, writes: Sequence[Write], columns: Tensor | None) -> Logits:
+        """Prompts share the work on a common opening, as far as it is not edited."""
         w = self._w
+        self._rows = len(feed.tokens)
         wanted = [site for site in (*sites(w.config, "k"), *sites(w.config, "v")) if site.stack != "enc"]
-        outcome = EngineRun(w, feed, writes, wanted, columns, False, 1.0).outcome
-        for site in wanted:
-            value = outcome.activations[site]
+        if writes and w.config.pads_freely:
+            edited = torch.stack([write.where for write in writes]).any(0).scatter(1, feed.scored, False)
+            if not edited.any():  # only the last tokens are, so they alone are run with the edits
+                self._fill(self._run(feed, (), wanted, columns=feed.scored[:, :0]))
+                return self._after_newest(feed, writes)
+            if edited[:, :2].any():  # there is nothing to share
+                return self._fill(run_unpadded(w, feed, writes, wanted))
+        return self._fill(self._run(feed, writes, wanted, columns=None))
+
+    def _run(self, feed: Feed, writes: Sequence[Write], record: Sequence[Site], columns: Tensor | None) -> RunOutput:
+        return EngineRun(self._w, feed, writes, record, columns, False, 1.0).outcome
+
+    def _fill(self, outcome: RunOutput) -> Logits:
+        for site, value in outcome.activations.items():
             if site.stack == "cross":
                 self._source[site] = value
             else:
-                self._cache.fill(site, positioned(w, site, value, 0) if site.kind == "k" else value)
+                self._cache.fill(site, positioned(self._w, site, value, 0) if site.kind == "k" else value)
         return outcome.logits[:, 0]
 
     def _after_newest(self, feed: Feed, writes: Sequence[Write]) -> Logits:
@@ -92,8 +98,3 @@ class CachedDecoder:
         row_starts = width * torch.arange(rows, device=feed.tokens.device)[:, None]
         x = forward.embed_at(w, feed.tokens, row_starts + feed.scored)
         return forward.unembed(w, forward.decode(w, x, layout, memory), feed)[:, 0]
-
-
-def _reach_earlier_tokens(writes: Sequence[Write], feed: Feed) -> bool:
-    edited = torch.stack([write.where for write in writes]).any(0)
-    return bool(edited.scatter(1, feed.scored, False).any())
