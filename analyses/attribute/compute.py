@@ -65,6 +65,7 @@ def attribute(
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
     data = evaluator.batch
+    data.check_answered("attribution")
     evaluator = replace(evaluator, batch=_at_first_difference(data))
     readout = Readout.of(evaluator.backend.model)
     writers = readout.writers

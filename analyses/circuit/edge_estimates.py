@@ -25,6 +25,7 @@ def with_gradient(evaluator: Evaluator) -> Evaluator:
     """An accuracy has no gradient, and that of KL is zero on the clean prompt."""
     if not evaluator.metric.is_share_right and evaluator.metric is not KL:
         return evaluator
+    evaluator.batch.check_answered("this analysis")
     return replace(evaluator, metric=LOGPROB if evaluator.batch.wrong is None else LOGIT_DIFF)
 
 

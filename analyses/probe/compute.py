@@ -61,6 +61,8 @@ def probe(
         the `majority` class; `drop`, what the metric loses when the direction is projected out; and the verdicts
         `readable` and `used`. `directions` has the probes that were fitted to all the examples.
     """
+    if metric is None and isinstance(data, Batch) and not data.answered:
+        metric = "kl"  # texts with a label have no answer to lose, but their next token can change
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     labels = Labels.of(evaluator.batch, label)
     check_labels(labels)

@@ -134,7 +134,7 @@ def _subject_embeddings(evaluator: Evaluator, subject: str) -> Iterator[Float[Te
 def unknown_facts(evaluator: Evaluator) -> list[str]:
     """A fact that the model does not know has no place where it is recalled."""
     data = evaluator.batch
-    if data.wrong is not None or data.scale:  # the answer need not be the likeliest of all
+    if data.wrong is not None or data.scale or not data.answered:  # the answer need not be the likeliest of all
         return []
     right = int(sweep(evaluator.backend, data, [], [ACCURACY]).clean.sum())
     warning = (

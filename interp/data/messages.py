@@ -18,6 +18,7 @@ _ROLES = {
 }
 _FIELDS = (("role", "content"), ("from", "value"))
 """What a turn's speaker and words are called: as in Hugging Face's templates, and as in ShareGPT."""
+_BETWEEN_TURNS = re.compile(r"""(?P<quoted>'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")|\}\s+\{""")
 _EXAMPLE = '[{"role": "user", "content": "Hello"}]'
 
 
@@ -79,13 +80,13 @@ def _says_something(turn: Message) -> bool:
 
 
 def _parsed(text: str) -> object:
-    """pandas writes a list as Python would, and an array with line breaks for commas."""
+    """pandas writes a list as Python would, and an array with no commas."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "it is nested too deeply")
     try:
-        return ast.literal_eval(text.strip().replace("}\n {", "}, {"))
+        return ast.literal_eval(_BETWEEN_TURNS.sub(lambda found: found["quoted"] or "}, {", text.strip()))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         raise InputError(
             f"the conversation {shown(text[:40])} is not JSON ({cause}); write a list of turns, as in {_EXAMPLE}"

@@ -90,6 +90,11 @@ OF_PAIRS = {metric.name: metric for metric in (LOGIT_DIFF, PAIR_ACCURACY)}
 """Those that compare the answer with a wrong one."""
 
 
+def scores_answer(metric: Metric) -> bool:
+    """Whether it is one of ours that would give a number with no meaning for a row that has no answer."""
+    return metric is not KL and metric in METRICS.values()
+
+
 def choose_metric(spec: MetricSpec, batch: Batch, *, generates: bool = False) -> Metric:
     """`generates` says that the analysis can judge generated texts."""
     if isinstance(spec, str) and spec in OF_TEXTS:
@@ -101,7 +106,7 @@ def choose_metric(spec: MetricSpec, batch: Batch, *, generates: bool = False) ->
     usual = "logprob" if batch.wrong is None else "logit_diff"
     name = (batch.metric or usual) if spec is None else spec
     require_choice("metric", name, [*METRICS, *OF_TEXTS] if generates else METRICS)
-    if name != KL.name:
+    if scores_answer(METRICS[name]):
         batch.check_answered("this analysis" if spec is None else f"the metric {name}")
     if name in OF_PAIRS and batch.wrong is None:
         raise InputError(f"{name} needs a wrong answer for each example: a `wrong` column, or a task's pairs()")

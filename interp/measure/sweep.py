@@ -20,7 +20,7 @@ from interp.edits.source_run import SourceRun
 from interp.edits.writes import Write
 from interp.measure.by_token import token_count
 from interp.measure.chunked import fill_table
-from interp.measure.metrics import Metric
+from interp.measure.metrics import Metric, scores_answer
 from interp.measure.paths import along_paths
 from interp.measure.reader import Reader, needs_two_columns, needs_two_runs
 from interp.measure.recording import source_run, source_sites
@@ -122,6 +122,10 @@ class Sweep:
     by_token: bool = False
     _only_chunk: list[Chunk] = field(default_factory=list)
     """If all the examples are one chunk, it serves the next call of `measure` too."""
+
+    def __post_init__(self) -> None:
+        if self.by_token or any(map(scores_answer, self.metrics)):
+            self.clean.check_answered("this analysis")
 
     @property
     def two_runs(self) -> bool:

@@ -1,6 +1,7 @@
 """Conversations, in the forms that chat data sets have, give the ids of the tokenizer's own `apply_chat_template`."""
 
 import json
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -195,7 +196,7 @@ def test_rows_with_no_answer_serve_until_one_is_scored(model):
     answered = hw.Batch.from_tokens(rows_of(data.prompts), 5)
     kl = [hw.measure(model, each, edit, metric="kl").per_example.effect.tolist() for each in (data, answered)]
     assert kl[0] == pytest.approx(kl[1]) and all(kl[0])
-    for call in (hw.ablate, hw.attribute):
+    for call in (hw.ablate, hw.attribute, partial(hw.ablate, method="zero", metric="kl", by_token=True)):
         with pytest.raises(hw.InputError, match=r"needs an answer.*'answer': 'target'.*generate=N"):
             call(model, data)
     with pytest.raises(hw.InputError, match="has a column 'answers' but none named `answer`"):
