@@ -11,12 +11,12 @@ import headwise
 GROUPS = {
     "Models and examples": "load_pretrained read_prompts load_dataset Batch",
     "Analyses": (
-        "report ablate_heads ablate prune_heads patch trace knockout attribute attention attention_patterns weights "
-        "qk_circuit ov_circuit"
+        "report ablate_heads ablate prune_heads patch trace knockout attribute lens attention attention_patterns "
+        "weights qk_circuit ov_circuit"
     ),
     "Circuits": "find_circuit check_circuit Circuit",
     "Directions and features": "probe steer features load_sae",
-    "Your own edits": "Edit measure edited ablated activations Zero Mean Resample Add Scale Noise Project Knockout",
+    "Your own edits": "Edit measure edited ablated activations Zero Mean Resample Add Set Scale Noise Project Knockout",
     "Generated text": "generate Generated",
     "Results": "Scores Report InputError",
     "Training": "train load evaluate Run Recipe Task Config",

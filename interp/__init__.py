@@ -3,7 +3,7 @@
 from interp.data.batch import Batch
 from interp.data.datasets import load_dataset
 from interp.edits.edit import Edit
-from interp.edits.operations import Add, Knockout, Mean, Noise, Project, Resample, Scale, Zero
+from interp.edits.operations import Add, Knockout, Mean, Noise, Project, Resample, Scale, Set, Zero
 from interp.edits.sae import load_sae
 from interp.errors import InputError
 from interp.measure.activations import activations
@@ -30,6 +30,7 @@ __all__ = [
     "Resample",
     "Scale",
     "Scores",
+    "Set",
     "Zero",
     "activations",
     "edited",

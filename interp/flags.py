@@ -44,6 +44,7 @@ class Parser(ArgumentParser):
     def changed_flags(self, given: Namespace) -> dict[str, str]:
         """The spelling of each flag that is not at its default, by the option's name in Python."""
         flags = [action for action in self._actions if action.option_strings and action.dest in given]
+        flags = [flag for flag in flags if flag.const is None or flag.const == getattr(given, flag.dest)]
         return {flag.dest: flag.option_strings[0] for flag in flags if getattr(given, flag.dest) != flag.default}
 
 
@@ -56,15 +57,14 @@ class _Option:
 
 
 def add_flags(parser: ArgumentParser, *functions: Callable[..., object]) -> None:
-    """An option that several of the functions have is one flag, as the first declares it."""
+    """An option that several of the functions have is as the first declares it. It may have several flags."""
     seen = set[str]()
     for function in functions:
         described = descriptions(function)
-        for option in _options(function):
-            if option.name not in seen:
-                seen.add(option.name)
-                about = option.flag.about or described.get(option.name, "")
-                parser.add_argument(_spelling(option), help=_help(option, about), **_settings(option))
+        for option in [option for option in _options(function) if option.name not in seen]:
+            seen.add(option.name)
+            about = option.flag.about or described.get(option.name, "")
+            parser.add_argument(_spelling(option), help=_help(option, about), **_settings(option))
 
 
 def passed_to(function: Callable[..., object], given: Namespace, **converted: Any) -> dict[str, Any]:

@@ -254,6 +254,7 @@ def _prepare(model: AnyModel, data: Batch, metric: MetricSpec, seed: int, mib: b
     if not isinstance(evaluator.backend, Engine):
         raise InputError(f"circuits need the engine, which cannot run this model: {evaluator.backend.reason}")
     data.corrupted()
+    evaluator.batch.check_equal_pairs("a circuit")
     if mib:
         cfg_of(evaluator.config)  # refuses a model that the format cannot describe, before the work
     return evaluator, Graph(evaluator.config)

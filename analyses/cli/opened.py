@@ -120,7 +120,7 @@ class OpenedModel:
         def first_rows(limit: int | None) -> Batch:
             options = {"bos": given.bos, "literal": given.literal, "chat": given.chat, "system": given.system}
             options["chat_options"] = dict(given.chat_options or ())
-            batch = encode_rows(rows, self.model, drop_unequal=given.unequal == "drop", limit=limit, **options)
+            batch = encode_rows(rows, self.model, unequal=given.unequal, limit=limit, **options)
             if given.generate:
                 return with_own_answers(self.model, batch, given.generate, given.executor)
             return batch

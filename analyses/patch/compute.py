@@ -20,7 +20,7 @@ from analyses.patch.view import PatchingView
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.operations import Resample
-from interp.edits.positions import Indices, as_indices
+from interp.edits.positions import Indices, as_indices, from_end, from_start
 from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.bind import bind
@@ -29,6 +29,7 @@ from interp.measure.screening import screened_sweep
 from interp.measure.sweep import Measured
 from interp.models.model import AnyModel
 from interp.models.sites import WRITER_KINDS, Component, Kind, Names, split_names
+from interp.models.tokens import lengths
 from interp.report.scores import Scores
 from interp.report.words import listed
 from interp.results.effects import Effects
@@ -63,7 +64,8 @@ def patch(
     """Patch activations between clean and corrupt prompts, to find what carries the difference between them.
 
     Args:
-        data: Examples with corrupt prompts.
+        data: Examples with corrupt prompts. If those differ in length from the clean ones, give `positions` that
+            are named or counted from the end.
         site: What to patch in each layer: `"head"`, `"q"`, `"k"`, `"v"`, `"pattern"`, `"attn_out"`, `"mlp_out"`,
             `"resid_pre"`, `"resid_mid"` or `"resid_post"`.
         components: Names to patch in place of a site, or `"neurons"` to screen neurons and give the largest 100.
@@ -81,6 +83,7 @@ def patch(
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     places = as_indices(positions)
     evaluator.batch.corrupted()  # refuses examples that have no corrupt prompts
+    _check_unequal_pairs(evaluator.batch, places)
     receivers = _receivers(evaluator, to)
     parts = _parts(evaluator, site, components, places, receivers, by_position)
     patching = _Patching.prepare(evaluator, parts, places, direction == "denoise", by_position, receivers)
@@ -124,7 +127,8 @@ class _Patching:
         receivers: Receivers,
     ) -> "_Patching":
         corrupt = evaluator.batch.corrupted()
-        edit = _resampling(evaluator, parts, evaluator.batch if denoise else corrupt, places)
+        edited, source = (corrupt, evaluator.batch) if denoise else (evaluator.batch, corrupt)
+        edit = _resampling(evaluator, parts, edited, source, places)
         axes = position_axes(evaluator, parts, places) if by_position else {}
         candidates, labels = _candidates(evaluator, edit, axes)
         return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels)
@@ -165,6 +169,22 @@ class _Patching:
         warnings = [*evaluator.warnings(screened.clean), *about_gap, *self.edit.warnings, *ranking.warnings]
         title = "Patching" if self.receivers is None else "Path patching"
         return Scores(title, table, effects, view, summary, warnings, tables)
+
+
+def _check_unequal_pairs(batch: Batch, places: Indices) -> None:
+    """Between prompts of two lengths, only a position that is named or counted from the end has its like in both."""
+    unequal = batch.unequal_pairs
+    if not unequal.any():
+        return
+    if places is None or from_start(places):
+        raise InputError(
+            f"in {batch.described.named(unequal)}, the clean and corrupt prompts differ in length, so they can be "
+            f"patched only at positions that are named or counted from the end, as in {option('positions', 'last')}"
+        )
+    farthest = min(from_end(places), default=0)
+    shorter = lengths(batch.inputs).minimum(lengths(batch.corrupted().inputs))
+    if (lacking := unequal & (shorter < -farthest)).any():
+        raise InputError(f"in {batch.described.named(lacking)}, one prompt of the pair has no position {farthest}")
 
 
 def _receiver_names(receivers: Receivers) -> list[str] | None:
@@ -209,8 +229,10 @@ def _parts(
     return parts if receivers is None else _senders(parts, receivers, named=True)
 
 
-def _resampling(evaluator: Evaluator, parts: list[Component], source: Batch, places: Indices) -> BoundEdit:
-    (edit,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), Resample(source), places)])
+def _resampling(
+    evaluator: Evaluator, parts: list[Component], edited: Batch, source: Batch, places: Indices
+) -> BoundEdit:
+    (edit,) = bind(evaluator.backend, edited, [Edit(list(map(str, parts)), Resample(source), places)])
     return replace(edit, operation=Resample(source))  # the sweep knows the run by its very batch
 
 

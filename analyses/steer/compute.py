@@ -73,6 +73,7 @@ def steer(
     if method != "das" and rank > 1:
         raise InputError(f"a difference of means is one direction; for a rank of {rank}, use {option('method', 'das')}")
     evaluator.batch.corrupted()
+    evaluator.batch.check_equal_pairs("steering")
     stream = evaluator.select(None, "resid_post")
     places = choose_places(evaluator, components, positions, stream)
     to_balance = None if label is None or validation is not None else Labels.of(evaluator.batch, label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from interp.data.header import written
 from interp.data.ids import is_flat, is_one_id, kept, read_ids, rows_named
 from interp.data.layout import Layout
 from interp.data.roles import suggested_columns
-from interp.errors import InputError, option, shown
+from interp.errors import InputError, option, require_choice, shown
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.text import Codec, IdCodec, TokenizerCodec, labels_of
@@ -48,7 +48,7 @@ class Batch:
     answers: Int[Tensor, "row answer"]
     wrong: Int[Tensor, "row wrong"] | None = None
     corrupt: Int[Tensor, "row _"] | None = None
-    """Stands in for `source` if there is one, else for `prompts`, and has the same lengths."""
+    """Stands in for `source` if there is one, else for `prompts`, and has the same lengths unless `keeps_unequal`."""
     source: Int[Tensor, "row source"] | None = None
     codec: Codec = field(default_factory=IdCodec, repr=False)
     metric: str | None = None
@@ -65,6 +65,8 @@ class Batch:
     """What `columns` shows, and the named positions."""
     topic: str = field(default="", repr=False)
     """What the examples ask, in a sentence, for a report's first screen."""
+    keeps_unequal: bool = field(default=False, repr=False)
+    """Whether a corrupt prompt may have another length than its clean one."""
 
     def __post_init__(self) -> None:
         if self.extras is not None and len(self.extras) != len(self):  # `replace` has put in other examples
@@ -80,12 +82,15 @@ class Batch:
         corrupt: Any = None,
         source: Any = None,
         mask: Any = None,
+        unequal: Literal["error", "keep"] = "error",
     ) -> "Batch":
         """From tensors, arrays, lists or DataFrames of token ids, or a tokenizer's output, padded on either side.
 
         Rows may differ in length, and an answer may be one id. With one answer, a flat list of ids is one prompt.
-        `mask` is 1 for tokens and 0 for padding, in the source if there is one, else in the prompts.
+        `mask` is 1 for tokens and 0 for padding, in the source if there is one, else in the prompts. With
+        `unequal="keep"`, a corrupt prompt may have another length than its clean one.
         """
+        require_choice("unequal", unequal, ("error", "keep"))
         optional = {"wrong": wrong, "corrupt": corrupt, "source": source}
         given = {"prompts": prompts, "answers": answers} | {name: x for name, x in optional.items() if x is not None}
         question = "prompts" if source is None else "source"
@@ -107,7 +112,7 @@ class Batch:
         unmasked = tuple(name for name, (_, own) in read.items() if own is None)
         ambiguous = len(inputs) > 1 and is_flat(given[question]) and is_flat(answers)
         warnings = (_FLAT.format(name=question, count=len(inputs)),) if ambiguous else ()
-        batch = cls(**tensors, unmasked=unmasked, warnings=warnings)
+        batch = cls(**tensors, unmasked=unmasked, warnings=warnings, keeps_unequal=unequal == "keep")
         batch.check_pairs()
         return batch
 
@@ -202,9 +207,24 @@ class Batch:
         """The corrupt prompts, with the clean ones' answers, columns and named positions."""
         if self.corrupt is None:
             raise InputError("this analysis needs corrupt prompts: a `corrupt` column, or a task's pairs()")
+        extras = self.described.of_corrupt(self.corrupt) if self.keeps_unequal else self.described
         if self.source is None:
-            return replace(self, prompts=self.corrupt, corrupt=None, extras=self.described)
-        return replace(self, source=self.corrupt, corrupt=None, extras=self.described)
+            return replace(self, prompts=self.corrupt, corrupt=None, extras=extras)
+        return replace(self, source=self.corrupt, corrupt=None, extras=extras)
+
+    @property
+    def unequal_pairs(self) -> Bool[Tensor, " row"]:
+        """The rows whose corrupt prompt has another length than the clean one."""
+        return lengths(self.inputs if self.corrupt is None else self.corrupt) != lengths(self.inputs)
+
+    def check_equal_pairs(self, what: str) -> None:
+        """For what puts each token of a corrupt prompt in the place of a clean one."""
+        if self.unequal_pairs.any():
+            raise InputError(
+                f"{what} needs clean and corrupt prompts with the same number of tokens, and they differ in "
+                f"{self.described.named(self.unequal_pairs)}. Reword them, or leave them out; patch takes them at "
+                "last or at named positions"
+            )
 
     def with_wrong_rows(self) -> "Batch":
         """Every row, and then every row again with its wrong answer as the answer."""
@@ -242,9 +262,12 @@ class Batch:
         """
         questions = lengths(self.inputs)
         total = lengths(self.prompts) + self._scored_tokens - 1 + (0 if self.source is None else questions)
+        partners = questions if self.corrupt is None else lengths(self.corrupt)
+        total += (partners - questions).clamp(min=0)
         groups = [torch.arange(len(self))]
         if not config.pads_freely:
-            groups = [(questions == length).nonzero()[:, 0] for length in questions.unique()]
+            kinds = torch.stack([questions, partners], 1).unique(dim=0, return_inverse=True)[1]
+            groups = [(kinds == kind).nonzero()[:, 0] for kind in kinds.unique()]
         for rows in groups:
             rows = rows[total[rows].argsort(descending=True, stable=True)]
             while len(rows):
@@ -253,7 +276,7 @@ class Batch:
                 rows = rows[count:]
 
     def check_pairs(self) -> None:
-        if self.corrupt is not None and (uneven := lengths(self.corrupt) != lengths(self.inputs)).any():
+        if not self.keeps_unequal and (uneven := self.unequal_pairs).any():
             raise InputError(
                 f"{rows_named(uneven)}: the clean and corrupt prompts differ in length, "
                 "but must have the same number of tokens"
@@ -277,6 +300,8 @@ class Batch:
                 "decoder and can be scored on one only"
             )
         needed = (lengths(self.prompts) + answers - 1).maximum(lengths(self.inputs))
+        if self.corrupt is not None:
+            needed = needed.maximum(lengths(self.corrupt) + (answers - 1 if self.source is None else 0))
         if needed.max() > config.n_ctx:
             raise InputError(
                 f"row {int(needed.argmax()) + 1} needs {int(needed.max())} tokens, "

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from interp.data.corrupt_spans import CorruptLocator
 from interp.data.ids import rows_named
 from interp.data.layout import Layout, Rendered
 from interp.data.spans import Located, Locator, as_spans
@@ -34,6 +35,8 @@ class Described:
     """If rows of the user's were left out, which of them each example is, counted from 1."""
     rendered: Sequence[Rendered] | None = None
     """If the prompts are conversations."""
+    clean: "Columns | None" = None
+    """If these are corrupt prompts that may differ in length from their clean ones: those."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -47,6 +50,9 @@ class Described:
     @cached_property
     def span(self) -> Callable[[str], Located]:
         """Where a named position starts and stops in each example. Each is found once."""
+        if self.clean is not None:
+            locator = Locator(self.inputs, self.codec, self.table, {}, self.layout)
+            return cache(CorruptLocator(locator, self.clean.inputs, self.clean.own_ranges).find)
         own = {name: as_spans(name, places, self.inputs) for name, places in self._of_task("named_positions").items()}
         return cache(Locator(self.inputs, self.codec, self.table, own | dict(self.spans), self.layout).find)
 
@@ -54,7 +60,7 @@ class Described:
         prompt = None
         if self.rendered is not None:
             prompt = self.rendered[row]
-        elif "clean" in self.table:
+        elif "clean" in self.table and self.clean is None:
             prompt = self.table.clean.iloc[row]
         return Layout.of(unpadded(self.inputs[row]), self.codec, prompt)
 
@@ -96,6 +102,17 @@ class Columns:
                 raise InputError(message.replace("ROWS", self.named(lacking), 1))
         return found.spans.reshape(len(found.spans), -1, 2)
 
+    def own_ranges(self, name: str) -> Int[Tensor, "row range 2"]:
+        return self.ranges(name)[self.rows]
+
+    @property
+    def inputs(self) -> Int[Tensor, "row position"]:
+        return self.source.inputs[self.rows]
+
+    def of_corrupt(self, corrupt: Int[Tensor, "row position"]) -> "Columns":
+        """The same columns, with named positions found in these rows' corrupt prompts."""
+        return Columns.of(Described(corrupt, self.source.codec, self.to_frame(), numbers=self.numbers, clean=self))
+
     @property
     def numbers(self) -> Int[Tensor, " row"] | None:
         return None if self.source.numbers is None else self.source.numbers[self.rows]
@@ -114,7 +131,8 @@ class Columns:
         source = self.source
         spans = {name: values[self.rows] for name, values in source.spans.items()}
         rendered = source.rendered and [source.rendered[row] for row in self.rows.tolist()]
-        own = Described(source.inputs[self.rows], source.codec, self.to_frame(), spans, self.numbers, rendered)
+        clean = None if source.clean is None else source.clean[self.rows]
+        own = Described(self.inputs, source.codec, self.to_frame(), spans, self.numbers, rendered, clean)
         return Columns.of(replace(own, **changes))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import torch
@@ -22,6 +22,9 @@ from interp.models.opening import open_model
 from interp.models.text import Codec, TokenizerCodec, with_options
 from interp.models.tokens import at_least_one_wide
 
+Unequal = Literal["error", "drop", "keep"]
+"""What becomes of a pair whose clean and corrupt prompts differ in length."""
+
 _LONGEST_TOKEN = 300
 """In characters. Longer text than this allows is refused without being tokenised."""
 _LISTED = 50
@@ -36,7 +39,7 @@ def encode_rows(
     chat: bool = False,
     system: str | None = None,
     chat_options: Mapping[str, Any] | None = None,
-    drop_unequal: bool = False,
+    unequal: Unequal | None = None,
     limit: int | None = None,
     trusted: bool = False,
 ) -> Batch:
@@ -60,12 +63,14 @@ def encode_rows(
 
     longest = max(range(len(rows[:limit])), key=lambda at: len(rows[at].clean))
     encode(longest)  # so that a prompt past the context is refused at once
+    drop_unequal = unequal == "drop"
     readings = []
     uneven = []
     even = 0
     for at in range(len(rows)):
         readings.append(reading := encode(at))
-        uneven.append(reading.corrupt is not None and len(reading.corrupt) != len(reading.clean))
+        differs = reading.corrupt is not None and len(reading.corrupt) != len(reading.clean)
+        uneven.append(differs and unequal != "keep")
         if (even := even + (not (drop_unequal and uneven[-1]))) == limit:
             break
     numbers = None
@@ -92,7 +97,7 @@ def encode_rows(
         table = table.drop(columns="answer")
     rendered = [reading.rendered for reading in readings if reading.rendered] or None
     described = Described(columns["clean"], codec, table, numbers=numbers, rendered=rendered)
-    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(described))
+    batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(described), keeps_unequal=unequal == "keep")
     return replace(batch, answers=at_least_one_wide(columns["answer"]), wrong=wrong, corrupt=corrupt)
 
 
@@ -150,8 +155,10 @@ def _unequal(rows: Sequence[Row], readings: Sequence[Reading], uneven: list[bool
     )
     others = f". They differ in {rows_named(torch.tensor(uneven))}" if sum(uneven) > 1 else ""
     drop = option("drop_unequal") if UNDER_COMMAND.get() else option("unequal", "drop")
+    keep = option("keep_unequal") if UNDER_COMMAND.get() else option("unequal", "keep")
     remedy = "reword them" if all(uneven) else f"reword such rows, give {drop} to leave them out"
     return InputError(
         f"{row.place}: the clean and corrupt prompts must have the same number of tokens, but {both}{others}; "
-        f"{remedy}, or leave out `corrupt` if nothing is patched"
+        f"{remedy}, or leave out `corrupt` if nothing is patched. To patch only at last or at named positions, "
+        f"give {keep}"
     )

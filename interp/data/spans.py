@@ -77,6 +77,14 @@ class Locator:
         offset = int(step or 0)
         return Located(_at_an_end(whole.spans, part == "first" or offset < 0, offset), whole.faults)
 
+    def base(self, name: str) -> str:
+        """`NAME`, from any way of writing a position by it."""
+        match = None if self.knows(name) else _NAME.fullmatch(name)
+        return match[1] if match else name
+
+    def knows(self, name: str) -> bool:
+        return self._spelt(name) is not None
+
     @cached_property
     def _turns(self) -> list[list[Turn] | None]:
         """None for a prompt that is no conversation."""

@@ -20,8 +20,8 @@ class Edit:
 
     Args:
         components: One name or a list, such as `"L9H6"`, `"L11N2187"` or `"L8.resid_post"`. Each is changed by itself.
-        operation: `Zero()`, `Mean()`, `Resample(batch)`, `Add(vector)`, `Scale(factor)`, `Noise(std)`,
-            `Project(basis)`, `Knockout(keys)`, or any function of `[token, feature]`.
+        operation: `Zero()`, `Mean()`, `Resample(batch)`, `Add(vector)`, `Set(vector)`, `Scale(factor)`,
+            `Noise(std)`, `Project(basis)`, `Knockout(keys)`, or any function of `[token, feature]`.
         positions: Token indices, where -1 or `"last"` is the prompt's last token, or names such as `"subject:last"`. By
             default every token is edited, the answer's too.
     """

@@ -146,17 +146,12 @@ class Resample(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class Add(Operation):
-    """A vector is added to the activation.
-
-    Args:
-        vector: `[feature]`, or `[example, feature]` to give each example its own.
-    """
-
+class _WithVector(Operation):
     vector: Tensor
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "vector", _vectors("Add takes [feature] or [example, feature]", self.vector))
+        rule = f"{type(self).__name__} takes [feature] or [example, feature]"
+        object.__setattr__(self, "vector", _vectors(rule, self.vector))
 
     @property
     def per_example(self) -> bool:
@@ -167,9 +162,35 @@ class Add(Operation):
         examples = len(self.vector) if self.per_example else None
         return examples, self.vector.shape[-1]
 
-    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+    def _for(self, x: Rows, tokens: Tokens) -> Tensor:
         vector = fitted(self.vector.to(x), x.shape[1])
-        return x + (vector[tokens.example] if self.per_example else vector)
+        return vector[tokens.example] if self.per_example else vector
+
+
+@dataclass(frozen=True, eq=False)
+class Add(_WithVector):
+    """A vector is added to the activation.
+
+    Args:
+        vector: `[feature]`, or `[example, feature]` to give each example its own.
+    """
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return x + self._for(x, tokens)
+
+
+@dataclass(frozen=True, eq=False)
+class Set(_WithVector):
+    """The activation becomes a vector.
+
+    Args:
+        vector: `[feature]`, or `[example, feature]` to give each example its own.
+    """
+
+    replaces = True
+
+    def apply(self, x: Rows, tokens: Tokens) -> Tensor:
+        return self._for(x, tokens).expand_as(x)
 
 
 @dataclass(frozen=True)

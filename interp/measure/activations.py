@@ -10,8 +10,9 @@ from interp.backends.backend import Choice
 from interp.backends.choice import choose_backend
 from interp.data.texts import Prompts, as_batch
 from interp.edits.positions import Positions, as_indices, located, present
-from interp.edits.writes import index_of
+from interp.edits.writes import WHOLE, index_of
 from interp.errors import InputError
+from interp.measure.head_results import is_result, readout_of_heads, recorded_as
 from interp.measure.recording import finite_activations, outcomes, zero_at_padding
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
@@ -28,7 +29,8 @@ def activations(
     Args:
         model: The model to run.
         data: Examples, a text, or a list of texts.
-        components: Names such as `"L8.resid_post"`.
+        components: Names such as `"L8.resid_post"`. `"L9H6"` is a head's output before `W_O`, and `"L9H6.result"` what
+            it adds to the residual stream.
         positions: Indices, `"last"`, or names such as `"subject:last"`. By default, every token.
         executor: `"auto"`, `"engine"` or `"hooks"`.
 
@@ -42,8 +44,10 @@ def activations(
     data = as_batch(data, model)
     indices = as_indices(positions)
     backend = choose_backend(model, data, executor)
-    parse(components, backend.config)
-    parts = {name: parse(name, backend.config) for name in split_names(components)}
+    names = split_names(components)
+    parse(map(recorded_as, names), backend.config)
+    parts = {name: parse(recorded_as(name), backend.config) for name in names}
+    readout = readout_of_heads(model) if any(map(is_result, names)) else None
     whole = data.feed(backend.config)
     found: dict[str, Tensor] = {}
     backend.check_readable(data, {group[0].site for group in parts.values()})
@@ -58,14 +62,16 @@ def activations(
     for rows, feed, outcome in outcomes(backend, data, {group[0].site for group in parts.values()}):
         for name, (part, *_) in parts.items():
             site = part.site
-            asked = parse_name(name)
             value = outcome.activations[site]
-            value = value if asked is None else value[:, :, index_of(asked)]
-            if indices is None:
-                value = zero_at_padding(value, feed.mask(site.on_source))
-            else:
+            real = feed.mask(site.on_source)
+            if indices is not None:
                 own = places[site.on_source][rows].to(value.device)
-                value = zero_at_padding(at_positions(value, own), own >= 0)
+                value = at_positions(value, own)
+                real = own >= 0
+            asked = parse_name(recorded_as(name))
+            chosen = WHOLE if asked is None else index_of(asked)
+            value = readout.head_results(site, value, chosen) if readout and is_result(name) else value[:, :, chosen]
+            value = zero_at_padding(value, real)
             if name not in found:
                 width = places.get(site.on_source, whole.side(site.on_source)).shape[1]
                 features = whole.side(site.keys_on_source).shape[1] if site.kind == "pattern" else value.shape[-1]

@@ -81,6 +81,22 @@ class Readout:
         """
         return widened(self.state[_matrix(site)].flatten(0, -2)[inputs]) * self._post_gain(site)
 
+    def head_results(
+        self, site: Site, z: Float[Tensor, "row position head d"], heads: int | slice
+    ) -> Float[Tensor, "row position *chosen model"]:
+        """What some of a layer's heads add to the stream, without attention's bias.
+
+        A norm that follows attention scales each head's share as it scaled their sum.
+        """
+        matrix = widened(self.state[_matrix(site)])
+        z = z.to(matrix.dtype)
+        results = torch.einsum("rp...d,...dm->rp...m", z[:, :, heads], matrix[heads])
+        if not self.config.extras.post_norms:
+            return results
+        summed = kernels.linear(z.flatten(2), matrix.flatten(0, 1).T, self.state.get(f"{attention_name(site)}.b_O"))
+        slope = self._post_gain(site) / (summed.square().mean(2, keepdim=True) + self.config.eps).sqrt()
+        return results * (slope if isinstance(heads, int) else slope[:, :, None])
+
     def promoted(self, written: Float[Tensor, "vector model"]) -> Float[Tensor, "vector token"]:
         """What vectors in the stream add to each logit, less the mean logit, were the final norm's scale 1."""
         if (self.config.normalization_type or "").startswith("LN"):

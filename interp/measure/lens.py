@@ -120,10 +120,10 @@ def prompt_lens(backend: Backend, batch: Batch, positions: Sequence[int] | None 
 
 def _standings(logits: Float[Tensor, "place token"], answers: Int[Tensor, " place"]) -> Float[Tensor, "4 place"]:
     """The top token and its probability, and the answer's rank and log-probability."""
-    highest, top = logits.max(1)
-    total = logits.logsumexp(1)
-    own = logits.gather(1, answers[:, None])[:, 0]
-    found = [top, (highest - total).exp(), _ranks(logits, answers), own - total]
+    logprobs = logits.log_softmax(1)
+    top = logits.argmax(1)
+    highest, own = logprobs.gather(1, torch.stack([top, answers], 1)).T
+    found = [top, highest.exp(), _ranks(logits, answers), own]
     return torch.stack([values.double() for values in found])
 
 

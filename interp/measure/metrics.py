@@ -49,6 +49,10 @@ def _logprob(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return _picked(logits.log_softmax(2), batch.answers)
 
 
+def _prob(logits: Logits, batch: Batch, clean: Logits) -> Values:
+    return _logprob(logits, batch, clean).double().exp()
+
+
 def _loss(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return -_logprob(logits, batch, clean) / (batch.answers != PAD).sum(1).to(logits.device)
 
@@ -80,12 +84,13 @@ def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
 
 ACCURACY = Metric("accuracy", _accuracy, is_share_right=True)
 LOGPROB = Metric("logprob", _logprob)
+PROB = Metric("prob", _prob)
 LOGIT_DIFF = Metric("logit_diff", _logit_diff)
 PAIR_ACCURACY = Metric("pair_accuracy", _pair_accuracy, is_share_right=True)
 LOSS = Metric("loss", _loss, -1)
 KL = Metric("kl", _kl, -1)
 PROB_DIFF = Metric("prob_diff", _prob_diff)
-METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, LOGIT_DIFF, PAIR_ACCURACY, LOSS, KL, PROB_DIFF)}
+METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, PROB, LOGIT_DIFF, PAIR_ACCURACY, LOSS, KL, PROB_DIFF)}
 OF_PAIRS = {metric.name: metric for metric in (LOGIT_DIFF, PAIR_ACCURACY)}
 """Those that compare the answer with a wrong one."""
 
@@ -112,8 +117,8 @@ def choose_metric(spec: MetricSpec, batch: Batch, *, generates: bool = False) ->
         raise InputError(f"{name} needs a wrong answer for each example: a `wrong` column, or a task's pairs()")
     if name == "prob_diff" and not batch.scale:
         raise InputError("prob_diff is for the greater-than data set, whose answers lie on a scale")
-    if name == "accuracy" and batch.scale:
-        raise InputError("these examples have many right answers, so accuracy does not apply; use prob_diff")
+    if name in ("accuracy", "prob") and batch.scale:
+        raise InputError(f"these examples have many right answers, so {name} does not apply; use prob_diff")
     return METRICS[name]
 
 

@@ -6,7 +6,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_args
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.header import ColumnNames, Naming
 from interp.data.promptfile import Source, read_rows
-from interp.data.prompts import encode_rows
+from interp.data.prompts import Unequal, encode_rows
 from interp.errors import InputError, option, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.metrics import ACCURACY, PAIR_ACCURACY, PROB_DIFF, Metric
@@ -71,12 +71,18 @@ def read_prompts(
         ),
     ] = None,
     unequal: Annotated[
-        Literal["error", "drop"] | None,
+        Unequal | None,
         Flag(
             "Leave out rows whose clean and corrupt prompts differ in length.",
             name="--drop-unequal",
             action="store_const",
             const="drop",
+        ),
+        Flag(
+            "Keep such rows, to patch at last or at named positions.",
+            name="--keep-unequal",
+            action="store_const",
+            const="keep",
         ),
     ] = None,
     only_correct: Annotated[bool, Flag()] = False,
@@ -93,7 +99,8 @@ def read_prompts(
         path: A file (CSV, TSV, JSON, Parquet or xlsx), a DataFrame, a list of dicts or a Hugging Face dataset.
         model: The model whose tokenizer is used.
         columns: What your columns are called, as in `{"clean": "prompt"}`.
-        unequal: `"drop"` leaves out pairs whose clean and corrupt prompts differ in length.
+        unequal: `"drop"` leaves out pairs whose clean and corrupt prompts differ in length. `"keep"` keeps them,
+            for patching at `last` or at named positions.
         only_correct: Keep the rows whose answer the model finds likelier than the wrong one or, with no wrong one,
             would write greedily.
         chat: Put each prompt in the model's chat template, as the user's turn. Conversations always are.
@@ -108,13 +115,13 @@ def read_prompts(
         `source_row` numbers the rest.
     """
     if unequal is not None:
-        require_choice("unequal", unequal, ("error", "drop"))
+        require_choice("unequal", unequal, get_args(Unequal))
     if generate is not None:
         generate = whole_number("generate", generate, 1)
     rows = read_rows(path, Naming.of(columns), generating=generate is not None)
     model = open_model(model)
     template: dict[str, Any] = {"chat": chat, "system": system, "chat_options": chat_options}
-    batch = encode_rows(rows, model, bos=bos, literal=literal, drop_unequal=unequal == "drop", **template)
+    batch = encode_rows(rows, model, bos=bos, literal=literal, unequal=unequal, **template)
     if generate is not None:
         batch = with_own_answers(model, batch, generate)
     if isinstance(path, str | os.PathLike):

@@ -219,6 +219,8 @@ def parse(names: Names, config: Config) -> tuple[Component, ...]:
 def _hint(config: Config, name: str, asked: Component | None) -> str:
     if is_feature(name.upper()):
         return ". An SAE's feature is measured by features(), and edited by the SAE's remove() and add()"
+    if name.lower().endswith(".result"):
+        return ". A head's result is read by activations(); edit the head itself, or add a vector to its layer's attn"
     if asked is None or asked.site.layer >= len(config.layers):
         return ""
     site = asked.site

@@ -14,6 +14,7 @@ _METRICS = {
     "pair_accuracy": "the share of examples in which the answer is likelier than the wrong answer",
     "logit_diff": "how far the answer's logit lies above the wrong answer's",
     "logprob": "the log-probability of the answer",
+    "prob": "the probability of the whole answer",
     "loss": "the cross-entropy of each token of the answer (lower is better)",
     "kl": "how far the output is from that of the unedited model, in nats (lower is better)",
     "prob_diff": "the probability of all right answers less that of all wrong ones",

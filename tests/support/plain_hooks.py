@@ -206,6 +206,8 @@ def changer(example, data, name, edit):
                 return x * op.factor
             case interp.Add():
                 return x + as_wide(op.vector if op.vector.ndim == 1 else op.vector[example.row], x)
+            case interp.Set():
+                return as_wide(op.vector if op.vector.ndim == 1 else op.vector[example.row], x)
             case interp.Mean() | interp.Resample():
                 return as_wide(given[place], x)
             case interp.Project():

@@ -13,7 +13,7 @@ from models import answer_length, configs, random_batch, random_model, random_st
 
 import interp
 from analyses.measure import measure
-from interp import Add, Batch, Edit, InputError, Knockout, Mean, Noise, Project, Resample, Scale, Zero
+from interp import Add, Batch, Edit, InputError, Knockout, Mean, Noise, Project, Resample, Scale, Set, Zero
 from interp.backends.build import build
 from interp.backends.choice import choose_backend
 from interp.backends.engine import replay
@@ -35,6 +35,7 @@ OPERATIONS = [
     "donor",
     "add",
     "add each",
+    "set each",
     "scale",
     "project",
     "swap",
@@ -57,6 +58,7 @@ def operation(name, config, part, batch, seed):
         "donor": lambda: Resample(shifted),
         "add": lambda: Add(vectors()),
         "add each": lambda: Add(vectors(len(batch))),
+        "set each": lambda: Set(vectors(len(batch))),
         "scale": lambda: Scale(-1.5),
         "project": lambda: Project(vectors(2)),
         "swap": lambda: Project(vectors(), source=shifted),
