@@ -1,7 +1,7 @@
 """What half precision does to the effects of heads: `python -m benchmarks.two_terms`.
 
-SmolLM2's weights are published in bfloat16. Heads are patched in float32, in the two terms that a GPU's tensor cores are
-given (emulated here), and by plain torch hooks on the model in bfloat16.
+SmolLM2's weights are published in bfloat16. Heads are patched in float32, in the two terms that a GPU's tensor cores
+are given (emulated here), and by plain torch hooks on the model in bfloat16.
 """
 
 import numpy as np

@@ -25,6 +25,12 @@ def checked_device(name: str) -> torch.device:
     return device
 
 
+def take_turn_at_gpus(name: str, turn: int) -> None:
+    """If the device's name is plain `cuda`, it means the GPU of this turn from now on, in this process."""
+    if name == "cuda" and (count := torch.cuda.device_count()):
+        torch.cuda.set_device(turn % count)
+
+
 def memory_budget(device: torch.device) -> float:
     """How many times larger than on a CPU a chunk of work may be: on a GPU, as its free memory allows."""
     if device.type != "cuda":

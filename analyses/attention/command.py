@@ -44,4 +44,6 @@ def unused(given: Namespace) -> Iterator[Unused]:
         yield Unused(["max_tokens"], "without --text")
 
 
-COMMAND = Command("Draw attention patterns, and score what each head attends to.", attention, run, outputs, unused)
+COMMAND = Command(
+    "Draw attention patterns, and score what each head attends to.", attention, run, outputs, unused, one_pass=True
+)

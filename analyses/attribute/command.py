@@ -17,4 +17,6 @@ def outputs(given: Namespace) -> Outputs:
     return Outputs(tables=["lens", "neurons", PER_TOKEN])
 
 
-COMMAND = Command("Split the logit difference among the components that write to it directly.", attribute, run, outputs)
+COMMAND = Command(
+    "Split the logit difference among the components that write to it directly.", attribute, run, outputs, one_pass=True
+)

@@ -57,6 +57,9 @@ def _add_comparison_flags(parser: Parser) -> None:
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
-        "--workers", type=at_least(1), metavar="N", help="Analyse several models or checkpoints in N processes."
+        "--workers",
+        type=at_least(1),
+        metavar="N",
+        help="Spread the examples, or several models or checkpoints, over N processes. They take the GPUs in turn.",
     )
     where.add_argument("--scheduler", metavar="ADDRESS", help="Or on a Dask cluster.")

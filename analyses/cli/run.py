@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from analyses.cli.comparison import COMPARISON_FILES, Brief, across_models, across_steps
 from analyses.cli.jobs import Job, compared_jobs, first_job, is_comparison
@@ -11,10 +13,13 @@ from analyses.cli.outputs import file_contents, file_names, with_settings
 from analyses.cli.parser import parser_for
 from analyses.cli.techniques import load_command
 from analyses.cli.unused_flags import refuse_unused_flags
+from interp.devices import take_turn_at_gpus
 from interp.errors import InputError, exit_status
 from interp.flags import command_line, passed_to
-from interp.jobs import run_jobs
+from interp.jobs import Pool, open_pool, run_jobs, worker_number
 from interp.measure.journal import Journal, discard
+from interp.measure.workers import Workers
+from interp.models.model import AnyModel
 from interp.progress import ProgressLines
 from interp.report.left_out import attempt
 from interp.report.output import output_files
@@ -49,7 +54,8 @@ def run_command(technique: str, argv: Sequence[str] | None = None) -> int:
 def _run_one(job: Job) -> None:
     _check_folder(job)
     prompt_files = check_data(job.given)
-    analysed = _analyse(job, prompt_files)
+    with _pool_for_examples(job) as pool:
+        analysed = _analyse(job, prompt_files, pool)
     save_output(job.out, analysed.files, job.input_files)
     _print_warnings(analysed.brief.warnings)
     print("\n".join(analysed.brief.findings))
@@ -77,14 +83,33 @@ def _run_comparison(first: Job) -> None:
         discard(job.journal_folder)
 
 
-def _analyse(job: Job, prompt_files: PromptFiles | None = None) -> _Analysed:
+def _pool_for_examples(job: Job) -> AbstractContextManager[Pool | None]:
+    if job.given.workers is None and job.given.scheduler is None:
+        return nullcontext()
+    return open_pool(job.given.workers, job.given.scheduler, one_task=True)
+
+
+def _open(job: Job, gpus_taken: int = 0) -> OpenedModel:
+    """Local workers take the GPUs in turn, beginning after those that are taken."""
+    given = job.given
+    if (number := worker_number()) is not None:
+        take_turn_at_gpus(given.device, gpus_taken + number)
+    hooked = load_command(job.technique).from_weights or given.executor == "hooks"
+    return OpenedModel.open(job.model, given, job.step, job.revision, hooked=hooked)
+
+
+def _workers_copy(job: Job) -> AnyModel:
+    return _open(job, gpus_taken=1).model
+
+
+def _analyse(job: Job, prompt_files: PromptFiles | None = None, pool: Pool | None = None) -> _Analysed:
+    """With a `pool`, its workers share the examples."""
     command = load_command(job.technique)
     given = job.given
-    hooked = command.from_weights or given.executor == "hooks"
-    opened = OpenedModel.open(job.model, given, job.step, job.revision, hooked=hooked)
-    opened = replace(opened, prompt_files=prompt_files or {})
+    opened = replace(_open(job), prompt_files=prompt_files or {})
+    model = opened.model if pool is None else Workers(pool, opened.model, partial(_workers_copy, job)).model
 
-    journal = Journal(job.journal_folder, opened.model)
+    journal = Journal(job.journal_folder, model)
     inputs = replace(opened, model=journal.model)
     results = journal.run(lambda: command.run(inputs, given, **passed_to(command.run, given)))
     journal.save()  # in case this is cut off while it writes, or a later job of the same command is

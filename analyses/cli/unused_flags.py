@@ -19,8 +19,8 @@ def refuse_unused_flags(command: Command, parser: Parser, given: Namespace) -> N
 
 
 def _unused_by_any_command(command: Command, given: Namespace) -> Iterator[Unused]:
-    if not is_comparison(given):
-        yield Unused(["workers", "scheduler"], "on one model without --checkpoints")
+    if not is_comparison(given) and (command.from_weights or command.one_prompt or command.one_pass):
+        yield Unused(["workers", "scheduler"], "in this command on one model without --checkpoints")
     of_task = [is_of_task(model) for model in given.models]
     if all(of_task):
         yield Unused(["bos", "literal"], "on a task's model, which has no tokenizer")

@@ -83,3 +83,5 @@ class Command:
     """It reads the model's weights and measures no examples, so it has no `--by`."""
     one_prompt: bool = False
     """Its own flags give its one example, so it has none of those that read or split a data set."""
+    one_pass: bool = False
+    """It reads each example's activations and makes no edits, so it has no work to spread over `--workers`."""

@@ -1,6 +1,7 @@
 """Runs a pure function of some rows over all the examples: with progress, within memory, and saved as it goes.
 
-Saved work is found by a hash of the function and of all that it closes over. So it should close over its inputs alone.
+Saved work is found by a hash of the function and of all that it closes over, and workers are sent a copy of the same.
+So it should close over its inputs alone.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from interp.backends.backend import Backend
 from interp.backends.chunking import in_chunks
 from interp.measure.journal import Entry, State, open_entry
 from interp.measure.reader import finite
+from interp.measure.workers import has_workers, spread
 from interp.progress import progress_bar
 
 Rows = Int[Tensor, " row"]
@@ -38,7 +40,7 @@ def fill_table(
         _confirm_table(backend, measure, chunks, entry)
 
     def fill(backend: Backend, rows: Rows) -> None:
-        trials = (~_is_measured(table[:, :, rows]).all(1)).nonzero()[:, 0].tolist()
+        trials = _missing(table, rows)
         if not trials:
             return
         found = table[:, :, rows].to(backend.device)  # kept there, since a GPU must stop to hand anything over
@@ -58,9 +60,36 @@ def fill_table(
         finite(table[:, :, rows])
 
     with progress_bar(title or "", int((~_is_measured(table)).sum()), show=title is not None) as advance:
-        for _ in in_chunks(backend, chunks, fill):
-            pass
+        if has_workers(backend):
+            for count in _filled_by_workers(backend, measure, chunks, table):
+                entry.keep({"table": table})
+                advance(count)
+        else:
+            for _ in in_chunks(backend, chunks, fill):
+                pass
     return table
+
+
+def _missing(table: Table, rows: Rows) -> list[int]:
+    """The trials that are yet to be measured on some of these rows."""
+    return (~_is_measured(table[:, :, rows]).all(1)).nonzero()[:, 0].tolist()
+
+
+def _filled_by_workers(backend: Backend, measure: Measure, chunks: Sequence[Rows], table: Table) -> Iterator[int]:
+    """After each part, how many trials times examples it had."""
+    by_trials: dict[tuple[int, ...], list[Rows]] = {}
+    for rows in chunks:
+        if trials := tuple(_missing(table, rows)):
+            by_trials.setdefault(trials, []).append(rows)
+    for trials, alike in by_trials.items():
+        for rows, part in spread(backend, alike, partial(_part_of_table, measure, list(trials))):
+            table[:, torch.tensor(trials)[:, None], rows] = finite(part)
+            yield len(trials) * len(rows)
+
+
+def _part_of_table(measure: Measure, trials: Sequence[int], backend: Backend, rows: Rows) -> Table:
+    found = dict(measure(backend, rows, trials))
+    return torch.stack([found[trial].double() for trial in trials], 1).cpu()
 
 
 def sum_chunks(backend: Backend, work: Summand, chunks: Iterable[Rows], title: str) -> dict[str, Tensor]:
@@ -79,7 +108,7 @@ def sum_chunks(backend: Backend, work: Summand, chunks: Iterable[Rows], title: s
 
     remaining = [rows[~torch.isin(rows, done)] for rows in chunks]
     with progress_bar(title, len(every) - len(done)) as advance:
-        for rows, share in in_chunks(backend, [rows for rows in remaining if len(rows)], partial(_on_cpu, work)):
+        for rows, share in spread(backend, [rows for rows in remaining if len(rows)], partial(_on_cpu, work)):
             sums = _added(sums, share)
             done = torch.cat([done, rows])
             if not sample or len(rows) < len(sample_rows):
@@ -106,12 +135,7 @@ def _confirm_table(backend: Backend, measure: Measure, chunks: Sequence[Rows], e
         return
     ranked = trials[table[-1, trials][:, rows].sum(1).argsort()]
     chosen = ranked[torch.linspace(0, len(ranked) - 1, _TRIALS_CHECKED).long()].unique().tolist()
-
-    def again(backend: Backend, rows: Rows) -> Table:
-        found = dict(measure(backend, rows, chosen))
-        return torch.stack([found[trial] for trial in chosen], 1)
-
-    for part, now in in_chunks(backend, [rows], again):
+    for part, now in in_chunks(backend, [rows], partial(_part_of_table, measure, chosen)):
         entry.confirm({"table": table[:, chosen][:, :, part]}, {"table": now})
 
 

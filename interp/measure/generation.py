@@ -11,7 +11,6 @@ from jaxtyping import Int
 from torch import Tensor
 
 from interp.backends.backend import Backend
-from interp.backends.chunking import in_chunks
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
@@ -20,6 +19,7 @@ from interp.edits.writes import Write
 from interp.errors import InputError, shown
 from interp.measure.recording import source_run, source_sites
 from interp.measure.sampling import GREEDY, Sampling
+from interp.measure.workers import spread
 from interp.models.config import Config
 from interp.models.endings import end_tokens
 from interp.models.feed import Feed
@@ -104,7 +104,7 @@ class Generation:
         count = len(self.batch)
         found = torch.full((count, self.longest), PAD)
         with progress_bar(title or "", count, show=title is not None) as advance:
-            for rows, written in in_chunks(backend, self.chunks(backend, torch.arange(count), [edits]), work):
+            for rows, written in spread(backend, self.chunks(backend, torch.arange(count), [edits]), work):
                 found[rows] = written
                 advance(len(rows))
         return trimmed(found)

@@ -11,7 +11,8 @@ from interp.data.batch import Batch
 from interp.edits.edit import Means
 from interp.edits.lineup import Lineup
 from interp.edits.positions import Indices, Position, from_start, located, present
-from interp.measure.recording import outcomes, zero_at_padding
+from interp.measure.recording import chunks_for, outcome_of, zero_at_padding
+from interp.measure.workers import spread
 from interp.models.feed import Feed
 from interp.models.sites import Site
 from interp.models.tokens import at_positions
@@ -35,10 +36,12 @@ def measure_means(
     whole = reference.feed(backend.config)
     lineups = _lineups(backend, whole, analysed, wanted)
 
-    totals: dict[tuple[Indices, Site], Tensor] = {}
-    counts: dict[tuple[Indices, Site], Tensor] = {}
-    dtype = torch.float32
-    for _, feed, outcome in outcomes(backend, reference, {site for sites in wanted.values() for site in sites}):
+    record = {site for sites in wanted.values() for site in sites}
+
+    def sums_of(backend: Backend, rows: Tensor) -> tuple[dict[tuple[Indices, Site], Sums], torch.dtype]:
+        feed, outcome = outcome_of(reference, record, (), False, backend, rows)
+        sums = {}
+        dtype = torch.float32
         for indices, sites in wanted.items():
             for site in sites:
                 values = outcome.activations[site]
@@ -46,11 +49,19 @@ def measure_means(
                 if site.kind == "pattern":
                     values = _with_keys_in_slots(values, feed, lineups[site.keys_on_source])
                 if indices is None:
-                    total, count = _sums_by_slot(values, feed, lineups[site.on_source], whole)
+                    sums[indices, site] = _sums_by_slot(values, feed, lineups[site.on_source], whole)
                 else:
-                    total, count = _sums_at_positions(values, feed, site, indices, bos)
-                totals[indices, site] = totals.get((indices, site), 0) + total
-                counts[indices, site] = counts.get((indices, site), 0) + count
+                    sums[indices, site] = _sums_at_positions(values, feed, site, indices, bos)
+        return sums, dtype
+
+    totals: dict[tuple[Indices, Site], Tensor] = {}
+    counts: dict[tuple[Indices, Site], Tensor] = {}
+    dtype = torch.float32
+    for _, (sums, of_activations) in spread(backend, chunks_for(backend, reference, record), sums_of):
+        dtype = of_activations
+        for key, (total, count) in sums.items():
+            totals[key] = totals.get(key, 0) + total
+            counts[key] = counts.get(key, 0) + count
 
     found = {}
     for indices, sites in wanted.items():

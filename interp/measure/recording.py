@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -22,17 +23,23 @@ def outcomes(
     backend: Backend, batch: Batch, record: Collection[Site], edits: Sequence[BoundEdit] = (), logits: bool = False
 ) -> Iterator[tuple[Tensor, Feed, RunOutput]]:
     """For each chunk: its row numbers, what was fed, and the outcome with the edits made."""
+    work = partial(outcome_of, batch, record, edits, logits)
+    return ((rows, *found) for rows, found in in_chunks(backend, chunks_for(backend, batch, record), work))
 
-    @torch.no_grad()
-    def work(backend: Backend, rows: Tensor) -> tuple[Feed, RunOutput]:
-        feed = replace(backend.feed(batch[rows]), examples=rows.to(backend.device))
-        sources = {source: source_run(backend, source[rows], read) for source, read in source_sites(edits).items()}
-        writes = Pass(backend.config, feed, sources).writes(edits)
-        columns = None if logits else feed.scored[:, :0]
-        return feed, backend.run(feed, persistent=writes, record=record, columns=columns).outcome
 
-    chunks = backend.chunks(batch, patterns=any(site.kind == "pattern" for site in record))
-    return ((rows, *found) for rows, found in in_chunks(backend, chunks, work))
+def chunks_for(backend: Backend, batch: Batch, record: Collection[Site]) -> Iterator[Tensor]:
+    return backend.chunks(batch, patterns=any(site.kind == "pattern" for site in record))
+
+
+@torch.no_grad()
+def outcome_of(
+    batch: Batch, record: Collection[Site], edits: Sequence[BoundEdit], logits: bool, backend: Backend, rows: Tensor
+) -> tuple[Feed, RunOutput]:
+    feed = replace(backend.feed(batch[rows]), examples=rows.to(backend.device))
+    sources = {source: source_run(backend, source[rows], read) for source, read in source_sites(edits).items()}
+    writes = Pass(backend.config, feed, sources).writes(edits)
+    columns = None if logits else feed.scored[:, :0]
+    return feed, backend.run(feed, persistent=writes, record=record, columns=columns).outcome
 
 
 def recorded(

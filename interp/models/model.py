@@ -34,6 +34,8 @@ class Model(ABC):
 
     journal: SavedWork | None = None
     """Where long work on this model is saved as it goes."""
+    workers: Any = None
+    """The `Workers` over which long work on this model is spread, if any."""
     is_defined_by_config: bool = True
     """Whether the engine's arithmetic is the model's own, so that nothing about it needs checking."""
     has_hooks: bool = True
@@ -43,6 +45,11 @@ class Model(ABC):
         saving = copy.copy(self)
         saving.journal = journal
         return saving
+
+    def with_workers(self, workers: object) -> "Model":
+        spreading = copy.copy(self)
+        spreading.workers = workers
+        return spreading
 
     # What it is
 

@@ -1,8 +1,8 @@
 """Products of float32 activations with half-precision weights, at the speed of a GPU's tensor cores.
 
 Tensor cores multiply half-precision numbers exactly and add the products in float32. So an activation is written as two
-half-precision terms, its rounded value and what the rounding lost, and both are multiplied by the weight as it is stored.
-That keeps 16 bits of an activation in bfloat16 and 22 in float16, of float32's 24.
+half-precision terms, its rounded value and what the rounding lost, and both are multiplied by the weight as it is
+stored. That keeps 16 bits of an activation in bfloat16 and 22 in float16, of float32's 24.
 """
 
 from collections.abc import Iterator

@@ -1,5 +1,6 @@
 """A tiny task, and jobs, that fail on cue. Other processes import this file by name."""
 
+import multiprocessing
 import os
 import signal
 from dataclasses import dataclass
@@ -62,6 +63,13 @@ class Fragile(tasks.Task):
 
     def solve(self, inputs):
         return np.min(inputs, axis=1, keepdims=True)
+
+
+def fused_logprob(fuse, logits, batch):
+    """A metric that kills the first worker to measure it, and spares the process that began the work."""
+    if multiprocessing.parent_process():
+        blow(fuse)
+    return logits[:, 0].log_softmax(-1).gather(1, batch.answers[:, :1])[:, 0]
 
 
 def perform(job):

@@ -142,7 +142,7 @@ def test_too_many_examples_are_refused_before_a_model_trains(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("words", "unused"),
     [
-        ("ablate gpt2 --data ioi", ["--literal", "--workers 2", "--task a:B", "--drop-unequal", "--keep-together a"]),
+        ("ablate gpt2 --data ioi", ["--literal", "--task a:B", "--drop-unequal", "--keep-together a"]),
         ("patch addition", ["--no-bos", "--dtype bfloat16", "--chat"]),
         ("attention gpt2 --text a --max-tokens 3", ["--examples 5", "--metric kl", "--data ioi", "--by a"]),
         ("attention gpt2", ["--max-tokens 3"]),
