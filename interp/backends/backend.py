@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from interp.backends.gradients import Gradients, Held, Moved, Value
@@ -22,6 +23,8 @@ from interp.models.sites import Site
 Choice = Literal["auto", "engine", "hooks"]
 NextLogits = Callable[[Feed, Sequence[Write], Tensor | None], Tensor]
 """Gives the next logits, from the rows so far, their writes, and the last call's rows that they continue."""
+Patterns = Callable[[Site, Sequence[int]], Float[Tensor, "row query chosen key"]]
+"""Gives the attention patterns of some heads of a layer, which is named by its `z`."""
 
 CACHE_FLOATS = 48_000_000
 """Examples are taken in chunks whose activations are about this large, so memory does not grow with their number."""
@@ -63,6 +66,20 @@ class Backend(ABC):
     def activations(self, feed: Feed, record: Collection[Site]) -> Activations:
         """A forward pass for these alone, with no logits."""
         return self.run(feed, record=record, columns=feed.scored[:, :0]).outcome.activations
+
+    def expect_patterns(self, batch: Batch) -> None:  # noqa: B027
+        """Say that `patterns` may be asked of these few examples, so that the runs made before then can serve it."""
+
+    def patterns(self, feed: Feed, layers: Collection[Site]) -> Patterns:
+        """For heads of these layers. They are NaN if the model's activations are not finite."""
+        found = self.activations(feed, [site for layer in layers for site in (layer, layer.at("pattern"))])
+
+        def of_heads(site: Site, heads: Sequence[int]) -> Tensor:
+            # TransformerLens turns a pattern's NaN into zero, but not that of the heads' output.
+            chosen = torch.stack([found[site.at("pattern")][:, :, head] for head in heads], 2)
+            return torch.where(found[site].isfinite().all(), chosen, torch.nan)
+
+        return of_heads
 
     def run_beside(
         self, feed: Feed, other: Feed, read: Collection[Site], **options: Any

@@ -40,7 +40,7 @@ def choose_backend(model: AnyModel, batch: Batch, choice: Choice = "auto") -> Ba
     if choice == "hooks":
         return Hooks.of(model)
     if not model.has_hooks:
-        return Engine.of(model)
+        return Engine.of(model, batch)
     engine_or_reason = _beyond_engine(model, batch) or _checked_engine(model, batch)
     if isinstance(engine_or_reason, Engine):
         return engine_or_reason
@@ -71,7 +71,7 @@ def _beyond_engine(model: Model, batch: Batch) -> str | None:
 def _checked_engine(model: Model, batch: Batch) -> Engine | str:
     """The engine if it gives the model's own output, or else why not."""
     try:
-        engine = Engine.of(model)
+        engine = Engine.of(model, batch)
         return _disagreement(engine, batch) or engine
     except InputError:
         raise

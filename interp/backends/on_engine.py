@@ -1,7 +1,7 @@
 """The engine as a backend: our own arithmetic on the model's tensors, redoing only what an edit can change."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from interp.backends import gradients, resuming
-from interp.backends.backend import CACHE_FLOATS, Backend, NextLogits
+from interp.backends.backend import CACHE_FLOATS, Backend, NextLogits, Patterns
+from interp.backends.engine.attention import head_patterns
 from interp.backends.engine.decoding import CachedDecoder
+from interp.backends.engine.opening import Opening, openings_of
+from interp.backends.engine.remembered import Remembered
 from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
@@ -33,13 +36,20 @@ class Engine(Backend):
     weights: Weights
     longest_input: int | None = None
     """The length past which the model rotates in another way, and the engine would be wrong."""
+    _openings: Sequence[Opening] = ()
+    _remembered: Remembered = field(default_factory=Remembered)
     name: ClassVar[str] = "engine"
 
     @classmethod
-    def of(cls, model: Model) -> "Engine":
-        """It reads the model's tensors as they now are, so it can never answer from stale weights."""
+    def of(cls, model: Model, batch: Batch | None = None) -> "Engine":
+        """It reads the model's tensors as they now are, and serves one call, so it never answers from stale weights.
+
+        What all the prompts of `batch` begin with is run only once.
+        """
         weights = Weights.from_state(model.config, model.tensors())
-        return cls(model, model.device, weights, model.rotary_switch, memory_budget=memory_budget(model.device))
+        openings = () if batch is None else openings_of(weights, batch, model.device)
+        budget = memory_budget(model.device)
+        return cls(model, model.device, weights, model.rotary_switch, openings, memory_budget=budget)
 
     @classmethod
     def of_weights(cls, weights: Weights, device: torch.device) -> "Engine":
@@ -67,18 +77,45 @@ class Engine(Backend):
         columns: Tensor | None = None,
         will_edit: Collection[Site] = (),
     ) -> Replayable:
-        return EngineRun(self.weights, feed, persistent, record, columns, bool(will_edit), self.memory_budget)
+        return self._run(feed, persistent, record, columns, bool(will_edit))
+
+    def _run(
+        self,
+        feed: Feed,
+        persistent: Sequence[Write],
+        record: Collection[Site],
+        columns: Tensor | None,
+        replayable: bool,
+        beside: tuple[Feed, Collection[Site]] | None = None,
+    ) -> EngineRun:
+        options = (persistent, record, columns, replayable, self.memory_budget, beside)
+        return EngineRun(self.weights, feed, *options, self._openings, self._remembered)
+
+    def expect_patterns(self, batch: Batch) -> None:
+        self._remembered.want(batch.feed(self.config))
+
+    def patterns(self, feed: Feed, layers: Collection[Site]) -> Patterns:
+        """Only queries and keys are kept, and a head's pattern is made when it is asked for."""
+        wanted = [site for layer in layers for site in (layer.at("q"), layer.at("k"))]
+        found = self._remembered.recalled(feed, wanted) or self.activations(feed, wanted)
+
+        def of_heads(site: Site, heads: Sequence[int]) -> Tensor:
+            padding = None if self.config.causal and not site.keys_on_source else ~feed.mask(site.keys_on_source)
+            return head_patterns(self.weights, site, found[site.at("q")], found[site.at("k")], heads, padding)
+
+        return of_heads
 
     def run_beside(
         self, feed: Feed, other: Feed, read: Collection[Site], **options: Any
     ) -> tuple[Replayable, RunOutput]:
         """Shared prefixes are run once."""
-        if options.get("persistent") or not self.config.pads_freely or feed.tokens.shape != other.tokens.shape:
+        apart = not self.config.pads_freely or feed.tokens.shape != other.tokens.shape or len(self._openings) > 1
+        if apart or options.get("persistent"):
             return super().run_beside(feed, other, read, **options)
         record = options.get("record", ())
         columns = options.get("columns")
         replayable = bool(options.get("will_edit"))
-        run = EngineRun(self.weights, feed, (), record, columns, replayable, self.memory_budget, (other, read))
+        run = self._run(feed, (), record, columns, replayable, (other, read))
         return run, run.beside
 
     def gradients(
@@ -108,7 +145,7 @@ class Engine(Backend):
     def decoder(self) -> NextLogits:
         if not self.config.generates:
             return super().decoder()
-        cached = CachedDecoder(self.weights)
+        cached = CachedDecoder(self.weights, self._openings)
         return lambda feed, writes, parents: cached(self._checked(feed), writes, parents)
 
     def decoding_chunks(self, batch: Batch, *, patterns: bool, beam: int) -> Iterator[Tensor]:

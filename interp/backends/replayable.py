@@ -1,6 +1,6 @@
 """What every backend gives back."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,6 +16,8 @@ class RunOutput:
 
     logits: Tensor
     activations: Activations
+    every_logit: Callable[[], Tensor] | None = None
+    """On the engine, it gives the logits of the whole vocabulary, whichever columns were asked for."""
 
 
 class Replayable(Protocol):

@@ -1,6 +1,6 @@
 """Attention, from the residual stream to each head's `z`. Where there are several paths, they differ only in speed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from jaxtyping import Float, Int
@@ -21,6 +21,8 @@ _FEW_KEYS = 48
 _FOLDED_KEYS = 32
 """With up to this many keys over all heads, `_folded` handles a row's heads in one product. When gradients are needed,
 that is the only case in which it is faster."""
+_BLOCK = 256
+"""Queries."""
 
 
 def attend(
@@ -105,38 +107,91 @@ def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> Iterator[Ten
 
 def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layout, padding: Tensor | None) -> Tensor:
     """`z` from queries, keys and values. They are the bare projections, and layouts cache them as such."""
-    c, cross = w.config, site.stack == "cross"
-    if (cache := out.earlier) is None or cross:
+    c, cross, cache, scale = w.config, site.stack == "cross", out.earlier, _scale(w.config)
+    watched = out.watches(site.at("pattern"))
+    fused = (not cross or c.cross_attention == "dot") and not c.extras.score_cap and not watched
+    if (arranged := out.arrangement) is not None:
+        q, k = positioned(w, site.at("q"), q, arranged.queries), positioned(w, site.at("k"), k, arranged.keys)
+        bias = position_schemes.score_bias(w, site, arranged.queries, arranged.keys, padding)
+        assert bias is not None
+        bias.masked_fill_(arranged.hidden[:, None], -torch.inf)
+    elif cache is None or cross:
         q, k = positioned(w, site.at("q"), q, out.start), positioned(w, site.at("k"), k, 0)
+        if fused and padding is None and _is_mostly_triangle(w, site, out.start, k.shape[1]):
+            return out.from_queries(_causal(q, k, v, out.start, scale))
         bias = position_schemes.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
     else:
         q, k = positioned(w, site.at("q"), q, cache.newest), positioned(w, site.at("k"), k, cache.newest)
         k, v = cache.extended(site.at("k"), k), cache.extended(site.at("v"), v)
         bias = position_schemes.score_bias(w, site, cache.newest, k.shape[1], padding)
-    kind, scale = c.cross_attention if cross else "dot", _scale(c)
-    fused = kind == "dot" and not c.extras.score_cap and not out.watches(site.at("pattern"))
     few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
     if fused and few and q.device.type == "cpu" and (bias is None or bias.ndim == 2):
         return out.from_queries(_folded(q, k, v, bias, scale))
     if fused and cache is not None and (bias is None or bias.shape[-3:-1] == (1, 1)):
         return _one_query(q, k, v, bias, scale)
-    if c.kv_heads != c.n_heads:
-        k, v = (t.repeat_interleave(c.n_heads // c.kv_heads, 2) for t in (k, v))
-    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    q, k, v = _by_head(q, k, v)
     if fused:
         bias = bias[None] if bias is not None and bias.ndim == 3 else bias
         z = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
-    else:
-        scores = q @ k.mT * scale if kind == "dot" else q.new_zeros(*q.shape[:-1], k.shape[2])
-        scores = soft_capped(scores, c.extras.score_cap)
-        pattern = torch.zeros_like(scores) if kind == "dummy" else (scores + (0 if bias is None else bias)).softmax(-1)
-        pattern = out.at(site.at("pattern"), out.from_queries(pattern.transpose(1, 2)))
+    elif watched:
+        pattern = out.at(site.at("pattern"), out.from_queries(_pattern(c, site, q, k, bias).transpose(1, 2)))
         z = out.as_queries(pattern).transpose(1, 2) @ v
+    else:
+        z = _in_blocks(c, site, q, k, v, bias)
     return out.from_queries(z.transpose(1, 2))
 
 
-def positioned(w: Weights, site: Site, x: Heads, start: int | Int[Tensor, "row 1"]) -> Heads:
-    """Queries or keys from position `start` on, after what a model does to each head's alone: a norm, a rotation."""
+def head_patterns(
+    w: Weights, site: Site, q: Heads, k: Heads, heads: Sequence[int], padding: Tensor | None
+) -> Float[Tensor, "row query chosen key"]:
+    """The patterns of these heads alone, from all a layer's queries and keys."""
+    c = w.config
+    q = positioned(w, site.at("q"), torch.stack([q[:, :, head] for head in heads], 2), 0)
+    k = positioned(w, site.at("k"), torch.stack([k[:, :, head * c.kv_heads // c.n_heads] for head in heads], 2), 0)
+    bias = position_schemes.score_bias(w, site, range(q.shape[1]), k.shape[1], padding)
+    if bias is not None and bias.ndim > 2 and bias.shape[-3] > 1:
+        bias = torch.stack([bias[..., head, :, :] for head in heads], -3)
+    return _pattern(c, site, q.transpose(1, 2), k.transpose(1, 2), bias).transpose(1, 2)
+
+
+def _by_head(q: Heads, k: Heads, v: Heads) -> tuple[Tensor, Tensor, Tensor]:
+    """As `[row, head, position, feature]`, with keys and values for every query head."""
+    if k.shape[2] != q.shape[2]:
+        k, v = (t.repeat_interleave(q.shape[2] // t.shape[2], 2) for t in (k, v))
+    return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+
+
+def _pattern(c: Config, site: Site, q: Tensor, k: Tensor, bias: Tensor | None) -> Float[Tensor, "row head query key"]:
+    kind = c.cross_attention if site.stack == "cross" else "dot"
+    scores = q @ k.mT * _scale(c) if kind == "dot" else q.new_zeros(*q.shape[:-1], k.shape[2])
+    scores = soft_capped(scores, c.extras.score_cap)
+    return torch.zeros_like(scores) if kind == "dummy" else (scores + (0 if bias is None else bias)).softmax(-1)
+
+
+def _in_blocks(c: Config, site: Site, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+    """Attention that torch has no fused kernel for. It takes some queries at a time, so that no pattern is whole."""
+    blocks = []
+    for start in range(0, max(1, q.shape[2]), _BLOCK):
+        own = bias if bias is None or bias.shape[-2] == 1 else bias[..., start : start + _BLOCK, :]
+        blocks.append(_pattern(c, site, q[:, :, start : start + _BLOCK], k, own) @ v)
+    return torch.cat(blocks, 2)
+
+
+def _is_mostly_triangle(w: Weights, site: Site, start: int, keys: int) -> bool:
+    """Whether `_causal` applies, and skips more scores than it adds."""
+    return keys > max(_FEW_KEYS, 2 * start) and position_schemes.hides_only_later_keys(w, site, keys)
+
+
+def _causal(q: Heads, k: Heads, v: Heads, start: int, scale: float) -> Heads:
+    """With no mask in memory, and no score computed for a later key. The kernel needs a query at every position."""
+    if start:
+        q = functional.pad(q, (0, 0, 0, 0, start, 0))
+    z = functional.scaled_dot_product_attention(*_by_head(q, k, v), is_causal=True, scale=scale)
+    return z.transpose(1, 2)[:, start:]
+
+
+def positioned(w: Weights, site: Site, x: Heads, start: int | Int[Tensor, "row position"]) -> Heads:
+    """Queries or keys after what a model does to each head's alone: a norm, a rotation. `start` is as in `rotated`."""
     if w.config.extras.qk_norm == "head":
         x = w.rms_norm(f"{attention_name(site)}.{site.kind}_norm", x)
     if w.config.positional_embedding_type == "rotary" and site.stack != "cross":
@@ -181,7 +236,8 @@ def _weighted(q: Tensor, k: Tensor, v: Tensor, bias: Float[Tensor, "query key"] 
 def _needs_no_keys(c: Config, site: Site, layout: Layout) -> bool:
     """Whether `_without_keys` applies. With several heads it is slower, since each needs a `d_model`-wide query."""
     plain = c.pads_freely and c.n_heads == 1 and c.positional_embedding_type not in ("rotary", "alibi")
-    return plain and c.extras == PLAIN and not any(layout.watches(site.at(kind)) for kind in ("k", "v", "pattern"))
+    unwatched = not any(layout.watches(site.at(kind)) for kind in ("k", "v", "pattern"))
+    return plain and c.extras == PLAIN and unwatched and layout.arrangement is None
 
 
 def _without_keys(w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout) -> Tensor:

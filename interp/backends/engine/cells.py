@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import torch
 from jaxtyping import Bool, Int
@@ -23,12 +24,11 @@ class Plan:
     persistent: Sequence[Write]
     """Already part of the cached run, and to be made again wherever it is recomputed."""
     edits: Sequence[Sequence[Write]]
-    changed_pairs: Int[Tensor, "2 pair"]
-    """The (edit, row) pairs in which anything changes. Attention sees each as a row."""
     frozen: bool
     """Whether every head keeps its cached output."""
     record: frozenset[Site]
     recorded: dict[Site, Tensor] = field(default_factory=dict)
+    """`[edit, row, position, ...]`, for the edits that have begun by each site."""
 
     @cached_property
     def writes(self) -> Mapping[Site, list[tuple[int | None, Write]]]:
@@ -44,6 +44,7 @@ class Cells(SharedStream):
     """A cell is one token of one row under one edit. Activations are `[cell, ...]`, in order of edit.
 
     A token that is no cell keeps its cached activation. Rows that begin alike share the cells of their `owner`.
+    Attention sees each pair of an edit and a row in which anything changes as a row of its own.
     """
 
     padding = None  # rows that could see their padding are never batched with longer ones
@@ -55,20 +56,27 @@ class Cells(SharedStream):
         owner: Int[Tensor, "row position"],
         first: tuple[int, int],
         outputs: Bool[Tensor, "row position"] | None = None,
+        other: "Cells | None" = None,
     ) -> None:
+        """`other` is a layout that meets this one in attention, and so has the same rows there."""
         self.plan, self.dirty, self.owner, self.first, self.outputs = plan, dirty, owner, first, outputs
         _, rows, self.width = dirty.shape
         own = dirty & (owner == torch.arange(rows, device=dirty.device)[:, None])
-        edit, self.row, self.position = own.nonzero().unbind(1)
+        self.edit, self.row, self.position = own.nonzero().unbind(1)
         number = own.flatten().cumsum(0).view_as(own) - 1
         self.slots = number.gather(1, owner.expand_as(own)).masked_fill(~dirty, -1)
         """The cell that holds each `[edit, row, position]`, or -1."""
         self._bounds = [0, *own.flatten(1).sum(1).cumsum(0).tolist()]
-        self._pair_slots = self.slots[plan.changed_pairs[0], plan.changed_pairs[1]]
-        self._pair = torch.searchsorted(plan.changed_pairs[0] * rows + plan.changed_pairs[1], edit * rows + self.row)
-        self._edit = edit
-        self.start = int(self.position.min()) if len(edit) else 0
-        self._gapless = len(edit) == self._pair_slots[:, self.start :].numel()
+        self.start = int(self.position.min()) if len(self.edit) else 0
+        self.arrange(other)
+
+    def arrange(self, other: "Cells | None") -> None:
+        """Work out the rows that attention sees."""
+        rows = self.dirty.shape[1]
+        self.pairs: Int[Tensor, "2 pair"] = other.pairs if other else self.dirty.any(2).nonzero().T.contiguous()
+        self._pair_slots = self.slots[self.pairs[0], self.pairs[1]]
+        self._pair = torch.searchsorted(self.pairs[0] * rows + self.pairs[1], self.edit * rows + self.row)
+        self._gapless = len(self.edit) == self._pair_slots[:, self.start :].numel()
 
     def cached(self, site: Site) -> Tensor:
         return self.plan.cached[site].flatten(0, 1).index_select(0, self.row * self.width + self.position)
@@ -111,13 +119,13 @@ class Cells(SharedStream):
     def from_queries(self, rows: Tensor) -> Tensor:
         return rows.flatten(0, 1) if self._gapless else rows[self._pair, self.position - self.start]
 
-    def onward(self, last: bool) -> "Cells":
+    def onward(self, last: bool) -> Self:
         if not last or self.outputs is None or not (self.dirty & ~self.outputs).any():
             return self
-        return Cells(self.plan, self.dirty & self.outputs, self.owner, self.first)
+        return type(self)(self.plan, self.dirty & self.outputs, self.owner, self.first, other=self)
 
     def narrow(self, value: Tensor, to: "Cells") -> Tensor:
-        return value if to is self else value[self.slots[to._edit, to.row, to.position]]
+        return value if to is self else value[self.slots[to.edit, to.row, to.position]]
 
     @staticmethod
     def spread(value: Tensor, slots: Tensor, cached: Tensor, places: Tensor) -> Tensor:
@@ -127,9 +135,7 @@ class Cells(SharedStream):
     @cached_property
     def _keys(self) -> Int[Tensor, "pair position"]:
         """Among the cells followed by the cached tokens."""
-        return torch.where(
-            self._pair_slots >= 0, self._pair_slots, len(self.row) + self._places[self.plan.changed_pairs[1]]
-        )
+        return torch.where(self._pair_slots >= 0, self._pair_slots, len(self.row) + self._places[self.pairs[1]])
 
     @cached_property
     def _places(self) -> Int[Tensor, "row position"]:

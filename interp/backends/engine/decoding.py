@@ -11,6 +11,7 @@ from interp.backends.engine import forward
 from interp.backends.engine.attention import positioned
 from interp.backends.engine.kv_cache import KVCache
 from interp.backends.engine.layout import Grid, Memory
+from interp.backends.engine.opening import Opening
 from interp.backends.engine.replay import EngineRun
 from interp.backends.engine.unpadded import run_unpadded
 from interp.backends.engine.weights import Weights
@@ -42,8 +43,9 @@ class _Source(Grid):
 class CachedDecoder:
     """Rows may differ in length. They are padded on the right, so every token stands at its own position."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, openings: Sequence[Opening] = ()) -> None:
         self._w = weights
+        self._openings = openings
         self._cache = KVCache()
         self._source: dict[Site, Tensor] = {}
         self._rows = 0
@@ -73,7 +75,7 @@ class CachedDecoder:
         return self._fill(self._run(feed, writes, wanted, columns=None))
 
     def _run(self, feed: Feed, writes: Sequence[Write], record: Sequence[Site], columns: Tensor | None) -> RunOutput:
-        return EngineRun(self._w, feed, writes, record, columns, False, 1.0).outcome
+        return EngineRun(self._w, feed, writes, record, columns, False, 1.0, openings=self._openings).outcome
 
     def _fill(self, outcome: RunOutput) -> Logits:
         for site, value in outcome.activations.items():

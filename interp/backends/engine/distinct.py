@@ -49,12 +49,18 @@ class Distinct(SharedStream):
     later: "Distinct | None" = None
     """The layout after the first attention layer, if this is the one before it."""
 
-    start = 0
     padding = None
+
+    @property
+    def start(self) -> int:
+        return self.grid.start
 
     @classmethod
     def of(cls, config: Config, tokens: Int[Tensor, "row position"], grid: Grid) -> "Distinct | None":
-        """The layout of the first block's input, or None if sharing is impossible or would cost more than it saves."""
+        """The layout of the first block's input, or None if sharing is impossible or would cost more than it saves.
+
+        `tokens` are those from `grid.start` on.
+        """
         if not config.pads_freely or config.n_layers == 1:
             return None
 
@@ -83,7 +89,7 @@ class Distinct(SharedStream):
         return None
 
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
-        return picked(value, self.slots)
+        return self.grid.as_keys(site, picked(value, self.slots))
 
     def as_queries(self, value: Tensor) -> Tensor:
         return picked(value, self.slots)
@@ -96,7 +102,7 @@ class Distinct(SharedStream):
 
     def narrow(self, value: Tensor, to: "Distinct | Grid") -> Tensor:
         if isinstance(to, Grid):
-            return picked(value, self.slots[:, to.start :])
+            return picked(value, self.slots[:, to.start - self.start :])
         return value if to is self else picked(value, self.slots.flatten()[to.places])
 
 

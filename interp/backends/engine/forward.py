@@ -3,7 +3,7 @@
 Training, generation, the replay of edits and edge patching all run these functions, each with its own `Layout`.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 import torch
 from jaxtyping import Float, Int
@@ -110,16 +110,18 @@ def encode(w: Weights, x: Tensor, layout: Layout, first_layer: int = 0) -> Memor
     return w.norm(final_norm_name("enc"), layout.read(Site("resid_post", depth - 1, "enc"), x)), layout
 
 
-def decode(w: Weights, x: Tensor, layout: Layout, memory: Memory | None, first_layer: int = 0) -> Tensor:
-    """Run the output stack from `resid_pre` of `first_layer` through its final norm.
+def decode(
+    w: Weights, x: Tensor, layout: Layout, memory: Memory | None, first_layer: int = 0, stop: int | None = None
+) -> Tensor:
+    """Run the output stack from `resid_pre` of `first_layer` through its final norm, or up to the layer `stop`.
 
-    The result holds the tokens of `layout.onward(last=True)`.
+    At the end of the stack, the result holds the tokens of `layout.onward(last=True)`.
     """
     depth, stack = w.config.n_layers, output_stack(w.config)
-    for layer in range(first_layer, depth):
+    for layer in range(first_layer, depth if stop is None else stop):
         out = layout.onward(layer == depth - 1)
         x, layout = block(w, Site("resid_pre", layer, stack), x, layout, out, memory), out
-    return w.final_norm(layout.read(Site("resid_post", depth - 1, stack), x))
+    return w.final_norm(layout.read(Site("resid_post", depth - 1, stack), x)) if stop is None else x
 
 
 def hidden(
@@ -129,11 +131,16 @@ def hidden(
     watched: Container[Site] | None = None,
     *,
     read_only: bool = False,
+    opening: Mapping[Site, Tensor] | None = None,
+    stop: int | None = None,
 ) -> Float[Tensor, "row answer model"]:
     """Run the model up to the unembedding, and return the normalised residual stream at the scored positions.
 
     `callback` is called at the `watched` sites, with every position. Pass `read_only` if it changes nothing: rows
     with a common prefix can then share work, and the activations that it sees at padding are arbitrary.
+
+    `opening` has the keys and values of some tokens that begin every row. They are then not computed, nor shown to the
+    callback. With `stop`, the pass ends before that layer, and is of use to the callback alone.
     """
 
     def padding(tokens: Tensor) -> Tensor | None:
@@ -142,22 +149,23 @@ def hidden(
     c, memory = w.config, None
     if feed.source is not None:
         memory = encode(w, embed(w, "enc", feed.source), Grid(padding(feed.source), callback, watched))
+    start = next(iter(opening.values())).shape[1] if opening else 0
     first = 0 if callback else int(feed.scored.min())
-    grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first)
-    if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens, grid)):
-        x = decode(w, embed_at(w, feed.tokens, distinct.places), distinct, None)
+    grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first, start, opening or None)
+    if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens[:, start:], grid)):
+        x = decode(w, embed_at(w, feed.tokens, distinct.places, start), distinct, None, stop=stop)
         if not first:
-            return picked(x, (distinct.later or distinct).slots.gather(1, feed.scored))
+            return picked(x, (distinct.later or distinct).slots.gather(1, feed.scored - start))
     else:
-        x = decode(w, decoder_input(w, feed.tokens, memory), grid, memory)
-    return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - first)
+        x = decode(w, decoder_input(w, feed.tokens, memory)[:, start:], grid, memory, stop=stop)
+    return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - (first or start))
 
 
-def embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, "*token"]) -> Tensor:
-    """The output stack's `embed` for only some tokens, given as indices into the flattened `[row, position]`."""
-    x = token_embeddings(w, tokens.flatten()[places])
+def embed_at(w: Weights, tokens: Int[Tensor, "row position"], places: Int[Tensor, "*token"], start: int = 0) -> Tensor:
+    """The output stack's `embed` for only some tokens, given as indices into the flattened `tokens[:, start:]`."""
+    x = token_embeddings(w, tokens[:, start:].flatten()[places])
     table = position_schemes.added(w, output_stack(w.config), tokens.shape[1])
-    return x if table is None else x + functional.embedding(places % tokens.shape[1], table)
+    return x if table is None else x + functional.embedding(start + places % (tokens.shape[1] - start), table)
 
 
 def pooling(config: Config, logits: Float[Tensor, "*edit row position class"], tokens: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """What varies between uses of the forward pass: which tokens are computed, and what happens at each site."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
-from jaxtyping import Bool, Float
+import torch
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.backends.engine.kv_cache import KVCache
@@ -28,6 +29,16 @@ class HeadInputs:
     """Heads are numbered through `cached`: first the query heads, then the key heads, then the value heads."""
 
 
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """The positions of a row's queries and keys, where they are not in order."""
+
+    queries: Int[Tensor, "row query"]
+    keys: Int[Tensor, "row key"]
+    hidden: Bool[Tensor, "row query key"]
+    """What a query must not see, whatever their positions."""
+
+
 class Layout(Protocol):
     """How the tokens of a forward pass are arranged, and what happens to their activations.
 
@@ -46,6 +57,10 @@ class Layout(Protocol):
     @property
     def earlier(self) -> KVCache | None:
         """In a step of generation, which has one token a row: where each stands, and the keys and values before it."""
+
+    @property
+    def arrangement(self) -> Arrangement | None:
+        """Of what `as_queries` and `as_keys` give, if that is not by position."""
 
     def at(self, site: Site, value: Tensor) -> Tensor:
         """The hook point: takes a site's activation, and returns the one that the forward pass continues with."""
@@ -86,6 +101,10 @@ class SharedStream:
 
     earlier: KVCache | None = None
 
+    @property
+    def arrangement(self) -> Arrangement | None:
+        return None
+
     def read(self, site: Site, stream: Tensor) -> Tensor:
         return stream
 
@@ -104,6 +123,8 @@ class Grid(SharedStream):
     first_scored: int = 0
     """The last block skips the positions before this one."""
     start: int = 0
+    opening: Mapping[Site, Tensor] | None = None
+    """If the pass begins after some tokens that all rows share: their keys and values, `[1, position, ...]`."""
 
     def at(self, site: Site, value: Tensor) -> Tensor:
         return self.callback(site, value) if self.callback and self.watches(site) else value
@@ -115,7 +136,9 @@ class Grid(SharedStream):
         return None
 
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
-        return value
+        if self.opening is None:
+            return value
+        return after_opening(self.opening[site], value)
 
     def as_queries(self, value: Tensor) -> Tensor:
         return value
@@ -127,11 +150,15 @@ class Grid(SharedStream):
         return replace(self, start=self.first_scored) if last and self.first_scored else self
 
     def narrow(self, value: Tensor, to: "Grid") -> Tensor:
-        return value if to is self else value[:, to.start :]
+        return value if to is self else value[:, to.start - self.start :]
 
 
 Memory = tuple[Tensor, Layout]
 """An encoder's output, after its final norm, and the layout of that output."""
+
+
+def after_opening(opening: Float[Tensor, "1 shared *feature"], rest: Float[Tensor, "row own *feature"]) -> Tensor:
+    return torch.cat([opening.expand(len(rest), *opening.shape[1:]), rest], 1)
 
 
 def picked(value: Tensor, index: Tensor) -> Tensor:

@@ -28,12 +28,13 @@ def added(w: Weights, stack: Stack, length: int) -> Float[Tensor, "position mode
 
 
 def rotated(
-    w: Weights, site: Site, x: Float[Tensor, "row position head d"], start: int | Int[Tensor, "row 1"]
+    w: Weights, site: Site, x: Float[Tensor, "row position head d"], start: int | Int[Tensor, "row position"]
 ) -> Tensor:
-    """Queries or keys that stand at `start`, `start + 1`, ..., turned by the rotary embedding."""
+    """Queries or keys turned by the rotary embedding. They stand from `start` on or, if it is a tensor, each there."""
     frequencies = w.tensors.get(f"{attention_name(site)}.{ROTARY}", w.tensors.get(ROTARY))
     frequencies = _frequencies(w.config.d_head, x) if frequencies is None else frequencies
-    angles = (start + torch.arange(x.shape[1], device=x.device))[..., None, None] * frequencies
+    places = start if isinstance(start, Tensor) else start + torch.arange(x.shape[1], device=x.device)
+    angles = places[..., None, None] * frequencies
     cos, sin, half = angles.cos(), angles.sin(), len(frequencies)
     if (scale := w.config.extras.rotary_scale) != 1:
         cos, sin = scale * cos, scale * sin
@@ -50,23 +51,34 @@ def rotated(
     return torch.cat([a * cos - b * sin, b * cos + a * sin, kept], -1)
 
 
+def _window(w: Weights, site: Site, keys: int) -> int | None:
+    c = w.config
+    if c.extras.windows and keys > (c.extras.windows[site.layer] or keys):
+        return c.extras.windows[site.layer]
+    return None if site.stack == "cross" else c.window_size
+
+
+def hides_only_later_keys(w: Weights, site: Site, keys: int) -> bool:
+    """Whether `score_bias` is the plain causal mask, padding aside."""
+    causal = w.config.causal and site.stack in ("", "dec")
+    return causal and not _window(w, site, keys) and w.config.positional_embedding_type != "alibi"
+
+
 def score_bias(
     w: Weights,
     site: Site,
     queries: range | Int[Tensor, "row query"],
-    keys: int,
+    keys: int | Int[Tensor, "row key"],
     padding: Bool[Tensor, "row key"] | None,
 ) -> Float[Tensor, "*broadcast query key"] | None:
     """What is added to attention scores: minus infinity where a key is hidden, and ALiBi's slopes.
 
-    `queries` are their positions, in all rows alike or in each.
+    `queries` are their positions, in all rows alike or in each. `keys` is their number, or their positions.
     """
     c, like = w.config, w.like
-    has_later_keys = isinstance(queries, Tensor) or queries.start < keys - 1
+    has_later_keys = isinstance(queries, Tensor) or isinstance(keys, Tensor) or queries.start < keys - 1
     causal = c.causal and site.stack in ("", "dec") and has_later_keys
-    window = None if site.stack == "cross" else c.window_size
-    if c.extras.windows and keys > (c.extras.windows[site.layer] or keys):
-        window = c.extras.windows[site.layer]
+    window = _window(w, site, c.n_ctx if isinstance(keys, Tensor) else keys)
     alibi = c.positional_embedding_type == "alibi" and site.stack != "cross"
     if not (causal or window or alibi or padding is not None):
         return None
@@ -74,7 +86,8 @@ def score_bias(
         places = torch.arange(queries.start, queries.stop, device=like.device)
     else:
         places = queries[:, None]  # with an axis for the heads
-    behind = places[..., None] - torch.arange(keys, device=like.device)
+    key_places = keys[:, None, None] if isinstance(keys, Tensor) else torch.arange(keys, device=like.device)
+    behind = places[..., None] - key_places
     bias = like.new_zeros(behind.shape)
     if alibi:  # steeper than the paper's slopes, since our tasks' sequences are short: 2, 1, 1/2, ...
         bias = -(2.0 ** (1 - torch.arange(c.n_heads, device=like.device)))[:, None, None] * behind.abs()
