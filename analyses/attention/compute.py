@@ -12,6 +12,7 @@ from analyses.attention.head_scores import MEANINGS, head_scores, repeats_tokens
 from analyses.attention.panels import alignment_panels, pattern_panels
 from analyses.attention.view import AttentionView
 from analyses.common import options
+from analyses.common.attention_panels import expect_panels, weights_per_head
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import answer_labels, questions, token_table
 from interp import errors
@@ -26,13 +27,15 @@ from interp.measure.patterns import axis_tokens, patterns
 from interp.measure.sweep import sweep
 from interp.models.model import AnyModel, Model
 from interp.models.opening import open_model
-from interp.models.sites import Component, Names, Site
+from interp.models.sites import Component, Names
 from interp.models.text import TokenizerCodec
 from interp.models.tokens import PAD, joined, lengths, unpadded
 from interp.report.scores import Scores
 from interp.results.effects import Effects
 
 _GENERATED = 12
+_MEAN_WEIGHTS = 32_000_000
+"""The most in all the heads' mean patterns, which are held until the scores say which heads to draw."""
 TokenClasses = Mapping[str, Sequence[str | int]]
 
 
@@ -188,10 +191,10 @@ def attention_patterns(
         found[head] = torch.zeros(
             len(data), *(side.shape[1] for side in axis_tokens(evaluator.backend, data, head.site))
         )
-    for rows, feed, recorded in patterns(evaluator.backend, data, chosen):
-        for head in chosen:
-            pattern = recorded[head.site][:, :, head.head] * feed.mask(head.site.stack == "enc")[..., None]
-            found[head][rows, : pattern.shape[1], : pattern.shape[2]] = pattern.cpu()
+    for some in patterns(evaluator.backend, data, chosen):
+        for head, values in some.by_head():
+            pattern = values * some.feed.mask(head.site.stack == "enc")[..., None]
+            found[head][some.rows, : pattern.shape[1], : pattern.shape[2]] = pattern.cpu()
     return {str(head): pattern for head, pattern in found.items()}
 
 
@@ -228,32 +231,34 @@ def _token_ids(batch: Batch, name: str, members: Sequence[str | int]) -> list[in
 
 def _measure(
     evaluator: Evaluator, heads: list[Component], classes: Mapping[str, Sequence[int]]
-) -> tuple[Effects, Tensor, dict[Site, Tensor]]:
-    """A row for each head and score; and the rows of the commonest length, with their mean patterns."""
+) -> tuple[Effects, Tensor, dict[Component, Tensor]]:
+    """A row for each head and score; and the rows of the commonest length, with their mean patterns if those fit."""
     batch = evaluator.batch
-    values: dict[tuple[str, Site], Tensor] = {}
+    values: dict[tuple[str, Component], Tensor] = {}
     shape = torch.stack([lengths(batch.inputs), lengths(batch.prompts) + lengths(batch.answers)], 1).unique(
         dim=0, return_inverse=True
     )[1]
     common = shape == shape.mode().values
-    averages: dict[Site, Tensor] = {}
-    for rows, feed, recorded in patterns(evaluator.backend, batch, heads):
-        for site, pattern in recorded.items():
-            for name, found in head_scores(site, pattern, feed, evaluator.config.causal, classes).items():
-                values.setdefault((name, site), torch.zeros(len(found), len(batch)))[:, rows] = found
-            if common.sum() > 1 and common[rows].any():
-                queries, keys = (
-                    side.shape[1] for side in axis_tokens(evaluator.backend, batch[rows[common[rows]][:1]], site)
-                )
-                averages[site] = (
-                    averages.get(site, 0)
-                    + pattern[common[rows].to(pattern.device), :queries, :, :keys].sum(0) / common.sum().item()
-                )
+    averaged = common.sum() > 1 and len(heads) * weights_per_head(batch[common]) <= _MEAN_WEIGHTS
+    averages: dict[Component, Tensor] = {}
+    expect_panels(evaluator.backend, batch)
+    for some in patterns(evaluator.backend, batch, heads):
+        site = some.heads[0].site
+        for name, found in head_scores(site, some.values, some.feed, evaluator.config.causal, classes).items():
+            for head, own in zip(some.heads, found, strict=True):
+                values.setdefault((name, head), torch.zeros(len(batch)))[some.rows] = own
+        if averaged and (counted := common[some.rows]).any():
+            queries, keys = (
+                side.shape[1] for side in axis_tokens(evaluator.backend, batch[some.rows[counted][:1]], site)
+            )
+            shares = some.values[counted.to(some.values.device), :queries, :, :keys].sum(0) / int(common.sum())
+            for head, share in zip(some.heads, shares.unbind(1), strict=True):
+                averages[head] = averages.get(head, 0) + share
     scored = {
         (str(head), name): found
         for name in [*MEANINGS, *classes]
         for head in _by_stack(heads)
-        if not (found := values[name, head.site][head.head]).isnan().all()
+        if not (found := values[name, head]).isnan().all()
     }
     effects = evaluator.effects(
         pd.DataFrame(list(scored), columns=["component", "score"]), torch.stack([*scored.values()])

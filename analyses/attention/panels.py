@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from analyses.common.attention_panels import PAGE_WEIGHTS, example_panels, panel, weights_per_head
+from analyses.common.attention_panels import MOST_DRAWN, PAGE_WEIGHTS, example_panels, panel, weights_per_head
 from analyses.common.evaluator import Evaluator
 from interp.data.batch import Batch
 from interp.measure.patterns import aligning_head, axis_tokens
-from interp.models.sites import Component, Site
+from interp.models.sites import Component
 from interp.report.left_out import evidence
 from interp.report.maps import STACK_NAMES
 from interp.report.views import Panel
 
-_EXAMPLES_DRAWN = 4
 _STACK_ORDER = ("cross", "enc", "dec", "")
 
 
@@ -33,21 +32,21 @@ def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel
     cross_heads = [head for head in heads if head.site.stack == "cross"]
     if not cross_heads:
         return []
-    batch = evaluator.batch[:_EXAMPLES_DRAWN]
+    batch = evaluator.batch[:MOST_DRAWN]
     best = aligning_head(evaluator.backend, batch, cross_heads)
     return example_panels(evaluator.backend, batch, {"": [best]})
 
 
 @evidence("the attention patterns", Patterns((), 0, 0, 0, 0))
 def pattern_panels(
-    evaluator: Evaluator, ranked: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
+    evaluator: Evaluator, ranked: list[Component], common: Tensor, averages: Mapping[Component, Tensor]
 ) -> Patterns:
     """`averages` are the mean patterns of the rows `common`."""
     batch = evaluator.batch
     patterns_that_fit = max(1, PAGE_WEIGHTS // weights_per_head(batch))
     means_drawn = 1 if averages else 0
     examples_that_fit = patterns_that_fit // len(ranked) - means_drawn
-    examples_drawn = max(1, min(_EXAMPLES_DRAWN, len(batch), examples_that_fit))
+    examples_drawn = max(1, min(MOST_DRAWN, len(batch), examples_that_fit))
     heads = ranked[: max(1, patterns_that_fit // (examples_drawn + means_drawn))]
 
     layers = _by_layer(heads)
@@ -66,7 +65,7 @@ def _by_layer(heads: list[Component]) -> dict[str, list[Component]]:
 
 
 def _mean_panel(
-    evaluator: Evaluator, layer: str, heads: list[Component], common: Tensor, averages: Mapping[Site, Tensor]
+    evaluator: Evaluator, layer: str, heads: list[Component], common: Tensor, averages: Mapping[Component, Tensor]
 ) -> Panel:
     batch = evaluator.batch
     query_tokens, key_tokens = axis_tokens(evaluator.backend, batch[common], heads[0].site)

@@ -9,7 +9,7 @@ from torch import Tensor
 from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.measure.patterns import axis_tokens, patterns
-from interp.models.sites import Component, Site
+from interp.models.sites import Component
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
 from interp.report.maps import STACK_NAMES
@@ -18,19 +18,32 @@ from interp.report.words import example_name
 
 PAGE_WEIGHTS = 6_000_000
 """How many attention weights one view may put on a page: about 16 MB."""
+MOST_DRAWN = 4
+"""Examples."""
+TOP_HEADS = 6
 
 
 def example_panels(backend: Backend, batch: Batch, groups: Mapping[str, Sequence[Component]]) -> list[Panel]:
     """A panel for each example and group. The heads of a group must be of one stack."""
-    panels: dict[int, list[Panel]] = {row: [] for row in range(len(batch))}
-    for rows, _, found in patterns(backend, batch, [head for heads in groups.values() for head in heads]):
-        for place, row in enumerate(rows.tolist()):
-            own = {site: pattern[place] for site, pattern in found.items()}
-            name = example_name(int(batch.described.row_numbers[row]), batch.codec.show(unpadded(batch.inputs[row])))
-            for group, heads in groups.items():
-                queries, keys = (batch.labels(side[0]) for side in axis_tokens(backend, batch[row], heads[0].site))
-                panels[row].append(panel(backend, name, group, heads, queries, keys, own))
-    return [made for row in panels.values() for made in row]
+    found: list[dict[Component, Tensor]] = [{} for _ in range(len(batch))]
+    for some in patterns(backend, batch, [head for heads in groups.values() for head in heads]):
+        for head, values in some.by_head():
+            for row, pattern in zip(some.rows.tolist(), values, strict=True):
+                found[row][head] = pattern
+    panels = []
+    for row, own in enumerate(found):
+        example = batch[row]
+        name = example_name(int(batch.described.row_numbers[row]), batch.codec.show(unpadded(batch.inputs[row])))
+        for group, heads in groups.items():
+            queries, keys = (batch.labels(side[0]) for side in axis_tokens(backend, example, heads[0].site))
+            panels.append(panel(backend, name, group, heads, queries, keys, own))
+    return panels
+
+
+def expect_panels(backend: Backend, batch: Batch) -> None:
+    """Before an analysis runs the model, so that the examples that its report draws need not be run again."""
+    several = TOP_HEADS * weights_per_head(batch[:MOST_DRAWN]) <= PAGE_WEIGHTS // 8
+    backend.expect_patterns(batch[: MOST_DRAWN if several else 1])
 
 
 @evidence("the attention patterns", ())
@@ -51,10 +64,10 @@ def panel(
     heads: Sequence[Component],
     queries: Sequence[str],
     keys: Sequence[str],
-    found: Mapping[Site, Float[Tensor, "query head key"]],
+    found: Mapping[Component, Float[Tensor, "query key"]],
 ) -> Panel:
     stack = heads[0].site.stack
-    weights = torch.stack([found[head.site][: len(queries), head.head, : len(keys)] for head in heads]).cpu().numpy()
+    weights = torch.stack([found[head][: len(queries), : len(keys)] for head in heads]).cpu().numpy()
     causal = backend.config.causal and stack in ("", "dec")
     return Panel(example, group, [str(head) for head in heads], queries, keys, weights, stack == "cross", causal)
 

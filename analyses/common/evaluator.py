@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
+from analyses.common.attention_panels import expect_panels
 from analyses.common.chance import JUDGED, chance_warnings
 from interp.backends.backend import Backend, Choice
 from interp.backends.choice import choose_backend
@@ -56,6 +57,7 @@ class Evaluator:
         seed = whole_number("seed", seed, 0)
         chosen = choose_metric(metric, data, generates=generates)
         backend = choose_backend(model, _room(data, chosen, model.config), executor)
+        expect_panels(backend, data)
         return cls(backend, data, chosen, seed, started)
 
     @property
@@ -141,7 +143,6 @@ class Evaluator:
         return [f"{both}, a gap whose 95% interval includes zero, so shares of it are unreliable."]
 
     def summary(self, clean: Tensor, **settings: Any) -> dict[str, Any]:
-        """Call it as soon as the scores are there: it stops the clock."""
         if positions := settings.get("positions"):
             reached = present(self.room.feed(self.config), {False, self.config.has_encoder}, positions)
             settings["examples_edited"] = int(reached.any(1).sum())

@@ -1,8 +1,10 @@
 """The options that analyses share. Each is a parameter's type, its words in `help()` and `--help`, and a flag."""
 
 import inspect
+import time
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Literal, TypeVar, cast
 
 from interp.arithmetic import exact
@@ -27,7 +29,22 @@ def exact_and_documented(function: Function) -> Function:
     described = _MODEL_AND_DATA | descriptions(function)
     in_order = {name: described[name] for name in inspect.signature(function).parameters if name in described}
     function.__doc__ = with_args(inspect.getdoc(function) or "", in_order)
-    return cast(Function, exact(function))
+    return cast(Function, _timed(exact(function)))
+
+
+def _timed(function: Callable[..., object]) -> Callable[..., object]:
+    """The `seconds` of a result's summary are those of the whole call, with all that is gathered for its report."""
+
+    @wraps(function)
+    def run(*arguments: object, **keywords: object) -> object:
+        began = time.perf_counter()
+        result = function(*arguments, **keywords)
+        summary = getattr(result, "summary", None)
+        if isinstance(summary, dict) and "seconds" in summary:
+            summary["seconds"] = time.perf_counter() - began
+        return result
+
+    return run
 
 
 def _positions(text: str) -> str:

@@ -95,7 +95,7 @@ class _Editor:
 
         @lru_cache(maxsize=1)
         def as_examples(prompts: Tensor) -> Feed:
-            return Batch.unanswered(prompts, model.codec, model.config).feed(model.config, backend.device)
+            return Batch.unanswered(prompts, model.codec, model.config).feed(model.config, model.device)
 
         return cls(Calls(model, moving_end), at_site, sources, known, as_examples)
 

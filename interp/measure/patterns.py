@@ -1,34 +1,61 @@
 """Attention patterns of examples."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.backends.backend import Backend
+from interp.backends.backend import Backend, Patterns
+from interp.backends.chunking import in_chunks
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Zero
 from interp.measure.answer_logits import answer_logprobs
-from interp.measure.recording import finite_activations, outcomes
+from interp.measure.recording import finite_activations
 from interp.models.feed import Feed
 from interp.models.sites import Component, Site, components
 from interp.models.tokens import joined
 
-Patterns = Mapping[Site, Float[Tensor, "row query head key"]]
+_WEIGHTS_AT_ONCE = 8_000_000
 _SOURCE_TOKENS = 48
 """How many of a source's tokens are tried, to choose the head that shows an alignment."""
 
 
-def patterns(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Iterator[tuple[Tensor, Feed, Patterns]]:
-    """Chunk by chunk: row numbers, what was fed, and the patterns of the heads' layers under their `z` sites."""
-    wanted = {head.site.at("pattern") for head in heads}
-    for rows, feed, outcome in outcomes(backend, batch, wanted | {head.site for head in heads}):
-        for site in wanted:  # TransformerLens turns a pattern's NaN into zero, but not that of the heads' output
-            finite_activations(outcome.activations[site.at("z")])
-        yield rows, feed, {site.at("z"): finite_activations(outcome.activations[site]).float() for site in wanted}
+@dataclass(frozen=True, eq=False)
+class HeadPatterns:
+    """Of some heads of one layer, on some examples."""
+
+    rows: Int[Tensor, " row"]
+    feed: Feed
+    heads: Sequence[Component]
+    values: Float[Tensor, "row query head key"]
+
+    def by_head(self) -> Iterator[tuple[Component, Float[Tensor, "row query key"]]]:
+        return zip(self.heads, self.values.unbind(2), strict=True)
+
+
+def patterns(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Iterator[HeadPatterns]:
+    """A few heads and examples at a time, so that memory does not grow with the number of either."""
+    layers: dict[Site, list[Component]] = {}
+    for head in dict.fromkeys(heads):
+        layers.setdefault(head.site, []).append(head)
+
+    @torch.no_grad()
+    def run(backend: Backend, rows: Tensor) -> tuple[Feed, Patterns]:
+        feed = backend.feed(batch[rows])
+        return feed, backend.patterns(feed, layers)
+
+    for rows, (feed, of_heads) in in_chunks(backend, backend.chunks(batch), run):
+        for site, own in layers.items():
+            each = feed.side(site.on_source).numel() * feed.side(site.keys_on_source).shape[1]
+            count = max(1, int(backend.memory_budget * _WEIGHTS_AT_ONCE) // each)
+            for start in range(0, len(own), count):
+                some = own[start : start + count]
+                values = of_heads(site, [head.head or 0 for head in some])
+                yield HeadPatterns(rows, feed, some, finite_activations(values).float())
 
 
 def axis_tokens(backend: Backend, batch: Batch, site: Site) -> tuple[Tensor, Tensor]:
@@ -53,8 +80,8 @@ def aligning_head(backend: Backend, batch: Batch, heads: Sequence[Component]) ->
     lost = torch.stack([whole - logprobs([BoundEdit(values, Zero(), (place,))]) for place in tried], 2).clamp(min=0)
     lost = lost / (lost.sum(2, keepdim=True) + 1)
     agreement = dict.fromkeys(heads, 0.0)
-    for rows, feed, found in patterns(backend, batch, heads):
-        for head in heads:
-            pattern = found[head.site][:, :, head.head, : len(tried)].take_along_dim(feed.scored[:, :, None], 1).cpu()
-            agreement[head] += float((pattern * lost[rows, : pattern.shape[1], : pattern.shape[2]]).sum())
+    for found in patterns(backend, batch, heads):
+        for head, whole_pattern in found.by_head():
+            pattern = whole_pattern[:, :, : len(tried)].take_along_dim(found.feed.scored[:, :, None], 1).cpu()
+            agreement[head] += float((pattern * lost[found.rows, : pattern.shape[1], : pattern.shape[2]]).sum())
     return max(heads, key=agreement.__getitem__)

@@ -66,7 +66,7 @@ class RecordedPass:
         if watched and not logits and self._feed.source is None:
             stop = 1 + max(site.layer for site in watched)
         # In a pass that watches nothing, watching for the report's sake would rule out shortcuts.
-        noted = self._to_note() if watched and stop in (None, self._w.config.n_layers) else {}
+        noted = self._to_note(stop) if watched else {}
         watched = self._watched()
         opening, start = self._opening()
         positions = torch.arange(start, self._feed.tokens.shape[1], device=self._feed.tokens.device) if start else None
@@ -93,12 +93,13 @@ class RecordedPass:
     def _watched(self) -> set[Site]:
         return {*(site for kept in self._kept for site in kept.sites), *(write.site for write in self._writes)}
 
-    def _to_note(self) -> dict[int, Kept]:
+    def _to_note(self, stop: int | None) -> dict[int, Kept]:
         if self._remembered is None or self._writes:
             return {}
         config = self._w.config
-        wanted = [*sites(config, "q"), *sites(config, "k")]
-        return {row: self.keep(slice(row, row + 1), (), wanted) for row in self._remembered.missing(self._feed)}
+        wanted = {site for site in (*sites(config, "q"), *sites(config, "k")) if stop is None or site.layer < stop}
+        rows = self._remembered.missing(self._feed, wanted)
+        return {row: self.keep(slice(row, row + 1), (), wanted) for row in rows}
 
     def _opening(self) -> tuple[Activations | None, int]:
         """The activations of the tokens that can be skipped, and their number."""

@@ -1,4 +1,4 @@
-"""The queries and keys of a few examples, noted as an analysis runs them. Their attention then takes no further pass."""
+"""The queries and keys of a few examples, noted as an analysis runs them, so that their attention takes no pass."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -17,15 +17,15 @@ _Tokens = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True, eq=False)
 class Remembered:
-    _rows: dict[_Tokens, Activations | None] = field(default_factory=dict)
+    _rows: dict[_Tokens, Activations] = field(default_factory=dict)
 
     def want(self, feed: Feed) -> None:
         for tokens in _tokens(feed):
-            self._rows.setdefault(tokens, None)
+            self._rows.setdefault(tokens, {})
 
-    def missing(self, feed: Feed) -> list[int]:
-        """The rows of this feed that are wanted, and have not been noted yet."""
-        waiting = {tokens for tokens, found in self._rows.items() if found is None}
+    def missing(self, feed: Feed, at: Collection[Site]) -> list[int]:
+        """The rows of this feed that are wanted, and have not yet been noted at all these sites."""
+        waiting = {tokens for tokens, found in self._rows.items() if not all(site in found for site in at)}
         if not waiting:
             return []
         return list({tokens: row for row, tokens in enumerate(_tokens(feed)) if tokens in waiting}.values())
@@ -38,8 +38,8 @@ class Remembered:
         """Laid out as this feed is, if all its rows have been noted at these sites."""
         if len(feed.tokens) > len(self._rows):
             return None
-        rows = [found for tokens in _tokens(feed) if (found := self._rows.get(tokens)) is not None]
-        if len(rows) < len(feed.tokens) or not all(site in row for row in rows for site in wanted):
+        rows = [self._rows.get(tokens, {}) for tokens in _tokens(feed)]
+        if not all(site in row for row in rows for site in wanted):
             return None
 
         def stacked(site: Site) -> torch.Tensor:

@@ -4,10 +4,12 @@ from unittest import mock
 
 import pytest
 import torch
+import zoo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import SMALL, random_state, trials
 from torch.nn import functional
+from zoo_table import TABLE
 
 import headwise as hw
 from interp import Batch, Config
@@ -93,7 +95,9 @@ def test_what_is_recorded_or_generated_after_an_opening_is_what_hooks_give(shape
     for kinds in (["z"], ["neurons", "resid_post"], ["pattern"]):
         wanted = [site for kind in kinds for site in sites(config, kind)[:2]]
         ours, theirs = (recorded(each, batch, wanted) for each in (engine, hooks))
-        torch.testing.assert_close([ours[site] for site in wanted], [theirs[site] for site in wanted], atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            [ours[site] for site in wanted], [theirs[site] for site in wanted], atol=1e-4, rtol=0
+        )
     edits = [BoundEdit((components(config, "z")[0],), Zero(), (-2,))]
     assert torch.equal(generate(engine, batch, 3, edits), generate(hooks, batch, 3, edits))
 
@@ -160,9 +164,6 @@ def test_corrupt_prompts_may_have_an_opening_of_their_own(work):
 
 @pytest.mark.parametrize("name", ["gemma2-capped", "gemma3", "olmo2"])
 def test_windows_caps_and_norms_of_real_families(name, tmp_path, monkeypatch):
-    import zoo
-    from zoo_table import TABLE
-
     model_type, switches, _ = TABLE[name]
     zoo.original(zoo.config(model_type, **switches | {"max_position_embeddings": 160})).save_pretrained(tmp_path)
     model, batch = hw.load_pretrained(tmp_path), long_batch(rows=3)
