@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import pandas as pd
 import torch
@@ -25,7 +26,7 @@ from interp.models.feed import Feed
 from interp.models.sites import Component, Site, output_stack
 from interp.models.tokens import PAD, at_positions, unpadded
 
-_LOGITS = 8_000_000
+_LOGITS = 12_000_000
 """How many logits of one prompt are held at a time, so that memory does not grow with its length."""
 _LOGITS_OF_A_PASS = 64_000_000
 """The same, where each lot takes a forward pass."""
@@ -66,12 +67,19 @@ class _Lens:
             return self._by_own_code(site, self.feed)
         return forward.unembed(self.weights, self._normalised(self.weights, site, self.feed.scored), self.feed)
 
-    def at(self, site: Site, positions: Int[Tensor, "row place"]) -> Float[Tensor, "row place token"]:
-        """The same at any positions. A classifier's are not pooled."""
+    def at(self, positions: Int[Tensor, " place"]) -> Iterator[Float[Tensor, "cell token"]]:
+        """The first row's logits, depth after depth and a few cells at a time. A classifier's are not pooled."""
+        config = self.backend.config
+        stream = [depth.site for depth in depths(config)]
+        held = _LOGITS_OF_A_PASS if self.weights is None else _LOGITS
+        step = max(1, int(self.backend.memory_budget * held) // config.outputs)
         if self.weights is None:
-            return self._by_own_code(site, replace(self.feed, scored=positions))
-        logits = self.weights.linear("unembed", self._normalised(self.weights, site, positions))
-        return soft_capped(logits, self.backend.config.extras.logit_cap)
+            for site, some in product(stream, positions.split(step)):
+                yield self._by_own_code(site, replace(self.feed, scored=some[None]))[0]
+            return
+        cells = torch.cat([self._normalised(self.weights, site, positions[None])[0] for site in stream])
+        for some in cells.split(step):  # several depths share a product, since reading W_U is most of its cost
+            yield soft_capped(self.weights.linear("unembed", some), config.extras.logit_cap)
 
     def _normalised(self, weights: Weights, site: Site, positions: Tensor) -> Tensor:
         return weights.final_norm(at_positions(self.run.outcome.activations[site], positions).to(weights.like.dtype))
@@ -99,14 +107,11 @@ def prompt_lens(backend: Backend, batch: Batch, positions: Sequence[int] | None 
     lens = _Lens.of(backend, feed)
     places = torch.tensor(range(feed.tokens.shape[1]) if positions is None else positions, device=backend.device)
     due = (places - feed.prompt_lengths[0] + 1).clamp(min=0)
-    answers = places.new_tensor(unpadded(batch.answers[0]))[due]
-    held = _LOGITS_OF_A_PASS if lens.weights is None else _LOGITS
-    step = max(1, int(backend.memory_budget * held) // backend.config.outputs)
-    parts = [
-        _standings(lens.at(depth.site, some[None])[0], right)
-        for depth in depths(backend.config)
-        for some, right in zip(places.split(step), answers.split(step), strict=True)
-    ]
+    answers = places.new_tensor(unpadded(batch.answers[0]))[due].repeat(len(depths(backend.config)))
+    parts = []
+    for logits in lens.at(places):
+        parts.append(_standings(logits, answers[: len(logits)]))
+        answers = answers[len(logits) :]
     top, probability, rank, logprob = finite(torch.cat(parts, 1))
     labels = {token: _output_label(backend.config, batch, token) for token in top.long().unique().tolist()}
     rows = pd.MultiIndex.from_product([list(map(str, depths(backend.config))), places.tolist()])
@@ -131,7 +136,7 @@ def _ranks(logits: Tensor, answers: Tensor) -> Tensor:
     """Of tokens that tie, the one with the lower id comes first, as in greedy generation."""
     own = logits.gather(-1, answers[..., None])
     earlier = torch.arange(logits.shape[-1], device=logits.device) < answers[..., None]
-    return ((logits > own) | ((logits == own) & earlier)).sum(-1) + 1
+    return torch.where(earlier, logits >= own, logits > own).count_nonzero(-1) + 1
 
 
 def _output_label(config: Config, batch: Batch, token: int) -> str:

@@ -81,7 +81,7 @@ def _shortened(text: str) -> str:
 
 
 def _examples(summary: Mapping[str, Any]) -> str:
-    if not summary.get("examples"):
+    if not summary.get("examples") or (summary["examples"] == 1 and not summary.get("data")):
         return ""
     if summary.get("data") and not summary["about"].get("task"):
         return f"{summary['examples']:,} from {summary['data']}"
