@@ -48,6 +48,7 @@ def lens(
     own_answers = not batch.answered
     if own_answers:
         batch = with_own_answers(model, batch, 1, executor)
+        metric = metric or "logprob"  # a task's usual one is accuracy, which would end at 1 whatever the model does
     evaluator = Evaluator.of(model, batch, metric, executor, seed)
     names = [str(depth) for depth in depths(evaluator.config)]
     values, _, ranks = lens_scores(evaluator.backend, evaluator.batch, evaluator.metric)
