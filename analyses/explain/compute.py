@@ -22,7 +22,6 @@ from interp.errors import InputError, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.lens import prompt_lens
 from interp.measure.selection import ChatOptions
-from interp.measure.sweep import sweep
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
 from interp.models.sites import sites, why_none
@@ -95,7 +94,7 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         return attempt(what, make, left_out.append)
 
     prediction = predict(evaluator)
-    clean = sweep(backend, evaluator.batch, [], [evaluator.metric]).clean[0]
+    clean = prediction.baseline
     lens = part("the logit lens", lambda: prompt_lens(backend, evaluator.batch))
     hidden = part(f"the {by}s", lambda: hide_each(evaluator, question, pieces))
     tokens = None if hidden is None else hidden.table
