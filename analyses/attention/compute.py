@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses.attention.head_scores import MEANINGS, head_scores, repeats_tokens
+from analyses.attention.head_scores import MEANINGS, Spans, head_scores, repeats_tokens
 from analyses.attention.panels import alignment_panels, pattern_panels
 from analyses.attention.view import AttentionView
 from analyses.common import options
@@ -20,11 +20,14 @@ from interp.backends.backend import Choice
 from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.data.texts import Prompts, as_batch
+from interp.edits.checks import check_positions
+from interp.edits.positions import Positions, as_indices
 from interp.errors import InputError, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.generation import generate
 from interp.measure.patterns import axis_tokens, patterns
 from interp.measure.sweep import sweep
+from interp.models.feed import GENERATED
 from interp.models.model import AnyModel, Model
 from interp.models.opening import open_model
 from interp.models.sites import Component, Names
@@ -56,6 +59,8 @@ def attention(
         TokenClasses | None,
         Flag("Also score attention to this class of tokens.", metavar="NAME=A,B", action="append"),
     ] = None,
+    keys: Annotated[Positions, Flag(name="--to", metavar="POSITION", nargs="+")] = None,
+    queries: Annotated[Positions, Flag(name="--from", metavar="POSITION", nargs="+")] = None,
     score: Annotated[str | None, Flag()] = None,
     max_tokens: Annotated[int | None, Flag(metavar="N", type=at_least(0))] = None,
     bos: bool = True,
@@ -69,9 +74,11 @@ def attention(
         data: Examples, or text, which the model first continues.
         heads: Names. By default, every head.
         tokens: Classes of tokens to score attention to, as in `{"names": ["Mary", "John"]}`.
-        score: Which score is the `effect`: `"previous"`, `"duplicate"`, `"induction"`, `"diagonal"`, `"entropy"` or a
-            class. By default it is the first class, else induction where the prompts repeat tokens more often than
-            chance would, else previous.
+        keys: Positions to score attention to, each by itself, such as a column `"evidence"` that quotes the prompt.
+        queries: The positions whose attention to the keys is scored. By default, each that predicts an answer's token.
+        score: Which score is the `effect`: `"previous"`, `"duplicate"`, `"induction"`, `"diagonal"`, `"entropy"`, a
+            key or a class. By default it is the first key or class, else induction where the prompts repeat tokens more
+            often than chance would, else previous.
         max_tokens: How far to continue a text. With 0, it is shown as it is.
         bos: Whether a text gets the model's BOS token.
 
@@ -92,26 +99,32 @@ def attention(
         metric = metric or "kl"  # the one that needs no answer
     evaluator = Evaluator.of(model, batch, metric if batch is data else "logprob", executor, seed)
     chosen = evaluator.select(heads, "z")
-    classes = _classes(batch, tokens or {}, score)
+    classes = _classes(batch, tokens or {})
+    spans = _spans(evaluator, chosen, keys, queries)
+    _check_names([*classes, *spans.keys], score)
     shown = batch if batch is data else _with_last_token_fed(evaluator)
-    every, common, averages = _measure(replace(evaluator, batch=shown), chosen, classes)
+    every, common, averages = _measure(replace(evaluator, batch=shown), chosen, classes, spans)
     long = every.table
     wide = long.pivot(index="component", columns="score", values="effect").rename_axis(columns=None)
     wide = wide.reindex(list(map(str, chosen)))[long.score.unique()]
     of_repeats = ["induction", "duplicate"] if repeats_tokens(batch, evaluator.config, batch is data) else []
-    telling = [name for name in [*(tokens or {}), *of_repeats, "previous"] if name in wide]
-    score = score or (telling[0] if telling else "diagonal")
+    usual = [] if spans.keys else [*of_repeats, "previous"]
+    telling = [name for name in [*spans.keys, *(tokens or {}), *usual] if name in wide]
+    score = score or next(iter([*spans.keys, *telling, "diagonal"]))
     effects = _one_score(evaluator, every, chosen, score)
     table = _table(long, wide, score, list(effects.table.component))
     clean = sweep(evaluator.backend, batch, [], [evaluator.metric]).clean[0]
     summary = evaluator.summary(clean, score=score)
+    if spans.keys:
+        summary |= {"keys": list(spans.keys), "queries": spans.queries}
     if not batch.answered:
         summary |= {"metric": None, "baseline": None}
     generated = None
     if batch is not data:
         generated = _generated(evaluator)
         summary["generated"] = generated.output.tolist()
-    best = wide.drop(columns=["entropy", "diagonal"]).rank(ascending=False).min(axis=1).to_numpy()
+    of_interest = wide.filter(list(spans.keys)) if score in spans.keys else wide.drop(columns=["entropy", "diagonal"])
+    best = of_interest.rank(ascending=False).min(axis=1).to_numpy()
     ranked = [chosen[index] for index in best.argsort(kind="stable")]
     view = AttentionView(
         label=f"{score} score",
@@ -128,15 +141,34 @@ def attention(
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 
 
-def _classes(batch: Batch, tokens: Mapping[str, Sequence[str | int]], score: str | None) -> dict[str, Sequence[int]]:
-    """The examples' own classes of tokens, and the user's. The score must be one of them, or one of ours."""
-    classes: dict[str, Sequence[int]] = dict(batch.classes)
-    classes |= {name: _token_ids(batch, name, members) for name, members in tokens.items()}
-    if taken := classes.keys() & {*MEANINGS, "component", "effect", "low", "high"}:
-        raise InputError(f"a class of tokens cannot be called {taken.pop()!r}")
+def _classes(batch: Batch, tokens: Mapping[str, Sequence[str | int]]) -> dict[str, Sequence[int]]:
+    """The examples' own classes of tokens, and the user's."""
+    return {**batch.classes, **{name: _token_ids(batch, name, members) for name, members in tokens.items()}}
+
+
+def _spans(evaluator: Evaluator, heads: list[Component], keys: Positions, queries: Positions) -> Spans:
+    key_indices = as_indices(keys, "keys")
+    query_indices = as_indices(queries, "queries")
+    if key_indices is None:
+        if query_indices is not None:
+            raise InputError("the queries say whose attention to the keys is scored, so name the keys too")
+        return Spans({}, None)
+    reads_output = not all(head.site.on_source for head in heads)
+    if query_indices is None and evaluator.config.generates and reads_output:
+        query_indices = (GENERATED,)
+    feed = evaluator.batch.feed(evaluator.config)
+    check_positions(feed, {head.site.keys_on_source for head in heads}, key_indices, "key position")
+    check_positions(feed, {head.site.on_source for head in heads}, query_indices)
+    return Spans({key if isinstance(key, str) else f"position {key}": key for key in key_indices}, query_indices)
+
+
+def _check_names(own: list[str], score: str | None) -> None:
+    """Each score is a column of the table. The one that is chosen must be among the user's `own`, or one of ours."""
+    for name in own:
+        if name in (*MEANINGS, "component", "effect", "low", "high") or own.count(name) > 1:
+            raise InputError(f"a class of tokens or a key cannot be called {name!r}, since another column is")
     if score:
-        require_choice("score", score, [*MEANINGS, *classes])
-    return classes
+        require_choice("score", score, [*MEANINGS, *own])
 
 
 def _one_score(evaluator: Evaluator, every: Effects, heads: list[Component], score: str) -> Effects:
@@ -230,7 +262,7 @@ def _token_ids(batch: Batch, name: str, members: Sequence[str | int]) -> list[in
 
 
 def _measure(
-    evaluator: Evaluator, heads: list[Component], classes: Mapping[str, Sequence[int]]
+    evaluator: Evaluator, heads: list[Component], classes: Mapping[str, Sequence[int]], spans: Spans
 ) -> tuple[Effects, Tensor, dict[Component, Tensor]]:
     """A row for each head and score; and the rows of the commonest length, with their mean patterns if those fit."""
     batch = evaluator.batch
@@ -244,7 +276,7 @@ def _measure(
     expect_panels(evaluator.backend, batch)
     for some in patterns(evaluator.backend, batch, heads):
         site = some.heads[0].site
-        for name, found in head_scores(site, some.values, some.feed, evaluator.config.causal, classes).items():
+        for name, found in head_scores(site, some.values, some.feed, evaluator.config.causal, classes, spans).items():
             for head, own in zip(some.heads, found, strict=True):
                 values.setdefault((name, head), torch.zeros(len(batch)))[some.rows] = own
         if averaged and (counted := common[some.rows]).any():
@@ -256,7 +288,7 @@ def _measure(
                 averages[head] = averages.get(head, 0) + share
     scored = {
         (str(head), name): found
-        for name in [*MEANINGS, *classes]
+        for name in [*MEANINGS, *classes, *spans.keys]
         for head in _by_stack(heads)
         if not (found := values[name, head]).isnan().all()
     }

@@ -1,12 +1,14 @@
 """What a head attends to, as numbers: each score is a mean over the queries to which it applies."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.data.batch import Batch
+from interp.edits.positions import Indices, Position, slots
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.sites import Site
@@ -22,12 +24,22 @@ MEANINGS = {
 _OVER_CHANCE = 1.5
 
 
+@dataclass(frozen=True)
+class Spans:
+    """Positions that attention is scored to, each by itself, and those that it is scored from."""
+
+    keys: Mapping[str, Position]
+    """By the name of the score."""
+    queries: Indices
+
+
 def head_scores(
     site: Site,
     pattern: Float[Tensor, "row query head key"],
     feed: Feed,
     causal: bool,
     classes: Mapping[str, Sequence[int]],
+    spans: Spans,
 ) -> dict[str, Float[Tensor, "head row"]]:
     """NaN where an example has no query to which a score applies."""
     queries = feed.side(site.stack == "enc")
@@ -54,6 +66,10 @@ def head_scores(
     for name, tokens in classes.items():
         in_class = torch.isin(keys, torch.tensor(list(tokens), device=keys.device))
         targets[name] = visible & in_class[:, None]
+    for name, position in spans.keys.items():
+        is_query = slots(feed, site.on_source, spans.queries) >= 0
+        is_key = slots(feed, site.keys_on_source, (position,)) >= 0
+        targets[name] = visible & is_query[:, :, None] & is_key[:, None]
 
     scores = {}
     for name, target in targets.items():

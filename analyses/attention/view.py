@@ -11,7 +11,7 @@ from interp.report import findings
 from interp.report.maps import alignment_figure, component_maps
 from interp.report.presenter import Presenter
 from interp.report.views import Attention, Figure, Panel, Table, View
-from interp.report.words import counted, with_interval
+from interp.report.words import counted, listed, with_interval
 from interp.results import verdicts
 from interp.results.effects import Effects
 from interp.results.result import Result
@@ -74,9 +74,16 @@ class AttentionView(Presenter):
         for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
             maps = component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
             views += [replace(each, on_page=len(self.wide) > _FEW) for each in maps]
-        meanings = "; ".join(f"{name}: {MEANINGS.get(name, 'attention to this class of tokens')}" for name in self.wide)
+        meanings = "; ".join(f"{name}: {_meaning(name, scores)}" for name in self.wide)
         ranked = self.wide.sort_values(scores.summary["score"], ascending=False).reset_index()
         return [*views, Table("Head scores", ranked, meanings + ".")]
+
+
+def _meaning(score: str, scores: Result) -> str:
+    if score not in scores.summary.get("keys", ()):
+        return MEANINGS.get(score, "attention to this class of tokens")
+    queries = scores.summary["queries"]
+    return f"attention to these tokens, from {f'the positions {listed(queries)}' if queries else 'every token'}"
 
 
 def _alignment(panel: Panel) -> Figure:

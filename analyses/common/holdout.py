@@ -17,9 +17,17 @@ class Holdout:
 
     @classmethod
     def of(
-        cls, evaluator: Evaluator, validation: Batch | None, group: str | None, labels: Labels | None = None
+        cls,
+        evaluator: Evaluator,
+        validation: Batch | None,
+        group: str | None,
+        labels: Labels | None = None,
+        *,
+        stratified: bool = False,
     ) -> "Holdout":
         if validation is not None:
             validation = for_model(validation, evaluator.backend.model)
-        rows = split(evaluator.batch, evaluator.seed, validation=validation, group=group, labels=labels)
+        rows = split(
+            evaluator.batch, evaluator.seed, validation=validation, group=group, labels=labels, stratified=stratified
+        )
         return cls(replace(evaluator, batch=rows.choosing), replace(evaluator, batch=rows.reporting), rows)

@@ -14,7 +14,7 @@ _POSITIONS_DRAWN = 4
 
 
 def place_name(row: pd.Series) -> str:
-    return f"{row.component} ({position_name(row.position)})"
+    return f"{row.component} ({position_name(row.position)})" if "position" in row else str(row.component)
 
 
 def position_name(position: object) -> str:
@@ -37,11 +37,13 @@ def by_place(
 
     Many positions are one heat map, and many heads another; their controls are then in the table alone.
     """
-    if table.position.nunique() > _POSITIONS_DRAWN:
+    parts = {title: table}
+    if "position" in table:
+        parts = {f"{title}: {position_name(place)}": rows for place, rows in table.groupby("position", sort=False)}
+    if len(parts) > _POSITIONS_DRAWN:
         return list(position_maps(title, table, y_title))
     views: list[View] = []
-    for position, rows in table.groupby("position", sort=False):
-        named = f"{title}: {position_name(position)}"
+    for named, rows in parts.items():
         if len(rows) > 16 and all(map(is_head, rows.component)):
             views += component_maps(named, rows, y_title, signed=bool((rows.effect < 0).any()))
             continue

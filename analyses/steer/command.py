@@ -21,7 +21,8 @@ def run(inputs: Inputs, given: Namespace) -> Results:
 
 
 def outputs(given: Namespace) -> Outputs:
-    return Outputs(tables=["interchange", "strengths", "generations", "cost"], files=[DIRECTIONS_FILE])
+    tables = ["interchange", "additions", "classes", "training-rows", "strengths", "generations", "cost"]
+    return Outputs(tables, files=[DIRECTIONS_FILE])
 
 
 def unused(given: Namespace) -> Iterator[Unused]:
@@ -30,5 +31,5 @@ def unused(given: Namespace) -> Iterator[Unused]:
 
 
 COMMAND = Command(
-    "Find a direction whose swap changes the answer, and steer the model with it.", steer, run, outputs, unused
+    "Find a direction from pairs, two answers or two classes, and steer the model with it.", steer, run, outputs, unused
 )

@@ -1,4 +1,4 @@
-"""Directions from clean and corrupt pairs: where swapping one changes the answer, and what adding it does."""
+"""`steer`, and its directions from clean and corrupt pairs. Those from other examples are in `unpaired`."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
@@ -14,17 +14,20 @@ from analyses.common.place_choice import choose_places, directions_file
 from analyses.common.place_views import place_name
 from analyses.steer.interchange_accuracy import STEPS, Criterion, Swaps, learnt_bases, ranked_places
 from analyses.steer.steering_evidence import BOTH_WAYS, steering_tables
+from analyses.steer.unpaired import steer_unpaired
 from analyses.steer.view import SteeringView
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.labels import Labels
+from interp.edits.positions import Positions
 from interp.errors import InputError, option, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.interchange import Basis, Pairs, coordinates, mean_differences, orthonormal
-from interp.measure.metrics import ACCURACY
+from interp.measure.metrics import ACCURACY, KL
 from interp.measure.places import Place
 from interp.measure.sweep import Measured, sweep
 from interp.models.model import AnyModel
+from interp.models.sites import Names
 from interp.report.scores import Scores
 
 Method = Literal["mean-difference", "das"]
@@ -48,31 +51,55 @@ def steer(
     seed: options.Seed = 0,
     executor: options.Executor = "auto",
 ) -> Scores:
-    """Find a direction that carries the difference between clean and corrupt prompts, and steer the model with it.
+    """Find a direction between two kinds of example, and steer the model with it.
+
+    With corrupt prompts, it runs from those to the clean ones. Without them it runs between the two classes of a
+    `label` or, with no label, from each prompt's wrong answer to its right one (contrastive activation addition).
 
     Args:
-        data: Examples with corrupt prompts.
-        method: `"mean-difference"`, or `"das"` to learn it by distributed alignment search.
+        data: Examples with corrupt prompts, with a label, or with wrong answers.
+        method: `"mean-difference"`, or `"das"` to learn it from corrupt prompts by distributed alignment search.
         rank: Of the subspace that `"das"` learns.
         components: `"heads"`, `"mlps"`, or names. By default, each layer's `resid_post`.
-        label: A column of two values that says which way each pair goes, if the pairs go both ways.
+        label: A column of two values: each example's class or, with corrupt prompts, which way each pair goes.
         steps: Of training, for `"das"`.
-        validation: Pairs to find the directions on, and to choose the best. By default, a random half of `data`.
+        validation: Examples to find the directions on, and to choose the best. By default, a random half of `data`.
         reference: Unrelated prompts, on which to measure what steering costs. A language model has some built in.
 
     Returns:
-        `Scores` whose effect is interchange accuracy: the share of held-out corrupt prompts that give the clean answer
-        once the direction's coordinate is taken from the clean run. The table has the same for a `random` subspace and
-        for the `whole` activation. `tables` holds `strengths`, `cost` and `generations` for the direction that did best
-        on the validation pairs, which is `top(1)`; `directions` has them all.
+        `Scores` with a row for each place, measured on held-out examples beside a `random` direction. With corrupt
+        prompts the effect is interchange accuracy: the share of them that give the clean answer once the direction's
+        coordinate is taken from the clean run. Without, it is the metric with the direction added less that with it
+        subtracted. `tables` holds `strengths`, `cost` and `generations` for the direction that did best on the
+        validation examples, which is `top(1)`; `directions` has them all.
     """
-    evaluator = Evaluator.of(model, data, metric, executor, seed)
+    has_pairs = getattr(data, "corrupt", None) is not None
+    evaluator = Evaluator.of(model, data, metric if has_pairs else KL.name, executor, seed)  # kl needs no answers
     require_choice("method", method, get_args(Method))
     rank = whole_number("rank", rank, 1)
     steps = whole_number("steps", steps, 1)
     if method != "das" and rank > 1:
         raise InputError(f"a difference of means is one direction; for a rank of {rank}, use {option('method', 'das')}")
-    evaluator.batch.corrupted()
+    reference = None if reference is None else for_model(reference, evaluator.backend.model)
+    if has_pairs:
+        return _steer_pairs(evaluator, method, rank, steps, components, positions, label, group, validation, reference)
+    if method == "das":
+        raise InputError("das learns a swap between two prompts, so it needs corrupt prompts: a `corrupt` column")
+    return steer_unpaired(evaluator, components, positions, label, group, validation, reference, metric)
+
+
+def _steer_pairs(
+    evaluator: Evaluator,
+    method: Method,
+    rank: int,
+    steps: int,
+    components: Names | None,
+    positions: Positions,
+    label: str | None,
+    group: str | None,
+    validation: Batch | None,
+    reference: Batch | None,
+) -> Scores:
     evaluator.batch.check_equal_pairs("steering")
     stream = evaluator.select(None, "resid_post")
     places = choose_places(evaluator, components, positions, stream)
@@ -85,7 +112,6 @@ def steer(
     backend = evaluator.backend
     batch = evaluator.batch
     criterion = Criterion.of(evaluator)
-    reference = None if reference is None else for_model(reference, backend.model)
     labels = None if label is None else _two_labels(fitting.batch, label)
     unedited = sweep(backend, batch, [], [evaluator.metric, criterion.met, ACCURACY], corrupt=batch.corrupted())
     warnings = [*holdout.split.warnings, *evaluator.check_gap(unedited.clean[0], unedited.corrupt[0])]

@@ -1,5 +1,8 @@
 """What adding a direction does: to the metric, to unrelated prompts, and to the text that the model writes."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
@@ -9,6 +12,7 @@ from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import questions
 from interp.data.batch import Batch
 from interp.data.ids import padded
+from interp.data.labels import Labels
 from interp.data.repeats import example_numbers
 from interp.edits.operations import Add
 from interp.edits.positions import present
@@ -27,8 +31,10 @@ BOTH_WAYS = 0.2
 """With this share of the pairs going against the direction, they count as going both ways."""
 _WRITTEN_AT = (0.0, 1.0, 2.0, 4.0)
 """The strengths at which the model writes."""
+_WRITTEN_BOTH_WAYS = (-2.0, -1.0, 0.0, 1.0, 2.0)
 _PROMPTS = 4
 _TOKENS = 12
+_REPLY = 24
 _UNRELATED = (
     "The recipe calls for two cups of flour and a pinch of",
     "Heavy rain is expected across the region on",
@@ -65,10 +71,60 @@ def steering_tables(
         "strengths": _strengths(evaluator, place, vector, against),
         "generations": _generations(evaluator, place, vector, against),
     }
+    return tables | _cost_table(evaluator, place, vector, reference)
+
+
+@evidence("the effects of steering", {})
+def addition_tables(
+    scoring: Evaluator,
+    prompts: Batch,
+    place: Place,
+    vectors: Mapping[str, Float[Tensor, " feature"]],
+    classes: Labels | None,
+    reference: Batch | None,
+) -> dict[str, pd.DataFrame]:
+    """The same tables where there are no corrupt prompts. The `vectors` are the one `found` and its control."""
+    tables = {
+        "strengths": _changes(scoring, place, vectors, classes),
+        "generations": _replies(scoring, prompts, place, vectors["found"], classes),
+    }
+    return tables | _cost_table(scoring, place, vectors["found"], reference)
+
+
+def _changes(evaluator: Evaluator, place: Place, vectors: Mapping[str, Tensor], classes: Labels | None) -> pd.DataFrame:
+    batch = evaluator.batch
+    trials = [_added(place, vector, strength) for vector in vectors.values() for strength in STRENGTHS]
+    measured = sweep(evaluator.backend, batch, trials, [evaluator.metric], title="Trying strengths")
+    curves = []
+    for name, changes in zip(vectors, (measured.edited[0] - measured.clean).chunk(len(vectors)), strict=True):
+        if classes is None:
+            curves.append(_curve("change", changes, batch).assign(direction=name))
+            continue
+        for number, text in enumerate(classes.classes):
+            rows = torch.from_numpy(classes.numbers == number)
+            curves.append(_curve("change", changes[:, rows], batch[rows]).assign(direction=name, **{"class": text}))
+    return pd.concat(curves, ignore_index=True)
+
+
+def _replies(evaluator: Evaluator, batch: Batch, place: Place, vector: Tensor, classes: Labels | None) -> pd.DataFrame:
+    """To the first few prompts, taken from each class in turn."""
+    numbers = pd.Series(np.zeros(len(batch)) if classes is None else classes.numbers)
+    batch = batch[numbers.groupby(numbers).cumcount().to_numpy().argsort(kind="stable")[:_PROMPTS]]
+    codec = batch.codec
+    limit = _REPLY if isinstance(codec, TokenizerCodec) else lengths(batch.answers).clamp(min=1)
+    trials = [_added(place, vector, strength) for strength in _WRITTEN_BOTH_WAYS]
+    written = [generate(evaluator.backend, batch, limit, trial) for trial in trials]
+    rows = [
+        (prompt, strength, codec.decode(unpadded(tokens)))
+        for prompt, *outputs in zip(batch.to_frame().clean, *written, strict=True)
+        for strength, tokens in zip(_WRITTEN_BOTH_WAYS, outputs, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["prompt", "strength", "output"])
+
+
+def _cost_table(evaluator: Evaluator, place: Place, vector: Tensor, reference: Batch | None) -> dict[str, pd.DataFrame]:
     unrelated = _built_in(evaluator) if reference is None else reference
-    if unrelated is not None:
-        tables["cost"] = _cost(evaluator, place, vector, unrelated)
-    return tables
+    return {} if unrelated is None else {"cost": _cost(evaluator, place, vector, unrelated)}
 
 
 def _added(place: Place, vector: Tensor, strength: float) -> Trial:

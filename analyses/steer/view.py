@@ -42,25 +42,12 @@ class SteeringView(Presenter):
             needed = verdicts.examples_needed(self.lead_over_random, verdicts.Shown.above)
             sentences.append(f"It is not shown to beat the random one{would_settle(needed, 'held-out pairs')}.")
         elif len(table) > 1:
-            sentences.append(self._among_places(scores.effects, table))
+            sentences.append(among_places(scores.effects, table, self.best, "pairs"))
         if "first_choice" in top:
             sentences.append(f"The clean answer is the first choice in {percent(top.first_choice)} of the swaps.")
         if summary.get("direction"):
             sentences.append(f"The direction points from {summary['direction']}.")
         return " ".join(sentences)
-
-    def _among_places(self, effects: Effects, table: pd.DataFrame) -> str:
-        others = table.drop(index=self.best).sort_values("effect", ascending=False, kind="stable")
-        leads = effects.take(others.index).less(effects.take([self.best]))
-        shown = verdicts.judge(leads)
-        chosen = f"Other pairs chose this place of {len(table)}"
-        if shown.below().all():
-            return f"{chosen}, and it is clearly the best here too."
-        if shown.above().any():
-            return f"{chosen}, but here it does worse than {named(others[shown.above()], place_name, 2)}."
-        needed = verdicts.examples_needed(leads.take([0]), looked_at=len(others))
-        rivals = named(others[~shown.below()], place_name, 2)
-        return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, 'held-out pairs')}."
 
     def views(self, scores: Result) -> list[View]:
         table = scores.to_frame()
@@ -82,6 +69,29 @@ class SteeringView(Presenter):
         return [*views, Table("Effects", table, columns)]
 
 
+def among_places(effects: Effects, table: pd.DataFrame, best: int, examples: str) -> str:
+    """Whether the held-out examples bear out the choice of a place. A higher effect is better."""
+    others = table.assign(effect=effects.mean).drop(index=best).sort_values("effect", ascending=False, kind="stable")
+    leads = effects.take(others.index).less(effects.take([best]))
+    shown = verdicts.judge(leads)
+    chosen = f"Other {examples} chose this place of {len(table)}"
+    if shown.below().all():
+        return f"{chosen}, and it is clearly the best here too."
+    if shown.above().any():
+        return f"{chosen}, but here it does worse than {named(others[shown.above()], place_name, 2)}."
+    needed = verdicts.examples_needed(leads.take([0]), looked_at=len(others))
+    rivals = named(others[~shown.below()], place_name, 2)
+    return f"{chosen}. Its lead over {rivals} is unclear{would_settle(needed, f'held-out {examples}')}."
+
+
+def cost_views(scores: Result) -> list[View]:
+    if "cost" not in scores.tables:
+        return [Text("To see what steering costs elsewhere, give unrelated examples as the reference.")]
+    cost = scores.tables["cost"]
+    caption = f"KL divergence from the unedited model, on {counted(cost.examples[0], 'other prompt')}."
+    return [figures.lines("What it costs elsewhere", cost, x="strength", y="kl", caption=caption)]
+
+
 def _when_added(scores: Result) -> list[View]:
     tables = scores.tables
     where = scores.summary["best"]
@@ -93,11 +103,7 @@ def _when_added(scores: Result) -> list[View]:
     views: list[View] = [
         figures.lines(title, curves, x="strength", y=value, by="pairs" if both_ways else None, caption=caption)
     ]
-    if "cost" in tables:
-        caption = f"KL divergence from the unedited model, on {counted(tables['cost'].examples[0], 'other prompt')}."
-        views.append(figures.lines("What it costs elsewhere", tables["cost"], x="strength", y="kl", caption=caption))
-    else:
-        views.append(Text("To see what steering costs elsewhere, give unrelated examples as the reference."))
+    views += cost_views(scores)
     written = f"Greedy, with the direction added at {where} of the prompt, towards the clean prompt."
     return [*views, Table("What the model writes", tables["generations"], written)]
 

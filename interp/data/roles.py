@@ -21,6 +21,8 @@ _UNCHANGED = {
     **dict.fromkeys(("correct", "gold", "good", "right", "true", "chosen", "expected"), "answer"),
 }
 """Words for the clean prompt or the right answer, and which of the two each means when it stands alone."""
+_BEHAVIOURS = {"answer_matching_behavior": "answer", "answer_not_matching_behavior": "wrong"}
+"""As the data sets for steering name them."""
 _EXACT = -1
 """The rank of our own names."""
 
@@ -57,6 +59,8 @@ def suggested_columns(names: Sequence[str]) -> dict[str, str | None]:
 def _guess(name: str) -> _Guess:
     if column_key(name) in ROLES:
         return _Guess(column_key(name), _EXACT)
+    if column_key(name) in _BEHAVIOURS:
+        return _Guess(_BEHAVIOURS[column_key(name)])
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name[:200])]
     if not words or len(words) > 5:
         return _Guess(None)

@@ -81,6 +81,18 @@ class Groups:
         count = int(np.abs(taken - len(self.numbers) / 2).argmin()) + 1
         return np.isin(self.numbers, order[:count])
 
+    def stratified_half(self, labels: Numbers, seed: int) -> Fold:
+        """The same, with about half of each class. Each group goes to the side that is shorter of its classes."""
+        self.require_several()
+        counts = pd.crosstab(self.numbers, labels).to_numpy()
+        order = _shuffled(self.count, seed)
+        taken = np.zeros(self.count, dtype=bool)
+        surplus = np.zeros(counts.shape[1], dtype=int)
+        for group in order[np.argsort(-counts[order].sum(1), kind="stable")]:
+            taken[group] = (surplus @ counts[group] or surplus.sum()) <= 0
+            surplus += counts[group] if taken[group] else -counts[group]
+        return taken[self.numbers]
+
     def folds(self, labels: Numbers, seed: int) -> list[Fold]:
         """Each group is in one fold, and the classes are spread as evenly as that allows."""
         from sklearn.model_selection import StratifiedGroupKFold
@@ -107,14 +119,31 @@ class Split:
 
 
 def split(
-    data: Batch, seed: int, *, validation: Batch | None = None, group: str | None = None, labels: Labels | None = None
+    data: Batch,
+    seed: int,
+    *,
+    validation: Batch | None = None,
+    group: str | None = None,
+    labels: Labels | None = None,
+    stratified: bool = False,
 ) -> Split:
-    """Rows to choose with, from `validation` or else half of `data`, and unrelated rows of `data` to report on."""
+    """Rows to choose with, from `validation` or else half of `data`, and unrelated rows of `data` to report on.
+
+    A `stratified` half has half of each class of the `labels`.
+    """
     if validation is not None:
         return _kept_apart(validation, data, group, seed)
     groups = find_groups([data], group, labels)
-    choosing = groups.half(seed)
-    return Split(data[choosing], data[~choosing], groups)
+    choosing = groups.stratified_half(labels.numbers, seed) if stratified and labels else groups.half(seed)
+    return Split(_taken(data, choosing), _taken(data, ~choosing), groups)
+
+
+def _taken(batch: Batch, rows: Fold) -> Batch:
+    """Reports call the rows by their numbers in the user's table."""
+    if rows.all():
+        return batch
+    taken = batch[rows]
+    return replace(taken, extras=taken.described.alone(numbers=batch.described.row_numbers[rows]))
 
 
 def find_groups(batches: Sequence[Batch], group: str | None = None, labels: Labels | None = None) -> Groups:
@@ -231,7 +260,8 @@ def _kept_apart(validation: Batch, data: Batch, group: str | None, seed: int) ->
     if not choosing.any():
         raise InputError("every row of the validation data is related to the data; leave the validation data out")
     left_out = int((~choosing).sum() + (~reporting).sum())
-    return Split(validation[choosing], data[reporting], groups, left_out, _overlap_warnings(groups, reporting))
+    overlap = _overlap_warnings(groups, reporting)
+    return Split(_taken(validation, choosing), _taken(data, reporting), groups, left_out, overlap)
 
 
 def _overlap_warnings(groups: Groups, reporting: Fold) -> tuple[str, ...]:

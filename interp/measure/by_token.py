@@ -19,6 +19,7 @@ def token_count(batch: Batch, metric: Metric, two_runs: bool) -> int:
             f"{metric.name} scores an answer as a whole, so it has no value for each token; use "
             f"{option('by_token')} with a metric such as {option('metric', 'logprob')}"
         )
+    batch.check_answered(option("by_token"))
     if two_runs and batch.wrong is not None:
         return max(batch.answers.shape[1], batch.wrong.shape[1])
     return batch.answers.shape[1]

@@ -78,3 +78,36 @@ def test_a_head_that_the_score_does_not_apply_to_keeps_its_row(addition_run):
     assert cross[["effect", "low", "high"]].isna().all(axis=None)
     assert cross.entropy.notna().all()
     assert table.effect.count() == 24 - len(cross)
+
+
+@pytest.mark.lens
+def test_attention_to_a_named_span_is_read_from_the_positions_that_predict_the_answer(family):
+    model = family("gpt2").model
+    rows = [
+        {"clean": "When Tom and Sam went to", "answer": "the park", "evidence": "Tom and Sam"},
+        {"clean": "Once Kate went", "answer": "to", "evidence": "Kate"},
+    ]
+    data = hw.read_prompts(rows, model)
+    writing = attention(model, data, keys=["evidence", 0], heads="L1H1")
+    last = attention(model, data, keys="evidence", queries="last", heads="L1H1")
+    assert writing.summary["score"] == "evidence" and "position 0" in writing.to_frame()
+    for number, row in enumerate(rows):
+        before = row["clean"].partition(" " + row["evidence"])[0]
+        start, stop, end = (model.to_tokens(x).shape[1] for x in (before, f"{before} {row['evidence']}", row["clean"]))
+        tokens = model.to_tokens(f"{row['clean']} {row['answer']}")[:, :-1]
+        pattern = model.run_with_cache(tokens)[1]["blocks.1.attn.hook_pattern"][0, 1, end - 1 :, start:stop].sum(1)
+        assert writing.per_example.effect[number] == pytest.approx(float(pattern.mean()), abs=1e-5)
+        assert last.per_example.effect[number] == pytest.approx(float(pattern[0]), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"queries": "last"}, "name the keys"),
+        ({"keys": "evidence"}, "no 'evidence'"),
+        ({"keys": -1, "queries": 0}, "no token"),
+    ],
+)
+def test_keys_that_cannot_be_scored_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        attention(random_model(), Batch.from_tokens([[5, 6, 7]], [7]), **options)

@@ -212,7 +212,7 @@ def test_the_results_are_the_same_on_another_device():
         (lambda m, d: hw.probe(m, d, "variable", group="variable"), "held out together"),
         (lambda m, d: hw.probe(m, d, "variable", positions=9), "position 9"),
         (lambda m, d: hw.probe(m, d, "variable", components="mlps"), "attention-only"),
-        (lambda m, d: hw.steer(m, replace(d, corrupt=None)), "corrupt"),
+        (lambda m, d: hw.steer(m, replace(d, corrupt=None, wrong=None)), "corrupt"),
         (lambda m, d: hw.steer(m, d, rank=2), "one direction"),
         (lambda m, d: hw.steer(m, d, rank=17, method="das"), "more than the 16 features"),
         (lambda m, d: hw.steer(m, d, components="L0.resid_pre"), "same activations"),
