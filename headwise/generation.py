@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from analyses.cli.task_package import require_our_tasks
@@ -94,6 +95,8 @@ def _is_run(given: object) -> bool:
 
 
 def _of_run(given: object, prompts: Prompts, device: Device | None) -> tuple[AnyModel, Batch]:
+    if isinstance(given, str | os.PathLike) and not Path(given).exists():
+        raise InputError(f"there is no run folder {given}; a pretrained model must come from load_pretrained first")
     require_our_tasks()
     from tasks.training.evaluation import questions
     from tasks.training.runs import as_run, model_for

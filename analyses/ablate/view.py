@@ -13,7 +13,7 @@ from interp.measure.metrics import Metric
 from interp.report import figures, findings
 from interp.report.maps import component_maps, position_maps
 from interp.report.presenter import Presenter
-from interp.report.texts import TEXTS
+from interp.report.texts import TEXTS, changed_sentence
 from interp.report.views import Attention, Figure, Panel, Table, View
 from interp.report.words import counted, number
 from interp.results import verdicts
@@ -49,7 +49,7 @@ class AblationView(Presenter):
             sentences = self._largest(scores, scores.effects)
         else:
             sentences = self._of_many(scores)
-        return findings.joined(*sentences) + ranking_sentence(scores)
+        return findings.joined(*sentences, changed_sentence(scores)) + ranking_sentence(scores)
 
     def _of_one(self, scores: Result) -> str:
         row = scores.to_frame().iloc[0]

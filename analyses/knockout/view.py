@@ -7,6 +7,7 @@ import pandas as pd
 from interp.report import figures, findings
 from interp.report.maps import component_maps
 from interp.report.presenter import Presenter
+from interp.report.texts import changed_sentence
 from interp.report.views import Table, View
 from interp.results import verdicts
 from interp.results.result import Result
@@ -37,7 +38,7 @@ class KnockoutView(Presenter):
         helped = by_size(table[costs.below()])
         if len(helped):
             sentences.append(f"It clearly helps in {findings.named(helped, most=2)}.")
-        return findings.joined(*sentences)
+        return findings.joined(*sentences, changed_sentence(scores))
 
     def views(self, scores: Result) -> list[View]:
         table = scores.to_frame()

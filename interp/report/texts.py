@@ -23,12 +23,18 @@ _WORD = re.compile(r"\s*(?:[^\W\u2e80-\ud7ff]+|\S)|\s+")
 """With the space before it. In Chinese, Japanese and Korean, each character stands alone."""
 
 
-def changed_sentence(result: Result, row: int) -> str:
-    """For a finding on a row of the effects. Nothing, unless texts were generated."""
+def changed_sentence(result: Result, row: int | None = None) -> str:
+    """For a finding, on one row of the effects or on all. Nothing, unless texts were generated."""
     if TEXTS not in result.tables:
         return ""
-    changed = _changed(result.tables[TEXTS], result.effects)[row]
-    return f"The edit changes {changed.sum():,} of {counted(len(changed), 'text')}."
+    changed = _changed(result.tables[TEXTS], result.effects)
+    if row is not None or len(changed) == 1:
+        own = changed[row or 0]
+        return f"The edit changes {own.sum():,} of {counted(len(own), 'text')}."
+    changing = np.flatnonzero(changed.any(1)).tolist()
+    if not changing:
+        return "No edit changes any text."
+    return f"Of the {len(changed):,} edits, {len(changing):,} {agreeing(changing, 'changes', 'change')} some text."
 
 
 def views(texts: pd.DataFrame, effects: Effects) -> list[View]:
@@ -36,14 +42,11 @@ def views(texts: pd.DataFrame, effects: Effects) -> list[View]:
     changed = _changed(texts, effects).sum(1)
     changing = [row for row in np.lexsort((-changed, -np.abs(effects.mean))) if changed[row]]
     if not changing:
-        return [Text("No edit changes any text."), _side_by_side(texts, effects, 0)]
+        return [_side_by_side(texts, effects, 0)]
     tables: list[View] = [_side_by_side(texts, effects, row) for row in changing[:_EDITS_SHOWN]]
     if len(tables) == len(changed):
         return tables
-    note = (
-        f"Of {counted(len(changed), 'edit')}, {len(changing):,} {agreeing(changing, 'changes', 'change')} some text. "
-        f"Those with the largest effects follow, and the table \u201c{TEXTS}\u201d has all."
-    )
+    note = f"Only edits that change some text follow, the largest effects first. The table \u201c{TEXTS}\u201d has all."
     return [Text(note), *tables]
 
 
@@ -62,7 +65,7 @@ def _side_by_side(every: pd.DataFrame, effects: Effects, row: int) -> Table:
     frame = pd.DataFrame(
         {
             "row": effects.row_numbers[examples],
-            "prompt": [_shortened(str(prompt)) for prompt in effects.examples.clean.iloc[examples]],
+            "prompt": [_prompt(str(prompt)) for prompt in effects.examples.clean.iloc[examples]],
             "unedited text": before,
             "edited text": after,
             "unedited": shown.unedited.to_numpy(),
@@ -84,11 +87,20 @@ def differences(before: str, after: str) -> tuple[Marked, Marked]:
     removed = []
     added = []
     for change, old_start, old_stop, new_start, new_stop in SequenceMatcher(None, old, new, False).get_opcodes():
-        removed.append(("".join(old[old_start:old_stop]), change != "equal"))
-        added.append(("".join(new[new_start:new_stop]), change != "equal"))
+        removed += _parts(old[old_start:old_stop], change != "equal")
+        added += _parts(new[new_start:new_stop], change != "equal")
     return Marked(removed, "removed"), Marked(added, "added")
 
 
-def _shortened(prompt: str) -> str:
-    """Its end is what the model answers."""
-    return prompt if len(prompt) <= _PROMPT_LENGTH else f"{prompt[:60]} \u2026 {prompt[60 - _PROMPT_LENGTH :]}"
+def _parts(words: list[str], is_marked: bool) -> list[tuple[str, bool]]:
+    """The space before a change is marked only if it is all that changed."""
+    text = "".join(words)
+    body = text.lstrip(" ") or text
+    return [(text.removesuffix(body), False), (body, is_marked)]
+
+
+def _prompt(prompt: str) -> Marked:
+    """Of a long one, mainly its end, which is what the model answers."""
+    if len(prompt) > _PROMPT_LENGTH:
+        prompt = f"{prompt[:60]} \u2026 {prompt[60 - _PROMPT_LENGTH :]}"
+    return Marked([(prompt, False)], "added")

@@ -151,6 +151,7 @@ def test_resuming_keeps_the_texts_and_judges_them_anew(model, data, tmp_path, ca
         (lambda m, d: hw.ablate(m, d, metric=hw.Generated(lambda text: None, 1)), "must return True, False or"),
         (lambda m, d: hw.Generated(lambda: 1), r"must take \(text, row\)"),
         (lambda m, d: hw.Generated(len, max_tokens=0), "max_tokens must be"),
+        (lambda m, d: hw.generate("gpt2", "Mary"), "load_pretrained"),
         (lambda m, d: hw.generate(m, d, top_p=0.9), "are for sampling"),
         (lambda m, d: hw.generate(m, d, temperature=1, beam=2), "does not sample"),
     ],
@@ -175,7 +176,7 @@ def test_an_answer_is_contained_as_whole_words(answer, holding, lacking):
 
 def test_only_the_words_that_differ_are_marked():
     before, after = differences("She lives in Paris.\n", "She lives in <b>Rome.\n")
-    assert [[text for text, marked in side.parts if marked] for side in (before, after)] == [[" Paris"], [" <b>Rome"]]
+    assert [[text for text, marked in side.parts if marked] for side in (before, after)] == [["Paris"], ["<b>Rome"]]
     assert (str(before), str(after)) == ("She lives in Paris.\n", "She lives in <b>Rome.\n")
 
 
