@@ -120,6 +120,8 @@ class Evaluator:
     def drops(self, rows: Rows, clean: Tensor, edited: Tensor, *, counted: Counted = None) -> Effects:
         """The metric unedited, less the metric under each edit."""
         effects = self.effects(rows, clean - edited, counted=counted)
+        if self.metric.generated is not None:
+            effects = replace(effects, terms=[replace(effects.terms[0], jump=_usual_jump(clean, edited))])
         return replace(effects, baseline=clean.double().numpy(), of_accuracy=self.is_right_or_wrong(clean, edited))
 
     def is_right_or_wrong(self, *values: Tensor) -> bool:
@@ -183,6 +185,14 @@ class Evaluator:
             metric = choose_metric(None, self.batch)
             clean = sweep(self.backend, self.batch, [], [metric]).clean[0]
         return chance_warnings(metric, clean, self.batch, self.config)
+
+
+def _usual_jump(clean: Tensor, edited: Tensor) -> float:
+    """How far an edit moves an example's value, where it does. If none does, the size of the values must serve."""
+    changes = (clean - edited).abs()
+    if changes.any():
+        return float(changes[changes > 0].mean())
+    return float(clean.max() - clean.min()) or float(clean.abs().max())
 
 
 def _room(batch: Batch, metric: Metric, config: Config) -> Batch:

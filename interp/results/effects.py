@@ -23,6 +23,8 @@ class Term:
 
     values: Float[Array, "row example"]
     gaps: Float[Array, " example"] | None = None
+    jump: float = 0.0
+    """For a metric that stays as it is or else jumps, as that of a text does: how far. A sample may hold no jump."""
 
     @property
     def denominator(self) -> Float[Array, " example"]:
@@ -110,6 +112,8 @@ class Effects:
         if self.of_share:
             return Proportions.of(self.values, self.numbers)
         means = Means.of_ratios([(term.values, term.denominator) for term in self.terms], self.numbers)
+        if jump := max(term.jump for term in self.terms):
+            return replace(means, step=jump / means.count)
         gaps = [term.denominator for term in self.terms if term.is_of_accuracy]
         if not gaps:
             return means
@@ -201,7 +205,7 @@ class Effects:
 
     def among(self, chosen: Bool[Array, " example"]) -> "Effects":
         """On some of the examples. A share is of their own gap."""
-        terms = [Term(t.values[:, chosen], None if t.gaps is None else t.gaps[chosen]) for t in self.terms]
+        terms = [Term(t.values[:, chosen], None if t.gaps is None else t.gaps[chosen], t.jump) for t in self.terms]
         baseline = None if self.baseline is None else self.baseline[chosen]
         return replace(
             self, terms=terms, described=lambda: self.examples[chosen], numbers=self.numbers[chosen], baseline=baseline

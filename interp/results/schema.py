@@ -26,6 +26,8 @@ class TermRecord(Record):
     """`[row, example]`. An example with NaN does not count in that row."""
     gaps: np.ndarray | None
     """`[example]`. If there are any, the mean of the values is taken as a share of their mean."""
+    jump: float = 0.0
+    """For a metric of generated text, how far an example's value moves when it does. It widens the interval."""
 
 
 class EffectsRecord(Record):

@@ -70,7 +70,7 @@ def effects_to_record(effects: Effects) -> EffectsRecord:
         rows=effects.rows,
         examples=effects.examples,
         example_ids=effects.numbers,
-        terms=[TermRecord(values=term.values, gaps=term.gaps) for term in effects.terms],
+        terms=[TermRecord(values=term.values, gaps=term.gaps, jump=term.jump) for term in effects.terms],
         baseline=effects.baseline,
         statistic=statistic,
         rows_considered=effects.chosen_from,
@@ -80,7 +80,7 @@ def effects_to_record(effects: Effects) -> EffectsRecord:
 def effects_from_record(record: EffectsRecord) -> Effects:
     return Effects(
         rows=record.rows,
-        terms=[Term(term.values, term.gaps) for term in record.terms],
+        terms=[Term(term.values, term.gaps, term.jump) for term in record.terms],
         described=record.examples,
         numbers=record.example_ids,
         baseline=record.baseline,

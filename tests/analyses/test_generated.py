@@ -123,6 +123,13 @@ def test_samples_are_paired(model, data):
     assert list(texts.unedited_text) == list(texts.edited_text) == expected != hw.generate(model, data, max_tokens=4)
 
 
+def test_a_few_unchanged_texts_do_not_show_that_an_edit_does_nothing(model, data, tmp_path):
+    edits = [hw.Edit("L0H0", hw.Scale(1.0)), hw.Edit("L0.attn", hw.Zero())]
+    hw.measure(model, data, edits, metric=hw.Generated(len, 3)).save(tmp_path)
+    unchanged = hw.Scores.load(tmp_path).to_frame().iloc[0]
+    assert unchanged.effect == 0 and unchanged.low < -1 and unchanged.high > 1
+
+
 def test_resuming_keeps_the_texts_and_judges_them_anew(model, data, tmp_path, capsys):
     rubric = tmp_path / "rubric.txt"  # no hash of the function could know of it
 
