@@ -167,7 +167,6 @@ def test_encoders_are_explained_too(family, name, prompt):
     found = hw.explain(family(name).model, prompt, generate=2, screen=2)
     assert found.heads.to_frame().query("exact").effect.any() and len(found.lens)
     assert found.tokens.to_frame().effect.all() if found.tokens else "the tokens, since" in found.warnings[0]
-    print(found)
     assert "after an error" not in hw.Report(name, found).html()
 
 
@@ -260,7 +259,7 @@ def test_gpt2_has_a_name_mover_that_looks_at_the_name():
 def test_real_models_equal_plain_hooks(name):
     """In float32, two of Hugging Face's own ways to compute pythia-70m's attention differ by 1e-2."""
     dtype = torch.float64 if "pythia" in name else torch.float32
-    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="eager")
+    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     model = original if "pythia" in name else hw.load_pretrained(name)
     found = hw.explain(model, "The capital of France is", answer=" Paris", screen=3)
     batch = hw.read_prompts([{"clean": "The capital of France is", "answer": " Paris"}], model)

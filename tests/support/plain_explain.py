@@ -1,4 +1,4 @@
-"""What `explain` measures, by plain torch hooks on a Hugging Face decoder with eager attention."""
+"""What `explain` measures, by plain torch hooks on a Hugging Face decoder."""
 
 import re
 from contextlib import ExitStack
@@ -29,7 +29,7 @@ class Plain:
         tokens = torch.tensor([self.prompt + answer[:-1]])
         mask = None
         if hidden:
-            mask = torch.full((tokens.shape[1],) * 2, -torch.inf).triu(1)[None, None]
+            mask = torch.full((tokens.shape[1],) * 2, -torch.inf, dtype=self.original.dtype).triu(1)[None, None]
             mask[0, 0, hidden[1] :, hidden[0] : hidden[1]] = -torch.inf
         logits = self.original(tokens, attention_mask=mask, use_cache=False).logits[0, len(self.prompt) - 1 :]
         return logits.double().log_softmax(1)[range(len(answer)), answer]
