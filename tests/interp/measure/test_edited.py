@@ -123,3 +123,19 @@ def test_the_model_is_left_as_found_and_mistakes_are_named(family):
         model(tokens)
     assert torch.equal(model(tokens), before)
     assert {"forward", "generate"}.isdisjoint(set(vars(model)) - members)
+
+
+def test_cross_attention_keys_are_counted_without_padding_in_every_beam(family):
+    plain = family("t5").original
+    settings = {"max_new_tokens": 3, "min_new_tokens": 3, "num_beams": 2, "output_scores": True}
+    tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in ROWS], True, 2, padding_side="left")
+    vectors = torch.randn(3, 16, generator=torch.Generator().manual_seed(0))
+
+    def scores(rows, inputs):
+        edits = Edit("cross.L0.pattern", Knockout([0, -1])), Edit("dec.L1.resid_pre", Add(vectors[rows]))
+        with interp.edited(plain, edits):
+            made = plain.generate(inputs, attention_mask=inputs != 2, return_dict_in_generate=True, **settings)
+        return made.sequences_scores
+
+    alone = torch.cat([scores([row], torch.tensor([ROWS[row]])) for row in range(3)])
+    torch.testing.assert_close(scores([0, 1, 2], tokens), alone, atol=1e-4, rtol=0)
