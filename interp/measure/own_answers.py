@@ -32,4 +32,6 @@ def with_own_answers(model: AnyModel, batch: Batch, limit: int, executor: Choice
         # Like any other answer it has no end token, unless that is all that the model wrote.
         answers[row] = tokens[:-1] if len(tokens) > 1 and tokens[-1] in ends else tokens
         texts[row] = batch.codec.decode(answers[row])
-    return replace(batch, answers=padded(answers)).with_columns(answer=texts)
+    which = "The answers" if len(lacking) == len(batch) else f"{len(lacking):,} of the answers"
+    topic = f"{which} are the model's own greedy continuations, of up to {limit:,} tokens."
+    return replace(batch, answers=padded(answers), topic=topic).with_columns(answer=texts)

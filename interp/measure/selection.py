@@ -125,7 +125,7 @@ def read_prompts(
     if generate is not None:
         batch = with_own_answers(model, batch, generate)
     if isinstance(path, str | os.PathLike):
-        batch = replace(batch, topic=f"Give the answers to the prompts of {Path(path).name}.")
+        batch = replace(batch, topic=f"Give the answers to the prompts of {Path(path).name}. {batch.topic}".rstrip())
     return correct_examples(model, lambda _: batch) if only_correct else batch
 
 

@@ -130,7 +130,7 @@ class ChatTemplate:
     @cached_property
     def markers(self) -> dict[str, str]:
         """What the template writes before the words of a system prompt or a later turn, and whose they are."""
-        markers = {}
+        markers: dict[str, str] = {}
         with suppress(InputError):  # not every template takes a system prompt
             text = self._rendered((said("system", _OTHER), said("user", _QUESTION)))
             markers |= dict(zip(re.split(f"[{_QUESTION}-{_OTHER}]", text)[:-1], ("system", "user"), strict=False))

@@ -206,10 +206,11 @@ class TokenizerCodec:
         head, tails = self._template_tokens
         tokens = tokens[: len(tokens) - max(shared_start(tokens[::-1], tail[::-1]) for tail in tails)]
         opening = shared_start(tokens, head)
-        text = self.decode(tokens[opening:] if opening >= len(head) - 1 else tokens)
+        words = text = self.decode(tokens[opening:] if opening >= len(head) - 1 else tokens)
         for marker in sorted(chat.markers, key=len, reverse=True):
             text = text.replace(marker, f"\n{chat.markers[marker]}: ")
-        return text.strip()
+        has_later_turns = text != words and opening >= len(head) - 1
+        return f"user: {text.strip()}" if has_later_turns else text.strip()
 
     def label(self, token: int) -> str:
         text = self.decode([token])

@@ -93,7 +93,7 @@ def earlier_output(addition_run, tmp_path_factory):
         ("no-such-model --data ioi", "cannot load the model 'no-such-model'"),
         ("RUN --group enc.L7H0", "no component 'enc.L7H0'"),
         ("RUN --metric bleu", "invalid choice: 'bleu'"),
-        ("RUN --data columns.csv", "no `answer` column"),
+        ("RUN --data columns.csv", "no `clean` column"),
         ("RUN --data empty.csv", "empty.csv is empty"),
         ("RUN --data words.csv", "row 1 (line 2): expected a sum"),
         ("RUN --data absent.csv", "neither a file nor one of"),
@@ -108,7 +108,7 @@ def test_a_mistake_is_one_message_and_leaves_earlier_output(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    for name, text in {"columns": "clean,x\na,b", "empty": "", "words": "clean,answer\na,b"}.items():
+    for name, text in {"columns": "x,answer\na,b", "empty": "", "words": "clean,answer\na,b"}.items():
         (tmp_path / f"{name}.csv").write_text(text)
     (shutil.copytree(addition_run, tmp_path / "damaged") / "model.safetensors").write_bytes(b"cut")
     before = contents(earlier_output)

@@ -1,7 +1,9 @@
 """Conversations, in the forms that chat data sets have, give the ids of the tokenizer's own `apply_chat_template`."""
 
 import json
+import re
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -208,10 +210,33 @@ def test_generate_fills_only_the_rows_with_no_answer(model):
     own = [model.generate(row[row >= 0][None], max_new_tokens=4, do_sample=False)[0, -4:] for row in data.prompts[1:]]
     assert rows_of(data.answers) == [model.tokenizer.encode("Mary gave"), *(row.tolist() for row in own)]
     assert data.to_frame().answer.tolist() == ["Mary gave", *map(model.tokenizer.decode, own)]
+    assert data.topic.startswith("2 of the answers are the model's own")
     rows = [{"clean": "Tom", "answer": "gave"}, {"clean": "Mary", "answer": ""}]
     assert hw.read_prompts(rows, model, generate=2).answered
     with pytest.raises(hw.InputError, match=r"row 2 .*`answer` is empty"):
         hw.read_prompts(rows, model)
+
+
+def test_a_conversation_is_shown_without_the_templates_markers(model):
+    chats = [turns("Tom"), turns("Tom", "Mary", "Sam"), turns("Tom", system="Once")]
+    data = as_batch(chats, model)
+    shown = [data.codec.show(row) for row in rows_of(data.prompts)]
+    assert shown == ["Tom", "user: Tom\nassistant: Mary\nuser: Sam", "system: Once\nuser: Tom"]
+    assert shown == data.to_frame().clean.tolist()
+
+
+@pytest.mark.slow
+def test_the_manuals_conversations_on_a_real_model():
+    blocks = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/conversations.md").read_text("utf-8"), re.DOTALL
+    )
+    exec("\n".join([blocks[0], *(block for block in blocks if "hf_generate" in block)]), page := {})
+    words = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    for row, prompt, reply in zip(page["rows"], page["chats"].prompts, page["chats"].to_frame().answer, strict=True):
+        chat = turns(system="Be brief.") + row["messages"]
+        assert unpadded(prompt) == words.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+        assert row["city"] in reply
+    assert page["blind"].to_frame().effect.max() > 0.5
 
 
 def test_characters_are_mapped_to_tokens(model):
