@@ -29,6 +29,8 @@ bench: setup
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.small_calls
 	$(BIN)/python -m benchmarks.large
+	$(BIN)/python -m benchmarks.two_terms
+	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.screening
 	$(BIN)/python -m benchmarks.neurons
@@ -44,9 +46,9 @@ bench: setup
 gpu: setup
 	@$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no CUDA device')"
 	@$(BIN)/python -c "import torch; print(torch.cuda.get_device_name(), 'with torch', torch.__version__)"
-	$(BIN)/pytest --quiet -m "" tests/interp/backends/test_devices.py
-	$(BIN)/python -m benchmarks.speed gpt2 llama --device cuda
-	$(BIN)/python -m benchmarks.small_calls --device cuda
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.gpu
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --quiet -m "" tests/interp/backends/test_devices.py \
+	  tests/interp/models/test_tensor_cores.py tests/interp/models/test_spread.py
 
 # Where this cannot install Chromium the browser tests are skipped, except in CI, where they fail.
 browser:

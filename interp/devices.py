@@ -9,8 +9,10 @@ import torch
 from interp.errors import InputError, shown
 from interp.flags import Flag
 
-_WORKING_BYTES = 2**31
+_WORKING_BYTES = 2**30
 """About what the chunk sizes for a CPU take at their peak."""
+_SHARE_OF_FREE = 0.6
+"""Of a GPU's memory, for one chunk. The rest is for what an analysis keeps, and for the gaps between blocks."""
 
 Device = Annotated[str, '`"cpu"`, `"cuda"` or `"cuda:N"`.', Flag()]
 
@@ -18,11 +20,11 @@ Device = Annotated[str, '`"cpu"`, `"cuda"` or `"cuda:N"`.', Flag()]
 def checked_device(name: str) -> torch.device:
     """Nothing but the CPU is ever chosen unasked. Sums need float64, which Apple's MPS lacks."""
     try:
-        device = torch.device(name)
-        torch.zeros(1, device=device, dtype=torch.float64).item()
+        probe = torch.zeros(1, device=torch.device(name), dtype=torch.float64)
+        probe.item()
     except (RuntimeError, AssertionError, ImportError, TypeError, ValueError) as error:
         raise InputError(f"the device {shown(name)} is unknown or not available here; try cpu or cuda") from error
-    return device
+    return probe.device
 
 
 def take_turn_at_gpus(name: str, turn: int) -> None:
@@ -35,8 +37,12 @@ def memory_budget(device: torch.device) -> float:
     """How many times larger than on a CPU a chunk of work may be: on a GPU, as its free memory allows."""
     if device.type != "cuda":
         return 1.0
-    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return min(16.0, (torch.cuda.mem_get_info(device)[0] + spare) / 2 / _WORKING_BYTES)
+    return _SHARE_OF_FREE * free_on_gpu(device) / _WORKING_BYTES
+
+
+def free_on_gpu(device: torch.device) -> int:
+    """In bytes, with what torch has reserved and is not using."""
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def keep_freed_memory() -> None:

@@ -24,6 +24,8 @@ def _unused_by_any_command(command: Command, given: Namespace) -> Iterator[Unuse
     of_task = [is_of_task(model) for model in given.models]
     if all(of_task):
         yield Unused(["bos", "literal"], "on a task's model, which has no tokenizer")
+        yield Unused(["device_map"], "on a task's model, which is always on one device")
+    if all(of_task) and given.dtype != "float32":
         yield Unused(["dtype"], "on a task's model, which is always in float32")
     if not any(of_task):
         yield Unused(["task"], "unless MODEL is a run folder")

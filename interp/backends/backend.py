@@ -129,7 +129,7 @@ class Backend(ABC):
         per_token = 4 * config.d_model * layers + 2 * max(config.d_mlp, 3 * config.d_model)
         per_token += self._logits_per_token(batch)
         per_token += config.n_heads * width * self._patterns_held(layers, patterns)
-        return batch.chunks(config, int(self.memory_budget * min(CACHE_FLOATS // per_token, _MOST_TOKENS)))
+        return batch.chunks(config, int(self.memory_budget * min(CACHE_FLOATS / per_token, _MOST_TOKENS)))
 
     def _logits_per_token(self, batch: Batch) -> int:
         return self.config.outputs

@@ -74,12 +74,16 @@ class Readout:
         """Whether what is written at this site reaches the logits by a direct path."""
         return site in self.neuron_sites if site.kind == "neurons" else site.stack != "enc"
 
+    def matrix(self, site: Site) -> Tensor:
+        """What takes the site's activations to the stream, on their device."""
+        return self.state[_matrix(site)].to(self.state["unembed.W_U"].device)
+
     def written(self, site: Site, inputs: list[int] | slice) -> Float[Tensor, "input model"]:
         """What some neurons, or some features of the heads side by side, add to the stream for an activation of 1.
 
         The scale of a norm that follows them is taken to be 1.
         """
-        return widened(self.state[_matrix(site)].flatten(0, -2)[inputs]) * self._post_gain(site)
+        return widened(self.matrix(site).flatten(0, -2)[inputs]) * self._post_gain(site)
 
     def head_results(
         self, site: Site, z: Float[Tensor, "row position head d"], heads: int | slice
@@ -88,7 +92,7 @@ class Readout:
 
         A norm that follows attention scales each head's share as it scaled their sum.
         """
-        matrix = widened(self.state[_matrix(site)])
+        matrix = widened(self.matrix(site))
         z = z.to(matrix.dtype)
         results = torch.einsum("rp...d,...dm->rp...m", z[:, :, heads], matrix[heads])
         if not self.config.extras.post_norms:
@@ -194,7 +198,7 @@ class Direction:
         return total
 
     def _through(self, site: Site, activation: Tensor) -> Tensor:
-        weight = widened(self.readout.state[_matrix(site)])
+        weight = widened(self.readout.matrix(site))
         vector = self.before_norms.get(site, self.vector)
         pulled_back = torch.einsum("rsm,...m->rs...", vector.to(weight.dtype), weight)
         return (at_positions(activation, self.feed.scored).double() * pulled_back).sum(1)

@@ -132,7 +132,7 @@ def _chunks(backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metr
     computed = Suffixes.of(c, feed, feed.tokens != batch.corrupted().feed(c).tokens).mask
     share = float((computed.sum(1) / feed.mask(False).sum(1)).max())
     per_token = (share * streams + 2 * c.n_layers) * c.d_model * (1 + needs_two_runs(batch, metrics))
-    return list(batch.chunks(c, int(backend.memory_budget * min(CHUNK_FLOATS // per_token, 4096))))
+    return list(batch.chunks(c, int(backend.memory_budget * min(CHUNK_FLOATS / per_token, 4096))))
 
 
 def _edge_run(

@@ -124,7 +124,7 @@ class Circuits:
 
     def _weight(self, site: Site, letter: str, kind: str = "W") -> Tensor:
         """One for each query head, where heads share keys and values."""
-        weight = self.state[f"{attention_name(site)}.{kind}_{letter}"].float()
+        weight = self.state[f"{attention_name(site)}.{kind}_{letter}"].to(self.state["embed.W_E"].device).float()
         return weight.repeat_interleave(self.config.n_heads // len(weight), 0)
 
     def _output(self, site: Site) -> Float[Tensor, "head d model"]:

@@ -8,6 +8,8 @@ import torch
 from interp.errors import InputError, option
 from interp.models.downloads import download_failure, first_line
 from interp.models.memory_check import require_memory
+from interp.models.precision import HALF
+from interp.models.spread import Placement, require_resident
 from interp.models.support import require_language_model
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
@@ -16,9 +18,9 @@ _TASK_HEADS = ("score", "classifier", "pre_classifier", "classification_head", "
 
 
 def read_checkpoint(
-    name: str, dtype: torch.dtype, revision: str | None, device: torch.device
+    name: str, asked: torch.dtype | None, revision: str | None, placement: Placement
 ) -> tuple[Any, Any, list[str]]:
-    """The model, its tokenizer or None, and warnings. It is to be moved to `device`, where it must fit too."""
+    """The model, its tokenizer or None, and warnings. With no precision asked for, no weight is rounded."""
     import transformers
     from safetensors import SafetensorError
 
@@ -31,10 +33,18 @@ def read_checkpoint(
         for kind in settings.architectures or ():
             require_language_model(kind)
         maker = getattr(transformers, f"AutoModelFor{_head(settings)}")
-        require_memory(name, maker, settings, dtype, device)
+        dtype = asked or (settings.dtype if settings.dtype in HALF else torch.float32)
+        require_memory(name, maker, settings, dtype, placement.devices)
         weights = _require_safetensors(name, revision, settings)
         original, loading = maker.from_pretrained(
-            name, dtype=dtype, attn_implementation="eager", use_safetensors=True, output_loading_info=True, **where
+            name,
+            dtype=dtype,
+            device_map=placement.device_map,
+            attn_implementation="eager",
+            use_kernels=False,  # or on a GPU, Transformers fetches compiled code from the hub
+            use_safetensors=True,
+            output_loading_info=True,
+            **where,
         )
         tokenizer = None
         if not folder.is_dir() or has_tokenizer(folder):
@@ -54,6 +64,10 @@ def read_checkpoint(
             f"{name!r} has a task's head ({dropped[0]}), which would be dropped; use the language model that it "
             "was trained from"
         )
+    if asked is None and _other_precisions(weights.parent, dtype, matrices_only=False):  # the config did not say
+        del original
+        return read_checkpoint(name, torch.float32, revision, placement)
+    require_resident(original)
     return original.eval(), tokenizer, _rounding(weights.parent, dtype)
 
 
@@ -61,8 +75,8 @@ def has_tokenizer(folder: Path) -> bool:
     return any(folder.glob("tokenizer*")) or any(folder.glob("vocab*"))
 
 
-def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
-    """A warning if the checkpoint's matrices are in a precision that `dtype` cannot hold."""
+def _other_precisions(folder: Path, dtype: torch.dtype, *, matrices_only: bool) -> list[str]:
+    """Those of the checkpoint's tensors that `dtype` cannot hold."""
     from safetensors import safe_open
 
     stored = set[str]()
@@ -70,11 +84,18 @@ def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
     for path in folder.glob("model*.safetensors") if dtype != torch.float32 else ():
         with safe_open(path, "pt") as file:
             slices = [file.get_slice(key) for key in list(file.keys())]
-            stored |= {_PRECISIONS.get(each.get_dtype(), wanted) for each in slices if len(each.get_shape()) == 2}
+            counted = [each for each in slices if len(each.get_shape()) == 2 or not matrices_only]
+            stored |= {_PRECISIONS.get(each.get_dtype(), wanted) for each in counted}
+    return sorted(stored - {wanted})
+
+
+def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
+    """A warning if the checkpoint's matrices are in a precision that `dtype` cannot hold."""
+    wanted = str(dtype).removeprefix("torch.")
     return [
         f"The checkpoint is in {own}, and its weights were rounded to {wanted}, so these results are of a slightly "
         f"different model. For the model itself, use {option('dtype', own)}."
-        for own in sorted(stored - {wanted})[-1:]
+        for own in _other_precisions(folder, dtype, matrices_only=True)[-1:]
     ]
 
 

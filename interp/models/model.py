@@ -81,7 +81,10 @@ class Model(ABC):
 
     @abstractmethod
     def tensors(self) -> State:
-        """As views where it keeps them so, under TransformerLens 3's names. Those kept in another form are absent."""
+        """As views where it keeps them so, under TransformerLens 3's names. Those kept in another form are absent.
+
+        All are on its `device`, but for the layers' matrices of a model that is spread over several.
+        """
 
     @abstractmethod
     def _any_weight(self) -> Tensor: ...

@@ -1,14 +1,14 @@
 """Pretrained models by Hugging Face name or folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 
 from interp.arithmetic import exact
-from interp.devices import Device, checked_device
+from interp.devices import Device
 from interp.errors import InputError, require_choice, shown
 from interp.flags import Flag
 from interp.models.adapters.hooked_module import WARNINGS
@@ -16,8 +16,9 @@ from interp.models.adapters.to_tokens import tokenise_as_analyses_do
 from interp.models.adapters.wrapping import wrapped
 from interp.models.checkpoints import read_checkpoint
 from interp.models.lens import LensModule
+from interp.models.spread import STRATEGIES, Placement
 
-Storage = Literal["float32", "bfloat16", "float16"]
+Storage = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 @exact
@@ -25,7 +26,8 @@ def load_pretrained(
     name: str | os.PathLike[str],
     *,
     device: Device = "cpu",
-    dtype: Annotated[Storage | torch.dtype, Flag(choices=get_args(Storage))] = "float32",
+    dtype: Annotated[Storage | torch.dtype, Flag(choices=get_args(Storage), default="auto")] = "float32",
+    device_map: Annotated[str | Mapping[str, Any] | None, Flag(choices=STRATEGIES)] = None,
     revision: str | None = None,
 ) -> LensModule:
     """Load a Hugging Face model, with its weights as published.
@@ -36,8 +38,9 @@ def load_pretrained(
     Args:
         name: Its name on the hub, or its folder.
         device: `"cpu"` or a CUDA device.
-        dtype: How the weights are stored. Arithmetic is always in float32, so a checkpoint's own precision halves the
-            memory and changes no result.
+        dtype: How the weights are stored; `"auto"` is the checkpoint's own precision. Arithmetic is always in float32,
+            so that can halve the memory and changes no result. On a GPU it also lets the tensor cores work.
+        device_map: Spreads the layers over several GPUs, as in Transformers.
         revision: A branch, tag or commit on the hub, such as `"step1000"`.
 
     Returns:
@@ -51,13 +54,14 @@ def load_pretrained(
     if not (revision is None or (isinstance(revision, str) and revision.strip())):
         raise InputError(f'a revision is a name, such as "step1000", not {shown(revision)}')
     name = os.fspath(name)
-    target = checked_device(device)
+    placement = Placement.of(device, device_map)
+    precision = None if storage == "auto" else getattr(torch, storage)
     with _no_loading_bar():
-        original, tokenizer, warnings = read_checkpoint(name, getattr(torch, storage), revision, target)
+        original, tokenizer, warnings = read_checkpoint(name, precision, revision, placement)
     model = wrapped(name, original, tokenizer)
     setattr(model, WARNINGS, warnings)
     tokenise_as_analyses_do(model)
-    return model if target.type == "cpu" else model.to(target)
+    return model
 
 
 @contextmanager

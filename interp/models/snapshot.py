@@ -8,7 +8,7 @@ from torch import nn
 
 from interp.models.turns import turn
 
-_KNOWN_CODE = ("torch.", "transformers.", "transformer_lens.", "interp.")
+_KNOWN_CODE = ("torch.", "transformers.", "accelerate.", "transformer_lens.", "interp.")
 _PLAIN = (bool, int, float, str, type(None))
 
 

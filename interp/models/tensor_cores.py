@@ -40,18 +40,17 @@ def uses_two_terms(x: Tensor, weight: Tensor) -> bool:
 
 
 def in_two_terms(x: Float[Tensor, "*head row in"], weight: Float[Tensor, "*head in out"]) -> Tensor:
-    """`x @ weight` in float32, with no gradient. Both terms go through one product, so the weight is read once."""
-    x = x.detach()
+    """`x @ weight` in float32, outside autograd. Both terms go through one product, so the weight is read once."""
     scale = None
     if weight.dtype == torch.float16:
         scale = (x.abs().amax(-1, keepdim=True) / _FLOAT16_TOP).clamp(min=torch.finfo(x.dtype).tiny)
         x = x / scale
     rounded = x.to(weight.dtype)
     lost = (x - rounded).to(weight.dtype)
-    products = _summed_in_float32(torch.cat([rounded, lost], -2), weight.detach())
+    products = _summed_in_float32(torch.cat([rounded, lost], -2), weight)
     rows = x.shape[-2]
-    result = products[..., :rows, :] + products[..., rows:, :]
-    return result if scale is None else result.mul_(scale)
+    result = products.narrow(-2, 0, rows) + products.narrow(-2, rows, rows)
+    return result if scale is None else result * scale
 
 
 def _summed_in_float32(a: Tensor, b: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ or speed.
 import os
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -76,6 +77,8 @@ class Rules(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         place = next(filter(None, map(_place, tensors)), None)
+        if function is torch.device and args and isinstance(args[0], int):
+            return _named(args[0])
         if name == "to":
             return self._to(*args, **kwargs)
         if kwargs.get("device") is not None and name != "_parse_to":
@@ -116,6 +119,8 @@ class Rules(TorchFunctionMode):
         copy = kwargs.pop("copy", False)
         if args and isinstance(args[0], int):
             args = (_named(args[0]), *args[1:])
+        if isinstance(kwargs.get("device"), int):
+            kwargs["device"] = _named(kwargs["device"])
         device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
         if device is not None and device.type == "meta":
             return tensor.to(device, dtype)
@@ -163,13 +168,15 @@ def _is_on_host(value):
 def pretend_gpu(free_bytes=2**33):
     """Gives its `Traffic`."""
     answers = {
-        "mem_get_info": lambda _=None: (free_bytes, max(free_bytes, 2**34)),
-        "memory_reserved": lambda _=None: 0,
-        "memory_allocated": lambda _=None: 0,
-        "get_device_capability": lambda _=None: (9, 0),
+        "mem_get_info": lambda device=None: (free_bytes, max(free_bytes, 2**34)),
+        "memory_reserved": lambda device=None: 0,
+        "memory_allocated": lambda device=None: 0,
+        "get_device_capability": lambda device=None: (9, 0),
+        "get_device_properties": lambda device=None: SimpleNamespace(memory_clock_rate=0, memory_bus_width=0),
+        "is_current_stream_capturing": lambda: False,
         "device_count": lambda: len(_KINDS),
         "current_device": lambda: 0,
-        "synchronize": lambda _=None: None,
+        "synchronize": lambda device=None: None,
     }
     one_thread = mock.patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1")  # the rules hold in this thread alone
     torch.__future__.set_overwrite_module_params_on_conversion(True)

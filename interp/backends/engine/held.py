@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn import functional
 
 from interp.backends.engine import forward
 from interp.backends.engine.weights import Weights
 from interp.models.feed import Feed
-from interp.models.precision import HALF, strips, widened, widened_linear
+from interp.models.precision import stored_linear, strips, widened
 from interp.models.sites import Site, Stack, output_stack, sites
 from interp.models.weight_names import block_name
 
@@ -52,10 +51,7 @@ class _HeldWeights(Weights):
 
     def _differentiable(self, name: str, x: Tensor, start: int, stop: int | None) -> Tensor:
         """By torch's own product, since oneDNN's cannot take a batch of gradients."""
-        parts = []
-        for weight, bias in self.rows(name, start, stop):
-            product = widened_linear if weight.dtype in HALF else functional.linear
-            parts.append(product(x, weight, bias))
+        parts = [stored_linear(x, weight, bias) for weight, bias in self.rows(name, start, stop)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def rms_norm(self, name: str, x: Tensor) -> Tensor:
@@ -140,7 +136,7 @@ class HeldRun:
         self, site: Site, positions: Int[Tensor, " chosen"], neurons: Int[Tensor, " chosen"]
     ) -> Float[Tensor, "chosen model"]:
         """These neurons' parts of `mlps[site]`, each at its position."""
-        directions = widened(self._w.tensors[f"{block_name(site)}.mlp.out.weight"][:, neurons]).T
+        directions = widened(self._w.tensors[f"{block_name(site)}.mlp.out.weight"].to(neurons.device)[:, neurons]).T
         return self.neurons[site][positions, neurons][:, None] * directions
 
     @torch.enable_grad()
@@ -159,7 +155,7 @@ class HeldRun:
         return (gate * value.detach() + gate.detach() * value) / 2
 
     def _preactivations(self, name: str, positions: Tensor, neurons: Tensor) -> Tensor:
-        directions = widened(self._w.tensors[f"{name}.weight"][neurons])
+        directions = widened(self._w.tensors[f"{name}.weight"].to(neurons.device)[neurons])
         products = (self._w.read[name][0, positions] * directions).sum(1)
         bias = self._w.tensors.get(f"{name}.bias")
         return products if bias is None else products + bias[neurons]

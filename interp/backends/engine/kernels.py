@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from interp.models.precision import HALF, widened_linear
+from interp.models.spread import where_the_weight_is
 
 _WORTH_REROUTING = 256
 """Below this `d_model`, intercepting every torch call costs more than oneDNN saves."""
@@ -28,6 +29,8 @@ _STRIP = 64
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`."""
+    if weight.device != x.device:
+        return where_the_weight_is(linear, x, weight, bias)
     if weight.dtype in HALF:
         return widened_linear(x, weight, bias, linear)
     if _default_skips_avx512() and _is_ordinary(x, weight, bias) and (multiply := _onednn()):

@@ -31,7 +31,8 @@ _WORTH_COPYING = 500_000
 class Weights:
     """Matrices are `[out, in]`, with queries, keys and values fused. A bias or gain that a model lacks is absent.
 
-    Large matrices are views of the model's own, in its precision. Everything that is computed is at least float32.
+    Large matrices are views of the model's own, in its precision and on any of its devices. Everything that is
+    computed is at least float32, and on its first device.
     """
 
     config: Config
@@ -55,7 +56,8 @@ class Weights:
             else:
                 unfused[f"{name}.qkv.weight"] = _joined([w.mT.flatten(0, 1) for w in inputs])
             if any(bias is not None for bias in biases):
-                filled = [widened(w[:, 0] * 0) if b is None else b for w, b in zip(inputs, biases, strict=True)]
+                zeros = next(bias for bias in biases if bias is not None).new_zeros
+                filled = [zeros(w[:, 0].shape) if b is None else b for w, b in zip(inputs, biases, strict=True)]
                 tensors[f"{name}.qkv.bias"] = torch.cat(filled).flatten()
             tensors[f"{name}.out.weight"] = rest.pop(f"{name}.W_O").flatten(0, 1).T
             if f"{name}.b_O" in rest:

@@ -74,6 +74,8 @@ def shallow_copy(given: Any, *, users_hooks: bool = False) -> tuple[Any, list[Sh
         if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):  # compiled, and tied to the original
             del module.forward
     made.set_attn_implementation("eager")
+    if made.device.type == "cuda" and getattr(made, "use_kernels", False) and hasattr(made, "reset_kernels"):
+        made.reset_kernels()  # those from the hub would compute in the weights' precision
     return made.eval(), shared
 
 

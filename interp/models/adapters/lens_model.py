@@ -19,6 +19,7 @@ from interp.models.text import PROBE, Codec, IdCodec, TokenizerCodec, around
 from interp.models.weight_names import ROTARY, State
 
 _NORMS: dict[str, Any] = {name.upper(): name for name in ("LN", "LNPre", "RMS", "RMSPre")}
+_LAYER_MATRIX = re.compile(r"(attn|mlp)\.W_")
 
 
 class LensModel(HookedModule):
@@ -128,7 +129,8 @@ class LensModel(HookedModule):
             state["unembed.W_U"] = state["unembed.W_U"] * self.config.d_model**-0.5
         if self.config.positional_embedding_type == "rotary":
             state |= self._rotary_frequencies()
-        return {name: tensor.detach() for name, tensor in state.items()}
+        home = self.device
+        return {name: x.detach() if _LAYER_MATRIX.search(name) else x.detach().to(home) for name, x in state.items()}
 
     @abstractmethod
     def _weights(self) -> State: ...

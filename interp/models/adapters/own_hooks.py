@@ -54,9 +54,12 @@ class OwnHooks:
         hooks = without_middles(self.config, self.watched, callback)
         hooks += [Hook(site, _unchanged) for site in _block_inputs(self.watched)]
         rows = 0
+        home = model.device
 
         def visit(hook: Hook, value: Tensor) -> Tensor:
             nonlocal rows
+            if value.device != home:  # the model is spread, and edits are worked out on its first device
+                return visit(hook, value.to(home)).to(value.device)
             if value.ndim == 2:  # OPT's MLP takes all the rows of its block as one
                 return visit(hook, value.unflatten(0, (rows, -1))).flatten(0, 1)
             rows = len(value)

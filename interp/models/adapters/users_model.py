@@ -23,6 +23,7 @@ from interp.models.lens import LensModule, inner
 from interp.models.model import Model
 from interp.models.sites import Site
 from interp.models.snapshot import snapshot_of
+from interp.models.spread import require_resident
 from interp.models.support import require_language_model
 from interp.models.turns import turn
 
@@ -119,8 +120,7 @@ def _check_whole(given: Any) -> None:
         raise InputError(f"a {kind} has no unembedding; load it with AutoModelForCausalLM, or the like")
     if getattr(given.config, "quantization_config", None):
         raise InputError("this model is quantized; use the model that it was made from")
-    if len(devices := {str(weight.device) for weight in given.parameters()}) > 1 or devices == {"meta"}:
-        raise InputError(f"this model's weights are on {' and '.join(sorted(devices))}; load it on one real device")
+    require_resident(given)
 
 
 def _holds_copies(model: LensModule, given: Any) -> bool:

@@ -16,6 +16,7 @@ from interp.models.feed import Feed
 from interp.models.hooks import call
 from interp.models.lens import LensModule, major_version
 from interp.models.precision import HALF, compute_in_float32
+from interp.models.spread import is_spread, stop_moving_activations
 from interp.models.tokens import lengths
 
 
@@ -29,7 +30,7 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
     with torch.no_grad():
         expected = (original(tokens) if source is None else original(source, decoder_input_ids=tokens)).logits
     try:
-        model = _in_lens(name, original, copy.deepcopy(tokenizer))  # TransformerLens invents a BOS for its copy
+        model = _in_lens(name, original, _copied(tokenizer))
         opened = adapter_for(model)
         config = opened.config
         found = call(opened, Feed(tokens, tokens, lengths(tokens), source))
@@ -48,10 +49,24 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
 
 
 def widen_arithmetic(original: Any) -> None:
-    """A Hugging Face model with weights in half precision computes in float32 from now on."""
-    if any(weight.dtype in HALF for weight in original.parameters()):
+    """A Hugging Face model with weights in half precision computes in float32 from now on.
+
+    One that is spread over several devices keeps its activations on the first.
+    """
+    spread = is_spread(original)
+    in_half = any(weight.dtype in HALF for weight in original.parameters())
+    if spread:
+        stop_moving_activations(original)
+    if in_half:
         _unround_embedding_scale(original)
+    if spread or in_half:
         compute_in_float32(original)
+
+
+def _copied(tokenizer: Any) -> Any:
+    """TransformerLens invents a BOS for its copy. Its vocabulary and merges never change, and are slow to copy."""
+    tables = [getattr(tokenizer, name, None) for name in ("_vocab", "_merges")]
+    return copy.deepcopy(tokenizer, {id(table): table for table in tables})
 
 
 def _unround_embedding_scale(original: Any) -> None:

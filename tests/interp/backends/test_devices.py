@@ -182,10 +182,10 @@ def test_the_layers_of_a_replay_never_wait_for_the_device(kind, monkeypatch):
 
 def test_chunks_follow_free_memory():
     rooms = []
-    for gigabytes in (1, 8, 80):
+    for gigabytes in (1, 10, 160):
         with pretend_gpu(gigabytes * 2**30):
             rooms.append(memory_budget(torch.device("cuda")))
-    assert rooms == [0.25, 2, 16]
+    assert rooms == pytest.approx([0.6, 6, 96])
 
 
 def test_the_pretend_gpu_keeps_cudas_rules():

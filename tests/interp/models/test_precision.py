@@ -1,6 +1,8 @@
 """Weights stored in half precision give the results of float32, and are never copied whole."""
 
 import copy
+import json
+import shutil
 from functools import cache
 from types import SimpleNamespace
 
@@ -11,9 +13,12 @@ import zoo
 from zoo_table import CLEAN, CORRUPT, TABLE
 
 import headwise as hw
+from analyses.cli.opened import OpenedModel
+from analyses.cli.parser import parser_for
 from interp.backends.choice import choose_backend
 from interp.backends.engine import weights as engine_weights
 from interp.models import memory_check, precision
+from interp.models.opening import open_model
 
 pytestmark = pytest.mark.lens
 
@@ -108,6 +113,18 @@ def test_rounding_a_checkpoint_is_said_in_every_result(saved, stored, asked):
     assert hw.ablate(model, PAIRS).summary["dtype"] == asked
 
 
+@pytest.mark.parametrize(
+    ("stored", "said", "expected"),
+    [("bfloat16", "bfloat16", "bfloat16"), ("float32", "float32", "float32"), ("float32", "bfloat16", "float32")],
+)
+def test_a_command_keeps_the_checkpoints_own_precision(saved, stored, said, expected, tmp_path):
+    folder = shutil.copytree(saved("qwen3", stored), tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"dtype": said}))
+    model = open_model(OpenedModel.open(str(folder), parser_for("ablate").parse_args(["MODEL"])).model)
+    assert model.dtype == getattr(torch, expected) and not model.warnings
+
+
 def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path, monkeypatch):
     shape = {"hidden_size": 4096, "num_hidden_layers": 32, "intermediate_size": 14336, "vocab_size": 128256}
     zoo.config("llama", **shape, num_attention_heads=32, num_key_value_heads=8, head_dim=128).save_pretrained(tmp_path)
@@ -119,5 +136,5 @@ def test_a_model_that_cannot_fit_is_refused_from_its_config_alone(tmp_path, monk
 
 
 def test_an_unknown_dtype_is_refused(saved):
-    with pytest.raises(hw.InputError, match="choose from float32, bfloat16, float16"):
+    with pytest.raises(hw.InputError, match="choose from auto, float32, bfloat16, float16"):
         hw.load_pretrained(saved("qwen3", "bfloat16"), dtype=torch.int8)

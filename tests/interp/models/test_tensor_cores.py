@@ -44,6 +44,15 @@ def test_a_product_and_its_gradient_are_those_of_float64(kind, dtype, size, devi
         assert error(gradient, torch.autograd.grad(expected, wide, slope.double())[0]) < ERROR[dtype]
 
 
+@pytest.mark.parametrize("dtype", ERROR)
+def test_a_batch_of_gradients(dtype):
+    weight = torch.linspace(-1, 1, 12).view(3, 4).to(dtype)
+    x = torch.ones(1, 4, requires_grad=True)
+    with tensor_cores.two_terms(True):
+        (found,) = torch.autograd.grad(widened_linear(x, weight, None), x, torch.eye(3)[:, None], is_grads_batched=True)
+    torch.testing.assert_close(found[:, 0], weight.float())
+
+
 def test_rows_of_zeros_and_no_rows():
     with tensor_cores.two_terms(True):
         for rows in (0, 2):
