@@ -73,8 +73,25 @@ class _Linear(torch.autograd.Function):
         x, weight = context.saved_tensors
         of_weight = None if x is None else torch.einsum("...o,...i->oi", gradient, x).to(weight.dtype)
         if context.two_terms:
-            return _in_two_terms(gradient, weight), of_weight, None
+            return _Gradient.apply(gradient, weight), of_weight, None
         return sum(gradient[..., place] @ strip for place, strip in strips(weight)), of_weight, None
+
+
+class _Gradient(torch.autograd.Function):
+    """Under `vmap`, many gradients share one product. torch would loop over them, having no rule for `out_dtype`."""
+
+    @staticmethod
+    def forward(gradient: Tensor, weight: Tensor) -> Tensor:
+        return _in_two_terms(gradient, weight)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        """It is never differentiated."""
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, *operands: Tensor) -> tuple[Tensor, int]:
+        gradient, weight = operands
+        return _in_two_terms(gradient.movedim(axes[0], 0), weight), 0
 
 
 def _in_two_terms(x: Float[Tensor, "*token in"], weight: Float[Tensor, "in out"]) -> Tensor:

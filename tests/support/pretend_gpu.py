@@ -20,6 +20,7 @@ _WAITING = {"item", "tolist", "cpu", "nonzero", "unique", "equal", "__bool__", "
 _INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
 _CROSSING = {"copy_", "view_as", "expand_as", "_has_compatible_shallow_copy_type"}
 _FROM_HOST = {"tensor", "as_tensor", "new_tensor"}
+_TORCHS_VMAP = torch.vmap
 _HALF = (torch.bfloat16, torch.float16)
 
 
@@ -96,9 +97,7 @@ class Rules(TorchFunctionMode):
         if name == "register_hook":
             return function(args[0], lambda gradient: self._hooked(args[1], _claimed(gradient, place, [gradient])))
         self._check(name, args, tensors, place)
-        result = (
-            self._on_tensor_cores(function, *args, **kwargs) if "out_dtype" in kwargs else function(*args, **kwargs)
-        )
+        result = self._computed(name, function, args, kwargs)
         stays = name in _CROSSING and not _place(args[0])
         return result if stays else tree_map_only(torch.Tensor, lambda tensor: _claimed(tensor, place, tensors), result)
 
@@ -152,9 +151,17 @@ class Rules(TorchFunctionMode):
                 other = _place(tensor) or "cpu"
                 raise RuntimeError(f"{name}: expected all tensors to be on one device, but found {place} and {other}")
 
+    def _computed(self, name, function, args, kwargs):
+        """Where CUDA has a kernel that the CPU lacks, another stands in."""
+        if name in ("mm", "bmm") and "out_dtype" in kwargs:
+            return self._on_tensor_cores(function, *args, **kwargs)
+        if name == "histc":
+            return function(args[0].float(), *args[1:], **kwargs).to(args[0].dtype)
+        return function(*args, **kwargs)
+
     def _on_tensor_cores(self, function, a, b, out_dtype):
         """With the conditions of torch's `_mm_dtype_out_cuda`, which has no derivative."""
-        assert function in (torch.mm, torch.bmm) and a.dtype == b.dtype in _HALF and out_dtype == torch.float32
+        assert a.dtype == b.dtype in _HALF and out_dtype == torch.float32
         assert not (torch.is_grad_enabled() and (a.requires_grad or b.requires_grad))
         self.traffic.tensor_core_products.append(function.__name__)
         return function(a.float(), b.float())
@@ -162,6 +169,18 @@ class Rules(TorchFunctionMode):
 
 def _is_on_host(value):
     return torch.is_tensor(value) and value.ndim > 0 and not _place(value)
+
+
+def _vmap(function, *settings, **options):
+    """Its wrappers hide where a tensor is, so the rules rest inside it."""
+
+    def mapped(*tensors):
+        with torch._C.DisableTorchFunction():
+            result = _TORCHS_VMAP(function, *settings, **options)(*tensors)
+        place = _place(tree_leaves(tensors)[0])
+        return tree_map_only(torch.Tensor, lambda tensor: _moved(tensor, place), result)
+
+    return mapped
 
 
 @contextmanager
@@ -179,9 +198,10 @@ def pretend_gpu(free_bytes=2**33):
         "synchronize": lambda device=None: None,
     }
     one_thread = mock.patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1")  # the rules hold in this thread alone
+    vmap = mock.patch.object(torch, "vmap", _vmap)
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     try:
-        with one_thread, mock.patch.multiple(torch.cuda, **answers), Rules() as rules:
+        with one_thread, vmap, mock.patch.multiple(torch.cuda, **answers), Rules() as rules:
             yield rules.traffic
     finally:
         torch.__future__.set_overwrite_module_params_on_conversion(False)

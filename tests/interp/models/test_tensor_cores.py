@@ -1,6 +1,7 @@
 """Two half-precision terms give float32's products, and their gradients, on tensor cores or emulated."""
 
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -45,12 +46,15 @@ def test_a_product_and_its_gradient_are_those_of_float64(kind, dtype, size, devi
 
 
 @pytest.mark.parametrize("dtype", ERROR)
-def test_a_batch_of_gradients(dtype):
+def test_a_batch_of_gradients_is_one_product(dtype):
     weight = torch.linspace(-1, 1, 12).view(3, 4).to(dtype)
     x = torch.ones(1, 4, requires_grad=True)
     with tensor_cores.two_terms(True):
-        (found,) = torch.autograd.grad(widened_linear(x, weight, None), x, torch.eye(3)[:, None], is_grads_batched=True)
+        output = widened_linear(x, weight, None)
+    with mock.patch.object(tensor_cores, "_summed_in_float32", wraps=tensor_cores._summed_in_float32) as product:
+        (found,) = torch.vmap(lambda slope: torch.autograd.grad(output, x, slope))(torch.eye(3)[:, None])
     torch.testing.assert_close(found[:, 0], weight.float())
+    assert [call.args[0].shape for call in product.call_args_list] == [(6, 3)]
 
 
 def test_rows_of_zeros_and_no_rows():
