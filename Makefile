@@ -35,11 +35,8 @@ bench: setup
 	$(BIN)/python -m benchmarks.screening
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.tracing
-<<<<<<< HEAD
 	$(BIN)/python -m benchmarks.generation
-=======
 	$(BIN)/python -m benchmarks.explain
->>>>>>> af19eeb (Test explain against plain hooks, and share a replay's pass among small edits)
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.commands
 
