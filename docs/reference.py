@@ -11,14 +11,14 @@ import headwise
 GROUPS = {
     "Models and examples": "load_pretrained read_prompts load_dataset Batch",
     "Analyses": (
-        "explain report ablate_heads ablate prune_heads patch trace knockout attribute lens attention attention_patterns "
-        "weights qk_circuit ov_circuit"
+        "explain report ablate_heads ablate prune_heads patch trace knockout attribute lens attention "
+        "attention_patterns weights qk_circuit ov_circuit"
     ),
     "Circuits": "find_circuit check_circuit Circuit",
     "Directions and features": "probe steer features load_sae",
     "Your own edits": "Edit measure edited ablated activations Zero Mean Resample Add Set Scale Noise Project Knockout",
     "Generated text": "generate Generated",
-    "Results": "Scores Explanation Report InputError",
+    "Results": "Scores Explanation compare Comparison Report InputError",
     "Training": "train load evaluate Run Recipe Task Config",
 }
 _GROUPED = " ".join(GROUPS.values()).split()
@@ -28,11 +28,12 @@ MEMBERS = {
     "Circuit": "load save",
     "Scores": "baseline top to_frame per_example per_token by split figures directions save load",
     "Explanation": "save load",
+    "Comparison": "to_frame save",
     "Report": "save html",
     "Run": "model task steps at task_with save",
     "Task": "data pairs",
 }
-_NOT_CALLED = ("Batch", "Scores", "Explanation", "Run", "Task", "InputError")
+_NOT_CALLED = ("Batch", "Scores", "Explanation", "Comparison", "Run", "Task", "InputError")
 _OPENING = """# API reference
 
 `import headwise as hw` gives every name on this page, and `help(hw.patch)` prints the same text. These names are public

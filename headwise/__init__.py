@@ -8,6 +8,7 @@ from analyses.attention import attention, attention_patterns
 from analyses.attribute import attribute
 from analyses.circuit import Circuit, check_circuit, find_circuit
 from analyses.cli.task_package import require_our_tasks
+from analyses.compare import Comparison, compare
 from analyses.explain import Explanation, PromptGraph, explain
 from analyses.features import features
 from analyses.knockout import knockout
@@ -54,6 +55,7 @@ __all__ = [
     "Add",
     "Batch",
     "Circuit",
+    "Comparison",
     "Config",
     "Edit",
     "Explanation",
@@ -81,6 +83,7 @@ __all__ = [
     "attention_patterns",
     "attribute",
     "check_circuit",
+    "compare",
     "edited",
     "evaluate",
     "explain",

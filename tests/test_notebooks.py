@@ -37,7 +37,9 @@ def test_a_notebook_runs_and_stores_no_library(path, tmp_path):
     notebook = executed(path, tmp_path)
     assert plots(notebook) or "<iframe" in json.dumps(notebook)
     assert len(json.dumps(notebook)) < 2_000_000  # plotly.js alone is over 4 MB
-    assert "load_pretrained" in path.read_text("utf-8") or "widgets" not in notebook.metadata  # a download has the hub's own bar
+    assert (
+        "load_pretrained" in path.read_text("utf-8") or "widgets" not in notebook.metadata
+    )  # a download has the hub's own bar
 
 
 @contextmanager

@@ -6,13 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from analyses.cli.comparison import COMPARISON_FILES, Brief, across_models, across_steps
+from analyses.cli.comparison import compared
 from analyses.cli.jobs import Job, compared_jobs, first_job, is_comparison
 from analyses.cli.opened import OpenedModel, PromptFiles, check_data
 from analyses.cli.outputs import file_contents, file_names, with_settings
 from analyses.cli.parser import parser_for
 from analyses.cli.techniques import load_command
 from analyses.cli.unused_flags import refuse_unused_flags
+from analyses.compare.brief import Brief
+from analyses.compare.result import FILES as COMPARISON_FILES
 from interp.devices import take_turn_at_gpus
 from interp.errors import InputError, exit_status
 from interp.flags import command_line, passed_to
@@ -21,11 +23,9 @@ from interp.measure.journal import Journal, discard
 from interp.measure.workers import Workers
 from interp.models.model import AnyModel
 from interp.progress import ProgressLines
-from interp.report.left_out import attempt
 from interp.report.output import output_files
 from interp.report.report import Report
-from interp.report.section import Section
-from interp.results.folders import REPORT, Comparison, check_folder, save_output
+from interp.results.folders import REPORT, ComparisonFolder, check_folder, save_output
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ def _run_comparison(first: Job) -> None:
     jobs = compared_jobs(first)
     for job in jobs:
         _check_folder(job)
-    with Comparison(first.out, first.command_line, first.input_files) as comparison:
+    with ComparisonFolder(first.out, first.command_line, first.input_files) as comparison:
         briefs, failures = _analyse_each(jobs, comparison)
         if briefs:
-            section = _compared(briefs, failures)
+            section = compared(briefs, failures)
             report = Report(section.title, section, command=first.command_line)
             comparison.finish(output_files(report, section.summary, section.tables))
             _print_warnings(section.warnings[len(failures) :])  # the failures come first, and have been printed
@@ -121,7 +121,7 @@ def _analyse(job: Job, prompt_files: PromptFiles | None = None, pool: Pool | Non
     return _Analysed(Brief.of(job.out.name, job.step, list(results.values())), files)
 
 
-def _analyse_each(jobs: list[Job], comparison: Comparison) -> tuple[list[Brief], dict[str, str]]:
+def _analyse_each(jobs: list[Job], comparison: ComparisonFolder) -> tuple[list[Brief], dict[str, str]]:
     """The briefs of the jobs that succeed, in order, and the errors of the others by name."""
     given = jobs[0].given
     workers = given.workers
@@ -141,15 +141,6 @@ def _analyse_each(jobs: list[Job], comparison: Comparison) -> tuple[list[Brief],
             print(f"{name}: {outcome.result.brief.findings[0]}", flush=True)
         progress.advance(1)
     return [briefs[index] for index in sorted(briefs)], failures
-
-
-def _compared(briefs: list[Brief], failures: dict[str, str]) -> Section:
-    compare = across_models if briefs[0].step is None else across_steps
-
-    def instead(note: str) -> Section:
-        return Section("Comparison", note, summary={"analysed": [brief.name for brief in briefs]})
-
-    return attempt("the comparison", lambda: compare(briefs, failures), instead)
 
 
 def _check_folder(job: Job) -> None:

@@ -14,7 +14,7 @@ from interp.results.rows import by_size, estimated_rows
 
 STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
 _NEURONS_DRAWN = 24
-_COMPONENTS_DRAWN = 40
+COMPONENTS_DRAWN = 40
 
 
 def component_maps(
@@ -100,10 +100,10 @@ def _position_map(title: str, rows: pd.DataFrame, value_title: str, limit: float
     grid = rows.pivot(index="component", columns="position", values="effect")
     grid = grid.loc[rows.component.unique(), rows.position.unique()]
     caption = ""
-    if len(grid) > _COMPONENTS_DRAWN:
-        caption = f"The {_COMPONENTS_DRAWN} of {len(grid)} components with the largest effects."
+    if len(grid) > COMPONENTS_DRAWN:
+        caption = f"The {COMPONENTS_DRAWN} of {len(grid)} components with the largest effects."
         ranks = grid.abs().max(axis=1).rank(ascending=False, method="first")
-        grid = grid[ranks <= _COMPONENTS_DRAWN]
+        grid = grid[ranks <= COMPONENTS_DRAWN]
     estimated = rows.pivot(index="component", columns="position", values="estimated")
     labels = list(map(str, grid.columns))
     x_title = "position"

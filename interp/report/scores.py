@@ -234,30 +234,38 @@ def _leads(effects: Effects, groups: int) -> np.ndarray:
     return (np.arange(len(effects.rows)) == ranking.top) & ranking.is_clear
 
 
-def _require_one_unit(first: Scores, second: Scores) -> None:
-    def unit(scores: Scores) -> tuple[object, ...]:
-        is_share = scores.effects.terms[0].gaps is not None
-        return scores.summary.get("metric"), scores.summary.get("score"), is_share
+def unit_of(scores: Scores) -> tuple[object, ...]:
+    """Effects can be set against each other where this is equal."""
+    is_share = scores.has_effects and scores.effects.terms[0].gaps is not None
+    return scores.summary.get("metric"), scores.summary.get("score"), is_share
 
+
+def shape_mismatch(first: Scores, second: Scores) -> str:
+    """Both models' shapes, if they differ. Components of one name then have nothing to do with each other."""
+    own = first.summary.get("about", {})
+    theirs = second.summary.get("about", {})
+    for key in ("shape", "widths"):
+        if key in own and key in theirs and own[key] != theirs[key]:
+            return f"{own[key]}; {theirs[key]}"
+    return ""
+
+
+def _require_one_unit(first: Scores, second: Scores) -> None:
     def in_words(scores: Scores) -> str:
         return f"a {scores._presenter.label} ({scores.summary.get('metric')})"
 
-    if unit(first) != unit(second):
+    if first.has_effects and second.has_effects and unit_of(first) != unit_of(second):
         raise InputError(
             f"one effect is {in_words(first)} and the other {in_words(second)}; measure both in the same way"
         )
 
 
 def _require_one_shape(first: Scores, second: Scores) -> None:
-    """In models of two shapes, components of one name have nothing to do with each other."""
-    own = first.summary.get("about", {})
-    theirs = second.summary.get("about", {})
-    for key in ("shape", "widths"):
-        if key in own and key in theirs and own[key] != theirs[key]:
-            raise InputError(
-                f"these results are of models of different shapes ({own[key]}; {theirs[key]}), so their components do "
-                "not pair up. Read them side by side, as in Report(title, first, second)"
-            )
+    if mismatch := shape_mismatch(first, second):
+        raise InputError(
+            f"these results are of models of different shapes ({mismatch}), so their components do not pair up. "
+            'Read them side by side, as in compare({"first": a, "second": b})'
+        )
 
 
 def _summary_of_both(first: Scores, second: Scores) -> dict[str, Any]:

@@ -84,6 +84,10 @@ class HeatMap(Figure):
     """If some cells are only estimates, the others are outlined."""
     texts: CellTexts | None = None
 
+    @property
+    def largest(self) -> float:
+        return float(np.nanmax(np.abs(self.values), initial=0))
+
 
 @dataclass(frozen=True, eq=False)
 class ShadedText(View):

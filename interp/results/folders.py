@@ -47,7 +47,7 @@ def save_output(folder: Path, files: Mapping[str, bytes], keep: Collection[Path]
         _replace(folder, files, keep)
 
 
-class Comparison(ExitStack):
+class ComparisonFolder(ExitStack):
     """Writes a sub-folder for each analysis as it ends, and then the page that compares them.
 
     With the first, the folder's earlier output goes, and other commands have to wait until this is closed.
