@@ -34,6 +34,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.screening
 	$(BIN)/python -m benchmarks.neurons
+	$(BIN)/python -m benchmarks.explain_graph
 	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.explain
