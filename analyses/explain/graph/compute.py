@@ -48,7 +48,7 @@ def neuron_graph(evaluator: Evaluator, neurons: pd.DataFrame, tokens: pd.DataFra
     return PromptGraph(
         TITLE,
         view.finding(removal),
-        view.views(nodes, edges, setting),
+        view.views(nodes, edges, removal, setting),
         tables={NODES: nodes, EDGES: edges, REMOVAL: removal},
         files={FILE: neuronpedia.to_json(nodes, edges, setting, float(removal.probability[0]))},
     )

@@ -1,14 +1,24 @@
-"""How a graph is shown: a sentence, the drawing, and tables."""
+"""How a graph is shown: its finding, its drawing, and the table of removals."""
 
 import math
 from typing import Any
 
 import pandas as pd
 
-from analyses.explain.graph.setting import ANSWER, Setting
+from analyses.explain.graph.setting import Setting
 from interp.report.views import NeuronGraph, Table, View
 from interp.report.words import counted, number, visible
 
+_OUTCOMES = {
+    "probability": "the answer's probability",
+    "logprob": "the answer's log-probability",
+    "logit_diff": "the logit difference",
+}
+_LEAST_PROBABILITY = 0.001
+_REMOVAL = (
+    "Each row is measured. A random draw takes neurons outside the graph, at the supporting neurons' layers and "
+    "positions, from the tenth that is most active there. What is kept is a share of the probability."
+)
 _BOS = "embed at 0"
 _EMBEDDINGS = 20
 """Of a prompt with more tokens, only the embeddings with the strongest edges are drawn."""
@@ -21,24 +31,33 @@ def finding(removal: pd.DataFrame) -> str:
     whole, without = removal.iloc[0], removal.iloc[1]
     if not without.neurons:
         return "Each neuron of the graph works against the answer."
-    change = f"takes the answer's probability from {number(whole.probability, 3)} to {number(without.probability, 3)}"
+    measure = _quoted_column(removal)
+    outcome = _OUTCOMES[measure]
+    change = f"takes {outcome} from {number(whole[measure], 3)} to {number(without[measure], 3)}"
     sentence = f"Removing the graph's {counted(without.neurons, 'supporting neuron')} {change}."
     random = removal[removal.removed == "random"]
     count = int(random.neurons.iloc[0])
     if not count:
         return f"{sentence} No other neuron is active at those layers and positions."
-    low, middle, high = (number(value, 3) for value in random.probability.quantile([0, 0.5, 1]))
+    low, middle, high = (number(value, 3) for value in random[measure].quantile([0, 0.5, 1]))
     return (
         f"{sentence} Removing {counted(count, 'random active neuron')} at the same layers and positions leaves "
         f"{middle} (the median of {len(random)} draws, which range from {low} to {high})."
     )
 
 
-def views(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> list[View]:
+def _quoted_column(removal: pd.DataFrame) -> str:
+    """A tiny probability, as a long answer's is, reads better as its logarithm."""
+    if "logit_diff" in removal:
+        return "logit_diff"
+    return "probability" if removal.probability[0] >= _LEAST_PROBABILITY else "logprob"
+
+
+def views(nodes: pd.DataFrame, edges: pd.DataFrame, removal: pd.DataFrame, setting: Setting) -> list[View]:
     if setting.begins_with_bos:  # attention rests there, so it reaches every neuron, as a bias does
         nodes = nodes[nodes.node != _BOS]
         edges = edges[edges.source != _BOS]
-    return [_drawing(nodes, edges, setting), _neuron_table(nodes, edges, setting)]
+    return [_drawing(nodes, edges, setting), Table("The answer with neurons removed together", removal, _REMOVAL)]
 
 
 def _drawing(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> NeuronGraph:
@@ -95,8 +114,8 @@ def _placed(node: Any, setting: Setting) -> dict[str, Any]:
 def _note(node: Any, setting: Setting) -> str:
     """What the page says of a selected node."""
     if node.kind == "embedding":
-        name = f"The embedding of {visible(node.token)} at {node.position}."
-        return name if math.isnan(node.effect) else f"{name} The token's effect is {number(node.effect, 3)}."
+        name = f"The embedding at {node.position} ({visible(node.token)})."
+        return name if math.isnan(node.effect) else f"{name} Hiding this token has effect {number(node.effect, 3)}."
     from_edges = node.input - node.bias - node.left_out
     parts = (
         f"{number(node.input, 3)}: {number(from_edges, 3)} from embeddings and the graph's neurons, "
@@ -108,22 +127,3 @@ def _note(node: Any, setting: Setting) -> str:
     baseline = "the mean logit" if setting.wrong is None else "the wrong answer's"
     summed = f", summed over its {len(setting.answer)} tokens," if len(setting.answer) > 1 else ""
     return f"The answer's logit less {baseline}{summed} is {parts}"
-
-
-def _neuron_table(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> Table:
-    neurons = nodes[nodes.kind == "neuron"]
-    strongest = edges.drop_duplicates("target").set_index("target").source
-    direct = edges[edges.target == ANSWER].set_index("source").weight
-    frame = pd.DataFrame(
-        {
-            "neuron": neurons.component,
-            "position": neurons.position,
-            "token": [[token] for token in neurons.token],
-            "effect": neurons.effect,
-            "activation": neurons.activation,
-            "edge to the answer": neurons.node.map(direct).fillna(0.0),
-            "strongest input": neurons.node.map(strongest).fillna(""),
-        }
-    )
-    caption = f"Each effect is measured: the drop in {setting.metric} without that neuron at that position."
-    return Table("The graph's neurons", frame, caption)

@@ -1,8 +1,9 @@
 // One prompt's graph: a column for each position, a row for each layer, and the answer on top.
 const SUPPORTS = "#2b8cc8", OPPOSES = "#d55e00";
 const INPUTS_DRAWN = [1, 2, 4, 8], OF_ANSWER = 4, OF_SELECTED = 8, LISTED = 5;
-const NUMBERED = { across: 34, down: 34, radius: 10, numbered: true }, COMPACT = { across: 19, down: 20, radius: 8, numbered: false };
-const BARE_COLUMN = 15, WIDEST_COLUMN = 90;
+const NUMBERED = { across: 34, down: 34, radius: 10, fewestSlots: 3, numbered: true };
+const COMPACT = { across: 19, down: 20, radius: 8, fewestSlots: 1, numbered: false };
+const BARE_COLUMN = 13, WIDEST_COLUMN = 90;
 const shortened = (text, most) => [...text].length > most ? `${[...text].slice(0, most - 1).join("")}\u2026` : text;
 const distinct = (values) => [...new Set(values)].sort((a, b) => a - b);
 
@@ -16,7 +17,7 @@ function graphColumns(nodes, style, room) {
   const least = ({ slots }) => slots * style.across || BARE_COLUMN;
   const spare = () => room - columns.reduce((sum, column) => sum + least(column), 0);
   const widestColumn = () => columns.reduce((a, b) => b.slots > a.slots ? b : a);
-  while (spare() < 0 && widestColumn().slots > 3) widestColumn().slots -= 1;
+  while (spare() < 0 && widestColumn().slots > style.fewestSlots) widestColumn().slots -= 1;
   const extra = Math.max(0, spare() / columns.length);
   return {
     fits: spare() >= 0,
@@ -142,7 +143,7 @@ function neuronGraphPicture(view, room, inputs, focus) {
 
 function describeNodes({ nodes, edges }, focus, choose) {
   const listing = (title, end, own) => own.length ? [` ${title}: `, ...own.slice(0, LISTED).flatMap((edge, place) => (
-    [place ? ", " : "", button(edge[end], () => choose(edge[end])), ` ${brief(edge.weight, 3)}`])), "."] : [];
+    [place ? ", " : "", button(edge[end], () => choose(edge[end])), ` ${brief(edge.weight, 3)} (${brief(100 * edge.share, 2)}%)`])), "."] : [];
   return nodes.filter((node) => focus.has(node.node)).map((node) => element("p", {}, node.note,
     ...listing("Strongest inputs", "source", edges.filter((edge) => edge.target === node.node)),
     ...listing("Strongest outputs", "target", edges.filter((edge) => edge.source === node.node))));
@@ -151,7 +152,8 @@ function describeNodes({ nodes, edges }, focus, choose) {
 function drawNeuronGraph(figure, view) {
   const canvas = figure.querySelector(".canvas"), graph = element("div", { className: "graph" });
   const readout = element("div", { className: "readout", ariaLive: "polite" });
-  const inputs = element("select", { ariaLabel: "Inputs drawn" }, ...INPUTS_DRAWN.map((count) => new Option(`draw ${counted(count, "input")} a neuron`, count, false, count === 2)));
+  const usual = canvas.clientWidth < 500 ? 1 : 2;
+  const inputs = element("select", { ariaLabel: "Inputs drawn" }, ...INPUTS_DRAWN.map((count) => new Option(`draw ${counted(count, "input")} a neuron`, count, false, count === usual)));
   canvas.append(graph);
   canvas.after(readout);
   figure.querySelector(".tools").append(inputs, ...exportButtons(figure, (format) => fileOf(graph.firstChild, format)));
@@ -171,7 +173,8 @@ function drawNeuronGraph(figure, view) {
     const active = graph.contains(document.activeElement) && document.activeElement.dataset.node;
     graph.replaceChildren(neuronGraphPicture(view, canvas.clientWidth, Number(inputs.value), focus));
     [...graph.querySelectorAll("[data-node]")].find((node) => node.dataset.node === active)?.focus({ preventScroll: true });
-    const hint = element("p", {}, "Each node is drawn with its strongest edges. Click one for more of them, and for its numbers.");
+    const scrolls = graph.firstChild.width.baseVal.value > canvas.clientWidth ? " The graph scrolls sideways." : "";
+    const hint = element("p", {}, `Each node is drawn with its strongest edges. Click one for more of them, and for its numbers.${scrolls}`);
     readout.replaceChildren(...focus.size ? describeNodes(view, focus, choose) : [hint]);
   }
 

@@ -15,6 +15,7 @@ const positionIn = (label) => / at (\d+)/.exec(label)?.[1];
 function findSelectable(panels) {
   const named = [...panels.flatMap((panel) => panel.heads), ...profiles.flatMap(({ rows }) => rows.map((row) => row.component))];
   named.push(...views.flatMap((view) => view.limits && view.names || []));
+  for (const node of views.flatMap((view) => view.nodes ?? [])) if (node.kind === "neuron") named.push(node.component);
   for (const table of document.querySelectorAll("figure table")) {
     const columns = [...table.tHead.rows[0].cells].filter((cell) => /^(component|place|neuron|feature|strongest)$/.test(cell.textContent));
     for (const { cellIndex } of columns) named.push(...[...table.tBodies[0].rows].map((row) => row.cells[cellIndex].textContent));
