@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import browsing
@@ -10,8 +11,10 @@ import pandas as pd
 import pytest
 import torch
 from models import SMALL, random_batch, random_state
+from pretend_gpu import pretend_gpu
 
 from analyses.common.evaluator import Evaluator
+from analyses.explain import Explanation, explain
 from analyses.explain.graph import neuron_graph
 from analyses.explain.graph.removal import _random_like
 from analyses.measure import measure
@@ -74,7 +77,7 @@ def random_graph(answer=1, **fields):
 
 
 def test_the_graph_is_the_path_that_was_wired_in():
-    graph = graph_of(wired(), WIRED_EXAMPLE)
+    graph = explain(wired(), WIRED_EXAMPLE).graph
     assert set(graph.nodes.node) == {"embed at 1", "L0N2 at 1", "L1N4 at 3", "answer"}
     weights = {(edge.source, edge.target): edge.weight for edge in graph.edges.itertuples()}
     path = {("embed at 1", "L0N2 at 1"): 2, ("L0N2 at 1", "L1N4 at 3"): 6, ("L1N4 at 3", "answer"): 6 * 7 / 8}
@@ -109,6 +112,27 @@ def test_the_tables_add_up_and_the_removal_is_what_hooks_measure(fields):
     if not fields:
         assert targets.input["answer"] == pytest.approx(removal.logit_diff.nothing, abs=1e-4)
     follows_neuronpedias_rules(json.loads(graph.files["graph.json"]), graph)
+
+
+def test_a_long_prompts_graph_has_the_measured_effects_draws_few_embeddings_and_loads_whole(family, tmp_path):
+    why = explain(family("llama").model, "When Mary and John went to the store, " * 3 + "John gave", screen=3)
+    nodes = why.graph.nodes
+    for kind, part in (("neuron", why.neurons), ("embedding", why.tokens)):
+        measured = part.to_frame()
+        keys = ["component", "position"] if kind == "neuron" else ["position"]
+        both = nodes[nodes.kind == kind].dropna(subset="effect").merge(measured, "left", keys)
+        assert len(both) > 2 and both.effect_x.equals(both.effect_y)
+    drawn = why.graph.views[0]
+    assert (drawn.nodes.kind == "embedding").sum() <= 20 < (nodes.kind == "embedding").sum()
+    assert {*drawn.edges.source, *drawn.edges.target} <= set(drawn.nodes.node)
+    assert f"embed at {why.tokens.to_frame().nlargest(1, 'effect').position.item()}" in set(drawn.nodes.node)
+
+    why.save(tmp_path / "why")
+    loaded = Explanation.load(tmp_path / "why").graph
+    assert (loaded.finding, loaded.files) == (why.graph.finding, why.graph.files)
+    pd.testing.assert_frame_equal(loaded.edges, why.graph.edges)
+    pd.testing.assert_frame_equal(loaded.views[0].nodes, drawn.nodes)
+    assert (tmp_path / "why" / "graph.json").read_bytes() == loaded.files["graph.json"]
 
 
 def test_random_neurons_are_active_ones_outside_the_graph_at_the_same_places():
@@ -172,6 +196,15 @@ def test_it_saves_as_json_and_never_over_a_file_of_the_users(tmp_path):
     with pytest.raises(InputError):
         graph.save(tmp_path / "own.json")
     assert (tmp_path / "own.json").read_text() == "{}"
+
+
+@pytest.mark.slow
+def test_it_is_the_same_on_cuda():
+    model, example, expected = random_graph()
+    with nullcontext() if torch.cuda.is_available() else pretend_gpu():
+        found = graph_of(model.to("cuda"), example)
+    for name, table in expected.tables.items():
+        pd.testing.assert_frame_equal(found.tables[name], table, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.slow

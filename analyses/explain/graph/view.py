@@ -21,8 +21,9 @@ _REMOVAL = (
 )
 _BOS = "embed at 0"
 _EMBEDDINGS = 20
-"""Of a prompt with more tokens, only the embeddings with the strongest edges are drawn."""
-_FEWER_EMBEDDINGS = 10
+"""Of a prompt with more tokens, only some embeddings are drawn."""
+_STRONGEST = 8
+_NEEDED = 4
 _EDGES_OF_A_NODE = 12
 """The page holds so many of each node's inputs, and of its outputs."""
 
@@ -76,16 +77,19 @@ def _drawing(nodes: pd.DataFrame, edges: pd.DataFrame, setting: Setting) -> Neur
     if setting.begins_with_bos:
         caption += " The BOS token is the same in every prompt, so its embedding is not drawn."
     if hidden:
-        caption += f" The {counted(len(hidden), 'embedding')} with the weakest edges are not drawn."
+        caption += f" Embeddings with weak edges are not drawn: {len(hidden):,} of them."
     return NeuronGraph("The graph", setting.tokens, pd.DataFrame(placed), strong.reset_index(drop=True), caption)
 
 
 def _weak_embeddings(nodes: pd.DataFrame, edges: pd.DataFrame) -> list[str]:
-    embeddings = nodes.node[nodes.kind == "embedding"]
+    """Those without strong edges or a large effect, at positions that have no neuron."""
+    embeddings = nodes[nodes.kind == "embedding"].set_index("node")
     if len(embeddings) <= _EMBEDDINGS:
         return []
-    strength = edges[edges.source.isin(embeddings)].groupby("source").share.sum()
-    return strength.sort_values(ascending=False).index[_FEWER_EMBEDDINGS:].tolist()
+    strength = edges[edges.source.isin(embeddings.index)].groupby("source").share.sum()
+    leading = [*strength.nlargest(_STRONGEST).index, *embeddings.effect.dropna().abs().nlargest(_NEEDED).index]
+    has_neuron = embeddings.position.isin(nodes.position[nodes.kind == "neuron"])
+    return embeddings.index[~has_neuron & ~embeddings.index.isin(leading)].tolist()
 
 
 def _placed(node: Any, setting: Setting) -> dict[str, Any]:

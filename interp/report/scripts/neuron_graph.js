@@ -90,7 +90,7 @@ function graphKey(largest, radius, top, width) {
 
 function neuronGraphPicture(view, room, inputs, focus) {
   const { style, columns, rows, places, left, right, bottom } = graphLayout(view.nodes, room);
-  const width = Math.ceil(Math.max(right + 4, Math.min(room, 480)));
+  const width = Math.round(Math.max(right + 4, Math.min(room, 480)));
   const touched = (edge) => focus.has(edge.source) || focus.has(edge.target);
   const edges = drawnEdges(view, inputs, focus).sort((a, b) => touched(a) - touched(b) || a.share - b.share);
   const near = new Set([...focus, ...edges.filter(touched).flatMap((edge) => [edge.source, edge.target])]);
@@ -158,18 +158,19 @@ function drawNeuronGraph(figure, view) {
   canvas.after(readout);
   figure.querySelector(".tools").append(inputs, ...exportButtons(figure, (format) => fileOf(graph.firstChild, format)));
   view.edges.sort((a, b) => b.share - a.share);
-  // The page's selection is a neuron at all its positions. An embedding or the answer is picked here alone.
+  // The page selects a neuron, at one position or at all. An embedding or the answer is picked here alone.
   let picked = null;
+  const isSelected = (node) => node.kind === "neuron" && node.component === selected && (selectedAt == null || selectedAt === String(node.position));
 
   function choose(name) {
     const node = view.nodes.find((each) => each.node === name);
-    if (node.kind === "neuron") select(node.component, graph);
+    if (node.kind === "neuron") select(node.component, graph, String(node.position));
     picked = node.kind === "neuron" || picked === name ? null : name;
     update();
   }
 
   function update() {
-    const focus = new Set(view.nodes.filter((node) => picked ? node.node === picked : node.kind === "neuron" && node.component === selected).map((node) => node.node));
+    const focus = new Set(view.nodes.filter((node) => picked ? node.node === picked : isSelected(node)).map((node) => node.node));
     const active = graph.contains(document.activeElement) && document.activeElement.dataset.node;
     graph.replaceChildren(neuronGraphPicture(view, canvas.clientWidth, Number(inputs.value), focus));
     [...graph.querySelectorAll("[data-node]")].find((node) => node.dataset.node === active)?.focus({ preventScroll: true });
