@@ -28,6 +28,7 @@ bench: setup
 	$(BIN)/pytest --quiet tests/interp/models/test_zoo.py
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.small_calls
+	$(BIN)/python -m benchmarks.long_prompts
 	$(BIN)/python -m benchmarks.large
 	$(BIN)/python -m benchmarks.two_terms
 	$(BIN)/python -m benchmarks.workers

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 from unittest import mock
 
 import psutil
 import torch
 
-from analyses.common.evaluator import Evaluator
 from interp.backends.engine import kernels
 from interp.backends.engine.weights import Weights
 
@@ -23,7 +21,7 @@ class Reading:
     peak_bytes: int = 0
     """Of the whole process, sampled every 20 ms."""
     flops: int = 0
-    """Of the engine's products with weights that an analysis needs: not for its self-check, nor for its figures."""
+    """Of the engine's products with weights."""
 
 
 @contextmanager
@@ -52,29 +50,14 @@ def metered() -> Iterator[Reading]:
 
 @contextmanager
 def _counting(reading: Reading) -> Iterator[None]:
-    """From when an analysis has its executor until it stops its clock."""
     linear = Weights.linear
-    begin = Evaluator.of
-    end = Evaluator.summary
-    flops = 0
 
     def counted(self: Weights, name: str, x: torch.Tensor, start: int = 0, stop: int | None = None) -> torch.Tensor:
-        nonlocal flops
         result = linear(self, name, x, start, stop)
-        flops += 2 * result.numel() * x.shape[-1]
+        reading.flops += 2 * result.numel() * x.shape[-1]
         return result
 
-    def begun(*arguments: Any, **settings: Any) -> Evaluator:
-        nonlocal flops
-        evaluator = begin(*arguments, **settings)
-        flops = 0
-        return evaluator
-
-    def ended(*arguments: Any, **settings: Any) -> dict[str, Any]:
-        reading.flops = flops
-        return end(*arguments, **settings)
-
-    with mock.patch.object(Weights, "linear", counted), mock.patch.multiple(Evaluator, of=begun, summary=ended):
+    with mock.patch.object(Weights, "linear", counted):
         yield
 
 

@@ -6,18 +6,17 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
+from analyses.ablate.predictions import first_choices, predictions
 from analyses.ablate.view import AblationView
 from analyses.common import options
 from analyses.common.ablation import Ablation
-from analyses.common.attention_panels import PAGE_WEIGHTS, leading_panels
+from analyses.common.attention_panels import PAGE_WEIGHTS, TOP_HEADS, leading_panels
 from analyses.common.classes import Damage
 from analyses.common.evaluator import Evaluator
-from analyses.common.evidence import head_panels, questions, token_table
+from analyses.common.evidence import head_panels, token_table
 from analyses.common.generated_texts import swept, with_texts
-from analyses.common.neuron_evidence import neuron_tables
+from analyses.common.neuron_evidence import neuron_tables, neurons_to_note
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.position_axes import Axes, cells, position_axes
 from analyses.common.ranking import Ranking
@@ -28,11 +27,10 @@ from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option
 from interp.flags import Flag
 from interp.measure.candidates import Candidates, Neurons, Trials
+from interp.measure.notes import Notes
 from interp.measure.screening import Screened
 from interp.models.model import AnyModel
 from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, parse, split_names, why_none
-from interp.models.tokens import unpadded
-from interp.report.left_out import evidence
 from interp.report.scores import Scores
 from interp.results.rows import by_size, measured_rows
 
@@ -132,13 +130,14 @@ def ablate(
     axes = _axes(evaluator, parts, joint, places) if by_position else {}
     ablation = Ablation.prepare(evaluator, parts, method, places, reference, axes)
     candidates, labels = _candidates(evaluator, ablation, joint, axes)
-    screened = swept(evaluator, candidates, screen, by_token, "Ablating")
+    notes = Notes(neurons_to_note(evaluator, parts), first_choices(evaluator))
+    screened = swept(evaluator, candidates, screen, by_token, "Ablating", notes)
     ranking = Ranking(screened, labels)
     settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
     if by_position:
         settings["by_position"] = True
     summary = evaluator.summary(screened.clean, **settings, screen=screen, **ranking.summary)
-    scores = _result(evaluator, ablation, candidates, ranking, summary, len(joint), axes)
+    scores = _result(evaluator, ablation, candidates, ranking, summary, len(joint), axes, notes)
     return with_texts(scores, evaluator, screened)
 
 
@@ -150,6 +149,7 @@ def _result(
     summary: dict[str, Any],
     groups: int,
     axes: Axes,
+    notes: Notes,
 ) -> Scores:
     """The first rows are those of the `groups`, if there are any. Their members then go in a table of their own."""
     screened = ranking.screened
@@ -165,9 +165,9 @@ def _result(
     tables = {"classes": main_rows.filter(["component", "position", "ablated", "class", "exact"])}
     if groups:
         tables["members"] = singles
-    tables |= ranking.tables | neuron_tables(evaluator, singles, ablation.edit.positions)
+    tables |= ranking.tables | neuron_tables(evaluator, singles, ablation.edit.positions, notes.neurons)
     tables |= token_drops(evaluator, effects, screened.tokens)
-    view = _view(evaluator, ablation, screened, [trial[0] for trial in trials], table, groups, axes)
+    view = _view(evaluator, ablation, screened, [trial[0] for trial in trials], table, groups, axes, notes)
     warnings = [*ranking.warnings, *evaluator.warnings(screened.clean), *ablation.edit.warnings]
     return Scores("Ablation", main_rows, effects, view, summary, warnings, tables)
 
@@ -241,12 +241,15 @@ def _view(
     table: pd.DataFrame,
     groups: int,
     axes: Axes,
+    notes: Notes,
 ) -> AblationView:
     """`edits` has each row's. The first rows are those of the `groups`, if there are any."""
     main_rows = table[:groups] if groups else table
     worst = int((evaluator.metric.sign * measured_rows(main_rows).effect).idxmax())
     singles = [edits[row].components[0] for row in by_size(measured_rows(table[groups:])).index]
-    heads = [part for part in dict.fromkeys(singles) if part.site.kind == "z"][:6]
+    heads = [part for part in dict.fromkeys(singles) if part.site.kind == "z"][:TOP_HEADS]
+    most_harmful = replace(ablation, edit=edits[worst])
+    measured = len(measured_rows(table))
     return AblationView(
         label=f"drop in {evaluator.metric.name}",
         tokens=token_table(evaluator),
@@ -254,31 +257,7 @@ def _view(
         metric=evaluator.metric,
         axes=axes,
         top_heads=leading_panels(evaluator.backend, evaluator.batch, heads, PAGE_WEIGHTS // 4),
-        predictions=_predictions(
-            evaluator, replace(ablation, edit=edits[worst]), screened.clean, screened.edited[worst]
+        predictions=predictions(
+            evaluator, most_harmful, notes.choices, screened.clean, screened.edited[worst], measured
         ),
     )
-
-
-@evidence("the predictions before and after ablation", pd.DataFrame())
-def _predictions(evaluator: Evaluator, ablation: Ablation, before: Tensor, after: Tensor) -> pd.DataFrame:
-    """On examples spread evenly from the most harmed to the least. `before` and `after` are the metric on each."""
-    if evaluator.metric.generated:  # the result has every text already
-        return pd.DataFrame()
-    order = (evaluator.metric.sign * (after - before)).argsort(stable=True)
-    rows = order[torch.linspace(0, len(order) - 1, min(8, len(order))).round().long()]
-    batch = evaluator.batch[rows]
-    name = evaluator.metric.name
-
-    def texts(tokens: Tensor) -> list[str]:
-        return [batch.codec.decode(unpadded(row)) for row in tokens]
-
-    frame = {
-        "row": evaluator.batch.described.row_numbers[rows],
-        "input": questions(batch),
-        "answer": texts(batch.answers),
-    }
-    frame |= dict(
-        zip(("before", "after"), map(texts, ablation.predictions(ablation.edit.components, rows)), strict=True)
-    )
-    return pd.DataFrame(frame | {f"{name} before": before[rows], f"{name} after": after[rows]})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from analyses.ablate.predictions import CUT_SHORT
 from analyses.common.classes import Damage
 from analyses.common.estimate_views import agreement_views, ranking_sentence
 from analyses.common.position_axes import Axes
@@ -135,6 +136,8 @@ class AblationView(Presenter):
         caption = "What the model generates, on examples spread evenly from the most harmed to the least."
         if one:
             caption = "What the model generates."
+        if self.predictions.filter(["before", "after"]).map(lambda text: text.endswith(CUT_SHORT)).any(axis=None):
+            caption += f" A text that ends in {CUT_SHORT} is shown as far as its first token that is not the answer's."
         return [*views, Table(title, self.predictions, caption)]
 
     def head_effects(self, scores: Result) -> pd.DataFrame:

@@ -21,11 +21,10 @@ from interp.errors import InputError, option, require_choice
 from interp.measure.bind import bind
 from interp.measure.generation import generate
 from interp.measure.metrics import Metric
+from interp.measure.recording import outcomes
 from interp.measure.sweep import Measured, sweep
 from interp.models.sites import Component
-from interp.models.tokens import lengths
-
-_FIRST_CHOICE = Metric("first choice", lambda logits, batch, clean: logits[:, 0].argmax(1))
+from interp.models.tokens import PAD, lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +87,16 @@ class Ablation:
         """What the model generates, running free, with these ablated."""
         return generate(self.backend, self.batch[rows], lengths(self.batch[rows].answers), self._on_rows(parts, rows))
 
-    def predictions(self, parts: Sequence[Component], rows: Tensor) -> tuple[Tensor, Tensor]:
-        """What the model generates, unedited and with these ablated. One token takes only a run and its replay."""
-        if self.batch[rows].answers.shape[1] > 1:
-            return self.outputs([], rows), self.outputs(parts, rows)
-        found = sweep(self.backend, self.batch[rows], [self._on_rows(parts, rows)], [_FIRST_CHOICE])
-        return found.clean.T.long(), found.edited[0].T.long()
+    def first_choices(self, rows: Tensor) -> list[Tensor]:
+        """The likeliest token at each place in some examples' answers: unedited, and with all of this edit made."""
+        batch = self.batch[rows]
+        found = []
+        for edits in ([], self._on_rows(self.edit.components, rows)):
+            choices = torch.full_like(batch.answers, PAD)
+            for own, _, outcome in outcomes(self.backend, batch, (), edits, logits=True):
+                choices[own, : outcome.logits.shape[1]] = outcome.logits.argmax(-1).cpu()
+            found.append(choices)
+        return found
 
     def _on_rows(self, parts: Sequence[Component], rows: Tensor | slice) -> list[BoundEdit]:
         edits = self.of(parts)

@@ -15,6 +15,7 @@ from interp.flags import Flag, at_least
 from interp.measure.candidates import Candidates, Trials
 from interp.measure.generated import OF_TEXTS, Generated
 from interp.measure.metrics import MetricSpec
+from interp.measure.notes import Notes
 from interp.measure.screening import Screened, screened_sweep
 from interp.measure.text_sweep import Texts, text_sweep
 from interp.report.scores import Scores
@@ -26,11 +27,20 @@ MaxTokens = Annotated[
 ]
 
 
-def swept(evaluator: Evaluator, candidates: Candidates, screen: int | None, by_token: bool, title: str) -> Screened:
+def swept(
+    evaluator: Evaluator,
+    candidates: Candidates,
+    screen: int | None,
+    by_token: bool,
+    title: str,
+    notes: Notes | None = None,
+) -> Screened:
     """A sweep of logits or of texts, as the metric needs."""
     backend, batch, metric = evaluator.backend, evaluator.batch, evaluator.metric
     if metric.generated is None:
-        return screened_sweep(backend, batch, candidates, metric, screen, by_token=by_token, title=title)
+        return screened_sweep(
+            backend, batch, candidates, metric, screen, by_token=by_token, title=title, _notes=notes or Notes()
+        )
     if by_token:
         raise InputError(f"{metric.name} judges a text as a whole; leave out {option('by_token')}")
     if screen is not None or not isinstance(candidates, Trials):

@@ -1,7 +1,7 @@
 """What neurons or SAE features respond to, and which tokens they write towards."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -16,6 +16,7 @@ from interp.edits.positions import Indices, slots
 from interp.errors import InputError
 from interp.measure.decomposition import Readout
 from interp.measure.recording import finite_activations, outcomes
+from interp.models.feed import Feed
 from interp.models.sites import Site
 from interp.models.text import labels_of
 from interp.models.tokens import unpadded
@@ -25,6 +26,7 @@ SHOWN = 100
 _EXAMPLES = 5
 _TOKENS = 10
 _CONTEXT = 12
+_HELD_FLOATS = 32_000_000
 _COLUMNS = ["component", "activation", "token", "text", "row", "position", "activations"]
 
 
@@ -40,12 +42,27 @@ class Units:
     """What an activation of 1 adds to the residual stream."""
 
 
+Seen = tuple[Tensor, Feed, Units, Float[Tensor, "row position unit"]]
+"""Some examples' row numbers and feed, and a group's activations on them."""
+
+
 @evidence("the top examples and promoted tokens", {})
 def unit_tables(
-    evaluator: Evaluator, groups: Sequence[Units], order: Sequence[str], positions: Indices
+    evaluator: Evaluator,
+    groups: Sequence[Units],
+    order: Sequence[str],
+    positions: Indices,
+    seen: Sequence[Seen] | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """`top-examples` and `promoted`, with the units in this order."""
-    tables = {"top-examples": _top_examples(evaluator, groups, positions), "promoted": _promoted(evaluator, groups)}
+    """`top-examples` and `promoted`, with the units in this order. `seen` spares it a pass over the examples."""
+    batch = evaluator.batch
+    floats = len(order) * (batch.inputs.numel() + batch.answers.numel())
+    if seen is None and floats <= _HELD_FLOATS:
+        seen = list(_run(evaluator, batch, groups))
+    tables = {
+        "top-examples": _top_examples(evaluator, groups, positions, seen),
+        "promoted": _promoted(evaluator, groups),
+    }
     places = {name: place for place, name in enumerate(order)}
     return {
         name: frame.sort_values("component", key=lambda names: names.map(places), kind="stable", ignore_index=True)
@@ -54,20 +71,26 @@ def unit_tables(
     }
 
 
-def _activations(
-    evaluator: Evaluator, batch: Batch, groups: Sequence[Units], positions: Indices
-) -> Iterator[tuple[Tensor, Units, Float[Tensor, "row position unit"]]]:
-    """For each chunk's rows and each group. A BOS, and a token that is at none of the positions, has zero."""
+def _run(evaluator: Evaluator, batch: Batch, groups: Sequence[Units]) -> Iterator[Seen]:
     for rows, feed, outcome in outcomes(evaluator.backend, batch, {group.site for group in groups}):
         for group in groups:
-            counted = slots(feed, group.site.on_source, positions) >= 0
-            if (bos := batch.codec.special("bos")) is not None:
-                counted[:, 0] &= feed.side(group.site.on_source)[:, 0] != bos
-            values = group.read(outcome.activations[group.site]).masked_fill(~counted[:, :, None], 0)
-            yield rows, group, finite_activations(values.float().cpu())
+            yield rows, feed, group, group.read(outcome.activations[group.site])
 
 
-def _top_examples(evaluator: Evaluator, groups: Sequence[Units], positions: Indices) -> pd.DataFrame:
+def _counted(
+    batch: Batch, seen: Iterable[Seen], positions: Indices
+) -> Iterator[tuple[Tensor, Units, Float[Tensor, "row position unit"]]]:
+    """A BOS, and a token that is at none of the positions, has zero."""
+    for rows, feed, group, values in seen:
+        counted = slots(feed, group.site.on_source, positions) >= 0
+        if (bos := batch.codec.special("bos")) is not None:
+            counted[:, 0] &= feed.side(group.site.on_source)[:, 0] != bos
+        yield rows, group, finite_activations(values.masked_fill(~counted[:, :, None], 0).float().cpu())
+
+
+def _top_examples(
+    evaluator: Evaluator, groups: Sequence[Units], positions: Indices, every: Sequence[Seen] | None
+) -> pd.DataFrame:
     """Among the edited tokens, those where the activation is furthest from zero; one to an example.
 
     `activations` is JSON: each token of the text, with the unit's activation there.
@@ -77,7 +100,7 @@ def _top_examples(evaluator: Evaluator, groups: Sequence[Units], positions: Indi
     codec = evaluator.batch.codec
     peaks = {group: torch.zeros(len(batch), len(group.names)) for group in groups}
     places = {group: torch.zeros(peaks[group].shape, dtype=torch.int32) for group in groups}
-    for rows, group, values in _activations(evaluator, batch, groups, positions):
+    for rows, group, values in _counted(batch, every or _run(evaluator, batch, groups), positions):
         at = values.abs().argmax(1)
         peaks[group][rows] = values.gather(1, at[:, None])[:, 0]
         places[group][rows] = at.int()
@@ -109,8 +132,8 @@ def _top_examples(evaluator: Evaluator, groups: Sequence[Units], positions: Indi
                         [name, float(values[row]), labels[place - window.start], text, row_numbers[row], place]
                     )
 
-    shown = torch.tensor(sorted({row for row, _ in wanted}), dtype=torch.long)
-    for rows, group, values in _activations(evaluator, batch[shown], groups, None) if wanted else ():
+    shown = torch.tensor(range(len(batch)) if every else sorted({row for row, _ in wanted}), dtype=torch.long)
+    for rows, group, values in _counted(batch, every or _run(evaluator, batch[shown], groups), None) if wanted else ():
         for row, own in zip(shown[rows].tolist(), values, strict=True):
             for number, unit, window, labels in wanted.get((row, group), ()):
                 rounded = (float(f"{value:.4g}") for value in own[window, unit].tolist())

@@ -11,7 +11,7 @@ from torch import Tensor
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
-from analyses.common.neuron_evidence import neuron_tables
+from analyses.common.neuron_evidence import neuron_tables, neurons_to_note
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.position_axes import Axes, cells, position_axes
 from analyses.common.ranking import Ranking
@@ -25,6 +25,7 @@ from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.bind import bind
 from interp.measure.candidates import Candidates, Neurons, Trials
+from interp.measure.notes import Notes
 from interp.measure.screening import screened_sweep
 from interp.measure.sweep import Measured
 from interp.models.model import AnyModel
@@ -115,6 +116,7 @@ class _Patching:
     """Empty unless it is by position."""
     candidates: Candidates
     labels: pd.DataFrame
+    notes: Notes
 
     @classmethod
     def prepare(
@@ -131,7 +133,8 @@ class _Patching:
         edit = _resampling(evaluator, parts, edited, source, places)
         axes = position_axes(evaluator, parts, places) if by_position else {}
         candidates, labels = _candidates(evaluator, edit, axes)
-        return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels)
+        notes = Notes(neurons_to_note(evaluator, parts))
+        return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels, notes)
 
     def measure(self, screen: int | None, by_token: bool) -> Ranking:
         evaluator = self.evaluator
@@ -147,6 +150,7 @@ class _Patching:
             by_token=by_token,
             check=evaluator.check_gap,
             title="Patching",
+            _notes=self.notes,
         )
         return Ranking(screened, self.labels)
 
@@ -156,7 +160,7 @@ class _Patching:
         effects = _shares(evaluator, self.candidates, ranking, self.denoise)
         table = effects.means()
         table["patched"] = np.where(effects.measured, effects.mean_of(screened.edited.numpy()), np.nan)
-        tables = ranking.tables | neuron_tables(evaluator, table, self.edit.positions)
+        tables = ranking.tables | neuron_tables(evaluator, table, self.edit.positions, self.notes.neurons)
         if screened.tokens is not None:
             tables |= token_effects(evaluator, effects, _moved(screened.tokens, self.denoise))
         view = PatchingView(

@@ -16,11 +16,13 @@ from interp.backends.replayable import Replayable, RunOutput
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_pass import Pass
+from interp.edits.positions import Indices, slots
 from interp.edits.source_run import SourceRun
 from interp.edits.writes import Write
 from interp.measure.by_token import token_count
 from interp.measure.chunked import fill_table
 from interp.measure.metrics import Metric, scores_answer
+from interp.measure.notes import Notes
 from interp.measure.paths import along_paths
 from interp.measure.reader import Reader, needs_two_columns, needs_two_runs
 from interp.measure.recording import source_run, source_sites
@@ -31,6 +33,8 @@ Trial = Sequence[BoundEdit]
 
 _UNEDITED = 2
 """The clean and the corrupt run come before the trials in a table."""
+_WORTH_CHECKING_FIRST = 20
+"""Passes. Examples that are several chunks take two more to be checked before the trials."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +66,8 @@ def sweep(
     `corrupt` is measured unedited too; with `edit_corrupt`, it is the one that the trials edit. The `persistent`
     edits are made before each trial, and computed only once. With `to`, each trial acts only along the direct paths
     to those inputs of heads or, if it is empty, to the logits. `check` is shown the first metric's clean and corrupt
-    values before any trial is run, and may raise. A `title` shows progress. `by_token` also measures the first metric
-    at each token of the answer.
+    values, and may raise; if the trials take long, it is shown them first. A `title` shows progress. `by_token` also
+    measures the first metric at each token of the answer.
     """
     # The engine makes a persistent edit again on what it has cached, unless it is of the input's embeddings.
     assert all(edit.operation.replaces or part.site in INPUT_SITES for edit in persistent for part in edit.components)
@@ -87,6 +91,8 @@ class Chunk:
     to: Sequence[Component] | None
     tokens: int
     """How many of the answer's tokens have a value of their own, after the metrics."""
+    note: Callable[[int, RunOutput], None] | None = None
+    """Is shown each trial's number and outcome."""
 
 
 Method = Callable[[Chunk, list[list[Write]]], Iterator[tuple[int, Tensor]]]
@@ -104,6 +110,8 @@ def replayed(chunk: Chunk, writes: list[list[Write]]) -> Iterator[tuple[int, Ten
     read = partial(chunk.reader.scores_and_tokens, clean=chunk.clean, tokens=chunk.tokens)
     unchanged = cache(lambda: read(run.outcome.logits))
     for number, outcome in _outcomes(chunk, writes):
+        if chunk.note:
+            chunk.note(number, outcome)
         yield number, unchanged() if outcome is run.outcome else read(outcome.logits)
 
 
@@ -122,6 +130,7 @@ class Sweep:
     by_token: bool = False
     _only_chunk: list[Chunk] = field(default_factory=list)
     """If all the examples are one chunk, it serves the next call of `measure` too."""
+    _notes: Notes = field(default_factory=Notes)
 
     def __post_init__(self) -> None:
         if self.by_token or any(map(scores_answer, self.metrics)):
@@ -149,10 +158,32 @@ class Sweep:
     ) -> Measured:
         """The trials with these numbers. The method needs `memory` times that of a replay."""
         chunks = list(self.chunks(replace(self.backend, memory_budget=self.backend.memory_budget / memory)))
+        if check and len(chunks) > 1 and self._passes(wanted) < _WORTH_CHECKING_FIRST:
+            measured = self._measured(wanted, method, chunks, title)
+            check(measured.clean[0], measured.corrupt[0])
+            return measured
         if check and (self.corrupt is not None or len(chunks) > 1):
             unedited = self._unedited(chunks)
             check(unedited.clean[0], unedited.corrupt[0])
         return self._measured(wanted, method, chunks, title)
+
+    def _passes(self, wanted: Sequence[int]) -> float:
+        """Roughly what these trials cost, in passes over the examples. The engine skips what comes before a change."""
+        config = self.backend.config
+        if self.backend.name == "hooks" or not config.pads_freely:
+            return len(wanted)
+        feed = self.clean.feed(config)
+        real = feed.mask(False)
+        differs = real
+        if self.corrupt is not None and (other := self.corrupt.feed(config).tokens).shape == real.shape:
+            differs = (other != feed.tokens).cummax(1).values
+
+        @cache
+        def share(positions: Indices) -> float:
+            edited = (slots(feed, False, positions) >= 0) & differs
+            return float((edited.cummax(1).values & real).sum() / real.sum())
+
+        return sum(max((share(edit.positions) for edit in self.trials[number]), default=0) for number in wanted) / 2
 
     def _unedited(self, chunks: Sequence[Tensor]) -> Measured:
         if len(chunks) == 1:  # its runs then serve the trials too
@@ -180,9 +211,18 @@ class Sweep:
         edited = [column for column in columns if column >= _UNEDITED]
         if not edited:
             return
-        writes = [chunk.edited.writes(self.trials[wanted[column - _UNEDITED]]) for column in edited]
-        for number, scores in method(chunk, writes):
+        trials = [self.trials[wanted[column - _UNEDITED]] for column in edited]
+        writes = [chunk.edited.writes(trial) for trial in trials]
+        for number, scores in method(self._noting(chunk, rows, trials), writes):
             yield edited[number], scores
+
+    def _noting(self, chunk: Chunk, rows: Tensor, trials: Sequence[Trial]) -> Chunk:
+        if (choices := self._notes.choices) is None:
+            return chunk
+        whole_vocabulary = chunk.reader.columns is None
+        return replace(
+            chunk, note=lambda number, outcome: choices.note(trials[number], rows, outcome, whole_vocabulary)
+        )
 
     def chunks(self, backend: Backend) -> Iterator[Tensor]:
         patterns = any(site.kind == "pattern" for site in self._edited_sites())
@@ -235,15 +275,21 @@ class Sweep:
         }
         persistent = Pass(backend.config, target.feed, sources).writes(self.persistent)
         options = self._run_options(target, persistent)
-        logits = {}
+        outcomes = {}
+        noted = self._notes.neurons.sites
+        if target is clean:
+            options["record"] |= noted
         if other is None or other_batch is None:
             run = backend.run(target.feed, **options)
         else:
-            run, beside = backend.run_beside(target.feed, other.feed, read.get(other_batch, ()), **options)
+            of_other = {*read.get(other_batch, ()), *(noted if other is clean else ())}
+            run, beside = backend.run_beside(target.feed, other.feed, of_other, **options)
             sources = {other_batch: SourceRun(other.feed, beside.activations)} | sources
-            logits[other] = beside.logits
+            outcomes[other] = beside
         unedited_run = backend.run(target.feed, columns=target.columns) if self.persistent else run
-        logits[target] = unedited_run.outcome.logits
+        outcomes[target] = unedited_run.outcome
+        logits = {reader: outcome.logits for reader, outcome in outcomes.items()}
+        self._notes.of_clean_run(rows, clean.feed, outcomes[clean], whole_vocabulary=clean.columns is None)
 
         unedited = [reader.scores_and_tokens(logits[reader], logits[clean], self.tokens) for reader in readers]
         edited = Pass(backend.config, target.feed, sources, persistent)
@@ -252,4 +298,4 @@ class Sweep:
     def _run_options(self, target: Reader, persistent: Sequence[Write]) -> dict[str, Any]:
         receivers = {part.site for part in self.to or ()}
         will_edit = receivers | self._edited_sites()
-        return {"persistent": persistent, "record": receivers, "columns": target.columns, "will_edit": will_edit}
+        return {"persistent": persistent, "record": {*receivers}, "columns": target.columns, "will_edit": will_edit}

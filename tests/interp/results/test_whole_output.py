@@ -198,7 +198,7 @@ def broken(*_, **__):
     [
         "analyses.common.attention_panels.patterns",
         "analyses.common.evidence.answer_labels",
-        "analyses.ablate.compute.questions",
+        "analyses.ablate.predictions.questions",
         "analyses.common.unit_evidence._top_examples",
         (AblationView, "finding"),
         (AblationView, "views"),
