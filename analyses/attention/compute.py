@@ -25,7 +25,7 @@ from interp.edits.positions import Positions, as_indices
 from interp.errors import InputError, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.generation import generate
-from interp.measure.patterns import axis_tokens, patterns
+from interp.measure.patterns import HeadPatterns, axis_tokens, patterns
 from interp.measure.sweep import sweep
 from interp.models.feed import GENERATED
 from interp.models.model import AnyModel, Model
@@ -266,7 +266,7 @@ def _measure(
 ) -> tuple[Effects, Tensor, dict[Component, Tensor]]:
     """A row for each head and score; and the rows of the commonest length, with their mean patterns if those fit."""
     batch = evaluator.batch
-    values: dict[tuple[str, Component], Tensor] = {}
+    sums: dict[tuple[str, Component], Tensor] = {}
     shape = torch.stack([lengths(batch.inputs), lengths(batch.prompts) + lengths(batch.answers)], 1).unique(
         dim=0, return_inverse=True
     )[1]
@@ -274,18 +274,13 @@ def _measure(
     averaged = common.sum() > 1 and len(heads) * weights_per_head(batch[common]) <= _MEAN_WEIGHTS
     averages: dict[Component, Tensor] = {}
     expect_panels(evaluator.backend, batch)
-    for some in patterns(evaluator.backend, batch, heads):
-        site = some.heads[0].site
-        for name, found in head_scores(site, some.values, some.feed, evaluator.config.causal, classes, spans).items():
-            for head, own in zip(some.heads, found, strict=True):
-                values.setdefault((name, head), torch.zeros(len(batch)))[some.rows] = own
-        if averaged and (counted := common[some.rows]).any():
-            queries, keys = (
-                side.shape[1] for side in axis_tokens(evaluator.backend, batch[some.rows[counted][:1]], site)
-            )
-            shares = some.values[counted.to(some.values.device), :queries, :, :keys].sum(0) / int(common.sum())
-            for head, share in zip(some.heads, shares.unbind(1), strict=True):
-                averages[head] = averages.get(head, 0) + share
+    for some in patterns(evaluator.backend, batch, heads, in_blocks=True):
+        for name, found in head_scores(some, evaluator.config.causal, classes, spans).items():
+            for head, own in zip(some.heads, found.unbind(1), strict=True):
+                sums.setdefault((name, head), torch.zeros(2, len(batch)))[:, some.rows] += own
+        if averaged and common[some.rows].any():
+            _add_to_averages(evaluator, averages, some, common)
+    values = {key: total / count for key, (total, count) in sums.items()}  # NaN where no query counts
     scored = {
         (str(head), name): found
         for name in [*MEANINGS, *classes, *spans.keys]
@@ -296,3 +291,17 @@ def _measure(
         pd.DataFrame(list(scored), columns=["component", "score"]), torch.stack([*scored.values()])
     )
     return effects, common.nonzero()[:, 0], averages
+
+
+def _add_to_averages(
+    evaluator: Evaluator, averages: dict[Component, Tensor], some: HeadPatterns, common: Tensor
+) -> None:
+    counted = common[some.rows]
+    example = evaluator.batch[some.rows[counted][:1]]
+    queries, keys = (side.shape[1] for side in axis_tokens(evaluator.backend, example, some.heads[0].site))
+    shares = some.values[counted.to(some.values.device), :, :, :keys].sum(0) / int(common.sum())
+    for head, share in zip(some.heads, shares.unbind(1), strict=True):
+        if head not in averages:
+            averages[head] = share.new_zeros(queries, keys)
+        block = averages[head][some.queries]
+        block += share[: len(block)]

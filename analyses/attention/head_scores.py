@@ -9,9 +9,8 @@ from torch import Tensor
 
 from interp.data.batch import Batch
 from interp.edits.positions import Indices, Position, slots
+from interp.measure.patterns import HeadPatterns
 from interp.models.config import Config
-from interp.models.feed import Feed
-from interp.models.sites import Site
 from interp.models.tokens import PAD
 
 MEANINGS = {
@@ -22,6 +21,9 @@ MEANINGS = {
     "entropy": "entropy of attention, in nats",
 }
 _OVER_CHANCE = 1.5
+
+Sums = Float[Tensor, "2 head row"]
+"""A score's total over the queries to which it applies, and their number."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,12 @@ class Spans:
 
 
 def head_scores(
-    site: Site,
-    pattern: Float[Tensor, "row query head key"],
-    feed: Feed,
-    causal: bool,
-    classes: Mapping[str, Sequence[int]],
-    spans: Spans,
-) -> dict[str, Float[Tensor, "head row"]]:
-    """NaN where an example has no query to which a score applies."""
-    queries = feed.side(site.stack == "enc")
+    some: HeadPatterns, causal: bool, classes: Mapping[str, Sequence[int]], spans: Spans
+) -> dict[str, Sums]:
+    site, feed, pattern = some.heads[0].site, some.feed, some.values
+    queries = feed.side(site.stack == "enc")[:, some.queries]
     keys = feed.side(site.stack in ("enc", "cross"))
-    query_positions = torch.arange(queries.shape[1], device=keys.device)
+    query_positions = some.queries.start + torch.arange(queries.shape[1], device=keys.device)
     key_positions = torch.arange(keys.shape[1], device=keys.device)
     behind = query_positions[:, None] - key_positions
 
@@ -67,23 +64,21 @@ def head_scores(
         in_class = torch.isin(keys, torch.tensor(list(tokens), device=keys.device))
         targets[name] = visible & in_class[:, None]
     for name, position in spans.keys.items():
-        is_query = slots(feed, site.on_source, spans.queries) >= 0
+        is_query = slots(feed, site.on_source, spans.queries)[:, some.queries] >= 0
         is_key = slots(feed, site.keys_on_source, (position,)) >= 0
         targets[name] = visible & is_query[:, :, None] & is_key[:, None]
 
     scores = {}
     for name, target in targets.items():
         attention = (pattern @ target[..., None].to(pattern.dtype))[..., 0]
-        scores[name] = _mean_over_queries(attention, target.any(2))
-    scores["entropy"] = _mean_over_queries(torch.special.entr(pattern).sum(3), visible.any(2))
+        scores[name] = _summed(attention, target.any(2))
+    scores["entropy"] = _summed(torch.special.entr(pattern).sum(3), visible.any(2))
     return scores
 
 
-def _mean_over_queries(
-    values: Float[Tensor, "row query head"], counted: Bool[Tensor, "row query"]
-) -> Float[Tensor, "head row"]:
+def _summed(values: Float[Tensor, "row query head"], counted: Bool[Tensor, "row query"]) -> Sums:
     totals = (values * counted[:, :, None]).sum(1)
-    return (totals / counted.sum(1, keepdim=True)).T.cpu()
+    return torch.stack([totals, counted.sum(1, keepdim=True).expand_as(totals)]).mT.cpu()
 
 
 def repeats_tokens(batch: Batch, config: Config, with_answers: bool) -> bool:

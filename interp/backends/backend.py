@@ -23,8 +23,8 @@ from interp.models.sites import Site
 Choice = Literal["auto", "engine", "hooks"]
 NextLogits = Callable[[Feed, Sequence[Write], Tensor | None], Tensor]
 """Gives the next logits, from the rows so far, their writes, and the last call's rows that they continue."""
-Patterns = Callable[[Site, Sequence[int]], Float[Tensor, "row query chosen key"]]
-"""Gives the attention patterns of some heads of a layer, which is named by its `z`."""
+Patterns = Callable[[Site, Sequence[int], slice], Float[Tensor, "row query chosen key"]]
+"""Gives the attention patterns of some heads of a layer, which is named by its `z`, at some queries."""
 
 CACHE_FLOATS = 48_000_000
 """Examples are taken in chunks whose activations are about this large, so memory does not grow with their number."""
@@ -74,9 +74,9 @@ class Backend(ABC):
         """For heads of these layers. They are NaN if the model's activations are not finite."""
         found = self.activations(feed, [site for layer in layers for site in (layer, layer.at("pattern"))])
 
-        def of_heads(site: Site, heads: Sequence[int]) -> Tensor:
+        def of_heads(site: Site, heads: Sequence[int], queries: slice) -> Tensor:
             # TransformerLens turns a pattern's NaN into zero, but not that of the heads' output.
-            chosen = torch.stack([found[site.at("pattern")][:, :, head] for head in heads], 2)
+            chosen = torch.stack([found[site.at("pattern")][:, queries, head] for head in heads], 2)
             return torch.where(found[site].isfinite().all(), chosen, torch.nan)
 
         return of_heads

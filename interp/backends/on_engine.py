@@ -99,9 +99,10 @@ class Engine(Backend):
         wanted = [site for layer in layers for site in (layer.at("q"), layer.at("k"))]
         found = self._remembered.recalled(feed, wanted) or self.activations(feed, wanted)
 
-        def of_heads(site: Site, heads: Sequence[int]) -> Tensor:
+        def of_heads(site: Site, heads: Sequence[int], queries: slice) -> Tensor:
             padding = None if self.config.causal and not site.keys_on_source else ~feed.mask(site.keys_on_source)
-            return head_patterns(self.weights, site, found[site.at("q")], found[site.at("k")], heads, padding)
+            q, k = found[site.at("q")][:, queries], found[site.at("k")]
+            return head_patterns(self.weights, site, q, k, heads, queries.start, padding)
 
         return of_heads
 

@@ -19,7 +19,7 @@ from interp.models.feed import Feed
 from interp.models.sites import Component, Site, components
 from interp.models.tokens import joined
 
-_WEIGHTS_AT_ONCE = 8_000_000
+_WEIGHTS_AT_ONCE = 2_000_000
 _SOURCE_TOKENS = 48
 """How many of a source's tokens are tried, to choose the head that shows an alignment."""
 
@@ -31,14 +31,17 @@ class HeadPatterns:
     rows: Int[Tensor, " row"]
     feed: Feed
     heads: Sequence[Component]
+    queries: slice
     values: Float[Tensor, "row query head key"]
 
     def by_head(self) -> Iterator[tuple[Component, Float[Tensor, "row query key"]]]:
         return zip(self.heads, self.values.unbind(2), strict=True)
 
 
-def patterns(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Iterator[HeadPatterns]:
-    """A few heads and examples at a time, so that memory does not grow with the number of either."""
+def patterns(
+    backend: Backend, batch: Batch, heads: Sequence[Component], *, in_blocks: bool = False
+) -> Iterator[HeadPatterns]:
+    """A layer and a chunk of examples at a time; `in_blocks`, only as many of the queries as take little memory."""
     layers: dict[Site, list[Component]] = {}
     for head in dict.fromkeys(heads):
         layers.setdefault(head.site, []).append(head)
@@ -50,12 +53,14 @@ def patterns(backend: Backend, batch: Batch, heads: Sequence[Component]) -> Iter
 
     for rows, (feed, of_heads) in in_chunks(backend, backend.chunks(batch), run):
         for site, own in layers.items():
-            each = feed.side(site.on_source).numel() * feed.side(site.keys_on_source).shape[1]
-            count = max(1, int(backend.memory_budget * _WEIGHTS_AT_ONCE) // each)
-            for start in range(0, len(own), count):
-                some = own[start : start + count]
-                values = of_heads(site, [head.head or 0 for head in some])
-                yield HeadPatterns(rows, feed, some, finite_activations(values).float())
+            width = count = feed.side(site.on_source).shape[1]
+            if in_blocks:
+                each = len(own) * feed.side(site.keys_on_source).numel()
+                count = max(1, int(backend.memory_budget * _WEIGHTS_AT_ONCE) // each)
+            for start in range(0, width, count):
+                queries = slice(start, start + count)
+                values = of_heads(site, [head.head or 0 for head in own], queries)
+                yield HeadPatterns(rows, feed, own, queries, finite_activations(values).float())
 
 
 def axis_tokens(backend: Backend, batch: Batch, site: Site) -> tuple[Tensor, Tensor]:

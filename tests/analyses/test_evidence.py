@@ -114,6 +114,18 @@ def test_no_pattern_is_made_for_a_head_that_nobody_asked_for():
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("executor", ["engine", "hooks"])
+@pytest.mark.parametrize("fields", [{}, {"architecture": "encoder-decoder", "positional_embedding_type": "alibi"}])
+def test_attention_scores_and_means_are_the_same_a_query_at_a_time(fields, executor, monkeypatch):
+    model, batch = checked(2, **fields)
+    expected = hw.attention(model, batch, executor="hooks")
+    monkeypatch.setattr("interp.measure.patterns._WEIGHTS_AT_ONCE", 1)
+    found = hw.attention(model, batch, executor=executor)
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame(), atol=1e-4)
+    ours, theirs = ([panel.pattern for panel in each._presenter.patterns.panels] for each in (found, expected))
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
 def test_patching_few_edits_runs_each_chunk_once_and_still_refuses_no_gap(monkeypatch):
     model, batch = checked()
     expected = hw.patch(model, batch).effects.values

@@ -142,13 +142,13 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
 
 
 def head_patterns(
-    w: Weights, site: Site, q: Heads, k: Heads, heads: Sequence[int], padding: Tensor | None
+    w: Weights, site: Site, q: Heads, k: Heads, heads: Sequence[int], start: int, padding: Tensor | None
 ) -> Float[Tensor, "row query chosen key"]:
-    """The patterns of these heads alone, from all a layer's queries and keys."""
+    """The patterns of these heads alone, from a layer's keys and its queries from position `start` on."""
     c = w.config
-    q = positioned(w, site.at("q"), torch.stack([q[:, :, head] for head in heads], 2), 0)
+    q = positioned(w, site.at("q"), torch.stack([q[:, :, head] for head in heads], 2), start)
     k = positioned(w, site.at("k"), torch.stack([k[:, :, head * c.kv_heads // c.n_heads] for head in heads], 2), 0)
-    bias = position_schemes.score_bias(w, site, range(q.shape[1]), k.shape[1], padding)
+    bias = position_schemes.score_bias(w, site, range(start, start + q.shape[1]), k.shape[1], padding)
     if bias is not None and bias.ndim > 2 and bias.shape[-3] > 1:
         bias = torch.stack([bias[..., head, :, :] for head in heads], -3)
     return _pattern(c, site, q.transpose(1, 2), k.transpose(1, 2), bias).transpose(1, 2)

@@ -133,6 +133,7 @@ def test_a_gap_of_zero_is_found_before_any_edit_is_run(analysis, floats, monkeyp
     model = random_model()
     batch = random_batch(describe(model), rows=20)
     monkeypatch.setattr("interp.backends.backend.CACHE_FLOATS", floats)
+    monkeypatch.setattr("interp.measure.sweep._WORTH_CHECKING_FIRST", 0)  # as if the edits took long
     monkeypatch.setattr(EngineRun, "_reach", None)
     monkeypatch.setattr(EdgeRun, "__init__", None)
     with pytest.raises(InputError, match="gap so near zero"):
