@@ -132,8 +132,15 @@ def _top_examples(
                         [name, float(values[row]), labels[place - window.start], text, row_numbers[row], place]
                     )
 
-    shown = torch.tensor(range(len(batch)) if every else sorted({row for row, _ in wanted}), dtype=torch.long)
-    for rows, group, values in _counted(batch, every or _run(evaluator, batch[shown], groups), None) if wanted else ():
+    if not wanted:
+        return pd.DataFrame(columns=_COLUMNS)
+    if every:
+        shown = torch.arange(len(batch))
+        of_shown: Iterable[Seen] = every
+    else:
+        shown = torch.tensor(sorted({row for row, _ in wanted}))
+        of_shown = _run(evaluator, batch[shown], groups)
+    for rows, group, values in _counted(batch, of_shown, None):
         for row, own in zip(shown[rows].tolist(), values, strict=True):
             for number, unit, window, labels in wanted.get((row, group), ()):
                 rounded = (float(f"{value:.4g}") for value in own[window, unit].tolist())
