@@ -165,29 +165,24 @@ _DETAILS = _words(
 
 _INERT = _words(
     """
-    _name_or_path name_or_path transformers_version architectures auto_map model_name tokenizer_name tokenizer_class
-    trust_remote_code task_specific_params transformers.js_config unsloth_version unsloth_fixed is_llama_config
-    finetuning_task prefix id2label label2id _num_labels num_labels problem_type n_params
-    dtype torch_dtype device n_devices init_device use_cache output_past return_dict output_attentions
-    output_hidden_states output_router_logits torchscript use_bfloat16 chunk_size_feed_forward pretraining_tp
+    _name_or_path name_or_path transformers_version architectures model_name tokenizer_name tokenizer_class
+    trust_remote_code auto_map prefix id2label label2id num_labels problem_type n_params
+    dtype torch_dtype device n_devices init_device use_cache return_dict output_attentions
+    output_hidden_states output_router_logits chunk_size_feed_forward pretraining_tp
     slow_but_exact reorder_and_upcast_attn attention_softmax_in_fp32 scale_attention_softmax_in_fp32
     attn_implementation attn_impl attn_type attn_uses_sequence_id prefix_lm
     bos_token_id eos_token_id pad_token_id sep_token_id unk_token_id decoder_start_token_id
-    default_prepend_bos tokenizer_prepends_bos tokenizer_appends_eos default_padding_side
-    max_length min_length do_sample num_beams temperature top_k top_p
+    default_prepend_bos tokenizer_prepends_bos tokenizer_appends_eos default_padding_side top_k
     initializer_range initializer_factor init_std init_mode init_weights seed gradient_checkpointing
     embedding_fraction from_checkpoint checkpoint_index checkpoint_label_type checkpoint_value
     dropout dropout_rate attention_dropout activation_dropout hidden_dropout classifier_dropout embed_dropout
     embedding_dropout resid_dropout residual_dropout attn_pdrop emb_pdrop embd_pdrop resid_pdrop layerdrop
-    attention_probs_dropout_prob hidden_dropout_prob router_aux_loss_coef router_jitter_noise
+    router_aux_loss_coef router_jitter_noise
     summary_type summary_use_proj summary_activation summary_proj_to_labels summary_first_dropout
     use_attn_result use_split_qkv_input use_attn_in use_hook_mlp_in use_hook_tokens
-    n_special predict_special_tokens use_mrope mlp_type interleaved original_max_seq_len initial_context_length
-    bias_dropout_fusion masked_softmax_fusion skip_bias_add skip_bias_add_qkv offset_alibi seq_length
-    rotary gpt_j_residual inference_runner max_batch_size max_sequence_length pad_key_length pre_allocate_kv_cache
-    validate_runner_input split_attention_weights cache_implementation
+    mlp_type interleaved seq_length rotary split_attention_weights
     """
 )
-"""Labels, training and generation settings, precision, and leftovers in published configs that no code reads."""
+"""Labels, precision, and settings of training and generation. For leftovers, see `stray_fields.py`."""
 
 KNOWN = _READ | _DETAILS | _INERT | {*SWITCHES, *BRIDGE_SWITCHES, *OF_FAMILIES}

@@ -32,10 +32,7 @@ def field_in_the_way(
     if odd := set(fields.get("layer_types", ())) - LAYER_TYPES[use]:
         return has_field("layer_types", sorted(odd))
     if unknown := sorted(fields.keys() - KNOWN):
-        return (
-            f"its config has {', '.join(unknown)}, which Headwise does not know "
-            "(a field that plays no part in the model can be deleted from its config)"
-        )
+        return f"its config has {', '.join(unknown)}, which Headwise does not know"
     return None
 
 

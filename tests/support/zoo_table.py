@@ -27,6 +27,9 @@ GEMMA_3 = WINDOW | {
     },
 }
 GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2}
+# Llama's code reads none of these. TransformerLens, or Headwise in another family, would read all but the first three.
+STRAYS = {"trainer_version": "2.1", "name": "tuned", "sliding_window_size": 4, "num_experts": 3, "n_embd": 7}
+STRAYS |= {"final_logit_softcapping": 2.0, "query_pre_attn_scalar": 3}
 OPT_350M = {"word_embed_proj_dim": 16, "do_layer_norm_before": False}
 
 
@@ -41,7 +44,7 @@ TABLE = {
     "gpt2": ("gpt2", {}, {}),
     "gpt2-untied": ("gpt2", {"tie_word_embeddings": False, "reorder_and_upcast_attn": True}, {}),
     "gpt2-scaled-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, hooks("inverse_layer_idx")),
-    "gpt2-unknown-field": ("gpt2", {"attention_gate": 2}, hooks("attention_gate", *BOTH)),
+    "llama-stray-fields": ("llama", STRAYS, {}),
     "gpt-neo": ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 8}, {}),
     "gptj": ("gptj", {"rotary_dim": 4}, hooks("gptj") | PARALLEL),
     "bigcode": ("gpt_bigcode", {"multi_query": True}, {}),

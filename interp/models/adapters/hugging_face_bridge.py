@@ -14,6 +14,7 @@ from interp.models.fields import MODEL_TYPES, Use
 from interp.models.precision import widened
 from interp.models.settings import flat_settings
 from interp.models.sites import sites
+from interp.models.stray_fields import stray_fields
 from interp.models.support import has_field
 from interp.models.weight_names import ROTARY, State, attention_name
 
@@ -21,7 +22,9 @@ from interp.models.weight_names import ROTARY, State, attention_name
 class HuggingFaceBridge(Bridge):
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return {"model_type": None} | flat_settings(self.inner.config)
+        fields = flat_settings(self.inner.config)
+        stray = stray_fields(self.inner, fields)
+        return {"model_type": None} | {name: value for name, value in fields.items() if name not in stray}
 
     def _raw_settings(self) -> dict[str, Any]:
         return self.inner.config.to_dict()

@@ -10,6 +10,7 @@ from interp.errors import InputError
 from interp.models.adapters.hooked_module import NAME
 from interp.models.adapters.kinds import adapter_for
 from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_cache_found
+from interp.models.adapters.linear_attention import use_own_linear_attention
 from interp.models.codec import CODEC, pretrained_codec
 from interp.models.downloads import first_line
 from interp.models.feed import Feed
@@ -17,6 +18,7 @@ from interp.models.hooks import call
 from interp.models.lens import LensModule, major_version
 from interp.models.precision import HALF, compute_in_float32
 from interp.models.spread import is_spread, stop_moving_activations
+from interp.models.stray_fields import config_without_strays
 from interp.models.tokens import lengths
 
 
@@ -31,6 +33,7 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
         expected = (original(tokens) if source is None else original(source, decoder_input_ids=tokens)).logits
     try:
         model = _in_lens(name, original, _copied(tokenizer))
+        use_own_linear_attention(model)
         opened = adapter_for(model)
         config = opened.config
         found = call(opened, Feed(tokens, tokens, lengths(tokens), source))
@@ -89,7 +92,7 @@ def _in_lens(name: str, original: Any, tokenizer: Any) -> LensModule:
     bridge = build_bridge_from_module(
         original,
         architecture=type(original).__name__,
-        hf_config=original.config,
+        hf_config=config_without_strays(original),
         tokenizer=tokenizer,
         dtype=arithmetic if major_version() == 3 else None,  # version 4 would cast the weights to it
         model_name=name,

@@ -1,19 +1,22 @@
 """A config decides what may take a model, and a numerical check stands behind it."""
 
+import sys
 from functools import partial
 
 import pandas as pd
 import pytest
 import torch
 import transformer_lens
+import transformers
 import zoo
-from zoo_table import LONGROPE_FAR
+from zoo_table import LONGROPE_FAR, TABLE
 
 from analyses.ablate import ablate_heads
 from analyses.attribute import attribute
 from analyses.patch import patch
 from analyses.weights import qk_circuit, weights
 from interp import Batch, InputError, load_pretrained
+from interp.models.stray_fields import stray_fields
 
 ROWS = [[3, 4, 5], [6, 7, 8], [9, 1, 2], [2, 7, 5]]
 SHORT = Batch.from_tokens(ROWS, [1] * 4, corrupt=[row[::-1] for row in ROWS])
@@ -93,6 +96,42 @@ def test_an_unknown_field_of_a_hooked_transformer_is_named():
     model.cfg.attention_gate = 2
     with pytest.raises(InputError, match="attention_gate, which Headwise does not know"):
         ablate_heads(model, SHORT, method="zero", executor="engine")
+
+
+class GatedLate(torch.nn.SiLU):
+    def forward(self, x):
+        return super().forward(x) * (self.config.late_gate if x.shape[1] > 20 else 1)
+
+
+@pytest.mark.lens
+def test_an_unknown_field_means_hooks_only_if_the_models_code_reads_it():
+    """These examples are too short for the self-check to notice."""
+    model = zoo.original(zoo.config("llama", late_gate=2))
+    assert ablate_heads(model, SHORT, heads="L0H0", method="zero").summary["executor"] == "engine"
+    model.model.layers[0].mlp.act_fn = GatedLate()
+    model.model.layers[0].mlp.act_fn.config = model.config
+    reason = ablate_heads(model, SHORT, heads="L0H0", method="zero").summary["executor_reason"]
+    assert "late_gate, which Headwise does not know" in reason
+
+
+@pytest.mark.lens
+@pytest.mark.parametrize("name", ["gemma3-multimodal", "gpt-neo", "llama-yarn", "mpt", "phi3-longrope", "qwen2-window"])
+def test_no_field_that_a_running_model_asks_for_is_stray(name, monkeypatch):
+    model_type, switches, _ = TABLE[name]
+    settings, asked = zoo.config(model_type, **switches), set()
+    plain = transformers.PreTrainedConfig.__getattribute__
+
+    def recording(config, field):
+        if ".modeling_" in sys._getframe(1).f_globals["__name__"] and not field.startswith("_"):
+            asked.add(field)
+        return plain(config, field)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(transformers.PreTrainedConfig, "__getattribute__", recording)
+        model = zoo.original(settings)
+        model(SHORT.prompts)
+    assert len(asked) > 10
+    assert stray_fields(model, asked | {"unread"}) - set(vars(getattr(settings, "vision_config", object))) == {"unread"}
 
 
 def test_a_hooked_transformers_query_is_patched_after_a_norm_that_spans_heads():
