@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from interp.report import figures
 from interp.report.views import CellTexts, HeatMap
-from interp.report.words import number, visible
+from interp.report.words import number, quoted, visible
 
 _CAPTION = (
     "The stream after each layer, put through the final norm and unembedded. A cell has the top token there and, "
@@ -50,15 +50,14 @@ def lens_map(lens: pd.DataFrame, tokens: Sequence[str], title: str = "Logit lens
 def depth_sentence(lens: pd.DataFrame, position: int, answer: str) -> str:
     """Where in depth the answer becomes the top token at one position, or how near it comes."""
     rows = lens[lens.position == position]
-    return ranks_sentence(list(rows.component), rows.answer_rank, answer)
+    return ranks_sentence(list(rows.component), rows.answer_rank, answer, f" at position {position}")
 
 
-def ranks_sentence(depths: Sequence[str], answer_ranks: ArrayLike, answer: str) -> str:
+def ranks_sentence(depths: Sequence[str], answer_ranks: ArrayLike, answer: str, where: str = "") -> str:
     """The same, from the answer's rank at each depth."""
     ranks = np.asarray(answer_ranks)
     places = [depth_in_words(name) for name in depths]
-    words = " ".join(map(visible, answer.split(" "))).strip() or visible(answer)
-    opening = f"In the logit lens, \u201c{words}\u201d"
+    opening = f"In the logit lens{where}, {quoted(answer)}"
     on_top = np.flatnonzero(ranks == 1)
     if not len(on_top):
         best = len(ranks) - 1 - int(ranks[::-1].argmin())

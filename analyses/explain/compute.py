@@ -8,23 +8,24 @@ import torch
 
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
-from analyses.explain import units
 from analyses.explain.graph import neuron_graph
+from analyses.explain.heads import screen_heads
 from analyses.explain.hiding import hide_each
-from analyses.explain.means import head_means, reference_for
+from analyses.explain.means import reference_for
+from analyses.explain.neurons import screen_neurons
 from analyses.explain.prediction import predict
 from analyses.explain.question import Prompt, Question, example_of
 from analyses.explain.result import Explanation
 from analyses.explain.spans import Unit, spans, usual_unit
 from analyses.explain.view import ExplainView
 from interp.data.batch import Batch
-from interp.errors import InputError, require_choice, whole_number
+from interp.errors import require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.lens import prompt_lens
 from interp.measure.selection import ChatOptions
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
-from interp.models.sites import sites, why_none
+from interp.models.sites import sites
 from interp.report.left_out import attempt
 from interp.results.rows import measured_rows
 
@@ -70,7 +71,7 @@ def explain(
     Returns:
         An `Explanation`. An effect is the answer's value less its value under the edit, and positions count from 0.
     """
-    model = open_model(getattr(model, "model", model) if hasattr(type(model), "task_with") else model)
+    model = open_model(_model_of_run(model))
     screen = whole_number("screen", screen, 0)
     if by is not None:
         require_choice("by", by, get_args(Unit))
@@ -81,6 +82,11 @@ def explain(
     evaluator = Evaluator.of(model, batch, "logprob" if batch.wrong is None else "logit_diff", executor, seed)
     question = Question.of(evaluator)
     return _explained(evaluator, question, by or usual_unit(question), reference, screen)
+
+
+def _model_of_run(given: Any) -> AnyModel:
+    """An analysis does not import `tasks`, so a `Run` is known by its method."""
+    return given.model if hasattr(type(given), "task_with") else given
 
 
 @torch.no_grad()
@@ -94,30 +100,29 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         return attempt(what, make, left_out.append)
 
     prediction = predict(evaluator)
-    clean = prediction.baseline
-    lens = part("the logit lens", lambda: prompt_lens(backend, evaluator.batch))
+    tables: dict[str, pd.DataFrame | None] = {"predictions": prediction.likeliest, "answer": prediction.answer}
+    tables["lens"] = part("the logit lens", lambda: prompt_lens(backend, evaluator.batch))
     hidden = part(f"the {by}s", lambda: hide_each(evaluator, question, pieces))
-    tokens = None if hidden is None else hidden.table
-    heads = part("the heads", lambda: _heads(evaluator, question, reference, screen)) if screen else None
-    neurons = part("the neurons", lambda: units.neurons(evaluator, question, tokens, screen)) if screen else None
-    graph = None
-    if neurons is not None:
-        single_tokens = tokens if by == "token" else None
-        graph = part("the graph", lambda: neuron_graph(evaluator, measured_rows(neurons.table), single_tokens))
+    if hidden:
+        tables |= {"tokens": hidden.table, "tokens-by-answer-token": hidden.per_token}
+    tokens = tables.get("tokens")
 
-    found = {
-        "predictions": prediction.likeliest,
-        "answer": prediction.answer,
-        "lens": lens,
-        "tokens": tokens,
-        "tokens-by-answer-token": hidden and hidden.per_token,
-        "heads": heads and heads.table,
-        "neurons": neurons and neurons.table,
-        "promoted": neurons and neurons.promoted,
-        **(graph.tables if graph else {}),
-    }
-    tables = {name: table for name, table in found.items() if table is not None}
-    summary = evaluator.summary(clean, by=by, screen=screen, head_mean=heads and mean_over)
+    heads = neurons = graph = None
+    if screen:
+        heads = part("the heads", lambda: screen_heads(evaluator, question, reference, screen))
+        neurons = part("the neurons", lambda: screen_neurons(evaluator, question, tokens, screen))
+    if heads:
+        tables["heads"] = heads.table
+    if neurons:
+        tables |= {"neurons": neurons.table, "promoted": neurons.promoted}
+        candidates = measured_rows(neurons.table)
+        graph = part("the graph", lambda: neuron_graph(evaluator, candidates, tokens if by == "token" else None))
+    if graph:
+        tables |= graph.tables
+
+    clean = prediction.baseline
+    found = {name: table for name, table in tables.items() if table is not None}
+    summary = evaluator.summary(clean, by=by, screen=screen, head_mean=mean_over if heads else None)
     view = ExplainView(
         label=f"drop in {evaluator.metric.name}",
         question=question,
@@ -126,19 +131,13 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         graph=graph,
         has_other_mixers=bool(sites(evaluator.config, "mixer_out")),
     )
-    measured = _measured(tables)
-    effects = evaluator.drops(measured.drop(columns="effect"), clean, clean - torch.tensor(measured[["effect"]].values))
+    measured = _measured(found)
+    edited = clean - torch.tensor(measured[["effect"]].to_numpy())
+    effects = evaluator.drops(measured.drop(columns="effect"), clean, edited)
     ranked = [name for name in measured.component.unique() if not name.startswith(by)]
     warnings = [*evaluator.batch.warnings, *backend.model.warnings, *left_out]
     files = graph.files if graph else {}
-    return Explanation("Explanation", measured, effects, view, summary, warnings, tables, ranked, files=files)
-
-
-def _heads(evaluator: Evaluator, question: Question, reference: Batch, screen: int) -> units.Units:
-    if not sites(evaluator.config, "z"):
-        raise InputError(why_none(evaluator.config, "z"))
-    means = head_means(evaluator.backend, reference, skip_first=bool(question.first_position))
-    return units.heads(evaluator, question, means, screen)
+    return Explanation("Explanation", measured, effects, view, summary, warnings, found, ranked, files=files)
 
 
 def _measured(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

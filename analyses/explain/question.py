@@ -77,6 +77,10 @@ class Question:
     def labels(self, on_source: bool) -> list[str]:
         return self.inputs if on_source else self.fed
 
+    def spaced(self, tokens: Sequence[str]) -> list[str]:
+        """For running text. Tokens that are not pieces of text need a space between them."""
+        return list(tokens) if self.has_text else [f" {token} " for token in tokens]
+
     def positions(self, on_source: bool) -> tuple[int, ...]:
         """Those at which heads and neurons are edited."""
         return tuple(range(self.first_position, len(self.labels(on_source))))

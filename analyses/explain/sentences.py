@@ -4,52 +4,71 @@ import math
 
 import pandas as pd
 
-from interp.report.words import listed, number, visible
+from analyses.explain.question import Question
+from interp.models.tokens import unpadded
+from interp.report.words import listed, number, percent, quoted, visible
 from interp.results.result import Result
 from interp.results.rows import measured_rows
 
 NEGLIGIBLE = 0.01
 """In nats. A smaller effect is named in no sentence."""
-_LONGEST_QUOTE = 160
 _ALSO_NAMED = 0.1
 """Beside the largest effect, another is named if it is at least this share of it."""
 
 
-def quoted(text: str) -> str:
-    words = " ".join(map(visible, text.split(" "))).strip() or visible(text)
-    if len(words) > _LONGEST_QUOTE:
-        words = f"{words[: _LONGEST_QUOTE - 40]} \u2026 {words[-35:]}"
-    return f"\u201c{words}\u201d"
-
-
-def prediction(result: Result, answer: str, wrong: str | None) -> str:
+def prediction(result: Result, answer: str) -> str:
     """It opens by saying so if the answer is not what the model would give."""
     tokens = result.tables["answer"]
     probability = number(math.exp(tokens.logprob.sum()), 3)
     departures = tokens[tokens["rank"] > 1]
     if departures.empty:
         opening = "The model's first choice is" if len(tokens) == 1 else "The model writes"
-        sentence = f"{opening} {quoted(answer)}, with probability {probability}."
-    else:
-        first = departures.iloc[0]
-        preferred = quoted(first.first_choice)
-        if preferred == quoted(first.token):  # they differ in a space
-            preferred = quoted(visible(first.first_choice))
-        preferred += f" ({number(first.first_probability, 3)})"
-        sentence = f"The answer {quoted(answer)} is not the model's first choice. "
-        if len(tokens) == 1:
-            sentence += f"It has rank {first['rank']:,} and probability {probability}; the model prefers {preferred}."
-        else:
-            sentence += (
-                f"Its probability is {probability}; its token {quoted(first.token)} has rank {first['rank']:,}, and "
-                f"the model prefers {preferred} there."
-            )
-    if wrong is None:
-        return sentence
+        return f"{opening} {quoted(answer)}, with probability {probability}."
+    first = departures.iloc[0]
+    preferred = quoted(first.first_choice)
+    token = quoted(first.token)
+    if preferred == token:  # they differ in a space
+        preferred = quoted(visible(first.first_choice))
+        token = quoted(visible(first.token))
+    preferred += f" ({number(first.first_probability, 3)})"
+    if len(tokens) == 1:
+        standing = f"It has rank {first['rank']:,} and probability {probability}; the model prefers {preferred}."
+        return f"The answer {token} is not the model's first choice. {standing}"
+    return (
+        f"The answer {quoted(answer)} is not the model's first choice. Its probability is {probability}; its token "
+        f"{token} has rank {first['rank']:,}, and the model prefers {preferred} there."
+    )
+
+
+def comparison(result: Result, question: Question) -> str:
+    """With the wrong answer, if there is one. Only two single tokens differ by their logits."""
+    batch = question.batch
+    if batch.wrong is None:
+        return ""
+    wrong = unpadded(batch.wrong[0])
     lead = result.summary["baseline"]
-    measure = "logit" if len(tokens) == 1 else "log-probability"
     side = "above" if lead >= 0 else "below"
-    return f"{sentence} The answer's {measure} is {number(abs(lead), 3)} {side} that of {quoted(wrong)}."
+    gap = f"{number(abs(lead), 3)} {side} that of {quoted(batch.codec.decode(wrong))}"
+    if len(wrong) == len(question.answer_labels) == 1:
+        return f"The answer's logit is {gap}."
+    return f"The answer's log-probability is {gap}, and that gap serves as the logit difference."
+
+
+def untested(question: Question) -> str:
+    """With no BOS or chat template before it, the user's own first token is the one that is never edited."""
+    if not question.first_position or question.batch.begins_with_bos or question.is_chat:
+        return ""
+    return (
+        f"Nothing was tested at the first token, {quoted(question.inputs[0])}, since attention rests there when a "
+        "prompt has no BOS. To test it, put another token before it."
+    )
+
+
+def own_positions(question: Question) -> str:
+    """Where a decoder reads its answer so far."""
+    if question.batch.source is not None or len(question.fed) == len(question.inputs):
+        return ""
+    return f"From position {len(question.inputs)} on, the model reads the answer's own tokens."
 
 
 def overview(result: Result) -> str:
@@ -59,29 +78,28 @@ def overview(result: Result) -> str:
         top = _helping(result.tables[name]).head(1) if name in result.tables else pd.DataFrame()
         needed += [f"{noun} {_with_effect(row)}" for _, row in top.iterrows()]
     if not needed:
-        return f"Nothing that was measured costs the answer more than {NEGLIGIBLE} by itself."
-    measure = "log-probability" if result.summary["metric"] == "logprob" else "logit difference"
-    return f"Of what was measured, its {measure} falls most without {listed(needed)}."
+        return f"No one edit that was measured lowers {_measure(result)} by more than {NEGLIGIBLE}."
+    return f"Of what was measured, {_measure(result)} falls most without {listed(needed)}."
 
 
-def part(result: Result, name: str, verb: str, every: str) -> str:
-    """As in "Hiding X takes ...". `every` says what was measured, as in "Of the 14 tokens"."""
+def part(result: Result, name: str, verb: str, among: str) -> str:
+    """`verb` names the edit, as in "hiding it". `among` says what was measured, as in "Of the 14 tokens"."""
     table = measured_rows(result.tables[name])
     helping = _helping(table)
     if helping.empty:
-        found = [f"{every}, none costs the answer more than {NEGLIGIBLE} by itself."]
+        found = [f"{among}, none by itself lowers {_measure(result)} by more than {NEGLIGIBLE}."]
     else:
         top = helping.iloc[0]
-        found = [f"{every}, {_named(top)} costs the answer most: {verb} {_change(result, top.effect)}."]
+        found = [f"{among}, the answer most needs {_named(top)}: {verb} {_change(result, top.effect)}."]
         if isinstance(top.get("looks_at"), str):
-            found.append(f"There it gives {number(top.attention, 2)} of its attention to {quoted(top.looks_at)}.")
+            found.append(f"There it {_attends(top)}.")
         others = helping[1:3][lambda rows: rows.effect >= _ALSO_NAMED * top.effect]
         if len(others):
-            verb = "is" if len(others) == 1 else "are"
-            found.append(f"Next {verb} {listed(_with_effect(row) for _, row in others.iterrows())}.")
+            are = "is" if len(others) == 1 else "are"
+            found.append(f"Next {are} {listed(_with_effect(row) for _, row in others.iterrows())}.")
     against = table.loc[table.effect.idxmin()]
     if -against.effect > max(NEGLIGIBLE, _ALSO_NAMED * table.effect.max()):
-        found.append(f"Without {_named(against)}, the answer gains {number(-against.effect, 3)}.")
+        found.append(f"Without {_named(against)}, {_measure(result)} rises by {number(-against.effect, 3)}.")
     return " ".join(found)
 
 
@@ -93,8 +111,17 @@ def writer(table: pd.DataFrame, first_token: str) -> str:
     logits = number(top.direct, 3)
     sentence = f"By the direct path, {top.component} writes most for {quoted(first_token)} ({logits} in logits)"
     if isinstance(top.looks_at, str):
-        sentence += f", and gives {number(top.attention, 2)} of its attention to {quoted(top.looks_at)}"
+        sentence += f", and {_attends(top)}"
     return f"{sentence}."
+
+
+def _measure(result: Result) -> str:
+    return "the answer's log-probability" if result.summary["metric"] == "logprob" else "the logit difference"
+
+
+def _attends(head: pd.Series) -> str:
+    key = f"{quoted(head.looks_at)} at position {head.key_position:.0f}"
+    return f"gives {percent(head.attention)} of its attention to {key}"
 
 
 def _helping(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,55 +1,39 @@
 """The figures and tables of an explanation's heads and neurons."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
+from analyses.explain.heads import at_strongest_position, strongest_heads
 from analyses.explain.question import Question
-from analyses.explain.sentences import quoted
-from analyses.explain.units import POSITIONS_DRAWN, Units, component, strongest_heads
+from analyses.explain.units import POSITIONS_DRAWN, Units, component
 from interp.report import figures
 from interp.report.maps import component_maps
 from interp.report.shaded import shaded_text
 from interp.report.views import Table, View
-from interp.report.words import counted, listed, number, visible
+from interp.report.words import counted, listed, number, quoted, visible
 from interp.results.rows import by_size
+
+_FIRST_COLUMNS = ["component", "effect", "position", "token"]
+"""What a narrow screen shows of a table."""
 
 
 def of_heads(question: Question, heads: Units, label: str) -> list[View]:
     table = heads.table
-    strongest = by_size(table).drop_duplicates("component")
+    each = at_strongest_position(table).drop(columns="position")
     top = strongest_heads(table)
-    caption = "Select a head here, in a map or in the table."
     views = [
-        *component_maps("Each head, at its strongest position", strongest.drop(columns="position"), label),
+        *component_maps("Each head, at its strongest position", each, label),
         *_by_position("The strongest heads, by position", question, top.assign(row=top.component), label, "head", ""),
     ]
-    for on_source, rows in _sides(table.loc[list(heads.along)], lambda name: component(name).site.keys_on_source):
-        tokens = question.labels(on_source)
-        values = np.array([heads.along[index] for index in rows.index])
-        is_own_side = [component(name).site.on_source == on_source for name in rows.component]
-        if question.is_causal and not on_source:
-            values[np.arange(len(tokens)) > rows.position.to_numpy()[:, None]] = np.nan
-        title = "Where a head looked" + _side_name(question, on_source)
-        text = shaded_text(
-            title,
-            spaced(question, tokens),
-            values,
-            value_title="attention",
-            caption=f"From the outlined position, with nothing edited. {caption}",
-            labels=_labels(rows),
-            limits=1,
-            signed=False,
-            notes=[_effect(row, label) for _, row in rows.iterrows()],
-            names=rows.component.tolist(),
-            marks=rows.position.where(is_own_side, -1).tolist(),
-        )
-        views.append(text)
+    for on_source, rows in _sides(_rows_along(heads), lambda name: component(name).site.keys_on_source):
+        views.append(_where_heads_looked(question, heads, rows, on_source, label))
+    aside = ", position 0 aside" if question.first_position else ""
     about = (
         f"All {heads.estimated:,} pairs of a head and a position were estimated, and these were measured. An "
         "estimate can be far off, so one that was not measured may yet matter. "
-        f"A head looks at the token that has most of its attention{', position 0 aside' * question.first_position}."
+        f"A head looks at the token that has most of its attention{aside}; the key position is that token's."
     )
     if "direct" in table:
         about += (
@@ -60,44 +44,79 @@ def of_heads(question: Question, heads: Units, label: str) -> list[View]:
 
 
 def of_neurons(question: Question, neurons: Units, label: str) -> list[View]:
-    table = neurons.table
-    layers = [component(name).site for name in table.component]
-    cells = table.assign(row=[f"{site.stack}.L{site.layer}".lstrip(".") for site in layers])
-    cells = by_size(cells.assign(depth=[site.layer for site in layers])).drop_duplicates(["row", "position"])
-    cells = cells.sort_values("depth", kind="stable")
     caption = "A cell is the layer's strongest neuron at that position."
+    cells = _strongest_of_layers(neurons.table)
     views = _by_position("Neurons by layer and position", question, cells, label, "layer", caption)
-    written = _written(neurons)
-    for on_source, rows in _sides(table.loc[list(neurons.along)], lambda name: component(name).site.on_source):
-        values = np.array([neurons.along[index] for index in rows.index])
-        values[:, : question.first_position] = np.nan
-        notes = [f"{_effect(row, label)} {_promotes(row, written)}".strip() for _, row in rows.iterrows()]
-        text = shaded_text(
-            "Where a neuron is active" + _side_name(question, on_source),
-            spaced(question, question.labels(on_source)),
-            values,
-            value_title="activation",
-            caption="It was zeroed at the outlined position. Select a measured neuron in the map or the table.",
-            labels=_labels(rows),
-            notes=notes,
-            names=rows.component.tolist(),
-            marks=rows.position.tolist(),
-        )
-        views.append(text)
-    measured = _measured(table, ["token"])
+    for on_source, rows in _sides(_rows_along(neurons), lambda name: component(name).site.on_source):
+        views.append(_where_neurons_are_active(question, neurons, rows, on_source, label))
+    measured = _measured(neurons.table, ["token"])
     about = f"{neurons.estimated:,} pairs of a neuron and a position were estimated, and these were measured."
     if neurons.positions_left_out:
         left_out = counted(neurons.positions_left_out, "position")
         about += f" To bound memory, the {left_out} that the answer needs least were left out."
+    written = _written(neurons)
     if written:
         measured["promotes"] = [_ends(row, written)[0] for _, row in measured.iterrows()]
-        about += " A neuron promotes the tokens whose logits it raises most by the direct path, at its activation here."
+        about += (
+            " A neuron promotes the tokens whose logits it raises most by the direct path, at its activation here. One "
+            "in an early layer, or at an earlier position, acts through later layers, so its tokens may mean little."
+        )
     return [*views, Table("Measured neurons", measured, about)]
 
 
-def spaced(question: Question, tokens: Sequence[str]) -> list[str]:
-    """Tokens that are not pieces of text need a space between them."""
-    return list(tokens) if question.has_text else [f" {token} " for token in tokens]
+def _rows_along(units: Units) -> pd.DataFrame:
+    """Those that have a row of shaded text. The one that the finding names comes first, and is shown at first."""
+    rows = units.table.loc[list(units.along)]
+    named = rows[rows.exact].effect.idxmax()
+    return rows.loc[[named, *rows.index.drop(named)]]
+
+
+def _where_heads_looked(question: Question, heads: Units, rows: pd.DataFrame, on_source: bool, label: str) -> View:
+    tokens = question.labels(on_source)
+    values = np.array([heads.along[index] for index in rows.index])
+    if question.is_causal and not on_source:
+        values[np.arange(len(tokens)) > rows.position.to_numpy()[:, None]] = np.nan
+    is_own_side = [component(name).site.on_source == on_source for name in rows.component]
+    return shaded_text(
+        "Where a head looked" + _side_name(question, on_source),
+        question.spaced(tokens),
+        values,
+        value_title="attention",
+        caption="From the outlined position, with nothing edited. Select a head here, in a map or in the table.",
+        labels=_labels(rows),
+        limits=1,
+        signed=False,
+        notes=[_effect(row, label) for _, row in rows.iterrows()],
+        names=rows.component.tolist(),
+        marks=rows.position.where(is_own_side, -1).tolist(),
+    )
+
+
+def _where_neurons_are_active(
+    question: Question, neurons: Units, rows: pd.DataFrame, on_source: bool, label: str
+) -> View:
+    values = np.array([neurons.along[index] for index in rows.index])
+    values[:, : question.first_position] = np.nan
+    written = _written(neurons)
+    return shaded_text(
+        "Where a neuron is active" + _side_name(question, on_source),
+        question.spaced(question.labels(on_source)),
+        values,
+        value_title="activation",
+        caption="It was zeroed at the outlined position. Select a measured neuron in the map or the table.",
+        labels=_labels(rows),
+        notes=[f"{_effect(row, label)} {_promotes(row, written)}" for _, row in rows.iterrows()],
+        names=rows.component.tolist(),
+        marks=rows.position.tolist(),
+    )
+
+
+def _strongest_of_layers(table: pd.DataFrame) -> pd.DataFrame:
+    """One neuron for each layer, which is the map's `row`, and position."""
+    layers = [component(name).site for name in table.component]
+    names = [f"{site.stack}.L{site.layer}".lstrip(".") for site in layers]
+    cells = table.assign(row=names, depth=[site.layer for site in layers])
+    return by_size(cells).drop_duplicates(["row", "position"]).sort_values("depth", kind="stable")
 
 
 def _sides(rows: pd.DataFrame, is_on_source: Callable[[str], bool]) -> list[tuple[bool, pd.DataFrame]]:
@@ -152,7 +171,7 @@ def _effect(row: pd.Series, label: str) -> str:
 
 def _measured(table: pd.DataFrame, token_columns: list[str]) -> pd.DataFrame:
     rows = table[table.exact].drop(columns="exact")
-    rows = rows[["component", "position", "token", *rows.columns.drop(["component", "position", "token"])]]
+    rows = rows[[*_FIRST_COLUMNS, *rows.columns.drop(_FIRST_COLUMNS)]]
     as_tokens = {name: [[text] if isinstance(text, str) else [] for text in rows[name]] for name in token_columns}
     return rows.assign(**as_tokens)
 
@@ -173,6 +192,6 @@ def _ends(row: pd.Series, written: dict[str, pd.DataFrame]) -> tuple[list[str], 
 
 
 def _promotes(row: pd.Series, written: dict[str, pd.DataFrame]) -> str:
-    raised, lowered = ([visible(token) for token in tokens] for tokens in _ends(row, written))
+    raised, lowered = ([quoted(visible(token)) for token in tokens] for tokens in _ends(row, written))
     active = f"Its activation there is {number(row.activation, 3)}"
     return f"{active}, which promotes {listed(raised)}, and lowers {listed(lowered)}." if raised else f"{active}."

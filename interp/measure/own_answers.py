@@ -32,6 +32,12 @@ def with_own_answers(model: AnyModel, batch: Batch, limit: int, executor: Choice
         # Like any other answer it has no end token, unless that is all that the model wrote.
         answers[row] = tokens[:-1] if len(tokens) > 1 and tokens[-1] in ends else tokens
         texts[row] = batch.codec.decode(answers[row])
-    which = "The answers" if len(lacking) == len(batch) else f"{len(lacking):,} of the answers"
-    topic = f"{which} are the model's own greedy continuations, of up to {limit:,} tokens."
+    topic = _topic(len(lacking), len(batch), limit)
     return replace(batch, answers=padded(answers), topic=topic).with_columns(answer=texts)
+
+
+def _topic(own: int, rows: int, limit: int) -> str:
+    what = "next token" if limit == 1 else f"greedy continuation, of up to {limit:,} tokens"
+    if own < rows:
+        return f"In {own:,} of the rows, the answer is the model's own {what}."
+    return f"{'The' if rows == 1 else 'Each'} answer is the model's own {what}."

@@ -5,11 +5,20 @@ from collections.abc import Callable, Iterable
 
 _VISIBLE = {ord(" "): "\u2423", ord("\n"): "\u21b5", ord("\t"): "\u21e5", ord("\xa0"): "\u237d"}
 _VISIBLE = {code: chr(0x2400 + code) for code in range(32)} | _VISIBLE
+_LONGEST_QUOTE = 160
 
 
 def visible(token: str) -> str:
     """With whitespace drawn, so that " the" and "the" look different."""
     return token.translate(_VISIBLE)
+
+
+def quoted(text: str) -> str:
+    """For a sentence: without the spaces around it, with other whitespace drawn, and cut in the middle if long."""
+    words = " ".join(map(visible, text.split(" "))).strip() or visible(text)
+    if len(words) > _LONGEST_QUOTE:
+        words = f"{words[: _LONGEST_QUOTE - 40]} \u2026 {words[-35:]}"
+    return f"\u201c{words}\u201d"
 
 
 def example_name(row_number: int, text: str) -> str:

@@ -90,10 +90,26 @@ def test_the_prediction_and_where_heads_look_are_the_models_own(family, why):
     for row in why.heads.to_frame().query("exact").itertuples():
         pattern = output.attentions[int(row.component[1])][0, int(row.component[3]), row.position, 1:]
         assert row.attention == pytest.approx(float(pattern.max()), abs=1e-5)
-        assert row.looks_at == family("gpt2").model.tokenizer.decode(plain.prompt[1 + int(pattern.argmax())])
+        assert row.key_position == 1 + int(pattern.argmax())
+        assert row.looks_at == family("gpt2").model.tokenizer.decode(plain.prompt[int(row.key_position)])
     own = hw.explain(family("gpt2").model, PROMPT, screen=0)
     assert own.baseline == pytest.approx(float(probabilities.max().log()), abs=1e-5) and own.heads is None
     assert own.finding.startswith("The model's first choice is") and own.warnings == []
+
+
+def test_only_single_tokens_are_said_to_differ_by_their_logits(family):
+    for wrong, measure in ((" John", "logit"), (" the store", "log-probability")):
+        found = hw.explain(family("gpt2").model, PROMPT, answer=" Mary", wrong=wrong, screen=0)
+        gap = plain_of(family("gpt2"), " Mary", wrong)[0].value()
+        assert f"The answer's {measure} is {abs(gap):.3g} {'above' if gap > 0 else 'below'}" in found.finding
+        assert "probability" not in found.tokens.finding
+
+
+def test_a_first_word_that_is_never_hidden_is_named(family, why, chat):
+    found = hw.explain(family("gpt2").model, "Mary and John went to", bos=False, screen=0)
+    assert 0 not in set(found.tokens.to_frame().position)
+    assert all("Nothing was tested at the first token, \u201cM" in part.finding for part in (found, found.tokens))
+    assert "first token" not in why.finding + chat[2].finding
 
 
 def test_a_reply_is_generated_and_each_sentence_hidden_from_each_of_its_tokens(family, chat):

@@ -64,7 +64,7 @@ const edgeStroke = (weight, share) => ({ fill: "none", stroke: weight < 0 ? OPPO
 const embeddingMark = (x, y) => shape("path", { d: `M${x - 4},${y - 4} h8 v8 h-8 z`, fill: "#7b8696" });
 
 function neuronMark(x, y, radius, effect) {
-  const colours = effect < 0 ? { fill: "#fff", stroke: OPPOSES, "stroke-width": 2 } : { fill: "#0072b2", stroke: "#fff", "stroke-width": 1 };
+  const colours = effect < 0 ? { class: "hollow", fill: "#fff", stroke: OPPOSES, "stroke-width": 2 } : { fill: "#0072b2", stroke: "#fff", "stroke-width": 1 };
   return shape("circle", { cx: x, cy: y, r: radius.toFixed(1), ...colours });
 }
 
@@ -132,7 +132,7 @@ function neuronGraphPicture(view, room, inputs, focus) {
     opacity: !focus.size || near.has(node.node) ? 1 : 0.35,
   }, shape("title", {}, node.note), ...marks(node, ...places.get(node.node))));
 
-  const texts = columns.map(({ column }) => `${shortened(view.tokens[column], 16)} ${view.nodes.find((node) => node.column === column).position}`);
+  const texts = columns.map(({ column }) => `${view.nodes.find((node) => node.column === column).position} ${shortened(view.tokens[column], 16)}`);
   const level = columns.every((column, place) => widest([texts[place]]) < column.width - 4);
   const labels = columns.map((column, place) => shape("text", level
     ? { x: column.left + column.width / 2, y: bottom + 13, "text-anchor": "middle" }
@@ -143,9 +143,9 @@ function neuronGraphPicture(view, room, inputs, focus) {
 
 function describeNodes({ nodes, edges }, focus, choose) {
   const listing = (title, end, own) => own.length ? [` ${title}: `, ...own.slice(0, LISTED).flatMap((edge, place) => (
-    [place ? ", " : "", button(edge[end], () => choose(edge[end])), ` ${brief(edge.weight, 3)} (${brief(100 * edge.share, 2)}%)`])), "."] : [];
+    [place ? ", " : "", button(edge[end], () => choose(edge[end])), ` (${brief(edge.weight, 3)}, ${brief(100 * edge.share, 2)}%)`])), "."] : [];
   return nodes.filter((node) => focus.has(node.node)).map((node) => element("p", {}, node.note,
-    ...listing("Strongest inputs", "source", edges.filter((edge) => edge.target === node.node)),
+    ...listing("Strongest inputs, with weight and share", "source", edges.filter((edge) => edge.target === node.node)),
     ...listing("Strongest outputs", "target", edges.filter((edge) => edge.source === node.node))));
 }
 

@@ -70,10 +70,10 @@ function selectedTexts(room) {
   });
 }
 
-// circuitsvis reads tokens as HTML, and cannot draw NaN.
-function drawCompared(holder, view, id) {
+// It opens on the row that is `shown`. circuitsvis reads tokens as HTML, and cannot draw NaN.
+function drawCompared(holder, view, id, shown) {
   startCircuitsVis();
-  const rows = [...view.labels.keys()].slice(0, view.names ? ROWS_COMPARED : undefined);
+  const rows = [...new Set([shown, ...view.labels.keys()])].slice(0, view.names ? ROWS_COMPARED : undefined);
   const limit = Math.max(...rows.map((row) => view.limits[row]));
   holder.replaceChildren(element("div", { id, className: "overview" }));
   CircuitsVis.render(id, CircuitsVis.ColoredTokensMulti, {
@@ -103,7 +103,7 @@ function drawShaded(figure, view) {
   else if (choices.length > 1) canvas.before(element("p", { className: "choices" }, ...choices));
   if (view.compare) {
     const toggle = element("input", { type: "checkbox" });
-    toggle.onchange = () => toggle.checked ? drawCompared(compared, view, `compared-${figure.dataset.view}`) : compared.replaceChildren();
+    toggle.onchange = () => toggle.checked ? drawCompared(compared, view, `compared-${figure.dataset.view}`, shown) : compared.replaceChildren();
     tools.append(element("label", {}, toggle, " compare"));
   }
   tools.append(...exportButtons(figure, (format) => fileOf(canvas.firstChild, format)));
