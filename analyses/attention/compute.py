@@ -234,7 +234,8 @@ def _continued(model: Model, batch: Batch, max_tokens: int | None, executor: Cho
     limit: int | Tensor = 5 * _GENERATED if model.config.has_encoder else _GENERATED
     if isinstance(batch.codec, _Task):
         limit = batch.codec.answer_limits(batch)
-    return replace(batch, answers=generate(choose_backend(model, batch, executor), batch, max_tokens or limit))
+    written = generate(choose_backend(model, batch, executor), batch, max_tokens or limit)
+    return replace(batch, answers=written, other_answers=())
 
 
 def _with_last_token_fed(evaluator: Evaluator) -> Batch:

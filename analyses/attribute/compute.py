@@ -64,7 +64,7 @@ def attribute(
     require_choice("method", method, get_args(options.AblationMethod))
     if not isinstance(total, bool | np.bool_ | Scores):
         raise InputError(f"total must be True, False or the result of an ablation, not {shown(total)}")
-    data = evaluator.batch
+    data = evaluator.batch.with_first_answers("attribution")
     data.check_answered("attribution")
     evaluator = replace(evaluator, batch=_at_first_difference(data))
     readout = Readout.of(evaluator.backend.model)

@@ -16,7 +16,8 @@ from interp.data.batch import Batch
 from interp.data.columns import column_named
 from interp.data.datasets import DATASETS, check_examples, load_dataset
 from interp.data.header import Naming
-from interp.data.promptfile import Row, read_rows
+from interp.data.pairing import read_paired_rows
+from interp.data.promptfile import Row
 from interp.data.prompts import encode_rows
 from interp.devices import checked_device
 from interp.errors import InputError
@@ -120,6 +121,7 @@ class OpenedModel:
         def first_rows(limit: int | None) -> Batch:
             options = {"bos": given.bos, "literal": given.literal, "chat": given.chat, "system": given.system}
             options["chat_options"] = dict(given.chat_options or ())
+            options |= {"shots": given.shots, "seed": given.seed}
             batch = encode_rows(rows, self.model, unequal=given.unequal, limit=limit, **options)
             if given.generate:
                 return with_own_answers(self.model, batch, given.generate, given.executor)
@@ -163,7 +165,9 @@ def check_data(given: Namespace) -> PromptFiles:
 def _file_rows(name: str, given: Namespace) -> Sequence[Row]:
     """`--columns` must fit the file of `--data`. Beside it, a reference may have either those names or ours."""
     strict = name == given.data or not is_prompt_file(given.data)
-    return read_rows(Path(name), Naming.of(given.columns, strict=strict), generating=bool(given.generate))
+    naming = Naming.of(given.columns, strict=strict, template=given.template, records=given.records)
+    corrupt = given.corrupt if name == given.data else None
+    return read_paired_rows(Path(name), corrupt, naming, generating=bool(given.generate), literal=given.literal)
 
 
 def is_of_task(name: str) -> bool:

@@ -39,6 +39,9 @@ def with_settings(scores: Scores, job: Job, has_task: bool) -> Scores:
         "columns": dict(Naming.of(given.columns).given) or None,
     }
     settings |= {name: getattr(given, name) for name in ("system", "generate") if getattr(given, name) is not None}
+    settings |= {name: getattr(given, name) for name in ("records", "template", "shots") if getattr(given, name)}
+    if given.corrupt:
+        settings["corrupt_data"] = str(given.corrupt)
     return replace(scores, summary={**scores.summary, **settings})
 
 

@@ -33,3 +33,6 @@ def _unused_by_any_command(command: Command, given: Namespace) -> Iterator[Unuse
         yield Unused(
             ["literal", "columns", "unequal", "chat", "system", "chat_options", "generate"], "without a prompt file"
         )
+        yield Unused(["records", "template", "shots"], "without a prompt file")
+    if not command.one_prompt and not is_prompt_file(given.data):
+        yield Unused(["corrupt"], "unless --data is a prompt file")

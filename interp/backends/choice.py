@@ -58,7 +58,7 @@ def _beyond_engine(model: Model, batch: Batch) -> str | None:
     if model.computes_in_half:
         remedy = "load_pretrained(dtype=) stores weights so, and computes in float32"
         return f"the model computes in {model.dtype}; {remedy}"
-    answer = max(side.shape[1] for side in (batch.answers, batch.wrong) if side is not None)
+    answer = max(side.shape[1] for side in (batch.answers, batch.wrong, *batch.other_answers) if side is not None)
     if (limit := model.rotary_switch) and batch.prompts.shape[1] + answer + _HEADROOM > limit:
         return f"its config has rope_type='longrope', which changes its frequencies after {limit} tokens"
     if config.positional_embedding_type not in (SCHEMES if model.is_defined_by_config else ("standard", "rotary")):

@@ -19,7 +19,7 @@ from interp.errors import InputError, option, require_choice, shown
 from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.text import Codec, IdCodec, TokenizerCodec, labels_of
-from interp.models.tokens import PAD, at_least_one_wide, joined, lengths, stacked, trimmed, unpadded
+from interp.models.tokens import PAD, at_least_one_wide, joined, lengths, padded_to, stacked, trimmed, unpadded
 
 _TOKEN_FIELDS = ("prompts", "answers", "wrong", "corrupt", "source")
 _FLAT = (
@@ -37,6 +37,7 @@ class Batch:
     Attributes:
         prompts: `[row, position]`, with short rows filled on the right with -1, as are the others.
         answers: What should follow each prompt. A row that has no answer is all -1.
+        other_answers: Further answers that are right too, each laid out as `answers` is.
         wrong: Wrong answers, or None.
         corrupt: Corrupt prompts, or None.
         source: What an encoder reads, or None.
@@ -67,6 +68,8 @@ class Batch:
     """What the examples ask, in a sentence, for a report's first screen."""
     keeps_unequal: bool = field(default=False, repr=False)
     """Whether a corrupt prompt may have another length than its clean one."""
+    other_answers: tuple[Int[Tensor, "row _"], ...] = ()
+    """Each row's second right answer, its third, and so on. None begins with another, so their probabilities add."""
 
     def __post_init__(self) -> None:
         if self.extras is not None and len(self.extras) != len(self):  # `replace` has put in other examples
@@ -141,6 +144,8 @@ class Batch:
                 f"{len(self) - 1}, a slice, a list of numbers, or one boolean for each row"
             ) from error
         taken["answers"] = at_least_one_wide(taken["answers"])
+        others = [trimmed(tokens[index]) for tokens in self.other_answers]
+        taken["other_answers"] = tuple(tokens for tokens in others if tokens.numel())
         return replace(self, **taken, extras=self.extras and self.extras[index])
 
     @property
@@ -191,7 +196,7 @@ class Batch:
 
     def on(self, device: torch.device) -> "Batch":
         moved: dict[str, Any] = {name: tokens.to(device) for name, tokens in self._tokens().items()}
-        return replace(self, **moved)
+        return replace(self, **moved, other_answers=tuple(tokens.to(device) for tokens in self.other_answers))
 
     @property
     def inputs(self) -> Int[Tensor, "row position"]:
@@ -230,7 +235,31 @@ class Batch:
         """Every row, and then every row again with its wrong answer as the answer."""
         assert self.wrong is not None
         twice = self[torch.arange(len(self)).repeat(2)]
-        return replace(twice, answers=stacked(self.answers, self.wrong), wrong=None)
+        return replace(twice, answers=stacked(self.answers, self.wrong), wrong=None, other_answers=())
+
+    def with_each_answer(self, right: int, wrong: bool) -> "Batch":
+        """Every row once for each of so many right answers, and then for its wrong one, each as the only answer.
+
+        A row that lacks one has its first answer again.
+        """
+        lacking = [self.answers] * right
+        answers = [self.answers, *self.other_answers, *lacking][:right]
+        if wrong:
+            answers.append(self.answers if self.wrong is None else self.wrong)
+        tokens = stacked(*answers)
+        first = padded_to(self.answers, tokens.shape[1]).repeat(len(answers), 1)
+        repeated = self[torch.arange(len(self)).repeat(len(answers))]
+        wrong_answers = None if wrong else repeated.wrong
+        tokens = torch.where(tokens[:, :1] == PAD, first, tokens)
+        return replace(repeated, answers=tokens, wrong=wrong_answers, other_answers=())
+
+    def with_first_answers(self, what: str) -> "Batch":
+        """For an analysis that can explain only one answer a row."""
+        if not self.other_answers:
+            return self
+        rows = self.described.named(self.other_answers[0][:, 0] != PAD)
+        warning = f"There are several right answers in {rows}, and {what} uses the first alone."
+        return replace(self, other_answers=(), warnings=(*self.warnings, warning))
 
     def feed(self, config: Config, device: torch.device | str = "cpu") -> Feed:
         """One forward pass over these examples, with the answers teacher-forced."""
@@ -264,6 +293,7 @@ class Batch:
         total = lengths(self.prompts) + self._scored_tokens - 1 + (0 if self.source is None else questions)
         partners = questions if self.corrupt is None else lengths(self.corrupt)
         total += (partners - questions).clamp(min=0)
+        total *= 1 + len(self.other_answers)  # each takes a run of its own
         groups = [torch.arange(len(self))]
         if not config.pads_freely:
             kinds = torch.stack([questions, partners], 1).unique(dim=0, return_inverse=True)[1]
@@ -292,6 +322,8 @@ class Batch:
             limit = config.outputs if name in ("answers", "wrong") else config.d_vocab
             if tokens.max() >= limit:
                 raise InputError(f"{name} hold token {int(tokens.max())}, but this model's ids end at {limit - 1}")
+        if any(tokens.max() >= config.outputs for tokens in self.other_answers):
+            raise InputError(f"other_answers hold a token past this model's last id, {config.outputs - 1}")
         answers = self._scored_tokens
         answers = answers if self.wrong is None else answers.maximum(lengths(self.wrong))
         if answers.max() > 1 and not config.generates:
@@ -310,7 +342,8 @@ class Batch:
 
     @property
     def _scored_tokens(self) -> Int[Tensor, " row"]:
-        return lengths(self.answers).clamp(min=1)
+        """Of each row's longest right answer."""
+        return torch.stack([lengths(tokens) for tokens in (self.answers, *self.other_answers)]).amax(0).clamp(min=1)
 
     def _tokens(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in _TOKEN_FIELDS if getattr(self, name) is not None}

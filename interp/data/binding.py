@@ -100,7 +100,7 @@ def _check_vocabulary(batch: Batch, codec: Codec) -> None:
         return
     if theirs.tokenizer is codec.tokenizer:
         return
-    parts = (batch.prompts, batch.answers, batch.wrong, batch.corrupt, batch.source)
+    parts = (batch.prompts, batch.answers, batch.wrong, batch.corrupt, batch.source, *batch.other_answers)
     used = torch.cat([tokens.unique() for tokens in parts if tokens is not None]).unique()
     ids = used[used != PAD].tolist()
     pieces = (each.tokenizer.convert_ids_to_tokens(ids) for each in (theirs, codec))

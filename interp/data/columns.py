@@ -13,7 +13,11 @@ from torch import Tensor
 from interp.data.corrupt_spans import CorruptLocator
 from interp.data.ids import rows_named
 from interp.data.layout import Layout, Rendered
+from interp.data.promptfile import Row
+from interp.data.roles import names_meant
+from interp.data.shots import Shots
 from interp.data.spans import Located, Locator, as_spans
+from interp.data.templates import Filled
 from interp.errors import InputError, shown
 from interp.models.feed import one_range
 from interp.models.text import Codec
@@ -37,6 +41,10 @@ class Described:
     """If the prompts are conversations."""
     clean: "Columns | None" = None
     """If these are corrupt prompts that may differ in length from their clean ones: those."""
+    own_rows: Sequence[Row] | None = None
+    """If a template or shots made the prompts: the rows, without their shots."""
+    _shots: Shots | None = None
+    """What those are drawn from. It is not hashed, since the prompts hold all of it that matters."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -51,10 +59,13 @@ class Described:
     def span(self) -> Callable[[str], Located]:
         """Where a named position starts and stops in each example. Each is found once."""
         if self.clean is not None:
-            locator = Locator(self.inputs, self.codec, self.table, {}, self.layout)
+            texts = [Filled(row.corrupt or "", row.corrupt_fields) for row in self.clean.own_rows or ()]
+            locator = Locator(self.inputs, self.codec, self.table, {}, self.layout, texts or None)
             return cache(CorruptLocator(locator, self.clean.inputs, self.clean.own_ranges).find)
         own = {name: as_spans(name, places, self.inputs) for name, places in self._of_task("named_positions").items()}
-        return cache(Locator(self.inputs, self.codec, self.table, own | dict(self.spans), self.layout).find)
+        texts = [Filled(row.clean, row.fields) for row in self.own_rows or ()]
+        known = own | dict(self.spans)
+        return cache(Locator(self.inputs, self.codec, self.table, known, self.layout, texts or None).find)
 
     def layout(self, row: int) -> Layout:
         prompt = None
@@ -109,6 +120,15 @@ class Columns:
     def inputs(self) -> Int[Tensor, "row position"]:
         return self.source.inputs[self.rows]
 
+    @property
+    def own_rows(self) -> list[Row] | None:
+        own = self.source.own_rows
+        return None if own is None else [own[row] for row in self.rows.tolist()]
+
+    @property
+    def shots(self) -> Shots | None:
+        return self.source._shots
+
     def of_corrupt(self, corrupt: Int[Tensor, "row position"]) -> "Columns":
         """The same columns, with named positions found in these rows' corrupt prompts."""
         return Columns.of(Described(corrupt, self.source.codec, self.to_frame(), numbers=self.numbers, clean=self))
@@ -133,15 +153,13 @@ class Columns:
         rendered = source.rendered and [source.rendered[row] for row in self.rows.tolist()]
         clean = None if source.clean is None else source.clean[self.rows]
         own = Described(self.inputs, source.codec, self.to_frame(), spans, self.numbers, rendered, clean)
-        return Columns.of(replace(own, **changes))
+        return Columns.of(replace(own, own_rows=self.own_rows, _shots=self.shots, **changes))
 
 
 def column_named(name: object, names: Iterable[str]) -> str:
-    """The column that the user means, in whatever letter case."""
+    """The column that the user means, in whatever letter case, or by a nested field's last name."""
     names = list(names)
-    if name in names:
-        return str(name)
-    alike = [other for other in names if other.lower() == str(name).lower()]
+    alike = names_meant(str(name), names)
     if len(alike) != 1:
         raise InputError(f"these examples have no column {shown(name)}; they have {', '.join(names) or 'none'}")
     return str(alike[0])

@@ -4,13 +4,13 @@ import difflib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from interp.data.messages import is_conversation
-from interp.data.roles import MESSAGES, OPTIONAL, ROLES, USUAL, column_key, may_hold, suggested_columns
-from interp.errors import UNDER_COMMAND, InputError, shown
+from interp.data.roles import MESSAGES, OPTIONAL, ROLES, USUAL, column_key, may_hold, names_meant, suggested_columns
+from interp.data.templates import Template
+from interp.errors import UNDER_COMMAND, InputError, option, shown
 
 TITLE_LINES = 50
 """How far down a header is looked for."""
@@ -24,6 +24,15 @@ _LISTED = 30
 _EXAMPLE = {"clean": "prompt", "answer": "target"}
 
 
+class FieldColumn(NamedTuple):
+    """What fills one field of a template."""
+
+    name: str
+    column: str
+    place: int
+    corrupt_place: int | None
+
+
 @dataclass(frozen=True, slots=True)
 class Header:
     places: tuple[int | None, ...]
@@ -34,6 +43,10 @@ class Header:
     """Warnings about the table."""
     conversations: bool = False
     """Whether every prompt must be a list of turns."""
+    names: tuple[str, ...] = ()
+    """Of all the columns."""
+    fields: tuple[FieldColumn, ...] = ()
+    """If a template makes the prompts."""
 
 
 Record = tuple[str, Header, Sequence[Any]]
@@ -49,9 +62,14 @@ class Naming:
     """If not, a table that lacks one of these names may have ours in its place."""
     conversations: bool = False
     """Whether the prompts' column was given as `messages`."""
+    template: Template | None = None
+    records: str | None = None
+    """The key under which an object holds the rows."""
 
     @classmethod
-    def of(cls, columns: ColumnNames, *, strict: bool = True) -> "Naming":
+    def of(
+        cls, columns: ColumnNames, *, strict: bool = True, template: str | None = None, records: str | None = None
+    ) -> "Naming":
         pairs = _pairs(columns)
         given: dict[str, str | None] = {}
         for ours, theirs in pairs:
@@ -64,7 +82,27 @@ class Naming:
             if role == "clean" and not name:
                 raise InputError(f"`{role}` cannot be left out; name its column, as in {written(_EXAMPLE)}")
             given[role] = name or None
-        return cls(given, strict, any(column_key(ours) in MESSAGES for ours, _ in pairs))
+        conversations = any(column_key(ours) in MESSAGES for ours, _ in pairs)
+        if conversations and template is not None:
+            raise InputError(f"a template makes plain prompts, so leave out `messages`, and give {option('chat')}")
+        return cls(given, strict, conversations, None if template is None else Template(template), records)
+
+    @property
+    def fields(self) -> list[str]:
+        """The template's."""
+        return self.template.names if self.template else []
+
+    @property
+    def asked(self) -> list[str]:
+        """Every column that the user has named."""
+        return [*filter(None, self.given.values()), *self.fields]
+
+    def has_prompts(self, cells: Sequence[object]) -> bool:
+        """Whether a table with these columns has the prompts, or all that the template makes them from."""
+        names = [*map(column_key, cells)]
+        has_clean = bool(self.spellings("clean") & {*names})
+        fills = bool(self.fields) and all(has_clean if f == "clean" else names_meant(f, names) for f in self.fields)
+        return fills or (has_clean and not (self.fields and self.strict))
 
     def spellings(self, role: str) -> set[str]:
         """What its column may be called, in lower case."""
@@ -79,31 +117,44 @@ class Naming:
         names = [str(cell).strip(' "')[:200] for cell in cells[:2000]]
         keys = {*map(column_key, names)}
         named = [role for role in ROLES if self.spellings(role) & keys]
+        named += [name for name in self.fields if column_key(name) in keys]
         return len(named), len(suggested_columns(names[:100]))
 
     def has_required(self, cells: Sequence[object]) -> bool:
         keys = {*map(column_key, cells)}
+        if self.template:
+            return self.has_prompts(cells)
         return all(self.spellings(role) & keys for role in USUAL) or bool(self.spellings("clean") & keys & {*MESSAGES})
 
     def header(self, source: str, cells: Sequence[object]) -> Header:
         names = [str(cell).strip() for cell in cells]
         given = self._given_for(names)
-        of_turns = {} if "clean" in given else _columns_of_turns(names)
+        is_templated = self._is_templated(names)
+        of_turns = {} if "clean" in given or is_templated else _columns_of_turns(names)
         conversations = bool(of_turns) or (self.conversations and "clean" in given)
-        places = _places(source, names, of_turns | dict(given), conversations)
-        spare = [
-            name for place, name in enumerate(names) if place not in places.values() and column_key(name) not in ROLES
-        ]
+        places = _places(source, names, of_turns | dict(given), conversations, is_templated)
+        fields = tuple(_field_column(source, name, names, places) for name in self.fields if is_templated)
+        if is_templated:
+            places = _places_beside(source, fields, places, given)
+        used = {*places.values(), *(at for each in fields for at in (each.place, each.corrupt_place))}
+        spare = [name for place, name in enumerate(names) if place not in used and column_key(name) not in ROLES]
         notes = []
         for role in OPTIONAL:
-            if role not in places and role not in given:
+            if role not in places and role not in given and not (is_templated and role == "corrupt"):
                 notes += _passed_over(source, role, spare, given)
         if "answer" not in places and "answer" not in given:
             _check_misspelt_answer(source, spare, given)
-        if "clean" not in given and not conversations and "messages" in map(column_key, spare):
+        if "clean" not in given and not conversations and not fields and "messages" in map(column_key, spare):
             remedy = written({**given, "messages": "messages"})
             notes.append(f"The prompts are read from `clean`. To read the column `messages` instead, give {remedy}.")
-        return Header(tuple(map(places.get, ROLES)), _others(names, places), tuple(notes), conversations)
+        others = _others(names, places)
+        return Header(tuple(map(places.get, ROLES)), others, tuple(notes), conversations, tuple(names), fields)
+
+    def _is_templated(self, names: list[str]) -> bool:
+        """Unless it is `strict`, a table that lacks the template's columns may have whole prompts in their place."""
+        if not self.template or self.strict:
+            return bool(self.template)
+        return replace(self, strict=True).has_prompts(names) or not self.has_prompts(names)
 
     def _given_for(self, names: list[str]) -> Mapping[str, str | None]:
         """The user's names that apply to a table with these columns."""
@@ -111,20 +162,6 @@ class Naming:
             return self.given
         keys = {name.lower() for name in names}
         return {role: name for role, name in self.given.items() if not name or column_key(name) in keys}
-
-
-def named_records(source: str, values: Iterable[tuple[str, object]], naming: Naming, kind: str) -> Iterator[Record]:
-    """From mappings, whose keys may differ from one to the next."""
-    headers: dict[tuple[object, ...], Header] = {}
-    for where, value in values:
-        if is_conversation(value):
-            value = {"messages": value}
-        if not isinstance(value, dict | Mapping):
-            raise InputError(f"{source}, {where}: expected {kind} with clean and answer, not {shown(value)}")
-        keys = tuple(value)
-        if keys not in headers:
-            headers[keys] = naming.header(f"{source}, {where},", keys)
-        yield where, headers[keys], list(value.values())
 
 
 def _pairs(columns: ColumnNames) -> list[tuple[str, str | None]]:
@@ -157,7 +194,9 @@ def _columns_of_turns(names: list[str]) -> dict[str, str | None]:
     return {"clean": name, "corrupt": f"corrupt_{name}"} if has_twin else {"clean": name}
 
 
-def _places(source: str, names: list[str], given: Mapping[str, str | None], conversations: bool) -> dict[str, int]:
+def _places(
+    source: str, names: list[str], given: Mapping[str, str | None], conversations: bool, is_templated: bool
+) -> dict[str, int]:
     """Of the roles that this table has a column for. A wrong answer needs a right one."""
     taken = {column_key(name) for name in given.values() if name}
     wanted = {**{role: role for role in ROLES if role not in taken}, **given}
@@ -171,11 +210,45 @@ def _places(source: str, names: list[str], given: Mapping[str, str | None], conv
             raise InputError(f"{source} has two `{name}` columns")
         if found:
             places[role] = found[0]
-        elif role == "clean" or given.get(role):
+        elif (role == "clean" and not is_templated) or given.get(role):
             raise _no_column(source, name or role, names, given)
     if "wrong" in places and "answer" not in places and not conversations:
         raise _no_column(source, "answer", names, given)
     return places
+
+
+def _field_column(source: str, name: str, names: list[str], places: Mapping[str, int]) -> FieldColumn:
+    """Its value in the corrupt prompt is in `corrupt_NAME` or, for the column `clean`, in `corrupt`."""
+    meant = [names[places[name]]] if name in places else names_meant(name, names)
+    if len(meant) != 1:
+        problem = (
+            f"could mean {_listed(meant)}"
+            if meant
+            else f"is no column of {source.removesuffix(',')}, which has {_listed(names)}"
+        )
+        raise InputError(f"{{{name}}} in the template {problem}. For a brace that is text, write {{{{ or }}}}")
+    place = names.index(meant[0])
+    if place == places.get("clean") and "corrupt" in places:
+        return FieldColumn(name, meant[0], place, places["corrupt"])
+    twins = names_meant(f"corrupt_{meant[0]}", names) or names_meant(f"corrupt_{name}", names)
+    return FieldColumn(name, meant[0], place, names.index(twins[0]) if twins else None)
+
+
+def _places_beside(
+    source: str, fields: Sequence[FieldColumn], places: Mapping[str, int], given: Mapping[str, str | None]
+) -> dict[str, int]:
+    """The roles that are left when a template makes the prompts. `clean` and `corrupt` can only fill a field."""
+    if places.get("clean") in [each.place for each in fields]:
+        return dict(places)
+    if "clean" in given:
+        raise InputError(f"both a template and the column {given['clean']!r} are given for the prompts; leave one out")
+    if "corrupt" in places:
+        first = fields[0].column
+        raise InputError(
+            f"{source} has a column for `corrupt`, but the template makes the prompts. If it holds another {first}, "
+            f"give {written({**given, 'clean': first})}; to go without it, give {written({**given, 'corrupt': None})}"
+        )
+    return {role: place for role, place in places.items() if role != "clean"}
 
 
 def written(columns: Mapping[str, str | None]) -> str:
@@ -204,7 +277,8 @@ def _others(names: list[str], places: Mapping[str, int]) -> tuple[tuple[str, int
 def _passed_over(source: str, role: str, spare: list[str], given: Mapping[str, str | None]) -> list[str]:
     """Of the columns that may have been meant as an absent optional one. A near miss is an error."""
     by_key = {column_key(name): name for name in spare}
-    near_misses = _closest(role, by_key) or [key for key in by_key if role in key]
+    outermost = [key for key in by_key if "." not in key]
+    near_misses = _closest(role, outermost) or [key for key in outermost if role in key]
     if near_misses:
         name = by_key[near_misses[0]]
         raise InputError(
@@ -216,13 +290,13 @@ def _passed_over(source: str, role: str, spare: list[str], given: Mapping[str, s
         f"The column {name!r} is not read. If it holds the {role} {contents}, name it `{role}`, or give "
         f"{written({**given, role: name})}."
         for name in by_key.values()
-        if may_hold(name, role)
+        if may_hold(name, role) or column_key(name).endswith(f".{role}")
     ]
 
 
 def _check_misspelt_answer(source: str, spare: list[str], given: Mapping[str, str | None]) -> None:
     by_key = {column_key(name): name for name in spare}
-    for key in _closest("answer", by_key):
+    for key in _closest("answer", [key for key in by_key if "." not in key]):
         raise InputError(
             f"{source} has a column {by_key[key]!r} but none named `answer`; give "
             f"{written({**given, 'answer': by_key[key]})} to read it, or {written({**given, 'answer': None})} to go "
@@ -230,14 +304,22 @@ def _check_misspelt_answer(source: str, spare: list[str], given: Mapping[str, st
         )
 
 
-def _no_column(source: str, name: str, names: list[str], given: Mapping[str, str | None]) -> InputError:
+def _listed(names: list[str]) -> str:
     names = [each for each in names if not _INDEX.fullmatch(column_key(each))]
     listed = ", ".join(repr(each[:60]) for each in names[:_LISTED])
-    if len(names) > _LISTED:
-        listed += ", ..."
+    return f"{listed}, ..." if len(names) > _LISTED else listed or "none"
+
+
+def _no_column(source: str, name: str, names: list[str], given: Mapping[str, str | None]) -> InputError:
+    names = [each for each in names if not _INDEX.fullmatch(column_key(each))]
+    guess = _corrected(given, names[:2000])
+    remedy = written(guess)
+    if guess["clean"] == "COLUMN" and names:
+        template = option("template", "TEXT").replace("TEXT", repr(f"... {{{names[0][:60]}}} ..."))
+        remedy += f". To make the prompts from columns, give {template} in place of clean"
     return InputError(
-        f"{source} has no `{name}` column; it has {listed or 'none'}. Say which hold the prompt (clean) and the "
-        f"answer, with corrupt and wrong optional; perhaps {written(_corrected(given, names[:2000]))}"
+        f"{source} has no `{name}` column; it has {_listed(names)}. Say which hold the prompt (clean) and the "
+        f"answer, with corrupt and wrong optional; perhaps {remedy}"
     )
 
 

@@ -20,6 +20,7 @@ from interp.models.text import TokenizerCodec
 _INVISIBLE = r"[\x00-\x08\x0b-\x1f\xa0\u200b\u202f\ufeff]"
 _UNSEEN = re.compile(rf"^ |\S  +\Z|{_INVISIBLE}")
 _UNSEEN_IN_ANSWER = re.compile(_INVISIBLE)
+_ESCAPE = re.compile(r"\w\\u[0-9a-f]{4}|\\u[0-9a-f]{4}\w")
 _MUCH_LIKELIER = 3.0
 """In nats: twenty times."""
 
@@ -41,6 +42,7 @@ def prompt_warnings(examples: Sequence[Example], codec: TokenizerCodec, model: M
     yield from _cut_tokens(examples)
     if not codec.literal:
         yield from _unseen_characters(examples)
+        yield from _escapes(examples)
         yield from _fields_left(examples)
     if not answered or model.has_user_hooks():  # hooks would be called with inputs that their owner never sent
         return
@@ -66,11 +68,26 @@ def _unseen_characters(examples: Sequence[Example]) -> Iterator[str]:
         )
 
 
+def _escapes(examples: Sequence[Example]) -> Iterator[str]:
+    """A file that was written as JSON twice over has them in place of its accented letters."""
+    found = [(row, match) for row, _ in examples if (match := _ESCAPE.search(f"{row.answer} {row.clean}"))]
+    if found:
+        row, match = found[0]
+        yield (
+            f"{len(found):,} of {len(examples):,} rows hold an escape such as {match[0]}, which is read as a backslash "
+            f"and letters. If it stands for one character, write that character. The first is {row.place}."
+        )
+
+
 def _fields_left(examples: Sequence[Example]) -> Iterator[str]:
-    """Of prompts that were plain text. Conversations are never filled."""
+    """Of prompts that were plain text. Conversations are never filled, and a template's own braces are meant."""
     if any(row.turns for row, _ in examples):
         return
     places = [row.place for row, _ in examples]
+    if examples[0][0].fields:
+        cells = [[str((row.others or {}).get(column, row.clean)) for column in row.fields] for row, _ in examples]
+        yield from check_filled("clean", ["\n".join(own) for own in cells], places)
+        return
     for role in ("clean", "corrupt"):
         yield from check_filled(role, [getattr(row, role) or "" for row, _ in examples], places)
 

@@ -1,8 +1,8 @@
 """Prompts as text, to a `Batch` for one model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, zip_longest
 from typing import Any, Literal
 
 import pandas as pd
@@ -14,13 +14,15 @@ from interp.data.ids import padded, rows_named
 from interp.data.prompt_warnings import prompt_warnings
 from interp.data.promptfile import Row
 from interp.data.reading import Reading, read_conversation, read_example
+from interp.data.roles import OTHER_ANSWERS
+from interp.data.shots import Shots
 from interp.data.system_prompts import as_conversation, system_prompts
 from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models.config import Config
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
 from interp.models.text import Codec, TokenizerCodec, with_options
-from interp.models.tokens import at_least_one_wide
+from interp.models.tokens import at_least_one_wide, trimmed
 
 Unequal = Literal["error", "drop", "keep"]
 """What becomes of a pair whose clean and corrupt prompts differ in length."""
@@ -40,6 +42,8 @@ def encode_rows(
     system: str | None = None,
     chat_options: Mapping[str, Any] | None = None,
     unequal: Unequal | None = None,
+    shots: int = 0,
+    seed: int = 0,
     limit: int | None = None,
     trusted: bool = False,
 ) -> Batch:
@@ -55,32 +59,37 @@ def encode_rows(
     codec = with_options(model.codec, bos=bos, literal=literal, chat=chat, system=system, chat_options=chat_options)
     config = model.config
 
-    def encode(at: int) -> Reading:
-        try:
-            return _encode(as_conversation(rows[at], systems[at]) if chat else rows[at], codec, config)
-        except InputError as error:
-            raise InputError(f"{rows[at].place}: {error}") from error
+    pool = Shots.of(rows, shots, seed, codec, config) if shots else None
+
+    def encode(at: int) -> tuple[Row, Reading]:
+        row = as_conversation(rows[at], systems[at]) if chat else rows[at]
+        asked, reading = _with_shots(row, pool, codec, config)
+        return replace(rows[at], clean=asked.clean, corrupt=asked.corrupt) if pool else rows[at], reading
 
     longest = max(range(len(rows[:limit])), key=lambda at: len(rows[at].clean))
     encode(longest)  # so that a prompt past the context is refused at once
     drop_unequal = unequal == "drop"
-    readings = []
+    examples = []
     uneven = []
     even = 0
     for at in range(len(rows)):
-        readings.append(reading := encode(at))
+        row, reading = encode(at)
+        examples.append((row, reading))
         differs = reading.corrupt is not None and len(reading.corrupt) != len(reading.clean)
         uneven.append(differs and unequal != "keep")
         if (even := even + (not (drop_unequal and uneven[-1]))) == limit:
             break
     numbers = None
+    asked = [row for row, _ in examples]
+    readings = [reading for _, reading in examples]
     if any(uneven):
         if not drop_unequal or all(uneven):
             raise _unequal(rows, readings, uneven, codec)
         warnings.append(_left_out(rows, uneven))
         numbers = (~torch.tensor(uneven)).nonzero()[:, 0] + 1
     kept = [not odd for odd in uneven]
-    rows = list(compress(rows, kept))
+    own_rows = list(compress(rows, kept)) if pool or rows[0].fields else None
+    rows = list(compress(asked, kept))
     readings = list(compress(readings, kept))
     columns = {
         name: padded([getattr(reading, name) for reading in readings])
@@ -95,10 +104,72 @@ def encode_rows(
     table = pd.DataFrame([{"clean": row.clean, "answer": row.answer, **(row.others or {})} for row in rows])
     if not any(row.answer for row in rows):
         table = table.drop(columns="answer")
+    if any(row.other_answers for row in rows):
+        table[OTHER_ANSWERS] = [list(row.other_answers) for row in rows]
     rendered = [reading.rendered for reading in readings if reading.rendered] or None
-    described = Described(columns["clean"], codec, table, numbers=numbers, rendered=rendered)
+    described = Described(
+        columns["clean"], codec, table, numbers=numbers, rendered=rendered, own_rows=own_rows, _shots=pool
+    )
     batch = replace(batch, warnings=tuple(warnings), extras=Columns.of(described), keeps_unequal=unequal == "keep")
+    others = zip_longest(*(reading.other_answers for reading in readings), fillvalue=[])
+    batch = replace(batch, other_answers=tuple(padded(list(answers)) for answers in others))
     return replace(batch, answers=at_least_one_wide(columns["answer"]), wrong=wrong, corrupt=corrupt)
+
+
+def without_shots_from(batch: Batch, held_out: Batch) -> Batch:
+    """With its shots drawn again, so that no row of `held_out` is among them."""
+    described = batch.described
+    pool = described.shots
+    rows = described.own_rows
+    if pool is None or rows is None or not torch.equal(batch.inputs, trimmed(described.inputs)):
+        return batch
+    barred = {*own_prompts(held_out)}
+    rendered = described.alone().source.rendered
+    if rendered is not None:
+        systems = [each.turns[0]["content"] if each.turns[0]["role"] == "system" else None for each in rendered]
+        rows = list(map(as_conversation, rows, systems))
+    examples = [_with_shots(row, pool, batch.codec, pool.config, barred) for row in rows]
+    readings = [reading for _, reading in examples]
+    inputs = padded([reading.clean for reading in readings])
+    table = batch.columns.assign(clean=[row.clean for row, _ in examples])
+    extras = described.alone(inputs=inputs, given=table, rendered=rendered and [each.rendered for each in readings])
+    corrupt = None if batch.corrupt is None else padded([reading.corrupt or [] for reading in readings])
+    if batch.source is None:
+        return replace(batch, prompts=inputs, corrupt=corrupt, extras=extras)
+    return replace(batch, source=inputs, corrupt=corrupt, extras=extras)
+
+
+def own_prompts(batch: Batch) -> list[str]:
+    """As text, without any shots."""
+    rows = batch.described.own_rows
+    return batch.to_frame().clean.tolist() if rows is None else [row.clean for row in rows]
+
+
+def _with_shots(
+    row: Row, pool: Shots | None, codec: Codec, config: Config, held_out: Collection[str] = ()
+) -> tuple[Row, Reading]:
+    try:
+        asked = pool.before(row, held_out) if pool else row
+        return asked, _with_every_answer(asked, codec, config)
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from error
+
+
+def _with_every_answer(row: Row, codec: Codec, config: Config) -> Reading:
+    """An answer that only continues another is left out, since the shorter one's probability includes it."""
+    reading = _encode(row, codec, config)
+    if reading.wrong == reading.answer:
+        raise InputError(f"`answer` and `wrong` are the same, {shown(codec.decode(reading.answer))}, once tokenised")
+    if not row.other_answers:
+        return reading
+    # Read as a wrong answer is, each follows the same ids of the prompt.
+    others = [_encode(replace(row, wrong=text, corrupt=None), codec, config).wrong or [] for text in row.other_answers]
+    if reading.wrong in others:
+        raise InputError(f"`wrong`, {shown(row.wrong)}, is one of the right answers")
+    answers = list(dict.fromkeys(map(tuple, [reading.answer, *others])))
+    starts = set(answers)
+    first, *rest = (list(own) for own in answers if not any(own[:end] in starts for end in range(1, len(own))))
+    return replace(reading, answer=first, other_answers=rest)
 
 
 def encode_prompt(text: str, codec: Codec, config: Config) -> list[int]:
@@ -133,8 +204,6 @@ def _encode(row: Row, codec: Codec, config: Config) -> Reading:
         _check_length(
             len(tokens or ()) + (0 if config.has_encoder else given - 1), config, f"with `{name}`, the prompt"
         )
-    if reading.wrong == reading.answer:
-        raise InputError(f"`answer` and `wrong` are the same, {shown(codec.decode(reading.answer))}, once tokenised")
     return reading
 
 

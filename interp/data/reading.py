@@ -1,5 +1,6 @@
 """The one place where a prompt and its answers become ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from interp.data.layout import Rendered
@@ -21,6 +22,8 @@ class Reading:
     inside_token: bool = False
     """Whether the tokenizer would write the prompt's end and an answer's start as one token."""
     rendered: Rendered | None = None
+    other_answers: Sequence[list[int]] = ()
+    """They are right too."""
 
 
 def read_example(

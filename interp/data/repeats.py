@@ -40,4 +40,4 @@ def batch_hash(batch: Batch) -> str:
 
 
 def _tokens(batch: Batch) -> tuple[Tensor | None, ...]:
-    return batch.source, batch.prompts, batch.answers, batch.wrong, batch.corrupt
+    return batch.source, batch.prompts, batch.answers, batch.wrong, batch.corrupt, *batch.other_answers

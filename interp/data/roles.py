@@ -1,7 +1,7 @@
 """Our names for the columns of a table of prompts, and which of them a user's name for a column suggests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 USUAL = ("clean", "answer")
@@ -9,6 +9,8 @@ OPTIONAL = ("corrupt", "wrong")
 ROLES = USUAL + OPTIONAL
 MESSAGES = ("messages", "conversations", "conversation")
 """What chat data sets call the column that takes the place of `clean`."""
+OTHER_ANSWERS = "other_right_answers"
+"""The column that we add where an answer is a list of several. It has all but the first."""
 
 _SYNONYMS = {
     "wrong": r"incorrect|distract|foil|(?<![a-z])(false|bad|negative|rejected)(?![a-z])",
@@ -36,6 +38,16 @@ class _Guess(NamedTuple):
 def column_key(name: object) -> str:
     """Names that differ only in letter case or outer spaces are one."""
     return str(name).strip().lower()
+
+
+def names_meant(name: str, names: Iterable[str]) -> list[str]:
+    """The columns that a name may mean: as spelt, in another letter case, or as the last part of a nested field's."""
+    names = list(names)
+    if name in names:
+        return [name]
+    key = column_key(name)
+    alike = [other for other in names if column_key(other) == key]
+    return alike or [other for other in names if column_key(other).endswith(f".{key}")]
 
 
 def may_hold(name: str, role: str) -> bool:

@@ -1,7 +1,7 @@
 """Named positions: from a column of text or of indices to the tokens that it means in each example."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -15,8 +15,9 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.layout import Layout, Turn
-from interp.data.roles import MESSAGES
+from interp.data.roles import MESSAGES, names_meant
 from interp.data.spacing import joins_a_word
+from interp.data.templates import Filled
 from interp.errors import InputError, option, shown
 from interp.models.chat import ChatTemplate
 from interp.models.feed import ANSWER_SPAN, GENERATED, GENERATED_SPAN, SPEAKERS
@@ -52,6 +53,8 @@ class Locator:
     table: pd.DataFrame
     known: Mapping[str, Int[Tensor, "row 2"]]
     layout: Callable[[int], Layout]
+    own: Sequence[Filled] | None = None
+    """If a template or shots made the prompts: each row's own text, without the shots."""
 
     def find(self, name: str) -> Located:
         """`NAME`, one end of it as `NAME:first` or `NAME:last`, or a token beside it as `NAME+1` or `NAME-1`."""
@@ -113,10 +116,11 @@ class Locator:
 
     def _spelt(self, name: str) -> str | None:
         """As it is spelt here, in whatever letter case it was given."""
-        names = [*self.known, *map(str, self.table.columns)]
-        if name in names:
-            return name
-        return next((other for other in names if other.lower() == name.lower()), None)
+        meant = names_meant(name, [*self.known, *map(str, self.table.columns)])
+        is_nested = bool(meant) and meant[0].lower() != name.lower()
+        if is_nested and (len(meant) > 1 or name.lower() in (*SPEAKERS, GENERATED)):
+            return None
+        return meant[0] if meant else None
 
     def _unknown(self, name: str) -> InputError:
         names = [*self.known, *(str(column) for column in self.table if column not in ("clean", "answer"))]
@@ -128,6 +132,8 @@ class Locator:
     def _of_column(self, name: str, part: str | None) -> Located:
         """Digits in a file may be indices, or text of the prompt such as a year."""
         cells = self.table[name]
+        if part != "index" and self._is_field(name):
+            return self._of_field(name)
         indices = pd.to_numeric(cells.map(lambda cell: cell if np.isscalar(cell) else None), errors="coerce")
         as_indices = self._of_indices(name, torch.tensor(indices.to_numpy(float, na_value=np.nan)))
         fits_as_indices = part is None and not as_indices.rows_lacking
@@ -140,6 +146,41 @@ class Locator:
                 f"and {name}:first or {name}:last for the other"
             )
         return min(as_text, as_indices, key=lambda found: found.rows_lacking)
+
+    def _is_field(self, name: str) -> bool:
+        """Whether a template put this column in the prompts, and the user has not replaced the column since."""
+        if self.own is None or not all(name in own.fields for own in self.own):
+            return False
+        values = pd.Series([own.text[slice(*own.fields[name][0])] for own in self.own])
+        cells = self.table[name].reset_index(drop=True)
+        is_same = (values == cells.map(_text)) | (pd.to_numeric(values, errors="coerce") == cells.astype(object))
+        return name == "clean" or bool(is_same.all())
+
+    def _of_field(self, name: str) -> Located:
+        """Where the template put it, whether or not its text occurs elsewhere too."""
+        assert self.own is not None
+        if not isinstance(self.codec, TokenizerCodec):
+            return self._of_text(name, [own.text[slice(*own.fields[name][0])] for own in self.own])
+        found: list[Sequence[tuple[int, int] | None]] = []
+        for row, own in enumerate(self.own):
+            layout = self.layout(row)
+            shift = self._own_start(row, layout)
+            ranges = own.fields[name]
+            if shift is None:
+                found.append([None] * len(ranges))
+            else:
+                found.append(layout.covering([(start + shift, stop + shift) for start, stop in ranges]))
+        spans = torch.tensor([[span or (0, 0) for span in own] for own in found])
+        message = f"in ROWS, the text of {name} {_Fault.UNCOVERED.value}"
+        return Located(spans, {message: torch.tensor([None in own for own in found])})
+
+    def _own_start(self, row: int, layout: Layout) -> int | None:
+        """Where the row's own text starts in its prompt. A chat template may have stripped its spaces."""
+        if self.own is None:
+            return 0
+        text = self.own[row].text
+        start = layout.text.rfind(text.strip(), 0, layout.places[-1].stop)
+        return None if start < 0 else start - (len(text) - len(text.lstrip()))
 
     def _of_indices(self, name: str, values: Tensor) -> Located:
         sizes = lengths(self.inputs)
@@ -161,13 +202,16 @@ class Locator:
         return Located(torch.tensor(spans), faults)
 
     def _span(self, row: int, text: str) -> tuple[int, int] | _Fault:
-        """In a conversation it is sought in the turns that the user gave, and never in the template."""
+        """In a conversation it is sought in the turns that the user gave, and never in the template or the shots."""
         if not text:
             return _Fault.MISSING
         if not isinstance(self.codec, TokenizerCodec):
             return _among_labels([self.codec.label(token) for token in unpadded(self.inputs[row])], text)
         layout = self.layout(row)
-        starts = _occurrences(text, layout)
+        own_start = self._own_start(row, layout)
+        if own_start is None:
+            return _Fault.UNCOVERED
+        starts = _occurrences(text, layout, own_start)
         if len(starts) != 1:
             return _Fault.TWICE if starts else _Fault.MISSING
         return layout.covering([(starts[0], starts[0] + len(text))])[0] or _Fault.UNCOVERED
@@ -196,13 +240,15 @@ def _one_token(start: Int[Tensor, " row"]) -> Int[Tensor, "row 2"]:
     return start[:, None] + torch.tensor([0, 1])
 
 
-def _occurrences(text: str, layout: Layout) -> list[int]:
+def _occurrences(text: str, layout: Layout, earliest: int) -> list[int]:
     """Where it starts as whole words or, if it nowhere does, inside words."""
     starts = []
     as_words = []
     for turn in layout.places:
         words = layout.text[turn.start : turn.stop] if turn.given else ""
         for match in re.finditer(f"(?={re.escape(text)})", words):
+            if turn.start + match.start() < earliest:
+                continue
             starts.append(turn.start + match.start())
             if not (joins_a_word(words, match.start()) or joins_a_word(words, match.start() + len(text))):
                 as_words.append(starts[-1])

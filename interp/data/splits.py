@@ -13,6 +13,7 @@ from jaxtyping import Bool, Int
 from interp.data.batch import Batch
 from interp.data.entities import numbered, possible_entities
 from interp.data.labels import Labels, Numbers, as_text
+from interp.data.prompts import own_prompts, without_shots_from
 from interp.data.repeats import distinct_numbers
 from interp.errors import InputError, option
 from interp.models.text import TokenizerCodec
@@ -129,13 +130,15 @@ def split(
 ) -> Split:
     """Rows to choose with, from `validation` or else half of `data`, and unrelated rows of `data` to report on.
 
-    A `stratified` half has half of each class of the `labels`.
+    A `stratified` half has half of each class of the `labels`. No row that reports is a shot of one that chooses.
     """
     if validation is not None:
-        return _kept_apart(validation, data, group, seed)
-    groups = find_groups([data], group, labels)
-    choosing = groups.stratified_half(labels.numbers, seed) if stratified and labels else groups.half(seed)
-    return Split(_taken(data, choosing), _taken(data, ~choosing), groups)
+        rows = _kept_apart(validation, data, group, seed)
+    else:
+        groups = find_groups([data], group, labels)
+        choosing = groups.stratified_half(labels.numbers, seed) if stratified and labels else groups.half(seed)
+        rows = Split(_taken(data, choosing), _taken(data, ~choosing), groups)
+    return replace(rows, choosing=without_shots_from(rows.choosing, rows.reporting))
 
 
 def _taken(batch: Batch, rows: Fold) -> Batch:
@@ -152,7 +155,8 @@ def find_groups(batches: Sequence[Batch], group: str | None = None, labels: Labe
     Rows with one prompt, a pair and its reverse, and rows with one value of the column `group` are always together.
     Other relations count unless they would glue the rows together, or leave a class of `labels` in a single group.
     """
-    clean, corrupt = _prompt_numbers(batches)
+    has_shots = any(batch.described.shots for batch in batches)
+    clean, corrupt = _numbers_without_shots(batches) if has_shots else _prompt_numbers(batches)
     groups = _of_equal_prompts(clean, corrupt)
     if group is not None:
         groups = _by_named_column(groups, batches, group)
@@ -176,6 +180,19 @@ def _prompt_numbers(batches: Sequence[Batch]) -> tuple[Numbers, Numbers]:
     clean = [batch.inputs for batch in batches]
     corrupt = [batch.inputs if batch.corrupt is None else batch.corrupt for batch in batches]
     numbers = distinct_numbers(stacked(*clean, *corrupt)).reshape(2, -1)
+    return numbers[0], numbers[1]
+
+
+def _numbers_without_shots(batches: Sequence[Batch]) -> tuple[Numbers, Numbers]:
+    """The same, of each row's own text."""
+    clean: list[str] = []
+    corrupt: list[str] = []
+    for batch in batches:
+        own = own_prompts(batch)
+        rows = batch.described.own_rows
+        clean += own
+        corrupt += own if rows is None else [row.corrupt or row.clean for row in rows]
+    numbers = numbered(clean + corrupt).reshape(2, -1)
     return numbers[0], numbers[1]
 
 
@@ -212,7 +229,8 @@ def _by_entity(groups: Groups, batches: Sequence[Batch], labels: Labels | None) 
 
     It is the kind with the most entities in several rows; of equals, that whose rows stand together; then the first.
     """
-    table = pd.concat([batch.to_frame() for batch in batches], join="inner", ignore_index=True)
+    tables = [batch.to_frame().assign(clean=own_prompts(batch)) for batch in batches]
+    table = pd.concat(tables, join="inner", ignore_index=True)
     usable = []
     for entities in possible_entities(table):
         wider = groups.joined(entities.numbers, entities.description, entities.column)

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from interp.data.header import TITLE_LINES, Naming, Record, named_records
+from interp.data.header import TITLE_LINES, Naming, Record
 from interp.data.messages import is_conversation
+from interp.data.nested import field_of, nested_fields
+from interp.data.records import named_records, rows_in
 from interp.data.roles import column_key
 from interp.errors import InputError, shown
 from interp.textfiles import MAX_BYTES, MAX_ROWS, check_file, too_large, too_many_rows
@@ -110,6 +112,9 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
 def held_records(table: Any, naming: Naming) -> tuple[str, Iterator[Record]]:
     """What to call a table that is in memory, and its records."""
     if isinstance(table, Mapping):
+        _check_one_split(table)
+        if not _has_columns(table, naming) and (rows := rows_in("the dict", table, naming)) is not None:
+            return "the dict", named_records("the dict", rows, naming, "a dict")
         table = _as_frame(table)
     if _is_one_conversation(table, naming):
         table = [table]
@@ -140,9 +145,17 @@ def _is_one_conversation(table: Any, naming: Naming) -> bool:
     return is_conversation(table) and not naming.given and not naming.spellings("clean") & {*map(column_key, table[0])}
 
 
-def _as_frame(columns: Mapping[Any, Any]) -> pd.DataFrame:
+def _has_columns(table: Mapping[Any, Any], naming: Naming) -> bool:
+    """Whether the dict's own keys are the columns."""
+    return naming.records is None and naming.has_prompts(list(table))
+
+
+def _check_one_split(columns: Mapping[Any, Any]) -> None:
     if any(hasattr(split, "features") for split in columns.values()):
         raise InputError(f"this dataset has splits; choose one, as in dataset[{next(iter(columns))!r}]")
+
+
+def _as_frame(columns: Mapping[Any, Any]) -> pd.DataFrame:
     try:
         return pd.DataFrame(dict(columns))
     except ValueError as error:
@@ -164,6 +177,11 @@ def _frame_records(name: str, frame: pd.DataFrame, naming: Naming) -> Iterator[R
     levels = [level for level in labels.names if level is not None and level not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)
-    header = naming.header(name, list(frame.columns))
+    first = dict(zip(frame.columns, frame.iloc[0], strict=True)) if len(frame) else {}
+    nested = nested_fields(first, naming.asked)
+    header = naming.header(name, [*frame.columns, *nested])
     for label, cells in zip(labels, frame.itertuples(index=False, name=None), strict=True):
+        if nested:
+            record = dict(zip(frame.columns, cells, strict=True))
+            cells += tuple(field_of(record, steps) for steps in nested.values())
         yield f"index {str(label)[:40]}", header, cells

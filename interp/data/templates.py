@@ -1,21 +1,70 @@
-"""Prompts that are still templates, as in `{} is the capital of` beside a column `subject`."""
+"""Prompts with fields to fill: a template for all rows, or a row's own `{} is the capital of` beside a `subject`."""
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+from interp.data.roles import names_meant
 from interp.errors import InputError, option, shown
+from interp.models.text import Range
 
 _FIELD = re.compile(r"(?<![{$])\{(\w*)\}(?!\})")
 _IN_PROSE = re.compile(r"""(?m)(?:^|[\w,.?:] ["']?)(\{\w*\})(?=["']?(?:[ -]\w|'s|[,.?]|\s*$))""")
 """A field that stands as a word of a sentence, as it seldom does in code or in LaTeX."""
 
+_TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+
 Cells = Mapping[str, object]
+Fields = Mapping[str, Sequence[Range]]
+"""By column, where its value stands among a prompt's characters."""
+
+
+class Filled(NamedTuple):
+    text: str
+    fields: Fields
+
+
+@dataclass(frozen=True)
+class Template:
+    """`{name}` is a column's value, `{}` is the subject, and `{{` and `}}` are braces."""
+
+    text: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not self.names:
+            example = option("template", "TEXT").replace("TEXT", "'The capital of {country} is'")
+            raise InputError(f"the template {shown(self.text)} names no column; write one as in {example}")
+
+    @cached_property
+    def names(self) -> list[str]:
+        fields = [match[1] for match in _TEMPLATE_PART.finditer(self.text) if match[1] is not None]
+        return list(dict.fromkeys(field.strip() or "subject" for field in fields))
+
+    def filled(self, cells: Mapping[str, tuple[str, str]]) -> Filled:
+        """From each name's column and text. A space that the template and the cell both have counts once."""
+        text = ""
+        fields: dict[str, list[Range]] = {}
+        done = 0
+        for match in _TEMPLATE_PART.finditer(self.text):
+            text += self.text[done : match.start()]
+            done = match.end()
+            if match[1] is None:
+                text += match[0][0]
+                continue
+            column, cell = cells[match[1].strip() or "subject"]
+            cell = _fitted(cell, match)
+            start = len(text) + len(cell) - len(cell.lstrip())
+            fields.setdefault(column, []).append((start, start + len(cell.strip())))
+            text += cell
+        return Filled(text + self.text[done:], fields)
 
 
 def _column_for(field: str, cells: Cells) -> str | None:
     """A field with no name is the subject, as in the data sets of ROME and CounterFact."""
-    wanted = field.lower() or "subject"
-    return next((name for name in cells if name.lower() == wanted), None)
+    meant = names_meant(field or "subject", cells)
+    return meant[0] if len(meant) == 1 else None
 
 
 def filled(texts: Sequence[str], rows: Sequence[Cells], *, unnamed: bool) -> list[str]:
@@ -77,14 +126,17 @@ def _with_cells(text: str, cells: Cells, fields: Mapping[str, str]) -> str:
     def cell_for(match: re.Match[str]) -> str:
         if match[1] not in fields:
             return match[0]
-        cell = _text(cells[fields[match[1]]])
-        if text.endswith(" ", 0, match.start()):
-            cell = cell.lstrip(" ")
-        if text.startswith(" ", match.end()):
-            cell = cell.rstrip(" ")
-        return cell
+        return _fitted(_text(cells[fields[match[1]]]), match)
 
     return _FIELD.sub(cell_for, text)
+
+
+def _fitted(cell: str, field: re.Match[str]) -> str:
+    if field.string.endswith(" ", 0, field.start()):
+        cell = cell.lstrip(" ")
+    if field.string.startswith(" ", field.end()):
+        cell = cell.rstrip(" ")
+    return cell
 
 
 def _text(cell: object) -> str:

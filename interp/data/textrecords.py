@@ -3,15 +3,16 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import count, islice, product
 from pathlib import Path
 from typing import Any
 
-from interp.data.header import TITLE_LINES, Naming, Record, named_records
+from interp.data.header import TITLE_LINES, Naming, Record
 from interp.data.messages import begins_as_turns
-from interp.data.roles import USUAL
+from interp.data.records import Placed, named_records, rows_in
 from interp.errors import InputError
 from interp.textfiles import MAX_ROWS, read_text, too_many_rows
 
@@ -88,16 +89,28 @@ def _is_named(cell: str, name: str) -> bool:
     return cell.strip().lower() == name.lower()
 
 
-def _json_values(path: Path, text: str, naming: Naming) -> Iterator[tuple[str, object]]:
-    """The lines of JSON Lines, or the items of one list."""
+def _json_values(path: Path, text: str, naming: Naming) -> Iterable[Placed]:
+    """The lines of JSON Lines, the items of one list, or the rows that one object holds."""
+    says_lines = path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
     list_start = re.match(r"\s*\[\s*", text)
-    has_lines_of_turns = path.suffix.lower() in (".jsonl", ".ndjson") and begins_as_turns(text)
-    if list_start and not has_lines_of_turns:
-        counter = _row_counter(path, _first_items_columns(path, text, list_start.end(), naming))
-        decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=counter)
-        for number, item in enumerate(_decoded(path, decoder, text, first_line=1), 1):
-            yield f"item {number}", item
-        return
+    if list_start and not (says_lines and begins_as_turns(text)):
+        keys = _first_items_keys(path, text, list_start.end(), naming)
+        items = _decoded(path, _counting_decoder(path, lambda own: bool(keys) and keys <= {*own}), text, first_line=1)
+        return ((f"item {number}", item) for number, item in enumerate(items, 1))
+    if not list_start and _is_one_value(text, says_lines):
+        whole = _decoded(path, _counting_decoder(path, naming.has_prompts), text, first_line=1)
+        rows = rows_in(str(path), whole, naming) if isinstance(whole, dict) else None
+        return [("line 1", whole)] if rows is None else rows
+    return _json_lines(path, text)
+
+
+def _is_one_value(text: str, says_lines: bool) -> bool:
+    """In JSON Lines, the first line is a whole object, and others follow."""
+    first, *second = islice((line.strip() for line in _lines(text) if not line.isspace()), 2)
+    return not second or first == "{" or first.endswith("[") or not (says_lines or second[0].startswith("{"))
+
+
+def _json_lines(path: Path, text: str) -> Iterator[Placed]:
     decoder = json.JSONDecoder(parse_int=Number, parse_float=Number)
     for number, line in enumerate(_lines(text), 1):
         if not line.isspace():
@@ -110,33 +123,29 @@ def _decoded(path: Path, decoder: json.JSONDecoder, text: str, first_line: int) 
     except (json.JSONDecodeError, RecursionError) as error:
         line = first_line + getattr(error, "lineno", 1) - 1
         raise InputError(
-            f"{path}, line {line}: {getattr(error, 'msg', error)}; expected one JSON object on each line, or one list "
-            "of them"
+            f"{path}, line {line}: {getattr(error, 'msg', error)}; expected one JSON object on each line, one list of "
+            "them, or one object that holds such a list"
         ) from error
 
 
-def _first_items_columns(path: Path, text: str, start: int, naming: Naming) -> list[set[str]]:
-    """The spellings of those that mark a row. With the wrong ones none would be counted, so look before reading on."""
+def _first_items_keys(path: Path, text: str, start: int, naming: Naming) -> set[str]:
+    """They mark a row. If they lack the user's columns, that is said before a long list is read."""
     with suppress(json.JSONDecodeError, RecursionError):
         first, _ = json.JSONDecoder(parse_int=str).raw_decode(text, start)
         if isinstance(first, dict):
-            header = naming.header(f"{path}, item 1,", list(first))
-            return [naming.spellings(role) for role, at in zip(USUAL, header.places, strict=False) if at is not None]
-    return [naming.spellings("clean")]
+            next(named_records(str(path), [("item 1", first)], naming, "a JSON object"))
+            return set(first)
+    return set()
 
 
-def _row_counter(path: Path, required: list[set[str]]) -> Callable[[dict[str, object]], dict[str, object]]:
-    """A decoder's hook that stops a long list before all of it is in memory. An object inside a row is no row."""
-    is_row: dict[tuple[str, ...], bool] = {}
+def _counting_decoder(path: Path, marks_row: Callable[[tuple[str, ...]], bool]) -> json.JSONDecoder:
+    """It stops a long list before all of it is in memory. An object is a row if its keys mark it as one."""
+    is_row = cache(marks_row)
     row_numbers = count(1)
 
     def counted(record: dict[str, object]) -> dict[str, object]:
-        keys = tuple(record)
-        if keys not in is_row:
-            names = {key.strip().lower() for key in keys}
-            is_row[keys] = all(spellings & names for spellings in required)
-        if is_row[keys] and next(row_numbers) > MAX_ROWS:
+        if is_row(tuple(record)) and next(row_numbers) > MAX_ROWS:
             raise too_many_rows(path, MAX_ROWS)
         return record
 
-    return counted
+    return json.JSONDecoder(parse_int=Number, parse_float=Number, object_hook=counted)

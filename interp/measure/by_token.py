@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.data.batch import Batch
+from interp.data.header import written
 from interp.errors import InputError, option
 from interp.measure.metrics import METRICS, PAIR_ACCURACY, Logits, Metric
 from interp.models.tokens import PAD
@@ -18,6 +19,11 @@ def token_count(batch: Batch, metric: Metric, two_runs: bool) -> int:
         raise InputError(
             f"{metric.name} scores an answer as a whole, so it has no value for each token; use "
             f"{option('by_token')} with a metric such as {option('metric', 'logprob')}"
+        )
+    if batch.other_answers:
+        raise InputError(
+            f"{option('by_token')} needs one answer a row, and these have several; read the first alone, as in "
+            f"{written({'answer': 'answer.0'})}"
         )
     batch.check_answered(option("by_token"))
     if two_runs and batch.wrong is not None:

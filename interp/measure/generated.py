@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from interp.data.roles import OTHER_ANSWERS
 from interp.data.spacing import joins_a_word
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.measure.sampling import Sampling
@@ -24,9 +25,14 @@ Row = Mapping[str, Any]
 
 def contains_answer(text: str, row: Row) -> bool:
     """As whole words or a whole number, in any letter case and spacing: 7 is in neither 17 nor 7.5."""
-    text, answer = (" ".join(str(words).casefold().split()) for words in (text, row["answer"]))
+    answers = [row["answer"], *(row.get(OTHER_ANSWERS) or ())]
+    return any(_contains(text, answer) for answer in answers)
+
+
+def _contains(text: str, given: object) -> bool:
+    text, answer = (" ".join(str(words).casefold().split()) for words in (text, given))
     if not answer:
-        raise InputError(f"the answer {shown(row['answer'])} is blank, so contains_answer cannot look for it")
+        raise InputError(f"the answer {shown(given)} is blank, so contains_answer cannot look for it")
 
     def is_boundary(place: int) -> bool:
         return not joins_a_word(text, place) and not _INSIDE_A_NUMBER.match(text, place)

@@ -66,7 +66,7 @@ def with_room(batch: Batch, limit: Limit, config: Config) -> Batch:
     if not config.generates:
         steps = steps.clamp(max=1)
     is_written = torch.arange(int(steps.max())) < steps[:, None]
-    return replace(batch, answers=torch.where(is_written, 0, PAD), wrong=None)
+    return replace(batch, answers=torch.where(is_written, 0, PAD), wrong=None, other_answers=())
 
 
 @dataclass(frozen=True, eq=False)

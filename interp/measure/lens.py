@@ -153,10 +153,11 @@ def lens_scores(backend: Backend, batch: Batch, metric: Metric) -> Table:
     def measure(backend: Backend, rows: Rows, wanted: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         reader = Reader(backend, batch[rows], metrics, two_runs, rows)
         lens = _Lens.of(backend, reader.feed)
-        answers = reader.answers[: len(rows)]
+        answers = reader.answers[: len(rows) * reader.right_answers]
         for number in wanted:
             logits = lens.scored(stream[number])
-            ranks = _ranks(logits[: len(rows)], answers.clamp(min=0)).masked_fill(answers == PAD, 1).amax(1)
+            ranks = _ranks(logits[: len(answers)], answers.clamp(min=0)).masked_fill(answers == PAD, 1).amax(1)
+            ranks = ranks.view(-1, len(rows)).amin(0)  # of several right answers, the best
             yield number, torch.cat([reader.scores(logits, lens.run.outcome.logits), ranks[None]])
 
     smaller = replace(backend, memory_budget=backend.memory_budget / (1 + two_runs))

@@ -32,6 +32,26 @@ class Metric:
     """Whether each example scores 1 or 0."""
     generated: Generated | None = None
     """If it judges generated texts. Then it has no `function` of the logits, and only `text_sweep` measures it."""
+    of_several: Callable[[Tensor, Tensor], Tensor] | None = None
+    """Where several answers are right: from its values for each, `[answer, row]`, and their lengths, which are 0 where
+    a row has fewer. Without this, it reads the first answer."""
+
+
+def of_best(values: Tensor, lengths: Tensor) -> Values:
+    return values.masked_fill(lengths == 0, -torch.inf).amax(0)
+
+
+def logprob_of_any(logprobs: Tensor, lengths: Tensor) -> Values:
+    return logprobs.masked_fill(lengths == 0, -torch.inf).logsumexp(0)
+
+
+def _prob_of_any(probabilities: Tensor, lengths: Tensor) -> Values:
+    return probabilities.masked_fill(lengths == 0, 0).sum(0)
+
+
+def _loss_of_any(losses: Tensor, lengths: Tensor) -> Values:
+    """For each token of the first answer."""
+    return -logprob_of_any(-losses * lengths, lengths) / lengths[0]
 
 
 def _picked(values: Tensor, tokens: Tensor) -> Tensor:
@@ -82,12 +102,12 @@ def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return (logits[:, 0].softmax(1)[:, scale] * (2 * right - 1)).sum(1)
 
 
-ACCURACY = Metric("accuracy", _accuracy, is_share_right=True)
-LOGPROB = Metric("logprob", _logprob)
-PROB = Metric("prob", _prob)
+ACCURACY = Metric("accuracy", _accuracy, is_share_right=True, of_several=of_best)
+LOGPROB = Metric("logprob", _logprob, of_several=logprob_of_any)
+PROB = Metric("prob", _prob, of_several=_prob_of_any)
 LOGIT_DIFF = Metric("logit_diff", _logit_diff)
 PAIR_ACCURACY = Metric("pair_accuracy", _pair_accuracy, is_share_right=True)
-LOSS = Metric("loss", _loss, -1)
+LOSS = Metric("loss", _loss, -1, of_several=_loss_of_any)
 KL = Metric("kl", _kl, -1)
 PROB_DIFF = Metric("prob_diff", _prob_diff)
 METRICS = {metric.name: metric for metric in (ACCURACY, LOGPROB, PROB, LOGIT_DIFF, PAIR_ACCURACY, LOSS, KL, PROB_DIFF)}

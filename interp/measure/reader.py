@@ -11,13 +11,15 @@ from interp.backends.backend import Backend
 from interp.data.batch import Batch
 from interp.errors import InputError
 from interp.measure.by_token import at_each_token
-from interp.measure.metrics import LOGIT_DIFF, LOGPROB, OF_PAIRS, Metric
+from interp.measure.metrics import LOGIT_DIFF, LOGPROB, OF_PAIRS, Metric, logprob_of_any
+from interp.models.tokens import lengths
 
 
 def needs_two_runs(batch: Batch, metrics: Sequence[Metric]) -> bool:
-    """A logit difference between answers of several tokens takes a run for each."""
-    of_pairs = any(metric in OF_PAIRS.values() for metric in metrics)
-    return of_pairs and batch.wrong is not None and max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
+    """A logit difference takes a run for the wrong answer, unless it and the one right answer are a token each."""
+    if batch.wrong is None or not any(metric in OF_PAIRS.values() for metric in metrics):
+        return False
+    return bool(batch.other_answers) or max(batch.answers.shape[1], batch.wrong.shape[1]) > 1
 
 
 def needs_two_columns(metrics: Sequence[Metric], two_runs: bool) -> bool:
@@ -33,8 +35,14 @@ class Reader:
         self._metrics = metrics
         self._count = len(batch)
         self._two_runs = two_runs
+        reads_every_answer = two_runs or any(metric.of_several for metric in metrics)
+        right = [batch.answers, *batch.other_answers] if reads_every_answer else [batch.answers]
+        self.right_answers = len(right)
+        """How many runs of the examples are of right answers. They come first."""
+        self._lengths = torch.stack([*map(lengths, right)]).to(backend.device) if len(right) > 1 else None
         self._batch = self.rows_of(batch)
-        self.feed = replace(backend.feed(self._batch), examples=examples.repeat(1 + two_runs).to(backend.device))
+        examples = examples.repeat(self.right_answers + two_runs)
+        self.feed = replace(backend.feed(self._batch), examples=examples.to(backend.device))
         self.columns = None
         if needs_two_columns(metrics, two_runs) and batch.wrong is not None:
             self.columns = torch.cat([batch.answers, batch.wrong], 1).to(backend.device)
@@ -47,10 +55,10 @@ class Reader:
         return self._batch.answers
 
     def rows_of(self, batch: Batch) -> Batch:
-        """As many examples, laid out as these are fed: twice over if the wrong answers take a run of their own."""
-        if not self._two_runs:
+        """As many examples, laid out as these are fed: once for each answer that takes a run of its own."""
+        if self.right_answers == 1 and not self._two_runs:
             return batch
-        return (replace(batch, wrong=batch.answers) if batch.wrong is None else batch).with_wrong_rows()
+        return batch.with_each_answer(self.right_answers, self._two_runs)
 
     def scores(self, logits: Tensor, clean: Tensor) -> Float[Tensor, "metric row"]:
         """On the model's device, with a gradient if the logits have one. NaN if they are not finite: see `finite`."""
@@ -73,9 +81,14 @@ class Reader:
         values = (LOGPROB if subtract else metric).function(logits, self._batch, clean).to(logits.device).double()
         if values.shape != (len(logits),):
             raise InputError(f"{metric.name} must give one value per example, {len(logits)}, not {tuple(values.shape)}")
+        by_run = values.view(-1, self._count)
+        combine = logprob_of_any if subtract else metric.of_several
+        right = by_run[0]
+        if self._lengths is not None and combine is not None:
+            right = combine(by_run[: self.right_answers], self._lengths.to(logits.device))
         if not subtract:
-            return values[: self._count]
-        difference = values[: self._count] - values[self._count :]
+            return right
+        difference = right - by_run[-1]
         return difference if metric is LOGIT_DIFF else (difference > 0).double()
 
 

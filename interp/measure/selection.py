@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,7 +18,8 @@ from interp.backends.choice import choose_backend
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.header import ColumnNames, Naming
-from interp.data.promptfile import Source, read_rows
+from interp.data.pairing import read_paired_rows
+from interp.data.promptfile import Source
 from interp.data.prompts import Unequal, encode_rows
 from interp.errors import InputError, option, require_choice, shown, whole_number
 from interp.flags import Flag, at_least
@@ -45,6 +47,11 @@ def _chat_option(text: str) -> tuple[str, Any]:
         return name.strip(), value
 
 
+def _with_newlines(text: str) -> str:
+    """A shell leaves a typed backslash and n as they are."""
+    return re.sub(r"\\([n\\])", lambda escape: "\n" if escape[1] == "n" else "\\", text)
+
+
 ChatOptions = Annotated[
     Mapping[str, Any] | None,
     Flag(
@@ -70,6 +77,11 @@ def read_prompts(
             action="append",
         ),
     ] = None,
+    records: Annotated[str | None, Flag(metavar="KEY")] = None,
+    template: Annotated[str | None, Flag(metavar="TEXT", type=_with_newlines)] = None,
+    shots: Annotated[int, Flag(metavar="N", type=at_least(0))] = 0,
+    seed: int = 0,
+    corrupt: Annotated[Source | None, Flag(metavar="FILE", type=Path)] = None,
     unequal: Annotated[
         Unequal | None,
         Flag(
@@ -98,7 +110,12 @@ def read_prompts(
     Args:
         path: A file (CSV, TSV, JSON, Parquet or xlsx), a DataFrame, a list of dicts or a Hugging Face dataset.
         model: The model whose tokenizer is used.
-        columns: What your columns are called, as in `{"clean": "prompt"}`.
+        columns: What your columns are called, as in `{"clean": "prompt"}`. A nested field is `"rewrite.prompt"`.
+        records: The key of the list of rows, in a JSON object that holds several.
+        template: Make each prompt from columns, as in `"The capital of {country} is"`. Each becomes a named position.
+        shots: Put this many other rows, with their answers, before each prompt.
+        seed: Fixes which rows those are.
+        corrupt: A second table, which has the corrupt prompt of each row in the same order.
         unequal: `"drop"` leaves out pairs whose clean and corrupt prompts differ in length. `"keep"` keeps them,
             for patching at `last` or at named positions.
         only_correct: Keep the rows whose answer the model finds likelier than the wrong one or, with no wrong one,
@@ -108,7 +125,7 @@ def read_prompts(
         chat_options: The chat template's own options, as in `{"enable_thinking": False}`.
         generate: Rows with no answer get the model's own greedy continuation, of up to this many tokens.
         bos: Whether each prompt begins with the model's BOS token.
-        literal: Add, drop or move no space between a prompt and its answer.
+        literal: Add, drop or move no space between a prompt and its answer, and take brackets as text.
 
     Returns:
         A `Batch`, which keeps the other columns. If rows were left out, its `warnings` say so, and the column
@@ -118,10 +135,13 @@ def read_prompts(
         require_choice("unequal", unequal, get_args(Unequal))
     if generate is not None:
         generate = whole_number("generate", generate, 1)
-    rows = read_rows(path, Naming.of(columns), generating=generate is not None)
+    shots = whole_number("shots", shots, 0)
+    seed = whole_number("seed", seed, 0)
+    naming = Naming.of(columns, template=template, records=records)
+    rows = read_paired_rows(path, corrupt, naming, generating=generate is not None, literal=literal)
     model = open_model(model)
-    template: dict[str, Any] = {"chat": chat, "system": system, "chat_options": chat_options}
-    batch = encode_rows(rows, model, bos=bos, literal=literal, unequal=unequal, **template)
+    of_chat: dict[str, Any] = {"chat": chat, "system": system, "chat_options": chat_options}
+    batch = encode_rows(rows, model, bos=bos, literal=literal, unequal=unequal, shots=shots, seed=seed, **of_chat)
     if generate is not None:
         batch = with_own_answers(model, batch, generate)
     if isinstance(path, str | os.PathLike):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from interp.data.batch import Batch
-from interp.measure.metrics import LOGIT_DIFF, PAIR_ACCURACY, Logits, Metric, Values
+from interp.measure.metrics import LOGIT_DIFF, PAIR_ACCURACY, Logits, Metric, Values, of_best
 from interp.measure.reader import Reader
 from interp.models.tokens import PAD
 
@@ -17,7 +17,7 @@ def _margin(logits: Logits, batch: Batch, clean: Logits) -> Values:
     return margins.masked_fill(answers == PAD, torch.inf).amin(1)
 
 
-MARGIN = Metric("margin", _margin)
+MARGIN = Metric("margin", _margin, of_several=of_best)
 
 
 def with_gradient(metric: Metric) -> list[Metric]:

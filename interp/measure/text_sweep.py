@@ -77,7 +77,7 @@ def _may_change(
     """
     if not job.sampling.is_greedy or len(trials) <= _FEW_TRIALS:
         return torch.ones(len(trials), len(unedited), dtype=torch.bool)
-    forced = replace(job.batch, answers=trimmed(unedited))
+    forced = replace(job.batch, answers=trimmed(unedited), other_answers=())
     return sweep(backend, forced, trials, [ACCURACY], title=title and "Finding the texts that change").edited[0] == 0
 
 

@@ -24,7 +24,9 @@ SPEAKERS = ("system", "user", "assistant")
 
 def one_range(name: str, ranges: Int[Tensor, "row range 2"]) -> Int[Tensor, "row 2"]:
     if ranges.shape[1] > 1:
-        raise InputError(f"{name} is several turns, and here one run of tokens is needed; name a column of their text")
+        raise InputError(
+            f"{name} is several turns or places, and here one run of tokens is needed; name a column of their text"
+        )
     return ranges[:, 0]
 
 

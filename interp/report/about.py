@@ -21,7 +21,7 @@ _METRICS = {
 }
 _OF_TEXTS = {"contains_answer": "whether the answer occurs in the model's text"}
 _LONGEST = 240
-_EXAMPLE_PARTS = {"prompt": "", "answer": " \u2192 ", "given": " after ", "wrong": ", not "}
+_EXAMPLE_PARTS = {"prompt": "", "answer": " \u2192 ", "others": " or ", "given": " after ", "wrong": ", not "}
 """In order, each with the words that come before it."""
 _RUNS = {"baseline": "Unedited,", "corrupt": "On the corrupt prompts", "noised": "With noise"}
 
@@ -52,6 +52,8 @@ def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str
     for part, tokens in (("answer", first.answers), ("wrong", first.wrong)):
         if tokens is not None:
             texts[part] = codec.decode(unpadded(tokens[0]))
+    if first.other_answers:
+        texts["others"] = "\u201d or \u201c".join(codec.decode(unpadded(own[0])).strip() for own in first.other_answers)
     task = batch.topic or getattr(codec, "_topic", str)()
     shortened = {part: _shortened(text) for part, text in texts.items()}
     return describe_model(name, config) | {"task": task} | shortened
