@@ -25,7 +25,9 @@ _ON_ENGINE = frozenset(FAMILIES)
 _PLAIN_HEADS = _ON_ENGINE | _words(
     "arcee falcon gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt qwen2_moe smollm3 t5"
 )
-_PLAIN_SUM = _PLAIN_HEADS | _words("apertus bitnet bloom jamba lfm2 olmoe qwen3_moe xglm")
+GAIN_FROM_ONE = _words("qwen3_5_text qwen3_5_moe_text qwen3_next")
+"""Off the engine, the model types whose norms add 1 to their stored gains."""
+_PLAIN_SUM = _PLAIN_HEADS | GAIN_FROM_ONE | _words("apertus bitnet bloom jamba lfm2 olmoe qwen3_moe xglm")
 
 MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _ON_ENGINE, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
 """Much of a Hugging Face model is in its code and in no field, so its `model_type` must be known too."""
@@ -159,6 +161,8 @@ _DETAILS = _words(
     block_mlp_init_scale block_out_init_scale
     attn_layer_offset attn_layer_period expert_layer_offset expert_layer_period mamba_conv_bias mamba_d_conv
     mamba_d_state mamba_dt_rank mamba_expand mamba_proj_bias use_mamba_kernels use_mambapy use_associative_scan
+    full_attention_interval linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim linear_num_key_heads
+    linear_num_value_heads mrope_section mrope_interleaved
     """
 )
 """They only tune a window, a switch or a model type that is judged above."""

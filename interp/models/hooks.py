@@ -92,13 +92,15 @@ def without_middles(config: Config, watched: Iterable[Site], callback: Callback)
         return value
 
     def change(site: Site, value: Tensor) -> Tensor:
-        stream = entering.pop(site.at("resid_pre")) + value
+        stream = entering.pop(site.at("resid_pre")) + entering.pop(site.at("mixer_out"), 0) + value
         return value + (callback(site.at("resid_mid"), stream) - stream)
 
     hooks = []
     for site in set(watched):
         if site.kind == "resid_mid":
             hooks.append(Hook(site.at("resid_pre"), remember, last=True))
+            if config.layer(site.layer).beside:  # it runs before attention
+                hooks.append(Hook(site.at("mixer_out"), remember, last=True))
             hooks.append(Hook(mixer_output(config, site), change, last=True))
         else:
             hooks.append(Hook(site, callback))
@@ -143,6 +145,12 @@ def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: in
                 result = visit(site, value.transpose(1, 2)).transpose(1, 2)
             elif site.kind in ("q", "k") and value.ndim == 3 and model.has_wide_norm(site):
                 result = visit(site, value.unflatten(2, (-1, model.config.attention(site.layer).d_head))).flatten(2)
+            elif model.has_gate_beside(site):
+                heads = model.config.attention(site.layer).n_heads
+                queries, gates = value.flatten(2).unflatten(2, (heads, 2, -1)).unbind(3)
+                result = torch.stack([visit(site, queries), gates], dim=3).reshape(value.shape)
+            elif (scale := model.scale_after_hook(site)) != 1:
+                result = value + (visit(site, value * scale) - value * scale) / scale
             else:
                 result = visit(site, value)
             return None if result.data_ptr() == value.data_ptr() else result

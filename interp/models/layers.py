@@ -31,3 +31,5 @@ class Experts:
 class Layer:
     mixer: Attention | OtherMixer | None
     mlp: Dense | Experts | None
+    beside: OtherMixer | None = None
+    """A second mixer, which reads the same stream as attention, as in Falcon-H1."""

@@ -167,6 +167,14 @@ class Model(ABC):
         """Whether one norm spans all heads' queries or keys, as in OLMo 2. Before it, an edit to one head moves all."""
         return False
 
+    def has_gate_beside(self, site: Site) -> bool:
+        """Whether the site's hook has each head's query and then its output gate, as in Qwen3.5."""
+        return False
+
+    def scale_after_hook(self, site: Site) -> float:
+        """What the block multiplies a mixer's output by, between its hook and the stream."""
+        return 1.0
+
     def has_user_hooks(self) -> bool:
         return False
 

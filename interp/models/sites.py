@@ -18,7 +18,7 @@ Kind = Literal[
 HEAD_KINDS: tuple[Kind, ...] = ("q", "k", "v", "pattern", "z")
 _ATTENTION: tuple[Kind, ...] = (*HEAD_KINDS, "attn_out")
 WRITER_KINDS: tuple[Kind, ...] = ("z", "mixer_out", "mlp_out")
-"""Heads, the mixers of layers that have no heads, and MLPs: all that writes to the residual stream."""
+"""Heads, mixers that have no heads, and MLPs: all that writes to the residual stream."""
 _CROSS_ATTENTION = tuple(f"cross {kind}" for kind in _ATTENTION)
 _STEPS = ("resid_pre", *_ATTENTION, "mixer_out", "resid_mid", *_CROSS_ATTENTION, "neurons", "mlp_out", "resid_post")
 _SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn", "mixer_out": ".mixer"}
@@ -102,7 +102,7 @@ def _exists(config: Config, site: Site) -> bool:
     if site.kind in _ATTENTION:
         return isinstance(layer.mixer, Attention)
     if site.kind == "mixer_out":
-        return isinstance(layer.mixer, OtherMixer)
+        return isinstance(layer.mixer, OtherMixer) or layer.beside is not None
     if site.kind == "resid_mid":
         return layer.mixer is not None and layer.mlp is not None and not config.parallel_attn_mlp
     if site.kind == "neurons":

@@ -1,5 +1,6 @@
 """A `TransformerBridge`, which hangs hook points on another library's modules."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -14,9 +15,12 @@ from interp.models.config import Config, Extras
 from interp.models.families import Family, positive
 from interp.models.feed import Feed
 from interp.models.fields import BRIDGE_SWITCHES, SWITCHES, Use
-from interp.models.sites import output_stack, sites
+from interp.models.sites import Site, output_stack, sites
 from interp.models.support import field_in_the_way, fields_ignored_by, require_language_model
 from interp.models.weight_names import State, attention_name, block_name, final_norm_name, norm_name
+
+_MULTIPLIERS = {"mixer_out": ("residual_multiplier", "ssm_out_multiplier"), "attn_out": ("attention_out_multiplier",)}
+"""Of Granite and Falcon-H1. TransformerLens allows for Granite's only at attention and the MLP."""
 
 
 class Bridge(LensModel):
@@ -67,7 +71,10 @@ class Bridge(LensModel):
         return [] if tokens is None else np.ravel(tokens).tolist()
 
     def _weights(self) -> State:
-        found = {name: find(self.module, path) for name, path in _weight_paths(self.config).items()}
+        paths = _weight_paths(self.config)
+        for site in filter(self.has_gate_beside, sites(self.config, "q")):  # TransformerLens cannot split these
+            del paths[f"{attention_name(site)}.W_Q"], paths[f"{attention_name(site)}.b_Q"]
+        found = {name: find(self.module, path) for name, path in paths.items()}
         state = {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
         if "pos_embed.W_pos" in state:  # OPT's table starts with two rows that stand for no position
             offset = find(self.module, "pos_embed.original_component.offset") or 0
@@ -87,6 +94,12 @@ class Bridge(LensModel):
     def can_edit_resid_mid(self) -> bool:
         """A tensor that is returned at hook_resid_mid reaches only the MLP."""
         return False
+
+    def has_gate_beside(self, site: Site) -> bool:
+        return site.kind == "q" and f"{block_name(site)}.attn.hook_q_gate" in self.hook_points
+
+    def scale_after_hook(self, site: Site) -> float:
+        return math.prod(getattr(self._original_config, name, 1.0) for name in _MULTIPLIERS.get(site.kind, ()))
 
     def _open_to_user_hooks(self) -> Iterable[nn.Module]:
         """A bridge hangs torch hooks of its own on the modules that it wraps, so only hook points count."""

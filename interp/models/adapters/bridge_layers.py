@@ -25,7 +25,8 @@ def with_own_layers(config: Config, bridge: LensModule, points: Points) -> Confi
         mlps = _mlps(config, bridge, points)
         if all(isinstance(mixer, OtherMixer) for mixer in mixers) and not any(".mlp." in name for name in points):
             mlps = [None for _ in mixers]  # as in Mamba, whose config has a width for MLPs all the same
-        layers = [Layer(mixer, mlp) for mixer, mlp in zip(mixers, mlps, strict=True)]
+        besides = [_beside(mixer, points, number) for number, mixer in enumerate(mixers)]
+        layers = [Layer(mixer, mlp, beside=beside) for mixer, mlp, beside in zip(mixers, mlps, besides, strict=True)]
     if tuple(layers) == config.layers:
         return config
     fields: dict[str, Any] = vars(config) | {"added": replace(config.extras, layers=tuple(layers))}
@@ -56,6 +57,11 @@ def _mixers(config: Config, bridge: LensModule, points: Points) -> list[Attentio
         else:
             mixers.append(None)
     return mixers
+
+
+def _beside(mixer: Attention | OtherMixer | None, points: Points, number: int) -> OtherMixer | None:
+    has_both = isinstance(mixer, Attention) and _point(points, Site("mixer_out", number)) is not None
+    return OtherMixer() if has_both else None
 
 
 def _attention(usual: Attention, cfg: Any, number: int) -> Attention:

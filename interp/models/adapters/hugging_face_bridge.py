@@ -10,7 +10,7 @@ from interp.models.adapters.bridge import Bridge
 from interp.models.adapters.lens_model import find
 from interp.models.config import Config, Extras
 from interp.models.families import FAMILIES, Family, of_family
-from interp.models.fields import MODEL_TYPES, Use
+from interp.models.fields import GAIN_FROM_ONE, MODEL_TYPES, Use
 from interp.models.precision import widened
 from interp.models.settings import flat_settings
 from interp.models.sites import sites
@@ -48,7 +48,7 @@ class HuggingFaceBridge(Bridge):
     def _weights(self) -> State:
         family = self._family
         if family is None:
-            return super()._weights()
+            family = Family(gain_offset=float(self.settings["model_type"] in GAIN_FROM_ONE))
         found = super()._weights() | self._norms(family)
         state = {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
         if family.gain_offset:

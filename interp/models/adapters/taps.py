@@ -1,6 +1,6 @@
 """Where each site is among a Hugging Face model's own modules, learnt from its TransformerLens twin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -17,6 +17,7 @@ Side = Literal["input", "output", "softmax"]
 
 _SIDES: dict[str, Side] = {"hook_in": "input", "hook_out": "output", "hook_pattern": "softmax"}
 _FUSED = ("c_attn", "qkv_proj", "Wqkv", "query_key_value")
+_SUBLAYERS = {"attn_out": ("self_attn",), "mlp_out": ("mlp", "shared_mlp")}
 _OUTPUT_PROJECTIONS = ("c_proj", "out_proj", "o_proj", "dense")
 
 
@@ -43,11 +44,13 @@ class Taps:
             return _in_t5(site)
         point = hook_point(self._twin, site)
         if tap := self._known.get(id(point)):
-            return tap
+            if self._twin.has_gate_beside(site):
+                return replace(tap, columns=_query_columns(self._twin.config, site))
+            return replace(tap, scale=self._twin.scale_after_hook(site))
         if site.kind in ("q", "k", "v", "z"):
             return self._in_attention(site)
         if site.kind in ("attn_out", "mlp_out") and hasattr(self._given.config, "residual_multiplier"):
-            module = self._child(site, site.at("resid_pre"), ("self_attn" if site.kind == "attn_out" else "mlp",))
+            module = self._child(site, site.at("resid_pre"), _SUBLAYERS[site.kind])
             return Tap(module, "output", scale=self._given.config.residual_multiplier)
         raise not_found(site)
 
@@ -101,6 +104,13 @@ def _columns(config: Config, site: Site, *, grouped: bool) -> Int[Tensor, " feat
     heads = [count // groups for count in (config.n_heads, config.kv_heads, config.kv_heads)]
     every = torch.arange(groups * sum(heads) * config.d_head).view(groups, -1, config.d_head)
     return every.split(heads, dim=1)["qkv".index(site.kind)].flatten()
+
+
+def _query_columns(config: Config, site: Site) -> Int[Tensor, " feature"]:
+    """Of a layer that gives each head's query and then its gate."""
+    attention = config.attention(site.layer)
+    every = torch.arange(2 * attention.n_heads * attention.d_head).view(attention.n_heads, 2, attention.d_head)
+    return every[:, 0].flatten()
 
 
 def _in_t5(site: Site) -> Tap:

@@ -21,6 +21,9 @@ from interp.models.spread import is_spread, stop_moving_activations
 from interp.models.stray_fields import config_without_strays
 from interp.models.tokens import lengths
 
+_FROM_VERSION_4 = ("lfm2_moe",)
+"""Model types that TransformerLens 3.9 cannot run, and 4.5 can."""
+
 
 def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
     """A Hugging Face model, which this changes, as a TransformerLens one that is checked to give the same output."""
@@ -37,8 +40,8 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
         opened = adapter_for(model)
         config = opened.config
         found = call(opened, Feed(tokens, tokens, lengths(tokens), source))
-    except (ValueError, RuntimeError, AttributeError, TypeError, AssertionError, LookupError) as error:
-        raise InputError(f"TransformerLens cannot run {name!r}: {first_line(error)}") from error
+    except (ValueError, RuntimeError, AttributeError, TypeError, AssertionError, LookupError, ImportError) as error:
+        raise InputError(f"TransformerLens cannot run {name!r}: {first_line(error)}{_remedy(original)}") from error
     tolerance = 1e-3 * expected.abs().max()
     if found.shape != expected.shape or not (found - expected).abs().max() <= tolerance:
         raise InputError(f"TransformerLens does not reproduce the output of {name!r}, so it cannot be analysed")
@@ -49,6 +52,12 @@ def wrapped(name: str, original: Any, tokenizer: Any) -> LensModule:
     setattr(model, NAME, name)
     setattr(model, CODEC, pretrained_codec(tokenizer, original.config, config.architecture))
     return model
+
+
+def _remedy(original: Any) -> str:
+    if major_version() == 3 and original.config.model_type in _FROM_VERSION_4:
+        return ". TransformerLens 4.5 can: pip install 'transformer-lens>=4.5,<5'"
+    return ""
 
 
 def widen_arithmetic(original: Any) -> None:

@@ -9,6 +9,7 @@ import transformers
 import headwise as hw
 from interp.models.describe import describe
 from interp.models.layers import Attention, Dense, Experts, OtherMixer
+from interp.models.lens import major_version
 
 pytestmark = pytest.mark.lens
 
@@ -19,7 +20,20 @@ PAIRS = hw.Batch.from_tokens(CLEAN, [RIGHT] * 4, wrong=[WRONG] * 4, corrupt=CORR
 HEADS = ["L1H0", "L1H1", "L3H0", "L3H1"]
 WRITERS = [*HEADS, "L0.mixer", "L2.mixer", "L0.mlp", "L1.mlp", "L2.mlp", "L3.mlp"]
 D_HEAD = 8
+_MLPS = ("feed_forward", "mlp", "shared_mlp")
+LINEAR = {
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "linear_key_head_dim": 4,
+    "linear_value_head_dim": 4,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+    "head_dim": D_HEAD,
+    "rope_parameters": {"rope_theta": 100.0, "partial_rotary_factor": 0.5, "mrope_section": [1, 1, 0]},
+}
+EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 4, "mamba_n_groups": 1}
 FIELDS = {
+    "qwen3_5_text": LINEAR,
     "lfm2": {"layer_types": ["conv", "full_attention"] * 2, "block_multiple_of": 4},
     "jamba": {
         "attn_layer_period": 2,
@@ -33,11 +47,21 @@ FIELDS = {
 }
 
 
-@pytest.fixture(scope="module", params=FIELDS)
-def model(request):
-    """Only layers 1 and 3 have attention. In Jamba, layers 0 and 3 have experts."""
+OTHERS = {
+    "qwen3_5_moe_text": LINEAR | EXPERTS | {"shared_expert_intermediate_size": 8},
+    "qwen3_next": LINEAR | EXPERTS | {"shared_expert_intermediate_size": 8},
+    "bamba": MAMBA | {"attn_layer_indices": [1, 3]},
+    "falcon_h1": MAMBA | {"mamba_d_ssm": 32, "attention_out_multiplier": 0.5, "ssm_out_multiplier": 0.7},
+    "granitemoehybrid": MAMBA
+    | {"layer_types": ["mamba", "attention"] * 2, "position_embedding_type": "nope", "residual_multiplier": 0.4}
+    | {"shared_intermediate_size": 8, "num_local_experts": 0, "num_experts_per_tok": 0},
+    "lfm2_moe": EXPERTS | {"layer_types": ["conv", "full_attention"] * 2, "num_dense_layers": 1},
+}
+
+
+def built(model_type):
     config = transformers.AutoConfig.for_model(
-        request.param,
+        model_type,
         vocab_size=24,
         hidden_size=16,
         intermediate_size=32,
@@ -45,11 +69,21 @@ def model(request):
         num_attention_heads=2,
         num_key_value_heads=1,
         initializer_range=0.3,
-        **FIELDS[request.param],
+        **(FIELDS | OTHERS)[model_type],
     )
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return transformers.AutoModelForCausalLM.from_config(config).eval()
+        model = transformers.AutoModelForCausalLM.from_config(config).eval()
+        for name, gain in model.named_parameters():
+            if name.endswith("norm.weight"):
+                gain.data += 0.2 * torch.randn_like(gain)
+    return model
+
+
+@pytest.fixture(scope="module", params=["lfm2", "jamba", pytest.param("qwen3_5_text", marks=pytest.mark.slow)])
+def model(request):
+    """Only layers 1 and 3 have attention. In Jamba, layers 0 and 3 have experts."""
+    return built(request.param)
 
 
 def child(module, *names):
@@ -60,14 +94,18 @@ def hook(model, name, change):
     """A torch hook that replaces the named activation with `change` of it."""
     block = model.model.layers[int(name[1])]
     if name.endswith((".mixer", ".mlp")):
-        module = block.feed_forward if name.endswith(".mlp") else child(block, "conv", "mamba")
+        module = child(block, *_MLPS) if name.endswith(".mlp") else child(block, "conv", "mamba", "linear_attn")
         return module.register_forward_hook(lambda _, __, output: change(output))
-    index = int(name[3:])
+    index = int(name[3:].removesuffix(".q"))
+    if name.endswith(".q"):  # after each head's query comes its gate
+        return block.self_attn.q_norm.register_forward_pre_hook(
+            lambda _, x: x[0].select_scatter(change(x[0][:, :, index]), 2, index)
+        )
     if name[2] == "H":
         module = child(block.self_attn, "out_proj", "o_proj")
         columns = slice(index * D_HEAD, (index + 1) * D_HEAD)
     else:
-        module = child(block.feed_forward, "w2", "down_proj")
+        module = child(child(block, *_MLPS), "w2", "down_proj")
         columns = slice(index, index + 1)
 
     def replace_columns(_, inputs):
@@ -113,7 +151,9 @@ def test_each_layer_is_described(model):
     if model.config.model_type == "jamba":
         assert [layer.mlp for layer in layers] == [Experts(), Dense(32), Dense(32), Experts()]
     else:  # LFM2's MLPs are narrower than its config says
-        assert {layer.mlp for layer in layers} == {Dense(model.model.layers[0].feed_forward.w2.in_features)}
+        assert {layer.mlp for layer in layers} == {
+            Dense(child(child(model.model.layers[0], *_MLPS), "w2", "down_proj").in_features)
+        }
 
 
 def test_ablation(model):
@@ -169,3 +209,62 @@ def test_a_model_with_no_attention_at_all():
     assert list(effects(hw.ablate(mamba, PAIRS, components="all", method="zero"))) == ["L0.mixer", "L1.mixer"]
     with pytest.raises(hw.InputError, match=r"no heads; it has L0\.mixer to L1\.mixer"):
         hw.ablate(mamba, PAIRS)
+
+
+def test_a_query_is_edited_without_the_gate_beside_it():
+    model = built("qwen3_5_text")
+    assert hw.patch(model, PAIRS, components="L1H1.q")["L1H1.q"] == close(share_restored(model, "L1H1.q"))
+    expected = logit_diff(model, CLEAN, [("L1H1.q", torch.zeros_like), ("L0.mixer", torch.zeros_like)])
+    with hw.edited(model, hw.Edit("L1H1.q,L0.mixer", hw.Zero())):
+        assert logit_diff(model, CLEAN) == close(expected)
+
+
+@pytest.mark.parametrize(
+    "model_type", [name if name == "falcon_h1" else pytest.param(name, marks=pytest.mark.slow) for name in OTHERS]
+)
+def test_heads_mixers_and_the_stream_after_them(model_type):
+    model = built(model_type)
+    if model_type == "lfm2_moe" and major_version() == 3:
+        with pytest.raises(hw.InputError, match=r"TransformerLens 4\.5 can"):
+            hw.ablate(model, PAIRS)
+        return
+    names = ["L1H1", "L0.mixer", "L2.mixer", "L1.mlp"]
+    found = hw.ablate(model, PAIRS, components=names, method="zero")
+    assert effects(found) == close({name: drop_when_zeroed(model, name) for name in names})
+    assert list(effects(hw.patch(model, PAIRS, components="L0.resid_mid,L1.resid_mid")).values()) == close([1, 1])
+
+    scale = getattr(model.config, "ssm_out_multiplier", getattr(model.config, "residual_multiplier", 1))
+    vector = torch.linspace(-1, 1, 16)
+    expected = logit_diff(model, CLEAN, [("L0.mixer", lambda output: output + vector / scale)])
+    with hw.edited(model, hw.Edit("L0.mixer", hw.Add(vector))):
+        assert logit_diff(model, CLEAN) == close(expected)
+    if model_type.startswith("qwen"):
+        assert sum(effects(hw.attribute(model, PAIRS, total=False)).values()) == close(logit_diff(model, CLEAN))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_qwen3_5_checkpoint_with_a_vision_tower_is_analysed_on_text(dtype, tmp_path):
+    text = built("qwen3_5_text").bfloat16().float()
+    tower = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "out_hidden_size": 16}
+    whole = transformers.Qwen3_5ForConditionalGeneration(
+        transformers.Qwen3_5Config(text_config=text.config.to_dict(), vision_config=tower)
+    )
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    whole.lm_head.load_state_dict(text.lm_head.state_dict())
+    whole.bfloat16().save_pretrained(tmp_path)
+    model = hw.load_pretrained(tmp_path, dtype=dtype)
+    text.model.rotary_emb = built("qwen3_5_text").model.rotary_emb  # whose frequencies were rounded
+    assert effects(hw.ablate(model, PAIRS, method="zero")) == close(
+        {each: drop_when_zeroed(text, each) for each in HEADS}
+    )
+
+    prompts = [[3, 4, 5], [8, 9, 10, 11, 12]]
+    with hook(text, "L0.mixer", torch.zeros_like):
+        alone = [
+            text.generate(torch.tensor([row]), max_new_tokens=4, do_sample=False)[0, len(row) :] for row in prompts
+        ]
+    written = hw.generate(
+        model, hw.Batch.from_tokens(prompts, [RIGHT] * 2), edits=hw.Edit("L0.mixer", hw.Zero()), max_tokens=4
+    )
+    assert written == [" ".join(map(str, row.tolist())) for row in alone]
