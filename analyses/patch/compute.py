@@ -18,9 +18,10 @@ from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_effects
 from analyses.patch.view import PatchingView
 from interp.data.batch import Batch
+from interp.edits.checks import check_unequal_pairs
 from interp.edits.edit import BoundEdit, Edit
 from interp.edits.operations import Resample
-from interp.edits.positions import Indices, as_indices, from_end, from_start
+from interp.edits.positions import Indices, as_indices
 from interp.errors import InputError, option, require_choice
 from interp.flags import Flag
 from interp.measure.bind import bind
@@ -30,7 +31,6 @@ from interp.measure.screening import screened_sweep
 from interp.measure.sweep import Measured
 from interp.models.model import AnyModel
 from interp.models.sites import WRITER_KINDS, Component, Kind, Names, split_names
-from interp.models.tokens import lengths
 from interp.report.scores import Scores
 from interp.report.words import listed
 from interp.results.effects import Effects
@@ -84,7 +84,7 @@ def patch(
     evaluator = Evaluator.of(model, data, metric, executor, seed)
     places = as_indices(positions)
     evaluator.batch.corrupted()  # refuses examples that have no corrupt prompts
-    _check_unequal_pairs(evaluator.batch, places)
+    check_unequal_pairs(evaluator.batch, places)
     receivers = _receivers(evaluator, to)
     parts = _parts(evaluator, site, components, places, receivers, by_position)
     patching = _Patching.prepare(evaluator, parts, places, direction == "denoise", by_position, receivers)
@@ -173,22 +173,6 @@ class _Patching:
         warnings = [*evaluator.warnings(screened.clean), *about_gap, *self.edit.warnings, *ranking.warnings]
         title = "Patching" if self.receivers is None else "Path patching"
         return Scores(title, table, effects, view, summary, warnings, tables)
-
-
-def _check_unequal_pairs(batch: Batch, places: Indices) -> None:
-    """Between prompts of two lengths, only a position that is named or counted from the end has its like in both."""
-    unequal = batch.unequal_pairs
-    if not unequal.any():
-        return
-    if places is None or from_start(places):
-        raise InputError(
-            f"in {batch.described.named(unequal)}, the clean and corrupt prompts differ in length, so they can be "
-            f"patched only at positions that are named or counted from the end, as in {option('positions', 'last')}"
-        )
-    farthest = min(from_end(places), default=0)
-    shorter = lengths(batch.inputs).minimum(lengths(batch.corrupted().inputs))
-    if (lacking := unequal & (shorter < -farthest)).any():
-        raise InputError(f"in {batch.described.named(lacking)}, one prompt of the pair has no position {farthest}")
 
 
 def _receiver_names(receivers: Receivers) -> list[str] | None:

@@ -1,6 +1,7 @@
 """`steer`, and its directions from clean and corrupt pairs. Those from other examples are in `unpaired`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
 import torch
@@ -19,7 +20,8 @@ from analyses.steer.view import SteeringView
 from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.labels import Labels
-from interp.edits.positions import Positions
+from interp.edits.checks import check_unequal_pairs
+from interp.edits.positions import Positions, as_indices
 from interp.errors import InputError, option, require_choice, whole_number
 from interp.flags import Flag, at_least
 from interp.measure.interchange import Basis, Pairs, coordinates, mean_differences, orthonormal
@@ -100,15 +102,13 @@ def _steer_pairs(
     validation: Batch | None,
     reference: Batch | None,
 ) -> Scores:
-    evaluator.batch.check_equal_pairs("steering")
-    stream = evaluator.select(None, "resid_post")
-    places = choose_places(evaluator, components, positions, stream)
+    places = _places_of_pairs(evaluator, components, positions)
     to_balance = None if label is None or validation is not None else Labels.of(evaluator.batch, label)
     holdout = Holdout.of(evaluator, validation, group, to_balance)
     fitting = holdout.choosing
     evaluator = holdout.reporting
     if validation is not None:
-        choose_places(fitting, components, positions, stream)
+        _places_of_pairs(fitting, components, positions)
     backend = evaluator.backend
     batch = evaluator.batch
     criterion = Criterion.of(evaluator)
@@ -153,6 +153,15 @@ def _steer_pairs(
     order = list(dict.fromkeys([*table.component[ranked], *table.component]))
     files = directions_file(places, bases)
     return Scores("Steering", table, swaps.found, view, summary, warnings, tables, order, files=files)
+
+
+def _places_of_pairs(evaluator: Evaluator, components: Names | None, positions: Positions) -> list[Place]:
+    """Both prompts of every pair must have each place."""
+    check_unequal_pairs(evaluator.batch, as_indices(positions))
+    stream = evaluator.select(None, "resid_post")
+    places = choose_places(evaluator, components, positions, stream)
+    choose_places(replace(evaluator, batch=evaluator.batch.corrupted()), components, positions, stream)
+    return places
 
 
 def _shares_right(unedited: Measured) -> dict[str, float]:

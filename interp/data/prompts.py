@@ -228,6 +228,6 @@ def _unequal(rows: Sequence[Row], readings: Sequence[Reading], uneven: list[bool
     remedy = "reword them" if all(uneven) else f"reword such rows, give {drop} to leave them out"
     return InputError(
         f"{row.place}: the clean and corrupt prompts must have the same number of tokens, but {both}{others}; "
-        f"{remedy}, or leave out `corrupt` if nothing is patched. To patch only at last or at named positions, "
-        f"give {keep}"
+        f"{remedy}, or leave out `corrupt` if nothing is patched. To patch or steer only at last or at named "
+        f"positions, give {keep}"
     )

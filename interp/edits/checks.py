@@ -12,7 +12,7 @@ from interp.data.batch import Batch
 from interp.data.repeats import distinct_numbers
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Knockout
-from interp.edits.positions import Indices, bounds, from_start, names_in, present, prompt_ends, slots
+from interp.edits.positions import Indices, bounds, from_end, from_start, names_in, present, prompt_ends, slots
 from interp.errors import InputError, option
 from interp.models.config import Config
 from interp.models.feed import GENERATED, ONWARD, Feed
@@ -134,6 +134,22 @@ def check_source(feed: Feed, source: Feed, sides: set[bool], indices: Indices) -
                 f"{name}:last is one token."
             )
     return warnings
+
+
+def check_unequal_pairs(batch: Batch, indices: Indices) -> None:
+    """Between prompts of two lengths, only a position that is named or counted from the end has its like in both."""
+    unequal = batch.unequal_pairs
+    if not unequal.any():
+        return
+    if indices is None or from_start(indices):
+        raise InputError(
+            f"in {batch.described.named(unequal)}, the clean and corrupt prompts differ in length, so they match only "
+            f"at positions that are named or counted from the end, as in {option('positions', 'last')}"
+        )
+    farthest = min(from_end(indices), default=0)
+    shorter = lengths(batch.inputs).minimum(lengths(batch.corrupted().inputs))
+    if (lacking := unequal & (shorter < -farthest)).any():
+        raise InputError(f"in {batch.described.named(lacking)}, one prompt of the pair has no position {farthest}")
 
 
 def _span_lengths(feed: Feed, name: str) -> Int[Tensor, " row"]:

@@ -91,7 +91,7 @@ def read_prompts(
             const="drop",
         ),
         Flag(
-            "Keep such rows, to patch at last or at named positions.",
+            "Keep such rows, to patch or steer at last or at named positions.",
             name="--keep-unequal",
             action="store_const",
             const="keep",
@@ -117,7 +117,7 @@ def read_prompts(
         seed: Fixes which rows those are.
         corrupt: A second table, which has the corrupt prompt of each row in the same order.
         unequal: `"drop"` leaves out pairs whose clean and corrupt prompts differ in length. `"keep"` keeps them,
-            for patching at `last` or at named positions.
+            for patching or steering at `last` or at named positions.
         only_correct: Keep the rows whose answer the model finds likelier than the wrong one or, with no wrong one,
             would write greedily.
         chat: Put each prompt in the model's chat template, as the user's turn. Conversations always are.

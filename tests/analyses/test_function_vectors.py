@@ -13,6 +13,14 @@ import zoo_table
 from models import random_model
 
 import headwise as hw
+from interp.backends.choice import choose_backend
+from interp.edits.positions import as_indices
+from interp.measure.interchange import Pairs
+from interp.measure.metrics import LOGIT_DIFF
+from interp.measure.places import Place
+from interp.measure.sweep import sweep
+from interp.models.describe import describe
+from interp.models.sites import parse
 from interp.models.tokens import unpadded
 
 PAIRS = [
@@ -101,6 +109,47 @@ def test_patching_between_unequal_prompts_equals_plain_hooks(family, executor, d
         assert patched == pytest.approx(np.mean(expected), abs=1e-4)
 
 
+@pytest.mark.parametrize(("position", "place"), [("last", -1), ("who:last", -3)])
+def test_steering_between_unequal_prompts_equals_plain_hooks(family, position, place):
+    found = family("llama")
+    rows = [row | {"answer": "the", "wrong": "a"} for row in PAIRS]
+    data = hw.read_prompts(rows, found.model, unequal="keep")
+    others = hw.read_prompts(
+        [{k: v.replace("Then", "When") for k, v in row.items()} for row in rows], found.model, unequal="keep"
+    )
+    scores = hw.steer(found.model, data, validation=others, components="L0.resid_post", positions=position)
+
+    @torch.no_grad()
+    def run(prompt, added=0):
+        """Layer 0's output at the place, and the logit difference."""
+        seen = []
+
+        def add(_, __, stream):
+            stream[0, place] += added
+            seen.append(stream[0, place].clone())
+
+        with found.original.model.layers[0].register_forward_hook(add):
+            logits = found.original(torch.tensor([unpadded(prompt)])).logits[0, -1]
+        return seen[0], float(logits[data.answers[0, 0]] - logits[data.wrong[0, 0]])
+
+    def differences(batch):
+        return torch.stack([run(a)[0] - run(b)[0] for a, b in zip(batch.prompts, batch.corrupt, strict=True)])
+
+    vector = differences(others).mean(0)
+    torch.testing.assert_close(scores.directions["L0.resid_post"], vector, atol=1e-4, rtol=0)
+    steered = scores.tables["strengths"].query("strength == 2")
+    expected = np.mean([run(prompt, 2 * vector)[1] for prompt in data.corrupt])
+    assert np.average(steered.value, weights=steered.examples) == pytest.approx(expected, abs=1e-4)
+
+    pairs = Pairs.of(data)
+    swap = pairs.swap(Place(parse("L0.resid_post", describe(found.model))[0], as_indices(position)[0]), vector[None])
+    swapped = sweep(choose_backend(found.model, data), pairs.base, [swap], [LOGIT_DIFF]).edited[0, 0]
+    moves = (differences(data) @ vector / vector.square().sum())[:, None] * vector
+    assert swapped.tolist() == pytest.approx(
+        [run(*pair)[1] for pair in zip(data.corrupt, moves, strict=True)], abs=1e-4
+    )
+
+
 def test_a_name_is_found_in_a_corrupt_prompt_or_refused(family):
     model = family("llama").model
 
@@ -135,9 +184,10 @@ def test_what_needs_equal_lengths_refuses_and_the_command_keeps_them(family, tmp
     for positions, message in ((None, "from the end"), ([1, -1], "from the end"), (-7, "no position -7")):
         with pytest.raises(hw.InputError, match=message):
             hw.patch(found.model, data, positions=positions)
-    for analysis in (hw.find_circuit, hw.steer):
-        with pytest.raises(hw.InputError, match="same number of tokens"):
-            analysis(found.model, data)
+    with pytest.raises(hw.InputError, match="from the end"):
+        hw.steer(found.model, data, positions=1)
+    with pytest.raises(hw.InputError, match="same number of tokens"):
+        hw.find_circuit(found.model, data)
     pd.DataFrame(PAIRS).to_csv(tmp_path / "pairs.csv", index=False)
     words = [found.folder, "--data", tmp_path / "pairs.csv", "--positions", "last", "--out", tmp_path / "out"]
     assert command_lines.run("patch", *words) == 2 and "--keep-unequal" in capsys.readouterr().err
