@@ -110,16 +110,13 @@ def _replies(evaluator: Evaluator, batch: Batch, place: Place, vector: Tensor, c
     """To the first few prompts, taken from each class in turn."""
     numbers = pd.Series(np.zeros(len(batch)) if classes is None else classes.numbers)
     batch = batch[numbers.groupby(numbers).cumcount().to_numpy().argsort(kind="stable")[:_PROMPTS]]
+    strengths = torch.tensor(_WRITTEN_BOTH_WAYS).repeat(len(batch))
+    batch = batch[torch.arange(len(batch)).repeat_interleave(len(_WRITTEN_BOTH_WAYS))]
     codec = batch.codec
     limit = _REPLY if isinstance(codec, TokenizerCodec) else lengths(batch.answers).clamp(min=1)
-    trials = [_added(place, vector, strength) for strength in _WRITTEN_BOTH_WAYS]
-    written = [generate(evaluator.backend, batch, limit, trial) for trial in trials]
-    rows = [
-        (prompt, strength, codec.decode(unpadded(tokens)))
-        for prompt, *outputs in zip(batch.to_frame().clean, *written, strict=True)
-        for strength, tokens in zip(_WRITTEN_BOTH_WAYS, outputs, strict=True)
-    ]
-    return pd.DataFrame(rows, columns=["prompt", "strength", "output"])
+    written = generate(evaluator.backend, batch, limit, place.trial(Add(strengths[:, None] * vector)))
+    outputs = [codec.decode(unpadded(tokens)) for tokens in written]
+    return pd.DataFrame({"prompt": batch.to_frame().clean, "strength": strengths.tolist(), "output": outputs})
 
 
 def _cost_table(evaluator: Evaluator, place: Place, vector: Tensor, reference: Batch | None) -> dict[str, pd.DataFrame]:
