@@ -1,5 +1,7 @@
 """Reading a Hugging Face language model from the hub or a folder, and saying what is wrong when it is none."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from interp.errors import InputError, option
 from interp.models.downloads import download_failure, first_line
 from interp.models.memory_check import require_memory
 from interp.models.precision import HALF
+from interp.models.quantized import unpack_on_loading
 from interp.models.spread import Placement, require_resident
 from interp.models.support import require_language_model
 
@@ -22,22 +25,22 @@ def read_checkpoint(
 ) -> tuple[Any, Any, list[str]]:
     """The model, its tokenizer or None, and warnings. With no precision asked for, no weight is rounded."""
     import transformers
-    from safetensors import SafetensorError
 
     folder = Path(name)
-    settings = None
     where: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
-    try:
-        _require_model(name, revision)
+    with reading(name, revision):
+        _require_model(name)
         settings = transformers.AutoConfig.from_pretrained(name, **where)
         for kind in settings.architectures or ():
             require_language_model(kind)
+        unpack_on_loading(name, settings)
         maker = getattr(transformers, f"AutoModelFor{_head(settings)}")
         dtype = asked or (settings.dtype if settings.dtype in HALF else torch.float32)
         require_memory(name, maker, settings, dtype, placement.devices)
         weights = _require_safetensors(name, revision, settings)
         original, loading = maker.from_pretrained(
             name,
+            config=settings,
             dtype=dtype,
             device_map=placement.device_map,
             attn_implementation="eager",
@@ -49,14 +52,6 @@ def read_checkpoint(
         tokenizer = None
         if not folder.is_dir() or has_tokenizer(folder):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
-    except InputError:
-        raise
-    except Exception as error:
-        failure = download_failure(error)
-        if not failure and not isinstance(error, OSError | ValueError | RuntimeError | ImportError | SafetensorError):
-            raise
-        at = f" at the revision {revision!r}" if revision else ""
-        raise InputError(f"cannot load the model {name!r}{at}: {failure or _cause(name, settings, error)}") from error
     if missing := sorted(loading["missing_keys"]):  # Transformers would fill them with random numbers
         raise InputError(f"{name!r} is not a whole language model: it has no weights for {', '.join(missing[:3])}")
     if dropped := sorted(key for key in loading["unexpected_keys"] if key.partition(".")[0] in _TASK_HEADS):
@@ -69,6 +64,23 @@ def read_checkpoint(
         return read_checkpoint(name, torch.float32, revision, placement)
     require_resident(original)
     return original.eval(), tokenizer, _rounding(weights.parent, dtype)
+
+
+@contextmanager
+def reading(name: str, revision: str | None) -> Iterator[None]:
+    """What the libraries raise of a model's files or their download becomes an `InputError` with the cause."""
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        failure = download_failure(error)
+        if not failure and not isinstance(error, OSError | ValueError | RuntimeError | ImportError | SafetensorError):
+            raise
+        at = f" at the revision {revision!r}" if revision else ""
+        raise InputError(f"cannot load the model {name!r}{at}: {failure or _cause(name, error)}") from error
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -99,9 +111,7 @@ def _rounding(folder: Path, dtype: torch.dtype) -> list[str]:
     ]
 
 
-def _require_model(name: str, revision: str | None) -> None:
-    from transformers.utils import find_adapter_config_file
-
+def check_name(name: str, revision: str | None) -> None:
     path = Path(name)
     if path.is_file():
         raise InputError(f"{name} is a file; give the folder that holds a model's config.json, or its name")
@@ -109,13 +119,10 @@ def _require_model(name: str, revision: str | None) -> None:
         raise InputError(f"there is no folder {name}")
     if revision and path.is_dir():
         raise InputError(f"{name} is a folder, which has no revisions; they belong to a model on the hub")
-    if find_adapter_config_file(
-        name, revision=revision
-    ):  # beside a whole model, Transformers may leave it out without a word
-        raise InputError(
-            f"{name!r} holds an adapter, such as a LoRA; merge it into its base model with peft's "
-            "merge_and_unload(), save that with save_pretrained() to a new folder, and load the folder"
-        )
+
+
+def _require_model(name: str) -> None:
+    path = Path(name)
     if path.is_dir() and not (path / "config.json").is_file():
         if (path / "run.json").is_file():
             raise InputError(f"{name} is a run folder; use tasks.load({name!r}).model")
@@ -126,7 +133,7 @@ def _require_safetensors(name: str, revision: str | None, settings: Any) -> Path
     """Left to find none on the hub, Transformers asks an outside service to convert the model."""
     files = [settings.transformers_weights] if getattr(settings, "transformers_weights", None) else _WEIGHTS
     safe = [file for file in files if ".safetensors" in file]
-    if not (path := _first_file(name, safe, revision)):
+    if not (path := first_file(name, safe, revision)):
         raise InputError(
             f"{name!r} has no weights in safetensors, the only format that is read, since a .bin file can run code. "
             "If you trust it, load it with Transformers, save it and its tokenizer with save_pretrained() to a new "
@@ -135,7 +142,7 @@ def _require_safetensors(name: str, revision: str | None, settings: Any) -> Path
     return path
 
 
-def _first_file(name: str, files: list[str], revision: str | None) -> Path | None:
+def first_file(name: str, files: list[str], revision: str | None) -> Path | None:
     """Of these, the first that the model has. A file that cannot be reached is not taken to be missing."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
@@ -166,7 +173,7 @@ def _head(settings: Any) -> str:
     return "MaskedLM" if named or encoder else "CausalLM"
 
 
-def _cause(name: str, settings: Any, error: Exception) -> str:
+def _cause(name: str, error: Exception) -> str:
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
     login = "log in with `hf auth login` or set HF_TOKEN"
@@ -177,7 +184,4 @@ def _cause(name: str, settings: Any, error: Exception) -> str:
         return f"there is no such folder, and no public model of that name; for a private one, {login}"
     if isinstance(refusal, RevisionNotFoundError):
         return f"it has no such revision; its branches are listed at https://huggingface.co/{name}/tree/main"
-    if quantization := getattr(settings, "quantization_config", None):
-        method = quantization.get("quant_method", "") if isinstance(quantization, dict) else ""
-        return f"it is quantized ({method or 'see its quantization_config'}), so use the model that it was made from"
     return first_line(error)

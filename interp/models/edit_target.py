@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from interp.models.adapters.compiled import uncompiled
 from interp.models.adapters.kinds import adapter_for
 from interp.models.adapters.own_hooks import OwnHooks
+from interp.models.adapters.unwrapping import unwrapped
 from interp.models.adapters.users_model import bare_twin, is_users_own, open_twin, twins_edited
 from interp.models.hooks import Callback, hooked
 from interp.models.model import AnyModel, Model
@@ -57,7 +57,7 @@ class _UsersModel(EditTarget):
 
 
 def edit_target(given: AnyModel) -> EditTarget:
-    given = uncompiled(given)
+    given = unwrapped(given)
     if is_users_own(given):
         return _UsersModel(given)
     return EditTarget(open_model(given).module)

@@ -11,6 +11,7 @@ from interp.arithmetic import exact
 from interp.devices import Device
 from interp.errors import InputError, require_choice, shown
 from interp.flags import Flag
+from interp.models.adapter_folders import holds_adapter, read_adapted
 from interp.models.adapters.hooked_module import WARNINGS
 from interp.models.adapters.to_tokens import tokenise_as_analyses_do
 from interp.models.adapters.wrapping import wrapped
@@ -36,7 +37,7 @@ def load_pretrained(
     are read, and no code from the model's repository runs.
 
     Args:
-        name: Its name on the hub, or its folder.
+        name: Its name on the hub, or its folder. An adapter, such as a LoRA, is merged into the model that it names.
         device: `"cpu"` or a CUDA device.
         dtype: How the weights are stored; `"auto"` is the checkpoint's own precision. Arithmetic is always in float32,
             so that can halve the memory and changes no result. On a GPU it also lets the tensor cores work.
@@ -57,7 +58,8 @@ def load_pretrained(
     placement = Placement.of(device, device_map)
     precision = None if storage == "auto" else getattr(torch, storage)
     with _no_loading_bar():
-        original, tokenizer, warnings = read_checkpoint(name, precision, revision, placement)
+        read = read_adapted if holds_adapter(name, revision) else read_checkpoint
+        original, tokenizer, warnings = read(name, precision, revision, placement)
     model = wrapped(name, original, tokenizer)
     setattr(model, WARNINGS, warnings)
     tokenise_as_analyses_do(model)

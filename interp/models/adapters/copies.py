@@ -9,6 +9,8 @@ from typing import Any
 
 from torch import nn
 
+from interp.errors import InputError
+from interp.models.merging import adapter_layers, merge_adapters
 from interp.models.snapshot import is_users_code
 
 
@@ -54,7 +56,7 @@ def has_hooks(given: nn.Module) -> bool:
 
 
 def shallow_copy(given: Any, *, users_hooks: bool = False) -> tuple[Any, list[SharedHook]]:
-    """In evaluation mode and with eager attention. Also the user's hooks that it has."""
+    """In evaluation mode, with eager attention, and with any adapters merged. Also the user's hooks that it has."""
     kept = chain(given.parameters(), given.buffers(), [getattr(given, "tokenizer", None)])
     memo: dict[int, Any] = {id(each): each for each in kept}
     shared = []
@@ -73,10 +75,22 @@ def shallow_copy(given: Any, *, users_hooks: bool = False) -> tuple[Any, list[Sh
     for module in made.modules():
         if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):  # compiled, and tied to the original
             del module.forward
+    _refuse_hooks_in_adapters(made, shared)
+    merge_adapters(made)
     made.set_attn_implementation("eager")
     if made.device.type == "cuda" and getattr(made, "use_kernels", False) and hasattr(made, "reset_kernels"):
         made.reset_kernels()  # those from the hub would compute in the weights' precision
     return made.eval(), shared
+
+
+def _refuse_hooks_in_adapters(model: nn.Module, hooks: list[SharedHook]) -> None:
+    insides = tuple(f"{path}." for path, _ in adapter_layers(model))
+    for hook in hooks:
+        if hook.path.startswith(insides):
+            raise InputError(
+                f"an adapter is merged for an analysis, which would leave out your hook on {hook.path}; put it on the "
+                "adapted layer as a whole, or remove it"
+            )
 
 
 def _hook_tables(module: nn.Module) -> tuple[dict[int, Any], ...]:

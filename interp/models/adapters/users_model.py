@@ -16,11 +16,13 @@ from interp.errors import InputError
 from interp.models.adapters.copies import SharedHook, has_hooks, shallow_copy
 from interp.models.adapters.kinds import adapter_for
 from interp.models.adapters.lens_model import find
+from interp.models.adapters.unwrapping import WRAPPERS_TOKENIZERS
 from interp.models.adapters.wrapping import wrapped
 from interp.models.checkpoints import has_tokenizer
 from interp.models.hooks import Callback, hooked
 from interp.models.lens import LensModule, inner
 from interp.models.model import Model
+from interp.models.quantized import require_unquantized
 from interp.models.sites import Site
 from interp.models.snapshot import snapshot_of
 from interp.models.spread import require_resident
@@ -53,8 +55,6 @@ def open_twin(given: Any) -> Model:
 
 def is_users_own(given: Any) -> bool:
     """Whether it is a Hugging Face model, and not TransformerLens's."""
-    if type(given).__module__.startswith("peft."):
-        raise InputError("this model has an adapter, such as a LoRA; pass model.merge_and_unload(), which merges it")
     return "transformers" in sys.modules and isinstance(given, sys.modules["transformers"].PreTrainedModel)
 
 
@@ -118,8 +118,7 @@ def _check_whole(given: Any) -> None:
         raise InputError("TransformerLens has wrapped this model already; pass the TransformerLens model")
     if given.get_output_embeddings() is None:
         raise InputError(f"a {kind} has no unembedding; load it with AutoModelForCausalLM, or the like")
-    if getattr(given.config, "quantization_config", None):
-        raise InputError("this model is quantized; use the model that it was made from")
+    require_unquantized(given)
     require_resident(given)
 
 
@@ -132,8 +131,9 @@ def _holds_copies(model: LensModule, given: Any) -> bool:
 
 def _tokenizer(given: Any) -> Any:
     """The one that the user attached, or else the one beside the model's files, if those are on this machine."""
-    if (attached := getattr(given, "tokenizer", None)) is not None:
-        return attached
+    for attached in (WRAPPERS_TOKENIZERS.get(given), getattr(given, "tokenizer", None)):
+        if attached is not None:
+            return attached
     if given not in _TOKENIZERS:
         _TOKENIZERS[given] = _saved_tokenizer(given.name_or_path)
     tokenizer, size = _TOKENIZERS[given]

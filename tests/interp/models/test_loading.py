@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import families
 import pytest
+import safetensors.torch
 import torch
 import transformers
 import zoo
@@ -54,12 +55,28 @@ def test_a_quantized_model_is_called_that(tmp_path):
         load_pretrained(saved(tmp_path, quantization_config={"quant_method": "gptq", "bits": 4}))
 
 
-@pytest.mark.parametrize("beside_a_model", [False, True])
-def test_an_adapter_must_be_merged(tmp_path, beside_a_model):
-    folder = saved(tmp_path) if beside_a_model else tmp_path
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    with pytest.raises(InputError, match=r"adapter.*merge_and_unload"):
-        load_pretrained(folder)
+@pytest.mark.lens
+@pytest.mark.parametrize("dtype", ["auto", "float32"])
+def test_a_checkpoint_in_fp8_is_unpacked(tmp_path, dtype):
+    quantization = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [8, 8]}
+    path = saved(tmp_path, "llama", quantization_config=quantization) / "model.safetensors"
+    plain, tensors = zoo.original(zoo.config("llama")), safetensors.torch.load_file(path)
+    for name, weight in plain.named_parameters():
+        if name.endswith("_proj.weight"):
+            tensors[name] = (weight.data * 4).to(torch.float8_e4m3fn)
+            tensors[f"{name}_scale_inv"] = torch.full([size // 8 for size in weight.shape], 0.25)
+            weight.data = tensors[name].float() / 4
+    safetensors.torch.save_file(tensors, path)
+    model, tokens = load_pretrained(tmp_path, dtype=dtype), torch.tensor([[3, 4, 5]])
+    torch.testing.assert_close(model(tokens), plain(tokens).logits, atol=1e-4, rtol=0)
+    assert ablate_heads(model, Batch.from_tokens(tokens, [6]), method="zero").summary["executor"] == "engine"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_model_that_torch_has_quantized_is_refused():
+    model = torch.ao.quantization.quantize_dynamic(zoo.original(zoo.config("llama")), {torch.nn.Linear})
+    with pytest.raises(InputError, match="is quantized; use the model that it was made from"):
+        ablate_heads(model, Batch.from_tokens([[3, 4, 5]], [6]), method="zero")
 
 
 def test_no_conversion_is_asked_for(hub):
