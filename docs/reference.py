@@ -18,7 +18,7 @@ GROUPS = {
     "Directions and features": "probe steer features load_sae",
     "Your own edits": "Edit measure edited ablated activations Zero Mean Resample Add Set Scale Noise Project Knockout",
     "Generated text": "generate Generated",
-    "Results": "Scores Explanation compare Comparison Report InputError",
+    "Results": "Scores Explanation compare Comparison Report PlotlyFigure InputError",
     "Training": "train load evaluate Run Recipe Task Config",
 }
 _GROUPED = " ".join(GROUPS.values()).split()
@@ -33,7 +33,7 @@ MEMBERS = {
     "Run": "model task steps at task_with save",
     "Task": "data pairs",
 }
-_NOT_CALLED = ("Batch", "Scores", "Explanation", "Comparison", "Run", "Task", "InputError")
+_NOT_CALLED = ("Batch", "Scores", "Explanation", "Comparison", "PlotlyFigure", "Run", "Task", "InputError")
 _OPENING = """# API reference
 
 `import headwise as hw` gives every name on this page, and `help(hw.patch)` prints the same text. These names are public

@@ -12,6 +12,7 @@ from interp.measure.generated import Generated
 from interp.measure.selection import read_prompts
 from interp.models.config import Config
 from interp.models.pretrained import load_pretrained
+from interp.report.plotly_figure import PlotlyFigure
 from interp.report.report import Report
 from interp.report.scores import Scores
 
@@ -25,6 +26,7 @@ __all__ = [
     "Knockout",
     "Mean",
     "Noise",
+    "PlotlyFigure",
     "Project",
     "Report",
     "Resample",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from analyses.attention.head_scores import MEANINGS, Spans, head_scores, repeats_tokens
-from analyses.attention.panels import alignment_panels, pattern_panels
+from analyses.attention.panels import NO_PATTERNS, alignment_panels, pattern_panels
 from analyses.attention.view import AttentionView
 from analyses.common import options
 from analyses.common.attention_panels import expect_panels, weights_per_head
@@ -33,6 +33,7 @@ from interp.models.opening import open_model
 from interp.models.sites import Component, Names
 from interp.models.text import TokenizerCodec
 from interp.models.tokens import PAD, joined, lengths, unpadded
+from interp.report.patterns import heads_named
 from interp.report.scores import Scores
 from interp.results.effects import Effects
 
@@ -135,8 +136,10 @@ def attention(
         telling=telling,
         generated=generated,
         alignments=[] if batch is data else alignment_panels(evaluator, chosen),
-        patterns=pattern_panels(replace(evaluator, batch=shown), ranked, common, averages),
+        patterns=NO_PATTERNS,
     )
+    named = heads_named(Scores("Attention", table, effects, view, summary).finding)
+    view = replace(view, patterns=pattern_panels(replace(evaluator, batch=shown), ranked, named, common, averages))
     warnings = evaluator.warnings(clean) if batch is data and batch.answered else [*batch.warnings, *model.warnings]
     return Scores("Attention", table, effects, view, summary, warnings, {"head-scores": long})
 

@@ -12,6 +12,7 @@ from interp.measure.patterns import aligning_head, axis_tokens
 from interp.models.sites import Component
 from interp.report.left_out import evidence
 from interp.report.maps import STACK_NAMES
+from interp.report.patterns import NAMED_ALLOWANCE
 from interp.report.views import Panel
 
 _STACK_ORDER = ("cross", "enc", "dec", "")
@@ -26,6 +27,9 @@ class Patterns:
     heads: int
 
 
+NO_PATTERNS = Patterns((), 0, 0, 0, 0)
+
+
 @evidence("the alignments", ())
 def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel]:
     """For each of the first examples, the cross-attention of the head that best shows its alignment."""
@@ -37,17 +41,24 @@ def alignment_panels(evaluator: Evaluator, heads: list[Component]) -> list[Panel
     return example_panels(evaluator.backend, batch, {"": [best]})
 
 
-@evidence("the attention patterns", Patterns((), 0, 0, 0, 0))
+@evidence("the attention patterns", NO_PATTERNS)
 def pattern_panels(
-    evaluator: Evaluator, ranked: list[Component], common: Tensor, averages: Mapping[Component, Tensor]
+    evaluator: Evaluator,
+    ranked: list[Component],
+    named: Sequence[str],
+    common: Tensor,
+    averages: Mapping[Component, Tensor],
 ) -> Patterns:
-    """`averages` are the mean patterns of the rows `common`."""
+    """The heads that the finding has `named` are kept first. `averages` are the mean patterns of the rows `common`."""
     batch = evaluator.batch
     patterns_that_fit = max(1, PAGE_WEIGHTS // weights_per_head(batch))
     means_drawn = 1 if averages else 0
     examples_that_fit = patterns_that_fit // len(ranked) - means_drawn
     examples_drawn = max(1, min(MOST_DRAWN, len(batch), examples_that_fit))
-    heads = ranked[: max(1, patterns_that_fit // (examples_drawn + means_drawn))]
+    heads_that_fit = max(1, patterns_that_fit // (examples_drawn + means_drawn))
+    by_name = {str(head): head for head in ranked}
+    first = [by_name[name] for name in named if name in by_name][: NAMED_ALLOWANCE * heads_that_fit]
+    heads = list(dict.fromkeys([*first, *ranked]))[: max(heads_that_fit, len(first))]
 
     layers = _by_layer(heads)
     panels: list[Panel] = example_panels(evaluator.backend, batch[:examples_drawn], layers)

@@ -72,7 +72,9 @@ class AttentionView(Presenter):
         views.extend(map(_alignment, self.alignments))
         views.append(_patterns(self.patterns, self.wide[scores.summary["score"]]))
         for name, rows in scores.tables["head-scores"].groupby("score", sort=False):
-            maps = component_maps(str(name), rows, "nats" if name == "entropy" else "attention", signed=False)
+            maps = component_maps(
+                str(name), rows, "entropy, in nats" if name == "entropy" else f"{name} score", signed=False
+            )
             views += [replace(each, on_page=len(self.wide) > _FEW) for each in maps]
         meanings = "; ".join(f"{name}: {_meaning(name, scores)}" for name in self.wide)
         ranked = self.wide.sort_values(scores.summary["score"], ascending=False).reset_index()

@@ -28,7 +28,7 @@ class AttributionView(Presenter):
     def views(self, scores: Result) -> list[View]:
         table = scores.to_frame()
         name = scores.summary["metric"]
-        views: list[View] = [*component_maps("Direct effect", table, name)]
+        views: list[View] = [*component_maps("Direct effect", table, self.label)]
         cap = scores.summary["logit_soft_cap"]
         if cap:
             views.insert(0, Text(_CAPPED.format(cap=number(cap))))

@@ -41,10 +41,10 @@ def render(
     results: Sequence[Reportable],
     contents: Contents,
     command: str | None = None,
-    choose_views: Callable[[Sequence[View]], list[View]] = list,
+    choose_views: Callable[[Reportable], Sequence[View]] = lambda result: result.views,
 ) -> str:
     """Without libraries, the page is one to embed in a notebook, under its findings."""
-    sections = [_section(result, choose_views(result.views), contents) for result in results]
+    sections = [_section(result, choose_views(result), contents) for result in results]
     notes = [warning for result in results for warning in result.warnings]
 
     def without_profiles(note: str) -> dict[str, Any]:

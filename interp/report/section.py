@@ -2,29 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
 
-from interp.report import heat_maps, notebook
-from interp.report.views import HeatMap, Plot, Profile, Reportable, View
+from interp.report import notebook
+from interp.report.gallery import Figures
+from interp.report.views import Profile, Reportable, View
 
 
 class Displayed(Reportable):
     """A finding and its evidence. It can go in a `Report`, and draws itself in a notebook."""
 
-    @cached_property
-    def figures(self) -> dict[str, go.Figure]:
-        """The plotly figures by title, to restyle or export."""
-        figures = {}
-        for view in self.views:
-            if isinstance(view, HeatMap):
-                figures[view.title] = heat_maps.to_plotly(view)
-            elif isinstance(view, Plot):
-                figures[view.title] = view.figure
-        return figures
+    @property
+    def figures(self) -> Figures:
+        """Every view as a plotly figure, by title. Each look-up gives a new one, which is yours to restyle and save."""
+        return Figures(self)
 
     def __repr__(self) -> str:
         warnings = [f"Warning: {warning}" for warning in self.warnings]
