@@ -30,13 +30,11 @@ from interp.measure.candidates import Candidates, Neurons, Trials
 from interp.measure.notes import Notes
 from interp.measure.screening import Screened
 from interp.models.model import AnyModel
-from interp.models.sites import WRITER_KINDS, Component, Kind, Names, group_name, parse, split_names, why_none
+from interp.models.sites import SETS, Component, Kind, Names, group_name, parse, split_names, why_none
 from interp.report.scores import Scores
 from interp.results.rows import by_size, measured_rows
 
 Group = Sequence[Component]
-
-_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": WRITER_KINDS}
 
 
 @options.exact_and_documented
@@ -109,8 +107,8 @@ def ablate(
     """Ablate heads, MLPs or neurons, one at a time or in groups, and measure what the metric loses.
 
     Args:
-        components: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"`, or `"L11.neurons"` for one layer, screens
-            neurons and gives the largest 100, or `screen`.
+        components: `"heads"`, `"mlps"`, `"all"`, `"experts"`, `"routers"`, or names.
+            `"neurons"`, or `"L11.neurons"` for one layer, screens neurons and gives the largest 100, or `screen`.
         groups: Sets of components that are each ablated as a whole, such as `["L9H6,L9H9"]`.
         by_position: Ablate each component at each position by itself, or at each of `positions`. Prompts of unequal
             length are lined up at their ends.
@@ -174,7 +172,7 @@ def _result(
 
 def _kinds(components: Names) -> tuple[Kind, ...] | None:
     """What a word such as `heads` stands for. None for names."""
-    return _SETS.get(components.lower()) if isinstance(components, str) else None
+    return SETS.get(components.lower()) if isinstance(components, str) else None
 
 
 def _groups(evaluator: Evaluator, groups: Sequence[Names] | str | None, components: Names) -> list[Group]:
@@ -182,7 +180,7 @@ def _groups(evaluator: Evaluator, groups: Sequence[Names] | str | None, componen
         return []
     listed = groups if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
     joint: list[Group] = [parse(group, evaluator.config) for group in listed]
-    if joint and _kinds(components) != _SETS["heads"]:
+    if joint and _kinds(components) != SETS["heads"]:
         raise InputError(
             f"give {option('components', 'NAMES')} to ablate each alone, or groups to ablate several together, but not "
             "both; a group's members are always measured alone too"

@@ -226,7 +226,7 @@ def _of_token(
     wrong = None if chunk.wrong is None else chunk.wrong[:, 0].to(device)
     direction = readout.direction(seen, feed, answer[:, 0], wrong)
     direct = direction.of_writers(seen)
-    embed = direction.of_stream(seen[readout.stream[0]])
+    embed = direction.of_stream(readout.stream[0], seen[readout.stream[0]])
     shares = torch.cat([embed[None], direct, direction.of_biases()[None]])
 
     lens = []

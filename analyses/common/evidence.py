@@ -7,7 +7,7 @@ import pandas as pd
 from analyses.common.attention_panels import PAGE_WEIGHTS, leading_panels
 from analyses.common.evaluator import Evaluator
 from interp.data.batch import Batch
-from interp.models.sites import components, is_head, is_neuron
+from interp.models.sites import components, is_expert, is_head, is_neuron
 from interp.models.text import labels_of
 from interp.models.tokens import unpadded
 from interp.report.left_out import evidence
@@ -18,7 +18,7 @@ from interp.results.rows import by_size
 @evidence("the attention patterns", ())
 def head_panels(evaluator: Evaluator, table: pd.DataFrame) -> list[Panel]:
     """The attention of as many heads as fit, those with the largest effects first."""
-    if all(map(is_neuron, table.component)):
+    if all(is_neuron(name) or is_expert(name) for name in table.component):
         return []
     named = [name for name in dict.fromkeys(by_size(table).component) if is_head(name)]
     order = {name: place for place, name in enumerate(named)}

@@ -14,7 +14,8 @@ from interp.models.sites import Component, Kind, Names, split_names, why_none
 from interp.results.result import DIRECTIONS_FILE
 
 _KINDS: tuple[Kind, ...] = (
-    "resid_post", "resid_pre", "resid_mid", "z", "q", "k", "v", "attn_out", "mixer_out", "mlp_out", "neurons"
+    "resid_post", "resid_pre", "resid_mid", "z", "q", "k", "v", "attn_out", "mixer_out", "mlp_out", "neurons",
+    "router", "expert", "ple_out",
 )  # fmt: skip
 _WORDS: dict[tuple[str, ...], Kind] = {("heads",): "z", ("mlps",): "mlp_out"}
 

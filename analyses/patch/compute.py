@@ -30,12 +30,14 @@ from interp.measure.notes import Notes
 from interp.measure.screening import screened_sweep
 from interp.measure.sweep import Measured
 from interp.models.model import AnyModel
-from interp.models.sites import WRITER_KINDS, Component, Kind, Names, split_names
+from interp.models.sites import MIXTURE_KINDS, WRITER_KINDS, Component, Kind, Names, split_names, why_none
 from interp.report.scores import Scores
 from interp.report.words import listed
 from interp.results.effects import Effects
 
-SITES = ("head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "resid_mid", "resid_post")
+SITES = (
+    "head", "q", "k", "v", "pattern", "attn_out", "mlp_out", "resid_pre", "resid_mid", "resid_post", "expert", "router"
+)  # fmt: skip
 _KINDS = {site: cast(Kind, "z" if site == "head" else site) for site in SITES}
 
 Receivers = Sequence[Component] | None
@@ -68,7 +70,7 @@ def patch(
         data: Examples with corrupt prompts. If those differ in length from the clean ones, give `positions` that
             are named or counted from the end.
         site: What to patch in each layer: `"head"`, `"q"`, `"k"`, `"v"`, `"pattern"`, `"attn_out"`, `"mlp_out"`,
-            `"resid_pre"`, `"resid_mid"` or `"resid_post"`.
+            `"resid_pre"`, `"resid_mid"` or `"resid_post"`; in a mixture of experts, also `"expert"` or `"router"`.
         components: Names to patch in place of a site, or `"neurons"` to screen neurons and give the largest 100.
         by_position: Patch each position by itself.
         direction: `"denoise"` puts a clean activation into the corrupt run, and asks whether it is enough. `"noise"`
@@ -196,6 +198,8 @@ def _parts(
     """All that will be patched."""
     if components is None:
         parts = evaluator.select(None, _KINDS[site])
+        if not parts and site in MIXTURE_KINDS:
+            raise InputError(why_none(evaluator.config, _KINDS[site]))
         if not parts:
             raise InputError(f"this model has no {site}: it has no MLPs, or runs them beside attention")
         if receivers is not None:
@@ -208,7 +212,7 @@ def _parts(
             f"neurons are ranked by their whole effect, without {option('by_position')} or {option('to', 'NAMES')}; "
             "rank them first, and then name the top ones"
         )
-    parts = layers or evaluator.select(names, *_KINDS.values(), "mixer_out", "neurons")
+    parts = layers or evaluator.select(names, *_KINDS.values(), "mixer_out", "ple_out", "neurons")
     if odd := [part for part in parts if site != "head" and part.site.kind != _KINDS[site]]:
         raise InputError(
             f"{odd[0]} is not at {option('site', site)}; a component's name says its site, as in "
@@ -258,7 +262,7 @@ def _senders(parts: list[Component], receivers: Sequence[Component], named: bool
             return sender.site.stack != "enc"
         return any(sender.site.feeds(receiver.site) for receiver in receivers)
 
-    if any(part.site.kind not in (*WRITER_KINDS, "neurons") for part in parts):
+    if any(part.site.kind not in (*WRITER_KINDS, *MIXTURE_KINDS, "neurons") for part in parts):
         raise InputError("a path starts at a head, an MLP or a neuron: use the site head or mlp_out")
     senders = [part for part in parts if reaches(part)]
     target = listed(receivers or ["the logits"])

@@ -20,7 +20,7 @@ from interp.errors import InputError
 from interp.measure.metrics import ACCURACY, LOGIT_DIFF, LOGPROB, Metric
 from interp.models.model import AnyModel
 from interp.models.sites import (
-    WRITER_KINDS,
+    SETS,
     Component,
     Kind,
     Names,
@@ -34,8 +34,7 @@ from interp.progress import progress_bar
 from interp.report.scores import Scores
 from interp.results.effects import Effects
 
-_SETS: dict[str, tuple[Kind, ...]] = {"heads": ("z",), "mlps": ("mlp_out",), "all": WRITER_KINDS}
-_NOUNS: dict[Kind, str] = {"z": "head", "mlp_out": "MLP", "neurons": "neuron"}
+_NOUNS: dict[Kind, str] = {"z": "head", "mlp_out": "MLP", "neurons": "neuron", "expert": "expert"}
 _SINGLY = 32
 _STEPS = 16
 """Up to 32 heads go one at a time; more go in 16 steps."""
@@ -61,8 +60,8 @@ def prune_heads(
     Args:
         validation: Examples that choose the order, while `data` measures it. By default, a random half of `data`.
         group: A column whose rows are held out together when they share its value. By default, related rows are found.
-        heads: What to remove: `"heads"`, `"mlps"`, `"all"`, or names. `"neurons"` takes the 100 that rank highest
-            on the validation examples.
+        heads: What to remove: `"heads"`, `"mlps"`, `"all"`, `"experts"`, `"routers"`, or names.
+            `"neurons"` takes the 100 that rank highest on the validation examples.
 
     Returns:
         `Scores` in the order of removal. A row's effect is that of its heads and all before them.
@@ -129,7 +128,7 @@ def _noun(parts: Sequence[Component]) -> str:
 
 def _named(evaluator: Evaluator, names: tuple[str, ...], places: Indices) -> tuple[list[Component], bool]:
     """The components, and whether they are layers whose neurons are still to be ranked."""
-    if kinds := _SETS.get(",".join(names).lower()):
+    if kinds := SETS.get(",".join(names).lower()):
         parts = evaluator.reaching(evaluator.select(None, *kinds), places)
         if not parts:
             raise InputError(why_none(evaluator.config, kinds[0]))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from analyses.studies.lab import Lab
 from interp.backends.engine.attention import attend
-from interp.backends.engine.layout import Grid
+from interp.backends.engine.layout import Carried, Grid
 from interp.backends.engine.weights import Weights
 from interp.models.config import Config
 from interp.models.sites import Site
@@ -54,7 +54,7 @@ def output(construction: Construction, scale: float, norms: Float[Tensor, "draw 
     config = Config(1, size, 2 * size, 1, len(aims), size, normalization_type=None, attn_scale=1.0)
     weights = Weights(config, {"decoder.0.cross_attn.qkv.weight": torch.cat(reads), "embed.W_E": unit})
     grid = Grid()
-    return attend(weights, Site("z", 0, "cross"), queries, queries, grid, grid, (source, grid))[:, 0].mean(1)
+    return attend(weights, Site("z", 0, "cross"), queries, queries, grid, grid, (source, grid), Carried())[:, 0].mean(1)
 
 
 def error(construction: Construction, scale: float, norms: Tensor) -> Float[Tensor, " draw"]:

@@ -98,6 +98,11 @@ def trace(
     warnings = [*evaluator.warnings(clean), *unknown_facts(evaluator), *check_noise(evaluator, clean, noised)]
     if window is not None and not windowed:
         warnings.append(f"{option('window', window)} has no effect on the residual stream, which is restored by layer.")
+    if config.extras.ple_width:
+        warnings.append(
+            "This model embeds each token again in every layer, and the noise is on the first embedding alone. So the "
+            "subject is only partly hidden; patch() with corrupt prompts replaces it whole."
+        )
     view = TracingView(
         label=f"{evaluator.metric.name} restored",
         tokens=token_table(evaluator),

@@ -121,6 +121,12 @@ class Backend(ABC):
         """As `chunks`, for generating answers as long as the batch's, with `beam` hypotheses for each row."""
         return replace(self, memory_budget=self.memory_budget / beam).chunks(batch, patterns=patterns)
 
+    def holding(self, sites: Collection[Site]) -> "Backend":
+        """For making chunks in which these activations are all kept. Only experts can be many times a layer's own."""
+        experts = sum(site.kind == "expert" for site in sites)
+        share = 1 / (1 + experts / (4 * self.config.n_layers))
+        return replace(self, memory_budget=self.memory_budget * share)
+
     def chunks(self, batch: Batch, *, patterns: bool = False) -> Iterator[Tensor]:
         """The batch's row numbers, in groups that fit the memory budget."""
         config = self.config

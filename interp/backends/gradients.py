@@ -91,7 +91,7 @@ def on_engine(
     tape = _Tape(at, held, {site: (only.taken(x), only.taken(mask)) for site, (x, mask) in moved.items()})
     layout = _Taped(only.mask, only.keys, tape=tape)
     first = min(site.layer for site in tape.watched)
-    x = forward.decode(w, layout.taken(only.keys[Site("resid_pre", first)]), layout, None, first)
+    x = forward.decode(w, layout.taken(only.keys[Site("resid_pre", first)]), layout, None, first, tokens=feed.tokens)
     return tape.gradients(forward.unembed(w, layout.scored(x, feed), feed, columns), value, layout.as_rows)
 
 

@@ -26,7 +26,7 @@ from interp.errors import InputError, option
 from interp.models.adapters.model_state import ModelState
 from interp.models.feed import Feed
 from interp.models.model import Model
-from interp.models.sites import Site
+from interp.models.sites import Site, keys_of
 from interp.models.text import IdCodec
 from interp.models.tokens import lengths
 
@@ -96,12 +96,12 @@ class Engine(Backend):
 
     def patterns(self, feed: Feed, layers: Collection[Site]) -> Patterns:
         """Only queries and keys are kept, and a head's pattern is made when it is asked for."""
-        wanted = [site for layer in layers for site in (layer.at("q"), layer.at("k"))]
+        wanted = [site for layer in layers for site in (layer.at("q"), keys_of(self.config, layer))]
         found = self._remembered.recalled(feed, wanted) or self.activations(feed, wanted)
 
         def of_heads(site: Site, heads: Sequence[int], queries: slice) -> Tensor:
             padding = None if self.config.causal and not site.keys_on_source else ~feed.mask(site.keys_on_source)
-            q, k = found[site.at("q")][:, queries], found[site.at("k")]
+            q, k = found[site.at("q")][:, queries], found[keys_of(self.config, site)]
             return head_patterns(self.weights, site, q, k, heads, queries.start, padding)
 
         return of_heads
@@ -155,7 +155,7 @@ class Engine(Backend):
         width = max(batch.inputs.shape[1], batch.prompts.shape[1])
         cached = 2 * config.n_layers * config.kv_heads * config.d_head
         passing = 3 * max(config.d_mlp, 3 * config.d_model)
-        if patterns or config.extras.score_cap:
+        if patterns or config.extras.score_cap or config.extras.sinks:
             passing += 4 * config.n_heads * width
         per_token = (1 + beam) * cached + passing
         weights = 12 * config.n_layers * config.d_model**2

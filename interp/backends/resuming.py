@@ -16,7 +16,7 @@ from interp.models.config import Config
 from interp.models.feed import Feed
 from interp.models.hooks import attached, scored_logits
 from interp.models.model import Model
-from interp.models.sites import Site, output_stack, sites
+from interp.models.sites import Site, keys_of, output_stack, sites
 from interp.models.tokens import PAD
 
 Resume = Callable[[Write, Tensor | None], Tensor]
@@ -29,7 +29,8 @@ def kept_sites(config: Config, edited: Collection[Site]) -> set[Site]:
     kept = {site for site, _ in entries}
     lowest = min(layer for _, layer in entries)
     if config.pads_freely:
-        kept |= {site for site in (*sites(config, "k"), *sites(config, "v")) if site.layer >= lowest}
+        keys = {keys_of(config, site) for site in sites(config, "z") if site.layer >= lowest}
+        kept |= keys | {site.at("v") for site in keys}
     return kept | ({_encoded(config)} if config.has_encoder else set())
 
 
@@ -66,7 +67,8 @@ def on_engine(w: Weights, feed: Feed, kept: Activations, write: Write, columns: 
     if config.pads_freely:
         layout = _Written(Suffixes.of(config, feed, write.where).mask, kept, write=write)
         x = layout.taken(kept[entry])
-        x = forward.decode(w, layout.at(entry, x) if first > entry.layer else x, layout, None, first)
+        x = layout.at(entry, x) if first > entry.layer else x
+        x = forward.decode(w, x, layout, None, first, tokens=feed.tokens)
         return forward.unembed(w, layout.scored(x, feed), feed, columns)
 
     def grid(tokens: Tensor | None) -> Grid:
@@ -81,7 +83,7 @@ def on_engine(w: Weights, feed: Feed, kept: Activations, write: Write, columns: 
         first = 0
     elif config.has_encoder:
         memory = forward.encode(w, kept[_encoded(config)], grid(feed.source), config.n_encoder_layers)
-    x = forward.decode(w, x, grid(None if config.causal else feed.tokens), memory, first)
+    x = forward.decode(w, x, grid(None if config.causal else feed.tokens), memory, first, tokens=feed.tokens)
     return forward.unembed(w, x.take_along_dim(feed.scored[:, :, None], 1), feed, columns)
 
 

@@ -16,7 +16,7 @@ from interp.measure.head_results import is_result, readout_of_heads, recorded_as
 from interp.measure.recording import finite_activations, outcomes, zero_at_padding
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
-from interp.models.sites import Names, parse, parse_name, split_names
+from interp.models.sites import Names, is_expert, parse, parse_name, split_names
 from interp.models.tokens import at_positions
 
 
@@ -38,7 +38,8 @@ def activations(
         For each name, a tensor `[example, position, feature]` on the CPU, with zeros after the end of a shorter example
         or span. For one token that is not in a list, it is `[example, feature]`. A pattern's features are its keys. A
         name for all the heads of a layer, such as `L9.pattern`, gives an axis of heads before the features. A neuron
-        has one feature, and `L11.neurons` one for each of the layer's neurons.
+        has one feature, and `L11.neurons` one for each of the layer's neurons. `L3.router` has each expert's
+        weight, and `L3.experts` an axis of experts.
     """
     model = open_model(model)
     data = as_batch(data, model)
@@ -59,10 +60,12 @@ def activations(
                 lacking = data.described.named(~has)
                 raise InputError(f"there is no position {index} in {lacking}; count from the end, as in -1")
         places[side] = located(whole, side, indices)[0]
-    for rows, feed, outcome in outcomes(backend, data, {group[0].site for group in parts.values()}):
-        for name, (part, *_) in parts.items():
-            site = part.site
+    for rows, feed, outcome in outcomes(backend, data, {part.site for group in parts.values() for part in group}):
+        for name, group in parts.items():
+            site = group[0].site
             value = outcome.activations[site]
+            if site.kind == "expert" and not is_expert(name):
+                value = torch.stack([outcome.activations[part.site] for part in group], 2)
             real = feed.mask(site.on_source)
             if indices is not None:
                 own = places[site.on_source][rows].to(value.device)

@@ -14,11 +14,12 @@ from interp.edits.writes import Activations
 from interp.errors import InputError
 from interp.models.config import Config
 from interp.models.feed import Feed
+from interp.models.layers import Dense
 from interp.models.model import Model
 from interp.models.precision import strips, widened
 from interp.models.sites import WRITER_KINDS, Component, Site, components, output_stack, sites
 from interp.models.tokens import at_positions
-from interp.models.weight_names import State, attention_name, block_name, final_norm_name, post_norm_name
+from interp.models.weight_names import State, attention_name, block_name, final_norm_name, post_norm_name, stream_scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,8 @@ class Readout:
     def neuron_sites(self) -> list[Site]:
         """Where an MLP is one layer of neurons and one matrix after it."""
         found = [site for site in sites(self.config, "neurons") if site.stack != "enc"]
-        return [site for site in found if _matrix(site) in self.state]
+        dense = [site for site in found if isinstance(self.config.layer(site.layer).mlp, Dense)]
+        return [site for site in dense if _matrix(site) in self.state]
 
     def logits(self, stream: Float[Tensor, "row position model"], feed: Feed) -> Float[Tensor, "row token"]:
         """The logit lens: any state of the stream, normalised afresh and unembedded. Before any soft-capping."""
@@ -136,8 +138,13 @@ class Readout:
                 vector
                 * forward.pooling(c, self.weights.linear("unembed", self.weights.final_norm(x)), feed.tokens)[..., None]
             )
-        normed = [site for kind in ("z", "neurons") for site in sites(c, kind)] if c.extras.post_norms else []
-        return Direction(self, feed, vector, offset, {site: vector * self._slope(site, seen, feed) for site in normed})
+        normed = [*sites(c, "z"), *self.neuron_sites] if c.extras.post_norms else []
+        slopes = {site: self._slope(site, seen, feed) * self.later_scale(site) for site in normed}
+        return Direction(self, feed, vector, offset, {site: vector * slope for site, slope in slopes.items()})
+
+    def later_scale(self, site: Site) -> Tensor | float:
+        """What the stream is multiplied by between this site and the final norm."""
+        return stream_scale(self.state, range(site.layer, self.config.n_layers))
 
     @cached_property
     def _mean_unembedding(self) -> Tensor:
@@ -173,8 +180,9 @@ class Direction:
     before_norms: Mapping[Site, Tensor]
     """At `z` and `neurons`, the vector as it reads an output that is yet to be normalised."""
 
-    def of_stream(self, activation: Tensor) -> Float[Tensor, " row"]:
-        return (at_positions(activation, self.feed.scored) * self.vector).sum((1, 2))
+    def of_stream(self, site: Site, activation: Tensor) -> Float[Tensor, " row"]:
+        """Of the embeddings, or of something that is added to the stream."""
+        return (at_positions(activation, self.feed.scored) * self.vector).sum((1, 2)) * self.readout.later_scale(site)
 
     def of_writers(self, activations: Activations) -> Float[Tensor, "writer row"]:
         """In the order of `Readout.writers`."""
@@ -183,7 +191,7 @@ class Direction:
             if site.kind == "z":
                 shares.append(self._through(site, activations[site]).sum(2).T)
             else:
-                shares.append(self.of_stream(activations[site])[None])
+                shares.append(self.of_stream(site, activations[site])[None])
         return torch.cat(shares)
 
     def of_neurons(self, site: Site, activation: Tensor) -> Float[Tensor, "row neuron"]:

@@ -77,6 +77,8 @@ def estimate(job: Sweep, candidates: Candidates, *, by_example: bool = False) ->
     """
     assert not job.persistent
     smaller = replace(job.backend, memory_budget=job.backend.memory_budget / _BACKWARD)
+    edited = {part.site for trial in candidates.covering for edit in trial for part in edit.components}
+    smaller = smaller.holding(edited)
     most = max(1, _CELLS // len(candidates))
     chunks = [part for rows in job.chunks(smaller) for part in rows.split(most)]
     sums = sum_chunks(

@@ -34,11 +34,11 @@ class NeuronEdges:
 
     inputs: Float[Tensor, " target"]
     from_embeddings: Float[Tensor, "target position"]
-    """An encoder's positions come before its decoder's."""
+    """An encoder's positions come before its decoder's. A token's per-layer embeddings count with its first."""
     from_neurons: Float[Tensor, "target chosen"]
     from_biases: Float[Tensor, " target"]
     left_out: Float[Tensor, " target"]
-    """From all the neurons that were not chosen."""
+    """From all the neurons that were not chosen, and from all experts."""
     activations: dict[Site, Float[Tensor, "position neuron"]]
     """Of every neuron of the layers that have a chosen one."""
 
@@ -61,7 +61,10 @@ def neuron_edges(engine: Engine, example: Batch, chosen: Sequence[Neuron]) -> Ne
     layers = _by_layer(chosen, engine.device)
     config = engine.config
     tokens = sum(source.value.shape[1] for source in run.embeddings.values())
-    per_target = tokens * (config.d_model * (len(run.mlps) + 8) + config.n_heads * tokens)
+    per_target = tokens * (
+        config.d_model * (len(run.mlps) + len(run.experts) + len(run.per_layer_embeddings) + 8)
+        + config.n_heads * tokens
+    )
     most = max(1, int(engine.memory_budget * CACHE_FLOATS) // per_target)
 
     rows: dict[int, Tensor] = {}
@@ -117,11 +120,12 @@ def _contributions(
     run: HeldRun, layers: list[_Layer], count: int, inputs: Float[Tensor, " target"]
 ) -> Float[Tensor, "target part"]:
     """Each input, and its parts from the biases, from all neurons, from each chosen one, and from each embedding."""
-    gradients = _gradients(inputs, [*run.biases, *run.mlps.values(), *run.embeddings.values()])
+    mlps = [*run.mlps.values(), *run.experts]
+    gradients = _gradients(inputs, [*run.biases, *mlps, *run.embeddings.values(), *run.per_layer_embeddings])
     zeros = torch.zeros_like(inputs)
     totals = {source: gradient.flatten(1) @ source.value.flatten() for source, gradient in gradients.items()}
     from_biases = sum((totals.get(source, zeros) for source in run.biases), zeros)
-    from_mlps = sum((totals.get(source, zeros) for source in run.mlps.values()), zeros)
+    from_mlps = sum((totals.get(source, zeros) for source in mlps), zeros)
 
     from_neurons = inputs.new_zeros(len(inputs), count)
     for layer in layers:
@@ -129,10 +133,12 @@ def _contributions(
             writes = run.writes(layer.site, layer.positions, layer.indices)
             from_neurons[:, layer.numbers] = (gradient[:, 0, layer.positions] * writes).sum(2)
 
-    from_embeddings = []
-    for source in run.embeddings.values():
+    def by_position(source: Source) -> Tensor:
         gradient = gradients.get(source, inputs.new_zeros(len(inputs), 1, 1, 1))
-        from_embeddings.append((gradient * source.value).sum(3)[:, 0])
+        return (gradient * source.value).sum(3)[:, 0]
+
+    from_embeddings = [by_position(source) for source in run.embeddings.values()]
+    from_embeddings[-1] += sum(map(by_position, run.per_layer_embeddings))
     wholes = torch.stack([inputs.detach(), from_biases, from_mlps], 1)
     return torch.cat([wholes, from_neurons, *from_embeddings], 1)
 

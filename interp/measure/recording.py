@@ -28,7 +28,7 @@ def outcomes(
 
 
 def chunks_for(backend: Backend, batch: Batch, record: Collection[Site]) -> Iterator[Tensor]:
-    return backend.chunks(batch, patterns=any(site.kind == "pattern" for site in record))
+    return backend.holding(record).chunks(batch, patterns=any(site.kind == "pattern" for site in record))
 
 
 @torch.no_grad()

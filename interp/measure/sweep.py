@@ -227,7 +227,9 @@ class Sweep:
     def chunks(self, backend: Backend) -> Iterator[Tensor]:
         patterns = any(site.kind == "pattern" for site in self._edited_sites())
         most = self._most_rows(backend)
-        for rows in backend.chunks(self.clean, patterns=patterns):
+        sources = source_sites(edit for trial in self.trials for edit in trial)
+        recorded = [site for sites in sources.values() for site in sites]
+        for rows in backend.holding(recorded).chunks(self.clean, patterns=patterns):
             fewest_parts = 2 if self.two_runs and len(rows) > 16 else 1
             yield from rows.chunk(max(fewest_parts, math.ceil(len(rows) / most)))
 

@@ -9,20 +9,45 @@ Architecture = Literal["decoder", "encoder-decoder", "classifier", "masked"]
 
 
 @dataclass(frozen=True)
+class Routing:
+    """How a mixture chooses its experts, and what they compute."""
+
+    active: int
+    """How many each token is sent to."""
+    renormalised: bool
+    """Whether the softmax is over those alone."""
+    clamped_swiglu: tuple[float, float] | None = None
+    """The slope and the limit of gpt-oss's activation, whose gates and values alternate."""
+
+
+@dataclass(frozen=True)
 class Extras:
     """What pretrained families add to a plain block. No task builds a model with these, so no run stores them."""
 
     windows: tuple[int | None, ...] = ()
     """For each layer, the `window` of its `Attention`."""
+    keys_from: tuple[int | None, ...] = ()
+    """For each layer, the `keys_from` of its `Attention`."""
     qk_norm: Literal["head", "all"] | None = None
     """Whether queries and keys are normalised, and if so each head's alone or all heads' together."""
+    value_norm: bool = False
+    """Whether each head's values are normalised."""
+    sinks: bool = False
+    """Whether each head has one more score in its softmax, which stands for no token."""
     pre_norms: bool = True
     """Whether attention and the MLP read a normalised stream."""
     post_norms: bool = False
     """Whether an RMS norm stands between each one's output and the stream."""
     embed_scale: float = 1.0
-    rotary_scale: float = 1.0
-    """YaRN and LongRoPE lengthen the part of a query or key that they rotate."""
+    embedded_as: tuple[tuple[int, int], ...] = ()
+    """Tokens that take another's embedding, each with that other."""
+    ple_width: int = 0
+    """Of per-layer embeddings: at the end of each layer, the stream gates a further embedding of the token."""
+    scales_stream: bool = False
+    """Whether each layer ends by multiplying the stream by a number of its own."""
+    rotary_scales: tuple[float, ...] = ()
+    """For each layer. YaRN and LongRoPE lengthen the part of a query or key that they rotate."""
+    routing: Routing | None = None
     score_cap: float | None = None
     logit_cap: float | None = None
     """A soft cap `c` turns `x` into `c * tanh(x / c)`."""
@@ -95,7 +120,8 @@ class Config:
         if self.extras.layers:
             return self.extras.layers[number]
         window = self.extras.windows[number] if self.extras.windows else self.window_size
-        attention = Attention(self.n_heads, self.kv_heads, self.d_head, window)
+        keys_from = self.extras.keys_from[number] if self.extras.keys_from else None
+        attention = Attention(self.n_heads, self.kv_heads, self.d_head, window, keys_from)
         return Layer(attention, Dense(self.d_mlp) if self.d_mlp else None)
 
     def attention(self, number: int) -> Attention:

@@ -22,12 +22,12 @@ def _words(text: str) -> frozenset[str]:
 
 
 _ON_ENGINE = frozenset(FAMILIES)
-_PLAIN_HEADS = _ON_ENGINE | _words(
-    "arcee falcon gpt_oss gptj granite granitemoe jais2 ministral3 mixtral mpt opt qwen2_moe smollm3 t5"
+_PLAIN_HEADS = frozenset(name for name, family in FAMILIES.items() if not family.value_norm) | _words(
+    "arcee falcon gptj granite granitemoe jais2 ministral3 mpt opt qwen2_moe smollm3 t5"
 )
 GAIN_FROM_ONE = _words("qwen3_5_text qwen3_5_moe_text qwen3_next")
 """Off the engine, the model types whose norms add 1 to their stored gains."""
-_PLAIN_SUM = _PLAIN_HEADS | GAIN_FROM_ONE | _words("apertus bitnet bloom jamba lfm2 olmoe qwen3_moe xglm")
+_PLAIN_SUM = _ON_ENGINE | _PLAIN_HEADS | GAIN_FROM_ONE | _words("apertus bitnet bloom jamba lfm2 xglm")
 
 MODEL_TYPES: dict[Use, frozenset[str]] = {"engine": _ON_ENGINE, "weights": _PLAIN_HEADS, "attribution": _PLAIN_SUM}
 """Much of a Hugging Face model is in its code and in no field, so its `model_type` must be known too."""
@@ -81,9 +81,9 @@ SWITCHES: dict[str, Switch] = {
     "mlp_bias": Switch(_ENGINE),
     "num_experts": Switch(_ENGINE),
     "num_local_experts": Switch(_ENGINE),
-    "use_bidirectional_attention": Switch(_ENGINE),
+    "use_bidirectional_attention": Switch(_ENGINE, (False, "vision")),
     # dynamic starts only past the context
-    "rope_type": Switch(_ENGINE, ("default", "linear", "llama3", "dynamic", "yarn", "longrope")),
+    "rope_type": Switch(_ENGINE, ("default", "linear", "llama3", "dynamic", "yarn", "longrope", "proportional")),
     "rope_interleaved": Switch(_ENGINE),
     "rotary_interleaved_cos_sin": Switch(_ENGINE),
     "no_rope_layers": Switch(_ENGINE),
@@ -101,6 +101,9 @@ BRIDGE_SWITCHES: dict[str, Switch] = {
     "rotary_base_local": Switch(_ENGINE),
 }
 """The engine follows these in a `HookedTransformer`. A bridge may ignore them."""
+
+MIXTURE_SWITCHES: dict[str, Switch] = dict.fromkeys(("num_experts", "num_local_experts"), Switch(()))
+"""In a family whose experts the engine runs, these rule out nothing."""
 
 OF_FAMILIES = {
     "sliding_window": "windowed",
@@ -143,6 +146,8 @@ _READ = _words(
     use_NTK_by_parts_rope NTK_by_parts_low_freq_factor NTK_by_parts_high_freq_factor NTK_by_parts_factor
     NTK_original_ctx_len model_type original_architecture architecture layer_types
     hidden_activation query_pre_attn_scalar
+    per_layer_config attention_k_eq_v num_kv_shared_layers use_double_wide_mlp enable_moe_block top_k_experts
+    expert_intermediate_size hidden_size_per_layer_input vocab_size_per_layer_input placeholder_tokens
     """
 )
 """Their whole effect is in a model's `config` and `tensors`: sizes, names, weights and rotary frequencies."""

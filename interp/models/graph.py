@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interp.errors import InputError
 from interp.models.config import Config
-from interp.models.sites import Component, Kind, Site, Stack, output_stack
+from interp.models.sites import Component, Kind, Site, Stack, keys_of, output_stack
 
 ARROW = "->"
 MAX_EDGES = 2_000_000
@@ -37,13 +37,18 @@ class Stage:
     """Nodes that are computed together.
 
     `site` says which: an embedding (`resid_pre`), a layer's heads (`z`), an MLP (`mlp_out`) or the logits
-    (`resid_post`). Cross-attention has two ports, since it reads two streams. An embedding has none, unless the
-    encoder's summary is added to it.
+    (`resid_post`); in Gemma 4, also a per-layer embedding (`ple_out`). Cross-attention has two ports, since it reads
+    two streams. The first embedding has none, unless the encoder's summary is added to it.
     """
 
     site: Site
     ports: tuple[Port, ...]
     senders: slice
+
+    @property
+    def reads_tokens(self) -> bool:
+        """Whether its output differs between two prompts even if no edge reaches it."""
+        return self.site.kind in ("resid_pre", "ple_out")
 
     @property
     def readers(self) -> slice:
@@ -88,14 +93,18 @@ class Graph:
     @cached_property
     def inputs(self) -> Bool[Tensor, "sender reader"]:
         """The readers that are each sender's inputs. In grouped-query attention, several heads share a k and a v."""
-        c = self.config
         found = torch.zeros_like(self.full.T)
         for stage in self.stages:
-            own: Tensor | bool = True
-            if stage.site.kind == "z":
-                shared = torch.eye(c.kv_heads).repeat_interleave(c.n_heads // c.kv_heads, 0)
-                own = torch.cat([torch.eye(c.n_heads), shared, shared], 1).bool()
-            found[stage.senders, stage.readers] = own
+            if stage.site.kind != "z":
+                found[stage.senders, stage.readers] = True
+                continue
+            heads = self.config.attention(stage.site.layer)
+            queries = slice(stage.readers.start, stage.readers.start + heads.n_heads)
+            found[stage.senders, queries] = torch.eye(heads.n_heads, dtype=torch.bool)
+            with_keys = self.stage_at[keys_of(self.config, stage.site).at("z")].readers
+            keys_and_values = slice(with_keys.stop - 2 * heads.kv_heads, with_keys.stop)
+            shared = torch.eye(heads.kv_heads, dtype=torch.bool).repeat_interleave(heads.n_heads // heads.kv_heads, 0)
+            found[stage.senders, keys_and_values] = shared.repeat(1, 2)
         return found
 
     def mask(self, numbers: Int[Tensor, " edge"]) -> Mask:
@@ -107,13 +116,15 @@ class Graph:
     def connected(self, mask: Mask) -> Mask:
         """Drop the edges that are on no path from an embedding to the logits, since they cannot affect the output."""
         mask = mask.clone()
+        reached = torch.zeros(len(self.readers), dtype=torch.bool)
         for stage in self.stages:
-            if stage.site.kind != "resid_pre":
-                fed = (self.inputs[stage.senders, stage.readers] & mask[stage.readers].any(1)).any(1)
-                mask[:, stage.senders] &= fed
+            reached[stage.readers] = mask[stage.readers].any(1)
+            if not stage.reads_tokens:
+                mask[:, stage.senders] &= (self.inputs[stage.senders] & reached).any(1)
+        heard = torch.zeros(len(self.senders), dtype=torch.bool)
         for stage in reversed(self.stages[:-1]):
-            heard = (self.inputs[stage.senders, stage.readers].T & mask[:, stage.senders].any(0)).any(1)
-            mask[stage.readers] &= heard[:, None]
+            heard[stage.senders] = mask[:, stage.senders].any(0)
+            mask[stage.readers] &= (self.inputs[:, stage.readers].T & heard).any(1)[:, None]
         return mask
 
     def connected_top(self, ranked: Int[Tensor, " edge"], count: int) -> Int[Tensor, " kept"]:
@@ -133,17 +144,21 @@ class Graph:
         for layer in range(depth):
             site = Site("z", layer, stack)
             before = so_far()
-            self._add_heads(site, [self._head_port(site, ("q", "k", "v"), before)])
+            kinds: tuple[Kind, ...] = ("q", "k", "v") if c.attention(layer).keys_from is None else ("q",)
+            self._add_heads(site, [self._head_port(site, kinds, before)])
             if source:
                 cross = Site("z", layer, "cross")
                 ports = [self._head_port(cross, ("q",), so_far()), self._head_port(cross, ("k", "v"), source)]
                 self._add_heads(cross, ports)
             if c.d_mlp:
-                name = [str(Component(site.at("mlp_out")))]
-                self._add_stage(
-                    site.at("mlp_out"), [self._port(name, before if c.parallel_attn_mlp else so_far())], name
-                )
+                self._add_node(site.at("mlp_out"), before if c.parallel_attn_mlp else so_far())
+            if c.extras.ple_width:
+                self._add_node(site.at("ple_out"), so_far())
         return so_far()
+
+    def _add_node(self, site: Site, senders: slice) -> None:
+        name = [str(Component(site))]
+        self._add_stage(site, [self._port(name, senders)], name)
 
     def _add_heads(self, site: Site, ports: list[Port]) -> None:
         self._add_stage(site, ports, [str(Component(site, head)) for head in range(self.config.n_heads)])
@@ -152,7 +167,8 @@ class Graph:
         self.stages.append(Stage(site, tuple(ports), _appended(self.senders, senders)))
 
     def _head_port(self, site: Site, kinds: tuple[Kind, ...], senders: slice) -> Port:
-        counts = {kind: self.config.n_heads if kind == "q" else self.config.kv_heads for kind in kinds}
+        heads = self.config.attention(site.layer)
+        counts = {kind: heads.n_heads if kind == "q" else heads.kv_heads for kind in kinds}
         names = [str(Component(site.at(kind), head)) for kind, count in counts.items() for head in range(count)]
         return Port(_appended(self.readers, names), senders, kinds)
 

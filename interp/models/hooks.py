@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from threading import get_ident
 from typing import Any
 
@@ -13,9 +14,10 @@ from torch.utils.hooks import RemovableHandle
 
 from interp.errors import InputError
 from interp.models.config import Config
+from interp.models.expert_hooks import experts_changed
 from interp.models.feed import Feed
 from interp.models.model import Model
-from interp.models.sites import Component, Kind, Site, mixer_output
+from interp.models.sites import MIXTURE_KINDS, Component, Kind, Site, mixer_output
 from interp.models.tokens import at_positions
 from interp.models.turns import turn
 from interp.models.weight_names import block_name
@@ -34,6 +36,7 @@ HOOKS: dict[Kind, str] = {
     "resid_mid": "hook_resid_mid",
     "neurons": "mlp.hook_post",
     "mlp_out": "hook_mlp_out",
+    "ple_out": "post_per_layer_input_norm.hook_out",
     "resid_post": "hook_resid_post",
 }
 _OTHER_MIXERS = ("conv", "mixer", "linear_attn", "mamba")
@@ -69,6 +72,8 @@ def _after_norm(site: Site) -> tuple[str, ...]:
 
 def hook_point(model: Model, site: Site) -> Any:
     names = _after_norm(site) if model.has_wide_norm(site) else hook_names(site)
+    if site.kind in ("q", "k", "v") and model.reads_heads_at_norms():
+        names = (f"{block_name(site)}.attn.{site.kind}_norm.hook_in",)
     for name in names:
         if name in model.hook_points:
             return model.hook_points[name]
@@ -132,10 +137,25 @@ def attached(model: Model, watched: Iterable[Site], callback: Callback) -> Itera
 @contextmanager
 def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: int | None = None) -> Iterator[None]:
     """Call back at some sites, after the user's own hooks. Whatever happens, only ours are removed at the end."""
+    watched = set(watched)
+    in_mixtures = {site for site in watched if site.kind in MIXTURE_KINDS}
     if model.can_edit_resid_mid:
-        hooks = [Hook(site, callback) for site in set(watched)]
+        hooks = [Hook(site, callback) for site in watched - in_mixtures]
     else:
-        hooks = without_middles(model.config, watched, callback)
+        hooks = without_middles(model.config, watched - in_mixtures, callback)
+    rows: dict[int, int] = {}
+
+    def count_rows(_: Site, stream: Tensor) -> Tensor:
+        rows[get_ident()] = len(stream)
+        return stream
+
+    def by_row(site: Site, value: Tensor) -> Tensor:
+        """Experts take all rows as one."""
+        if thread not in (None, get_ident()):
+            return value
+        return callback(site, value.unflatten(0, (rows[get_ident()], -1))).flatten(0, 1)
+
+    hooks += [Hook(stream, count_rows) for stream in {site.at("resid_pre") for site in in_mixtures}]
 
     def function_for(site: Site, visit: Callback) -> Callable[..., Tensor | None]:
         def function(value: Tensor, hook: Any) -> Tensor | None:
@@ -167,6 +187,8 @@ def hooked(model: Model, watched: Iterable[Site], callback: Callback, thread: in
             point.add_hook(function_for(hook.site, hook.callback), is_permanent=True)
             stack.callback(forget, point, point.fwd_hooks[-1])
             stack.enter_context(in_order(point.fwd_hooks[-1].hook, hook.last))
+        for site in in_mixtures:
+            stack.enter_context(experts_changed(model.experts_module(site.layer), site, partial(by_row, site)))
         yield
 
 

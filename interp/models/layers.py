@@ -10,6 +10,8 @@ class Attention:
     d_head: int
     window: int | None = None
     """How many tokens a query sees, its own included; None for all, or where the family is not one we know."""
+    keys_from: int | None = None
+    """The earlier layer whose keys and values it uses, if it has none of its own."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,12 @@ class Dense:
 
 @dataclass(frozen=True)
 class Experts:
-    """A mixture of experts. It has an output, and no one layer of neurons."""
+    """A mixture of experts. Their neurons cannot be named."""
+
+    count: int = 0
+    """0 if the model keeps them in a form of its own, so that neither they nor the router can be named."""
+    shared: Dense | None = None
+    """Gemma 4 also gives every token to a dense MLP, whose neurons are the layer's."""
 
 
 @dataclass(frozen=True)

@@ -175,6 +175,14 @@ class Model(ABC):
         """What the block multiplies a mixer's output by, between its hook and the stream."""
         return 1.0
 
+    def reads_heads_at_norms(self) -> bool:
+        """Whether `q`, `k` and `v` are the inputs of their norms. Gemma 4 may take keys and values from one matrix."""
+        return False
+
+    def experts_module(self, layer: int) -> torch.nn.Module:
+        """Of a layer whose experts can be named."""
+        raise NotImplementedError
+
     def has_user_hooks(self) -> bool:
         return False
 

@@ -6,14 +6,18 @@ from typing import Any
 _NESTED = ("rope_parameters", "attn_config")
 """Fields that hold fields of their own."""
 _BY_LAYER = ("full_attention", "sliding_attention")
-_FIXED_ROPE = ("default", "linear", "llama3")
+_FIXED_ROPE = ("default", "linear", "llama3", "proportional", "yarn")
+_PLACEHOLDERS = ("image_token_id", "video_token_id", "audio_token_id")
 
 
 def flat_settings(config: Any) -> dict[str, Any]:
     """The fields that are set."""
     top = config.to_dict() if hasattr(config, "to_diff_dict") else vars(config)
-    if top.get("model_type") == "gemma3":  # the rest is about images, which are never given
-        top = top["text_config"] | {name: top.get(name) for name in ("model_type", "quantization_config")}
+    if top.get("model_type") in ("gemma3", "gemma4"):  # the rest is about images and sound, which are never given
+        kept = {name: top.get(name) for name in ("model_type", "quantization_config")}
+        if top["model_type"] == "gemma4":  # it embeds these as padding
+            kept["placeholder_tokens"] = [top[name] for name in _PLACEHOLDERS if top.get(name) is not None]
+        top = top["text_config"] | kept
     fields = {name: value for name, value in top.items() if name not in _NESTED and value is not None}
     for name in _NESTED:
         if isinstance(top.get(name), Mapping):
@@ -22,7 +26,7 @@ def flat_settings(config: Any) -> dict[str, Any]:
 
 
 def _merged(nested: Mapping[str, Any]) -> dict[str, Any]:
-    """Rotary settings may differ by kind of layer. The frequencies are read for each; nothing else may differ."""
+    """Rotary settings may differ by kind of layer. Frequencies and scale are read for each; nothing else may differ."""
     if not (kinds := [nested[kind] for kind in _BY_LAYER if nested.get(kind)]):
         return dict(nested)
     odd = [kind["rope_type"] for kind in kinds if kind["rope_type"] not in _FIXED_ROPE]

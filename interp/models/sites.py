@@ -12,17 +12,33 @@ from interp.models.layers import Attention, Dense, Experts, OtherMixer
 
 Stack = Literal["", "enc", "dec", "cross"]
 Kind = Literal[
-    "resid_pre", "q", "k", "v", "pattern", "z", "attn_out", "mixer_out", "resid_mid", "neurons", "mlp_out", "resid_post"
+    "resid_pre", "q", "k", "v", "pattern", "z", "attn_out", "mixer_out", "resid_mid",
+    "neurons", "router", "expert", "mlp_out", "ple_out", "resid_post",
 ]  # fmt: skip
 
 HEAD_KINDS: tuple[Kind, ...] = ("q", "k", "v", "pattern", "z")
 _ATTENTION: tuple[Kind, ...] = (*HEAD_KINDS, "attn_out")
-WRITER_KINDS: tuple[Kind, ...] = ("z", "mixer_out", "mlp_out")
-"""Heads, mixers that have no heads, and MLPs: all that writes to the residual stream."""
+MIXTURE_KINDS: tuple[Kind, ...] = ("router", "expert")
+"""A router's activation is each expert's weight, and an expert's is its output times that. Both are zero for an expert
+that the token is not sent to."""
+WRITER_KINDS: tuple[Kind, ...] = ("z", "mixer_out", "mlp_out", "ple_out")
+"""All that writes to the residual stream: heads, headless mixers, MLPs, and Gemma 4's per-layer embeddings."""
+SETS: dict[str, tuple[Kind, ...]] = {
+    "heads": ("z",),
+    "mlps": ("mlp_out",),
+    "experts": ("expert",),
+    "routers": ("router",),
+    "all": WRITER_KINDS,
+}
+"""The words that stand for every component of some kinds."""
 _CROSS_ATTENTION = tuple(f"cross {kind}" for kind in _ATTENTION)
-_STEPS = ("resid_pre", *_ATTENTION, "mixer_out", "resid_mid", *_CROSS_ATTENTION, "neurons", "mlp_out", "resid_post")
-_SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn", "mixer_out": ".mixer"}
+_AFTER_ATTENTION = ("neurons", *MIXTURE_KINDS, "mlp_out", "ple_out", "resid_post")
+_STEPS = ("resid_pre", *_ATTENTION, "mixer_out", "resid_mid", *_CROSS_ATTENTION, *_AFTER_ATTENTION)
+_SUFFIXES = {"z": "", "mlp_out": ".mlp", "attn_out": ".attn", "mixer_out": ".mixer", "ple_out": ".ple"}
+_KINDS = {None: "z", "experts": "expert"} | {suffix[1:]: kind for kind, suffix in _SUFFIXES.items() if suffix}
+_EXPERT = re.compile(r"l(\d+)e(\d+)")
 _NAME = re.compile(r"(?:(enc|dec|cross)\.)?l(\d+)(?:h(\d+))?(?:\.([a-z_]+))?")
+_OWN_FORM = "Its experts are not kept in Transformers's usual form, so neither they nor the router can be named"
 _NEURON = re.compile(r"(?:(enc|dec)\.)?l(\d+)n(\d+)")
 
 Names = str | Iterable[str]
@@ -39,6 +55,9 @@ class Site:
     kind: Kind
     layer: int
     stack: Stack = ""
+    expert: int | None = None
+    """Each expert is a site of its own, since all their outputs together would be too large to hold. None stands
+    for their sum."""
 
     def at(self, kind: Kind) -> "Site":
         return Site(kind, self.layer, self.stack)
@@ -80,6 +99,8 @@ class Component:
             return f"{stack}embed"
         if self.neuron is not None:
             return f"{stack}L{self.site.layer}N{self.neuron}"
+        if self.site.kind == "expert":
+            return f"L{self.site.layer}" + (".experts" if self.site.expert is None else f"E{self.site.expert}")
         head = "" if self.head is None else f"H{self.head}"
         return f"{stack}L{self.site.layer}{head}{_SUFFIXES.get(self.site.kind, '.' + self.site.kind)}"
 
@@ -90,6 +111,9 @@ def output_stack(config: Config) -> Stack:
 
 def sites(config: Config, kind: Kind) -> list[Site]:
     """Every site of one kind that the model has."""
+    if kind == "expert":
+        routers = sites(config, "router")
+        return [site for router in routers for site in experts_of(router, expert_count(config, router))]
     depths: dict[Stack, int] = {"enc": config.n_encoder_layers, output_stack(config): config.n_layers}
     if config.has_encoder and kind in _ATTENTION:
         depths["cross"] = config.n_layers
@@ -99,6 +123,8 @@ def sites(config: Config, kind: Kind) -> list[Site]:
 
 def _exists(config: Config, site: Site) -> bool:
     layer = config.layer(site.layer)
+    if site.kind in ("k", "v"):
+        return isinstance(layer.mixer, Attention) and layer.mixer.keys_from is None
     if site.kind in _ATTENTION:
         return isinstance(layer.mixer, Attention)
     if site.kind == "mixer_out":
@@ -106,10 +132,26 @@ def _exists(config: Config, site: Site) -> bool:
     if site.kind == "resid_mid":
         return layer.mixer is not None and layer.mlp is not None and not config.parallel_attn_mlp
     if site.kind == "neurons":
-        return isinstance(layer.mlp, Dense)
+        return neuron_count(config, site) > 0
+    if site.kind == "router":
+        return expert_count(config, site) > 0
+    if site.kind == "ple_out":
+        return config.extras.ple_width > 0
     if site.kind == "mlp_out":
         return layer.mlp is not None
     return True
+
+
+@lru_cache(maxsize=1024)
+def experts_of(site: Site, count: int) -> tuple[Site, ...]:
+    """Those of this site's layer."""
+    return tuple(Site("expert", site.layer, site.stack, number) for number in range(count))
+
+
+def keys_of(config: Config, site: Site) -> Site:
+    """The keys that this layer's heads score, which may be an earlier layer's. Their values are beside them."""
+    shared = config.extras.keys_from[site.layer] if config.extras.keys_from else None
+    return Site("k", site.layer if shared is None else shared, site.stack)
 
 
 def mixer_output(config: Config, site: Site) -> Site:
@@ -139,6 +181,8 @@ def features(config: Config, site: Site) -> int | None:
         return None
     if site.kind == "neurons":
         return neuron_count(config, site)
+    if site.kind == "router":
+        return expert_count(config, site)
     if site.kind in HEAD_KINDS:
         return config.attention(site.layer).d_head
     return config.d_model
@@ -146,7 +190,13 @@ def features(config: Config, site: Site) -> int | None:
 
 def neuron_count(config: Config, site: Site) -> int:
     mlp = config.layer(site.layer).mlp
-    return mlp.width if isinstance(mlp, Dense) else 0
+    dense = mlp.shared if isinstance(mlp, Experts) else mlp
+    return dense.width if isinstance(dense, Dense) else 0
+
+
+def expert_count(config: Config, site: Site) -> int:
+    mlp = config.layer(site.layer).mlp
+    return mlp.count if isinstance(mlp, Experts) else 0
 
 
 def by_site(parts: Iterable[Component]) -> dict[Site, list[int] | None]:
@@ -163,11 +213,13 @@ def parse_name(name: str) -> Component | None:
         return Component(Site("resid_pre", 0, cast(Stack, embed[1] or "")), embed=True)
     if neuron := _NEURON.fullmatch(name.lower()):
         return Component(Site("neurons", int(neuron[2]), cast(Stack, neuron[1] or "")), neuron=int(neuron[3]))
+    if expert := _EXPERT.fullmatch(name.lower()):
+        return Component(Site("expert", int(expert[1]), "", int(expert[2])))
     match = _NAME.fullmatch(name.lower())
     if not match:
         return None
     stack, layer, head, suffix = match.groups()
-    kind = {None: "z", "mlp": "mlp_out", "attn": "attn_out", "mixer": "mixer_out"}.get(suffix, suffix)
+    kind = _KINDS.get(suffix, suffix)
     if kind not in _STEPS or not (head or suffix):
         return None
     return Component(Site(cast(Kind, kind), int(layer), cast(Stack, stack or "")), int(head) if head else None)
@@ -180,6 +232,10 @@ def is_head(name: object) -> bool:
 
 def is_neuron(name: object) -> bool:
     return isinstance(name, str) and _NEURON.fullmatch(name.lower()) is not None
+
+
+def is_expert(name: object) -> bool:
+    return isinstance(name, str) and _EXPERT.fullmatch(name.lower()) is not None
 
 
 def is_feature(name: object) -> bool:
@@ -197,7 +253,10 @@ def split_names(names: Names | Iterable[Component]) -> tuple[str, ...]:
 
 
 def parse(names: Names, config: Config) -> tuple[Component, ...]:
-    """The model's components by name, each once, in the order given. `L9.pattern` stands for all the layer's heads."""
+    """The model's components by name, each once, in the order given.
+
+    `L9.pattern` stands for all the layer's heads, and `L9.experts` for all its experts.
+    """
     found: dict[Component, None] = {}
     for name in split_names(names):
         asked = parse_name(name)
@@ -225,17 +284,28 @@ def _hint(config: Config, name: str, asked: Component | None) -> str:
         return ""
     site = asked.site
     layer = config.layer(site.layer)
-    if site.kind == "neurons" and isinstance(layer.mlp, Experts):
+    if site.kind == "neurons" and isinstance(layer.mlp, Experts) and not layer.mlp.shared:
         return f". {Component(site.at('mlp_out'))} is a mixture of experts, whose neurons cannot be named"
+    if site.kind in MIXTURE_KINDS and not expert_count(config, site):
+        is_mixture = isinstance(layer.mlp, Experts)
+        return f". {_OWN_FORM}" if is_mixture else f". Layer {site.layer} is no mixture of experts"
+    if site.kind in ("k", "v") and (keys := keys_of(config, site)).layer != site.layer:
+        return f". Layer {site.layer} shares the keys and values of layer {keys.layer}"
     if site.kind in _ATTENTION and isinstance(layer.mixer, OtherMixer):
         return f". Layer {site.layer} has no attention, and {Component(site.at('mixer_out'))} is what takes its place"
     return ""
 
 
 def why_none(config: Config, kind: Kind) -> str:
-    """For a model that has no heads, no MLPs or no neurons."""
-    if kind == "neurons" and any(isinstance(layer.mlp, Experts) for layer in config.layers):
-        return "this model is a mixture of experts, whose neurons cannot be named; L0.mlp is an MLP as a whole"
+    """For a model that has no heads, no MLPs, no experts or no neurons."""
+    is_mixture = any(isinstance(layer.mlp, Experts) for layer in config.layers)
+    if kind in MIXTURE_KINDS:
+        return (
+            f"this model has no {kind}s to edit. {_OWN_FORM}" if is_mixture else "this model is no mixture of experts"
+        )
+    if kind == "neurons" and is_mixture:
+        expert = ", and L0E0 one expert" if sites(config, "router") else ""
+        return f"this model is a mixture of experts, whose neurons cannot be named; L0.mlp is an MLP as a whole{expert}"
     lacking = {"z": "heads", "neurons": "neurons"}.get(kind, "MLPs")
     if sites(config, "mixer_out"):
         return f"this model has no {lacking}; it has {_inventory(config, None)}"
@@ -247,6 +317,8 @@ def _at_sites(config: Config, kind: Kind) -> dict[Site, list[Component]]:
     found: dict[Site, list[Component]] = {}
     for part in components(config, kind):
         found.setdefault(part.site, []).append(part)
+        if kind == "expert":
+            found.setdefault(part.site.at(kind), []).append(part)
     return found
 
 
@@ -255,7 +327,7 @@ def group_name(group: Iterable[Component]) -> str:
 
 
 def _inventory(config: Config, asked: Component | None) -> str:
-    kinds: list[Kind] = [*WRITER_KINDS, *([asked.site.kind] if asked else [])]
+    kinds: list[Kind] = [*WRITER_KINDS, "expert", *([asked.site.kind] if asked else [])]
     spans = []
     for kind in dict.fromkeys(kinds):
         for stack in dict.fromkeys(site.stack for site in sites(config, kind)):

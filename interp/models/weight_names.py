@@ -1,5 +1,6 @@
 """The names and shapes of a model's weights, as TransformerLens 3 has them."""
 
+import torch
 from torch import Tensor
 
 from interp.models.config import Config
@@ -33,6 +34,12 @@ def norm_name(site: Site) -> str:
 def post_norm_name(site: Site) -> str:
     """The norm after it, in the models that have one."""
     return norm_name(site) + "_post"
+
+
+def stream_scale(state: State, layers: range) -> Tensor | float:
+    """What these layers together multiply the stream by. Only Gemma 4's do."""
+    scales = [state[name] for layer in layers if (name := f"blocks.{layer}.stream_scale") in state]
+    return torch.cat(scales).prod() if scales else 1.0
 
 
 def final_norm_name(stack: Stack) -> str:

@@ -1,11 +1,11 @@
 """What a reader with no other context must know before a finding: the model, the task, an example and the metric."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from interp.data.batch import Batch
 from interp.models.config import Config
-from interp.models.sites import sites
+from interp.models.sites import expert_count, features, sites
 from interp.models.tokens import unpadded
 from interp.report.words import counted, number
 
@@ -36,8 +36,19 @@ def describe_model(name: str | None, config: Config) -> dict[str, str]:
     if with_heads < config.n_layers:
         shape = f"{layers}, {with_heads} of them with {counted(config.n_heads, 'head')}"
     kind = "masked language model" if config.architecture == "masked" else config.architecture
-    widths = f"a stream of {config.d_model}, heads of {config.d_head} and MLPs of {config.d_mlp}"
-    return {"model": name or "", "shape": f"{kind}, {shape}", "widths": widths}
+    return {"model": name or "", "shape": f"{kind}, {shape}", "widths": _widths(config)}
+
+
+def _widths(config: Config) -> str:
+    def each(sizes: Iterable[int | None], usual: int) -> str:
+        return " or ".join(map(str, sorted(set(filter(None, sizes))) or [usual]))
+
+    heads = each((features(config, site) for site in sites(config, "z")), config.d_head)
+    mlps = f"MLPs of {each((features(config, site) for site in sites(config, 'neurons')), config.d_mlp)}"
+    if routers := sites(config, "router"):
+        experts = f"{expert_count(config, routers[0])} experts a layer"
+        mlps = f"{mlps}, with {experts}" if sites(config, "neurons") else experts
+    return f"a stream of {config.d_model}, heads of {heads} and {mlps}"
 
 
 def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, str]:

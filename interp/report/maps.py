@@ -1,6 +1,7 @@
-"""Heat maps of a table of components: layer by head, or component by position."""
+"""Heat maps of a table of components: layer by head or expert, or component by position."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from interp.report.words import visible
 from interp.results.rows import by_size, estimated_rows
 
 STACK_NAMES = {"enc": "encoder", "dec": "decoder self-attention", "cross": "cross-attention"}
+_NUMBERS = {"head": attrgetter("head"), "expert": attrgetter("site.expert")}
 _NEURONS_DRAWN = 24
 COMPONENTS_DRAWN = 40
 
@@ -20,45 +22,49 @@ COMPONENTS_DRAWN = 40
 def component_maps(
     title: str, table: pd.DataFrame, value_title: str, *, value: str = "effect", signed: bool = True
 ) -> list[Figure]:
-    """One map for each stack's heads, on one scale, and bars for the components that are not heads."""
-    heads, others = _split_heads(table, value)
+    """A map for each stack's heads and one for experts, and bars for the other components."""
     views: list[Figure] = []
-    for stack, rows in heads.groupby("stack", sort=False):
-        grid = rows.pivot(index="layer", columns="head", values="value")
-        names = rows.pivot(index="layer", columns="head", values="name")
-        estimated = rows.pivot(index="layer", columns="head", values="estimated")
-        heat_map = figures.heatmap(
-            f"{title}: {STACK_NAMES[str(stack)]}" if stack else title,
-            grid,
-            x=list(grid.columns),
-            y=list(grid.index),
-            x_title="head",
-            y_title="layer",
-            value_title=value_title,
-            limit=float(heads.value.abs().max()),
-            signed=signed,
-            names=names.fillna("").to_numpy().tolist(),
-            estimated=estimated.eq(True),
-        )
-        views.append(heat_map)
+    others = table
+    for unit in _NUMBERS:
+        cells, others = _split_cells(others, value, unit)
+        for stack, rows in cells.groupby("stack", sort=False):
+            grid = rows.pivot(index="layer", columns="number", values="value")
+            names = rows.pivot(index="layer", columns="number", values="name")
+            estimated = rows.pivot(index="layer", columns="number", values="estimated")
+            subtitle = "experts" if unit == "expert" and views else STACK_NAMES.get(str(stack))
+            heat_map = figures.heatmap(
+                f"{title}: {subtitle}" if subtitle else title,
+                grid,
+                x=list(grid.columns),
+                y=list(grid.index),
+                x_title=unit,
+                y_title="layer",
+                value_title=value_title,
+                limit=float(cells.value.abs().max()),
+                signed=signed,
+                names=names.fillna("").to_numpy().tolist(),
+                estimated=estimated.eq(True),
+            )
+            views.append(heat_map)
     if len(others):
         bars_title = f"{title}: other components" if views else title
         views.append(_component_bars(bars_title, others, value, value_title))
     return views
 
 
-def _split_heads(table: pd.DataFrame, value: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The heads, with their places in a map, and the table's other rows."""
+def _split_cells(table: pd.DataFrame, value: str, unit: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The heads or the experts, with their places in a map, and the table's other rows."""
+    number = _NUMBERS[unit]
     parts = [parse_name(name) for name in table.component]
-    is_head = np.array([part is not None and part.head is not None for part in parts], dtype=bool)
-    places = [(part.site.stack, part.site.layer, part.head) for part in parts if part and part.head is not None]
-    heads = pd.DataFrame(places, columns=["stack", "layer", "head"])
-    if heads.duplicated().any():  # several sites of one head cannot share a cell
-        return heads[:0], table
-    heads["value"] = table[value].to_numpy()[is_head]
-    heads["name"] = table.component.to_numpy()[is_head]
-    heads["estimated"] = estimated_rows(table).to_numpy()[is_head]
-    return heads, table[~is_head]
+    in_map = np.array([part is not None and number(part) is not None for part in parts], dtype=bool)
+    places = [(part.site.stack, part.site.layer, number(part)) for part in parts if part and number(part) is not None]
+    cells = pd.DataFrame(places, columns=["stack", "layer", "number"])
+    if cells.duplicated().any():  # several sites of one head cannot share a cell
+        return cells[:0], table
+    cells["value"] = table[value].to_numpy()[in_map]
+    cells["name"] = table.component.to_numpy()[in_map]
+    cells["estimated"] = estimated_rows(table).to_numpy()[in_map]
+    return cells, table[~in_map]
 
 
 def _component_bars(title: str, rows: pd.DataFrame, value: str, value_title: str) -> Figure:

@@ -208,7 +208,7 @@ def _edges_among(nodes: Sequence[str], graph: Graph) -> Mask:
             )
     named = {name.lower() for name in nodes}
     names_an_mlp = any(name.endswith("mlp") for name in named)
-    always_inside = ("embed",) if names_an_mlp else ("embed", "mlp")
+    always_inside = ("embed", "ple") if names_an_mlp else ("embed", "ple", "mlp")
     inside = torch.tensor([name in named or name.endswith(always_inside) for name in senders])
     reading = graph.inputs[inside].any(0)
     reading[-1] = True  # the logits

@@ -18,6 +18,7 @@ import numpy as np
 from interp.errors import InputError, require_choice, shown, whole_number
 from interp.models.config import Config
 from interp.models.graph import ARROW, Graph, Mask
+from interp.models.sites import sites
 
 _NUMBER = "(?:0|[1-9][0-9]*)"
 _HEAD = rf"a{_NUMBER}\.h{_NUMBER}"
@@ -88,7 +89,7 @@ class MibGraph:
 
 def has_same_graph(config: Config) -> bool:
     """Whether MIB gives this model the edges that we do, so that areas over them are the benchmark's."""
-    return not config.has_encoder and bool(config.d_mlp) and _group(config) == 1
+    return not config.has_encoder and bool(config.d_mlp) and _group(config) == 1 and _has_like_layers(config)
 
 
 def cfg_of(config: Config) -> dict[str, Any]:
@@ -96,6 +97,11 @@ def cfg_of(config: Config) -> dict[str, Any]:
         raise InputError(
             "MIB's graphs are of one stack of layers with an MLP in each, but this model "
             f"{'is an encoder-decoder' if config.has_encoder else 'has no MLPs'}; use Headwise's own circuit format"
+        )
+    if not _has_like_layers(config):
+        raise InputError(
+            "MIB's graphs are of layers that are all alike and have only heads and an MLP, but this model's share or "
+            "regroup their keys, or have embeddings of their own; use Headwise's own circuit format"
         )
     shape = {name: getattr(config, name) for name in ("n_layers", "n_heads", "parallel_attn_mlp", "d_model")}
     return shape | {_KV_HEADS: config.kv_heads}
@@ -209,6 +215,11 @@ def _number(value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def _has_like_layers(config: Config) -> bool:
+    heads = [config.attention(site.layer) for site in sites(config, "z")]
+    return not config.extras.ple_width and all(h.keys_from is None and h.kv_heads == config.kv_heads for h in heads)
 
 
 def _group(config: Config) -> int:

@@ -43,6 +43,13 @@ def multimodal(**switches):
     }
 
 
+def gemma_4(**switches):
+    """The fields of a Gemma 4. Its last tokens stand for images, films and sounds."""
+    text = config("gemma4_text", vocab_size_per_layer_input=VOCABULARY, **switches)
+    placeholders = {"image_token_id": 35, "video_token_id": 36, "audio_token_id": 37}
+    return {"text_config": text, "tie_word_embeddings": text.tie_word_embeddings, **placeholders}
+
+
 def original(settings, head="CausalLM"):
     model = getattr(transformers, f"AutoModelFor{head}").from_config(settings, attn_implementation="eager")
     generator = torch.Generator().manual_seed(0)
@@ -51,6 +58,10 @@ def original(settings, head="CausalLM"):
             gain = weight.ndim == 1 and name.endswith("weight")
             weight.copy_(torch.randn(weight.shape, generator=generator) * 0.2 + gain)
     return model.eval()
+
+
+def _first(edit, output):
+    return (edit(output[0]), *output[1:]) if isinstance(output, tuple) else edit(output)
 
 
 class Reference:
@@ -93,7 +104,7 @@ class Reference:
             for module, edit in inputs:
                 stack.enter_context(module.register_forward_pre_hook(lambda _, x, edit=edit: (edit(x[0]), *x[1:])))
             for module, edit in outputs:
-                stack.enter_context(module.register_forward_hook(lambda _, x, y, edit=edit: edit(y)))
+                stack.enter_context(module.register_forward_hook(lambda _, x, y, edit=edit: _first(edit, y)))
             tokens = torch.tensor([tokens])
             return self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False, **options)
 
@@ -193,7 +204,8 @@ class Reference:
         for each in (token, other):
             options = self._bare([each], layer)
             options["inputs"].append((self.heads(layer), lambda z: seen.append(z) or z))
-            self.run([each], **options)
+            kept = self.run([each], output_attentions=True, **options).attentions[layer][0, 1, 0, 0]
+            seen[-1] = seen[-1] / kept  # a sink takes some of the attention
         logits = self._logits_at_fixed_scale(
             self._written(self.heads(layer), seen[0] - seen[1], HEAD_1, False)
         ).flatten()

@@ -26,6 +26,22 @@ GEMMA_3 = WINDOW | {
         "full_attention": {"rope_type": "linear", "rope_theta": 1000.0, "factor": 2.0},
     },
 }
+ALTERNATING = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
+YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 4.0, **SHORT}
+OLMO_3 = ALTERNATING | {
+    "rope_parameters": {"sliding_attention": {"rope_type": "default", "rope_theta": 10.0}, "full_attention": YARN}
+}
+GEMMA_4 = ALTERNATING | {
+    "global_head_dim": 8,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 3.0,
+    "tie_word_embeddings": False,
+}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
+LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+GPT_OSS = ALTERNATING | LOCAL_EXPERTS | {"rope_parameters": YARN, "swiglu_limit": 1.0}
 GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "attention_multiplier": 0.2}
 # Llama's code reads none of these. TransformerLens, or Headwise in another family, would read all but the first three.
 STRAYS = {"trainer_version": "2.1", "name": "tuned", "sliding_window_size": 4, "num_experts": 3, "n_embd": 7}
@@ -57,11 +73,13 @@ TABLE = {
     "llama-mlp-bias": ("llama", {"mlp_bias": True}, hooks("mlp_bias")),
     "mistral": ("mistral", {"sliding_window": None}, {}),
     "mistral-window": ("mistral", WINDOW, {}),
-    "mixtral": ("mixtral", {"num_local_experts": 3}, hooks("mixtral")),
+    "mixtral": ("mixtral", LOCAL_EXPERTS | WINDOW, {}),
+    "gpt-oss": ("gpt_oss", GPT_OSS, {}),
     "qwen2": ("qwen2", {}, {}),
     "qwen2-window": ("qwen2", WINDOW | {"use_sliding_window": True, "max_window_layers": 1}, {}),
     "qwen3-window": ("qwen3", WINDOW | {"use_sliding_window": True, "max_window_layers": 1, "head_dim": 8}, {}),
     "qwen3": ("qwen3", {}, {}),
+    "qwen3-moe": ("qwen3_moe", EXPERTS | {"moe_intermediate_size": 12, "norm_topk_prob": True}, {}),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2}, hooks("smollm3")),
     "phi": ("phi", {}, PARALLEL),
     "phi3": ("phi3", {}, {}),
@@ -71,11 +89,13 @@ TABLE = {
     "olmo": ("olmo", {}, {}),
     "olmo-clipped": ("olmo", {"clip_qkv": 1.5}, hooks("clip_qkv", "weights")),
     "olmo2": ("olmo2", {}, {}),
-    "olmoe": ("olmoe", {"num_experts": 3, "num_experts_per_tok": 2}, hooks("olmoe", "weights")),
+    "olmo3": ("olmo3", OLMO_3, {}),
+    "olmoe": ("olmoe", EXPERTS, {}),
     "gemma": ("gemma", {}, {}),
     "gemma2-capped": ("gemma2", CAPS | WINDOW, {}),
     "gemma3": ("gemma3_text", GEMMA_3 | {"final_logit_softcapping": 3.0}, {}),
     "gemma3-multimodal": ("gemma3", zoo.multimodal(**GEMMA_3), {}),
+    "gemma4": ("gemma4", zoo.gemma_4(**GEMMA_4), {"weights": "gemma4"}),
     "opt": ("opt", {"word_embed_proj_dim": zoo.WIDTH}, hooks("'opt'")),
     "opt-350m": ("opt", OPT_350M, hooks("'opt'") | dict.fromkeys(BOTH, "do_layer_norm_before")),
     "bloom": ("bloom", {}, hooks("bloom", "weights")),

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from interp.backends.engine import kernels, position_schemes
-from interp.backends.engine.layout import HeadInputs, Heads, Layout, Memory
+from interp.backends.engine.layout import Carried, HeadInputs, Heads, Layout, Memory
 from interp.backends.engine.nonlinearities import soft_capped
 from interp.backends.engine.weights import Weights
 from interp.models.config import PLAIN, Config
 from interp.models.precision import contracted, widened
-from interp.models.sites import Site
+from interp.models.sites import Site, keys_of
 from interp.models.weight_names import attention_name, final_norm_name, norm_name
 
 _FEW_KEYS = 48
@@ -26,13 +26,22 @@ _BLOCK = 256
 
 
 def attend(
-    w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None
+    w: Weights,
+    site: Site,
+    x: Tensor,
+    query_x: Tensor,
+    layout: Layout,
+    out: Layout,
+    memory: Memory | None,
+    carried: Carried,
 ) -> Tensor:
     """Each head's `z` for the tokens of `out`.
 
     `x` is the residual stream of the tokens of `layout`, and `query_x` that of the tokens of `out`. Keys and values
     come from `x`, or in cross-attention from `memory`.
     """
+    if (shared := keys_of(w.config, site)).layer != site.layer:
+        return _with_shared_keys(w, site, shared, x, layout, out, carried)
     if streams := layout.head_inputs(site, x):
         q, k, v = (heads for inputs in streams for heads in _project_by_head(w, site, inputs))
     elif memory is None and 2 * query_x.numel() <= x.numel() and _needs_no_keys(w.config, site, layout):
@@ -43,14 +52,31 @@ def attend(
     q = out.as_queries(out.at(site.at("q"), q))
     k = keys.as_keys(site.at("k"), keys.at(site.at("k"), k))
     v = keys.as_keys(site.at("v"), keys.at(site.at("v"), v))
+    if site.layer in w.config.extras.keys_from:
+        carried.keys.update({site.at("k"): k, site.at("v"): v})
     return mixed_values(w, site, q, k, v, out, keys.padding)
+
+
+def _with_shared_keys(
+    w: Weights, site: Site, shared: Site, x: Tensor, layout: Layout, out: Layout, carried: Carried
+) -> Tensor:
+    """For a layer that has only queries of its own."""
+    if streams := layout.head_inputs(site, x):
+        (q,) = _project_by_head(w, site, streams[0])
+    else:
+        q = w.linear(attention_name(site) + ".qkv", w.pre_norm(site, layout.narrow(x, out)))
+        q = q.unflatten(-1, (w.config.n_heads, -1))
+    for skipped in {shared, shared.at("v")} - carried.keys.keys():
+        carried.keys[skipped] = layout.cached_keys(skipped)
+    q = out.as_queries(out.at(site.at("q"), q))
+    return mixed_values(w, site, q, carried.keys[shared], carried.keys[shared.at("v")], out, layout.padding)
 
 
 def _project(
     w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None
 ) -> tuple[Heads, Heads, Heads]:
     """Queries, keys and values when all heads read the same input."""
-    c, name = w.config, attention_name(site) + ".qkv"
+    c, name = w.config.attention(site.layer), attention_name(site) + ".qkv"
     x, width = w.pre_norm(site, x), c.n_heads * c.d_head
     if memory is None and x.numel() <= query_x.numel():
         q, kv = w.linear(name, x).split([width, 2 * c.kv_heads * c.d_head], -1)
@@ -80,7 +106,8 @@ def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> Iterator[Ten
     ]
     for kind, cached in inputs.cached.items():
         count, heads = cached.shape[1], cached
-        rows = (offset + first) * c.d_head, (offset + first + count) * c.d_head
+        d_head = cached.shape[2]
+        rows = (offset + first) * d_head, (offset + first + count) * d_head
         ((weight, bias),), spans = w.rows(name, *rows), c.extras.qk_norm == "all" and kind != "v"
         weight, bias = (
             weight.unflatten(0, (count, -1)),
@@ -109,20 +136,21 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
     """`z` from queries, keys and values. They are the bare projections, and layouts cache them as such."""
     c, cross, cache, scale = w.config, site.stack == "cross", out.earlier, _scale(w.config)
     watched = out.watches(site.at("pattern"))
-    fused = (not cross or c.cross_attention == "dot") and not c.extras.score_cap and not watched
+    fused = (not cross or c.cross_attention == "dot") and not (c.extras.score_cap or c.extras.sinks or watched)
+    keys, v = keys_of(c, site), positioned(w, site.at("v"), v, 0)
     if (arranged := out.arrangement) is not None:
-        q, k = positioned(w, site.at("q"), q, arranged.queries), positioned(w, site.at("k"), k, arranged.keys)
+        q, k = positioned(w, site.at("q"), q, arranged.queries), positioned(w, keys, k, arranged.keys)
         bias = position_schemes.score_bias(w, site, arranged.queries, arranged.keys, padding)
         assert bias is not None
         bias.masked_fill_(arranged.hidden[:, None], -torch.inf)
     elif cache is None or cross:
-        q, k = positioned(w, site.at("q"), q, out.start), positioned(w, site.at("k"), k, 0)
+        q, k = positioned(w, site.at("q"), q, out.start), positioned(w, keys, k, 0)
         if fused and padding is None and _is_mostly_triangle(w, site, out.start, k.shape[1]):
             return out.from_queries(_causal(q, k, v, out.start, scale))
         bias = position_schemes.score_bias(w, site, range(out.start, out.start + q.shape[1]), k.shape[1], padding)
     else:
-        q, k = positioned(w, site.at("q"), q, cache.newest), positioned(w, site.at("k"), k, cache.newest)
-        k, v = cache.extended(site.at("k"), k), cache.extended(site.at("v"), v)
+        q, k = positioned(w, site.at("q"), q, cache.newest), positioned(w, keys, k, cache.newest)
+        k, v = cache.extended(keys, k), cache.extended(keys.at("v"), v)
         bias = position_schemes.score_bias(w, site, cache.newest, k.shape[1], padding)
     few = c.n_ctx * c.kv_heads <= _FOLDED_KEYS if q.requires_grad else k.shape[1] <= _FEW_KEYS
     if fused and few and q.device.type == "cpu" and (bias is None or bias.ndim == 2):
@@ -134,10 +162,10 @@ def mixed_values(w: Weights, site: Site, q: Heads, k: Heads, v: Heads, out: Layo
         bias = bias[None] if bias is not None and bias.ndim == 3 else bias
         z = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
     elif watched:
-        pattern = out.at(site.at("pattern"), out.from_queries(_pattern(c, site, q, k, bias).transpose(1, 2)))
+        pattern = out.at(site.at("pattern"), out.from_queries(_pattern(w, site, q, k, bias).transpose(1, 2)))
         z = out.as_queries(pattern).transpose(1, 2) @ v
     else:
-        z = _in_blocks(c, site, q, k, v, bias)
+        z = _in_blocks(w, site, q, k, v, bias)
     return out.from_queries(z.transpose(1, 2))
 
 
@@ -147,11 +175,12 @@ def head_patterns(
     """The patterns of these heads alone, from a layer's keys and its queries from position `start` on."""
     c = w.config
     q = positioned(w, site.at("q"), torch.stack([q[:, :, head] for head in heads], 2), start)
-    k = positioned(w, site.at("k"), torch.stack([k[:, :, head * c.kv_heads // c.n_heads] for head in heads], 2), 0)
+    k = torch.stack([k[:, :, head * k.shape[2] // c.n_heads] for head in heads], 2)
+    k = positioned(w, keys_of(c, site), k, 0)
     bias = position_schemes.score_bias(w, site, range(start, start + q.shape[1]), k.shape[1], padding)
     if bias is not None and bias.ndim > 2 and bias.shape[-3] > 1:
         bias = torch.stack([bias[..., head, :, :] for head in heads], -3)
-    return _pattern(c, site, q.transpose(1, 2), k.transpose(1, 2), bias).transpose(1, 2)
+    return _pattern(w, site, q.transpose(1, 2), k.transpose(1, 2), bias, heads).transpose(1, 2)
 
 
 def _by_head(q: Heads, k: Heads, v: Heads) -> tuple[Tensor, Tensor, Tensor]:
@@ -161,19 +190,28 @@ def _by_head(q: Heads, k: Heads, v: Heads) -> tuple[Tensor, Tensor, Tensor]:
     return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
 
 
-def _pattern(c: Config, site: Site, q: Tensor, k: Tensor, bias: Tensor | None) -> Float[Tensor, "row head query key"]:
+def _pattern(
+    w: Weights, site: Site, q: Tensor, k: Tensor, bias: Tensor | None, heads: Sequence[int] | None = None
+) -> Float[Tensor, "row head query key"]:
+    """`heads` says which these are, unless they are all."""
+    c = w.config
     kind = c.cross_attention if site.stack == "cross" else "dot"
     scores = q @ k.mT * _scale(c) if kind == "dot" else q.new_zeros(*q.shape[:-1], k.shape[2])
     scores = soft_capped(scores, c.extras.score_cap)
+    if c.extras.sinks:
+        sinks = w.tensors[f"{attention_name(site)}.sinks"]
+        sinks = sinks if heads is None else torch.stack([sinks[head] for head in heads])
+        scores = scores if bias is None else scores + bias
+        return torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1).softmax(-1)[..., :-1]
     return torch.zeros_like(scores) if kind == "dummy" else (scores + (0 if bias is None else bias)).softmax(-1)
 
 
-def _in_blocks(c: Config, site: Site, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+def _in_blocks(w: Weights, site: Site, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
     """Attention that torch has no fused kernel for. It takes some queries at a time, so that no pattern is whole."""
     blocks = []
     for start in range(0, max(1, q.shape[2]), _BLOCK):
         own = bias if bias is None or bias.shape[-2] == 1 else bias[..., start : start + _BLOCK, :]
-        blocks.append(_pattern(c, site, q[:, :, start : start + _BLOCK], k, own) @ v)
+        blocks.append(_pattern(w, site, q[:, :, start : start + _BLOCK], k, own) @ v)
     return torch.cat(blocks, 2)
 
 
@@ -191,7 +229,9 @@ def _causal(q: Heads, k: Heads, v: Heads, start: int, scale: float) -> Heads:
 
 
 def positioned(w: Weights, site: Site, x: Heads, start: int | Int[Tensor, "row position"]) -> Heads:
-    """Queries or keys after what a model does to each head's alone: a norm, a rotation. `start` is as in `rotated`."""
+    """Queries, keys or values after each head's own norm and rotation. See `rotated` for `start`."""
+    if site.kind == "v":
+        return w.rms_norm(f"{attention_name(site)}.v_norm", x) if w.config.extras.value_norm else x
     if w.config.extras.qk_norm == "head":
         x = w.rms_norm(f"{attention_name(site)}.{site.kind}_norm", x)
     if w.config.positional_embedding_type == "rotary" and site.stack != "cross":

@@ -110,6 +110,12 @@ class Cells(SharedStream):
         heads = torch.arange(value.shape[1], device=value.device)[:, None]  # each head's keys together, for attention
         return picked(every.flatten(0, 1), self._keys[:, None] * len(heads) + heads).transpose(1, 2)
 
+    def cached_keys(self, site: Site) -> Tensor:
+        return self.as_keys(site, self.cached(site))
+
+    def taken(self, rows: Tensor) -> Tensor:
+        return rows[self.row, self.position]
+
     def as_queries(self, value: Tensor) -> Tensor:
         if self._gapless:
             return value.unflatten(0, (-1, self.width - self.start))

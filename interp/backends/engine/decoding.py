@@ -19,6 +19,7 @@ from interp.backends.replayable import RunOutput
 from interp.edits.writes import Write, apply_writes
 from interp.models.feed import Feed
 from interp.models.sites import Site, sites
+from interp.models.tokens import at_positions
 
 Logits = Float[Tensor, "row token"]
 
@@ -28,6 +29,10 @@ class _Newest(Grid):
     """One token of each row."""
 
     earlier: KVCache | None = None
+
+    def taken(self, rows: Tensor) -> Tensor:
+        assert self.earlier is not None
+        return at_positions(rows, self.earlier.newest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,7 @@ class CachedDecoder:
             if site.stack == "cross":
                 self._source[site] = value
             else:
-                self._cache.fill(site, positioned(self._w, site, value, 0) if site.kind == "k" else value)
+                self._cache.fill(site, positioned(self._w, site, value, 0))
         return outcome.logits[:, 0]
 
     def _after_newest(self, feed: Feed, writes: Sequence[Write]) -> Logits:
@@ -99,4 +104,4 @@ class CachedDecoder:
             memory = w.like.new_empty(rows, 0, w.config.d_model), _Source(projected=self._source)
         row_starts = width * torch.arange(rows, device=feed.tokens.device)[:, None]
         x = forward.embed_at(w, feed.tokens, row_starts + feed.scored)
-        return forward.unembed(w, forward.decode(w, x, layout, memory), feed)[:, 0]
+        return forward.unembed(w, forward.decode(w, x, layout, memory, tokens=feed.tokens), feed)[:, 0]

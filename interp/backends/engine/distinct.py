@@ -91,6 +91,9 @@ class Distinct(SharedStream):
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
         return self.grid.as_keys(site, picked(value, self.slots))
 
+    def taken(self, rows: Tensor) -> Tensor:
+        return picked(self.grid.taken(rows).flatten(0, 1), self.places)
+
     def as_queries(self, value: Tensor) -> Tensor:
         return picked(value, self.slots)
 

@@ -32,7 +32,7 @@ class Routes:
         """The senders whose output can differ from the corrupt run's: the embeddings, and those with an input."""
         found = (self.graph.inputs & self.mask.any(1)).any(1)
         for stage in self.graph.stages:
-            found[stage.senders] |= stage.site.kind == "resid_pre"
+            found[stage.senders] |= stage.reads_tokens
         return found
 
     def live_in(self, stage: Stage) -> list[int]:

@@ -3,6 +3,8 @@
 The residual stream that flows through the blocks is always the corrupt run's. Each sender records its change, which is
 its output minus its output in the corrupt run. Each reader's input is the corrupt stream plus the changes that reach
 it along the graph's edges.
+
+Where layers scale the stream, changes are divided by the product of the scales so far, so that they can still be added.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,12 +18,13 @@ from torch import Tensor
 from interp.backends.engine import forward
 from interp.backends.engine.edge_routes import Routes
 from interp.backends.engine.edge_wiring import Differentiated, Masked, PostNorm, Wiring
-from interp.backends.engine.layout import Grid, HeadInputs
+from interp.backends.engine.layout import Grid, HeadInputs, Inputs
 from interp.backends.engine.suffixes import Suffixes
 from interp.backends.engine.weights import Weights
 from interp.models.feed import Feed
 from interp.models.graph import Graph, Port, Stage
 from interp.models.sites import Kind, Site, sites
+from interp.models.weight_names import stream_scale
 
 _CACHED: tuple[Kind, ...] = ("q", "k", "v", "z", "attn_out", "mlp_out")
 
@@ -33,6 +36,7 @@ class EdgeRun:
         c, self._w, self._graph, self._clean, self._columns = weights.config, weights, graph, clean, columns
         self._output = Suffixes.of(c, clean, clean.tokens != corrupt.tokens)
         self._source = self._output if clean.source is None else Suffixes(clean.mask(True))
+        self._corrupt_tokens = corrupt.tokens
         self._corrupt: dict[Site, Tensor] = {}
         self._keys: dict[Site, Tensor] = {}
         self._norms: dict[Site, PostNorm] = {}
@@ -93,18 +97,21 @@ class EdgeRun:
         w, site = self._w, stage.site
         if site.kind == "z" and w.config.extras.post_norms and site not in self._norms:
             summed = forward.summed_heads(w, site, self._corrupt[site])
-            self._norms[site] = PostNorm(partial(w.post_norm, site), summed, self._corrupt[site.at("attn_out")])
+            output = _unscaled(w, site, self._corrupt[site.at("attn_out")])
+            self._norms[site] = PostNorm(lambda x: _unscaled(w, site, w.post_norm(site, x)), summed, output)
         return self._norms.get(site)
 
     def _run(self, wiring: Wiring, along: Tensor | float = 1.0) -> Tensor:
         w, feed, memory, by_row = self._w, self._clean, None, None
         layout = partial(_Edges, w=w, graph=self._graph, wiring=wiring, corrupt=self._corrupt, along=along)
+        layout = partial(layout, corrupt_tokens=self._corrupt_tokens)
         if feed.source is not None:
             encoder = layout(self._source.mask, self._keys)
             memory = forward.encode(w, encoder.taken(forward.embed(w, "enc", feed.source)), encoder)
             by_row = memory[0].unflatten(0, feed.source.shape), Grid()
         output = layout(self._output.mask, self._keys)
-        x = forward.decode(w, output.taken(forward.decoder_input(w, feed.tokens, by_row)), output, memory)
+        x = output.taken(forward.decoder_input(w, feed.tokens, by_row))
+        x = forward.decode(w, x, output, memory, tokens=feed.tokens)
         return output.scored(x, feed)
 
 
@@ -117,6 +124,7 @@ class _Edges(Suffixes):
     wiring: Wiring
     corrupt: dict[Site, Tensor]
     """The corrupt run's activations, in this layout."""
+    corrupt_tokens: Tensor
     along: Tensor | float
     """The fraction of the token embeddings' change that is applied."""
     computed: dict[Site, list[int]] = field(default_factory=dict)
@@ -133,28 +141,48 @@ class _Edges(Suffixes):
         if senders := self._senders(site):
             change = value - self.corrupt[site]
             change = change if stage.ports else self.along * change  # with no inputs, it is a plain embedding
-            by_sender = forward.head_outputs(self.w, site, change, senders) if site.kind == "z" else change[None]
-            self.wiring.write(stage, by_sender)
+            if site.kind == "z":  # they are taken before the norm that follows them, in a model that scales its stream
+                self.wiring.write(stage, forward.head_outputs(self.w, site, change, senders))
+            else:
+                self.wiring.write(stage, _unscaled(self.w, site, change)[None])
         return self.corrupt[site]
+
+    def embedded(self, embed: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
+        corrupt = embed(self.taken(self.corrupt_tokens))
+        return corrupt + self.along * (embed(self.taken(tokens)) - corrupt)
 
     def read(self, site: Site, stream: Tensor) -> Tensor:
         # Cross-attention goes through `head_inputs`. That leaves one reader of the encoder's final norm: the summary
         # in the decoder's embedding, if the model has one.
         stage = self.graph.stage_at[Site("resid_pre", 0, "dec") if site == _encoder_output(self.graph) else site]
-        inputs = self.wiring.read(stage.ports[0], stream) if stage.ports else []
+        inputs = self._inputs(site, stage.ports[0], stream) if stage.ports else []
         return inputs[0][1].view_as(stream) if inputs else stream
 
     def head_inputs(self, site: Site, stream: Tensor) -> list[HeadInputs]:
         streams = [stream, self.corrupt[_encoder_output(self.graph)]] if site.stack == "cross" else [stream]
         return [
-            HeadInputs({kind: self.corrupt[site.at(kind)] for kind in port.kinds}, self.wiring.read(port, x))
+            HeadInputs({kind: self.corrupt[site.at(kind)] for kind in port.kinds}, self._inputs(site, port, x))
             for port, x in zip(self.graph.stage_at[site].ports, streams, strict=True)
         ]
+
+    def _inputs(self, site: Site, port: Port, stream: Tensor) -> Inputs:
+        if not self.w.config.extras.scales_stream:
+            return self.wiring.read(port, stream)
+        scale = _scale_so_far(self.w, site)
+        return [(readers, x * scale) for readers, x in self.wiring.read(port, stream / scale)]
 
     def _senders(self, site: Site) -> list[int]:
         if site not in self.computed:
             self.computed[site] = self.wiring.senders(self.graph.stage_at[site])
         return self.computed[site]
+
+
+def _scale_so_far(w: Weights, site: Site) -> Tensor | float:
+    return stream_scale(w.tensors, range(site.layer + (site.kind == "resid_post")))
+
+
+def _unscaled(w: Weights, site: Site, written: Tensor) -> Tensor:
+    return written / _scale_so_far(w, site) if w.config.extras.scales_stream else written
 
 
 def _encoder_output(graph: Graph) -> Site:

@@ -88,11 +88,16 @@ class Masked:
 
     def use(self, routes: Routes) -> None:
         first = routes.first_unlike(self._last)
-        again = [s for s in self._graph.stages if self._last is None or (s.ports and s.readers.stop > first)]
+        again = [s for s in self._graph.stages if self._last is None or self._is_needed(s, first)]
         self._routes = self._last = routes
         self._again = {stage.site for stage in again}
         known = again[0].senders.start if again else len(self._graph.senders)
         self._totals = {stop: total for stop, total in self._totals.items() if stop <= known}
+
+    def _is_needed(self, stage: Stage, first_changed: int) -> bool:
+        """Keys and values that later layers share are not kept from one pass to the next."""
+        shares_keys = stage.site.kind == "z" and stage.site.layer in self._graph.config.extras.keys_from
+        return shares_keys or (bool(stage.ports) and stage.readers.stop > first_changed)
 
     def senders(self, stage: Stage) -> list[int]:
         return self._routes.live_in(stage) if stage.site in self._again else []

@@ -13,23 +13,34 @@ from torch.nn import functional
 from interp.backends.engine import kernels, position_schemes
 from interp.backends.engine.attention import attend
 from interp.backends.engine.distinct import Distinct
-from interp.backends.engine.layout import Callback, Grid, Layout, Memory, picked
+from interp.backends.engine.embeddings import token_embeddings
+from interp.backends.engine.experts import mixture
+from interp.backends.engine.layout import Callback, Carried, Grid, Layout, Memory, picked
 from interp.backends.engine.nonlinearities import ACTIVATIONS, soft_capped
+from interp.backends.engine.per_layer_embeddings import gated_embedding
 from interp.backends.engine.weights import Weights
 from interp.models.config import Config
 from interp.models.feed import Feed
+from interp.models.layers import Experts
 from interp.models.precision import contracted, widened
 from interp.models.sites import Site, Stack, output_stack
 from interp.models.tokens import PAD, at_positions
-from interp.models.weight_names import attention_name, block_name, final_norm_name
+from interp.models.weight_names import attention_name, block_name, final_norm_name, norm_name, stream_scale
 
 
 def attention(
-    w: Weights, site: Site, x: Tensor, query_x: Tensor, layout: Layout, out: Layout, memory: Memory | None = None
+    w: Weights,
+    site: Site,
+    x: Tensor,
+    query_x: Tensor,
+    layout: Layout,
+    out: Layout,
+    memory: Memory | None,
+    carried: Carried,
 ) -> Tensor:
     """What an attention layer adds to the residual stream. The arguments are those of `attend`."""
     z = out.known(site)
-    z = out.at(site, attend(w, site, x, query_x, layout, out, memory) if z is None else z)
+    z = out.at(site, attend(w, site, x, query_x, layout, out, memory, carried) if z is None else z)
     output_site = site.at("attn_out")
     if (output := out.known(output_site)) is None:
         output = w.post_norm(site, summed_heads(w, site, z))
@@ -58,31 +69,48 @@ def mlp(w: Weights, site: Site, x: Tensor, layout: Layout) -> Tensor:
     """What an MLP adds to the residual stream `x`."""
     if (output := layout.known(site)) is not None:
         return layout.at(site, output)
+    x = layout.read(site, x)
+    kind = w.config.layer(site.layer).mlp
+    normalised = w.pre_norm(site, x)
+    if not isinstance(kind, Experts):
+        output = _dense(w, site, normalised, layout)
+    elif kind.shared is None:
+        output = mixture(w, site, normalised, normalised, layout)
+    else:  # in Gemma 4, the dense MLP, the experts and the router have norms of their own
+        name = norm_name(site)
+        shared = _dense(w, site, normalised, layout)
+        routed = mixture(w, site, w.rms_norm(f"{name}_experts", x), w.rms_norm(f"{name}_router", x), layout)
+        output = w.rms_norm(f"{name}_shared_post", shared) + w.rms_norm(f"{name}_experts_post", routed)
+    return layout.at(site, w.post_norm(site, output))
+
+
+def _dense(w: Weights, site: Site, x: Tensor, layout: Layout) -> Tensor:
     name, activation = block_name(site) + ".mlp", ACTIVATIONS[w.config.act_fn]
-    x = w.pre_norm(site, layout.read(site, x))
     neurons = w.linear(f"{name}.in", x)
     neurons = activation(w.linear(f"{name}.gate", x)) * neurons if w.config.gated_mlp else activation(neurons)
-    return layout.at(site, w.post_norm(site, w.linear(f"{name}.out", layout.at(site.at("neurons"), neurons))))
+    return w.linear(f"{name}.out", layout.at(site.at("neurons"), neurons))
 
 
-def block(w: Weights, site: Site, x: Tensor, layout: Layout, out: Layout, memory: Memory | None) -> Tensor:
+def block(
+    w: Weights, site: Site, x: Tensor, layout: Layout, out: Layout, memory: Memory | None, carried: Carried
+) -> Tensor:
     """One layer, from `resid_pre` for the tokens of `layout` to `resid_post` for the tokens of `out`."""
     c = w.config
     x = layout.at(site, x)
     before = layout.narrow(x, out)
-    x = before + attention(w, site.at("z"), x, before, layout, out)
+    x = before + attention(w, site.at("z"), x, before, layout, out, None, carried)
     if c.d_mlp and not c.parallel_attn_mlp:
         x = out.at(site.at("resid_mid"), x)
     if memory is not None:
-        x = x + attention(w, Site("z", site.layer, "cross"), x, x, out, out, memory)
+        x = x + attention(w, Site("z", site.layer, "cross"), x, x, out, out, memory, carried)
     if c.d_mlp:
         x = x + mlp(w, site.at("mlp_out"), before if c.parallel_attn_mlp else x, out)
+    if c.extras.ple_width:
+        assert carried.tokens is not None
+        x = x + gated_embedding(w, site.at("ple_out"), x, carried.tokens, out)
+    if c.extras.scales_stream:
+        x = x * stream_scale(w.tensors, range(site.layer, site.layer + 1))
     return out.at(site.at("resid_post"), x)
-
-
-def token_embeddings(w: Weights, tokens: Tensor) -> Tensor:
-    x, scale = widened(functional.embedding(tokens.clamp(min=0), w.tensors["embed.W_E"])), w.config.extras.embed_scale
-    return x if scale == 1 else x * scale
 
 
 def embed(w: Weights, stack: Stack, tokens: Int[Tensor, "row position"]) -> Tensor:
@@ -106,21 +134,29 @@ def encode(w: Weights, x: Tensor, layout: Layout, first_layer: int = 0) -> Memor
     """Run the encoder from `resid_pre` of `first_layer` through its final norm."""
     depth = w.config.n_encoder_layers
     for layer in range(first_layer, depth):
-        x = block(w, Site("resid_pre", layer, "enc"), x, layout, layout, None)
+        x = block(w, Site("resid_pre", layer, "enc"), x, layout, layout, None, Carried())
     return w.norm(final_norm_name("enc"), layout.read(Site("resid_post", depth - 1, "enc"), x)), layout
 
 
 def decode(
-    w: Weights, x: Tensor, layout: Layout, memory: Memory | None, first_layer: int = 0, stop: int | None = None
+    w: Weights,
+    x: Tensor,
+    layout: Layout,
+    memory: Memory | None,
+    first_layer: int = 0,
+    stop: int | None = None,
+    tokens: Int[Tensor, "row position"] | None = None,
 ) -> Tensor:
     """Run the output stack from `resid_pre` of `first_layer` through its final norm, or up to the layer `stop`.
 
-    At the end of the stack, the result holds the tokens of `layout.onward(last=True)`.
+    At the end of the stack, the result holds the tokens of `layout.onward(last=True)`. `tokens` are the whole rows,
+    which a model with per-layer embeddings reads again.
     """
     depth, stack = w.config.n_layers, output_stack(w.config)
+    carried = Carried(tokens)
     for layer in range(first_layer, depth if stop is None else stop):
         out = layout.onward(layer == depth - 1)
-        x, layout = block(w, Site("resid_pre", layer, stack), x, layout, out, memory), out
+        x, layout = block(w, Site("resid_pre", layer, stack), x, layout, out, memory, carried), out
     return w.final_norm(layout.read(Site("resid_post", depth - 1, stack), x)) if stop is None else x
 
 
@@ -153,11 +189,11 @@ def hidden(
     first = 0 if callback else int(feed.scored.min())
     grid = Grid(None if c.causal else padding(feed.tokens), callback, watched, first, start, opening or None)
     if (read_only or not callback) and (distinct := Distinct.of(c, feed.tokens[:, start:], grid)):
-        x = decode(w, embed_at(w, feed.tokens, distinct.places, start), distinct, None, stop=stop)
+        x = decode(w, embed_at(w, feed.tokens, distinct.places, start), distinct, None, stop=stop, tokens=feed.tokens)
         if not first:
             return picked(x, (distinct.later or distinct).slots.gather(1, feed.scored - start))
     else:
-        x = decode(w, decoder_input(w, feed.tokens, memory)[:, start:], grid, memory, stop=stop)
+        x = decode(w, decoder_input(w, feed.tokens, memory)[:, start:], grid, memory, stop=stop, tokens=feed.tokens)
     return x if x.shape[1] == feed.scored.shape[1] == 1 else at_positions(x, feed.scored - (first or start))
 
 

@@ -57,7 +57,8 @@ class Grouping:
 
     def _packed(self, edits: list[Extent], late: bool) -> Iterator[list[Extent]]:
         """Edits that begin at one step go together. If they are few, they join those that began at earlier steps."""
-        few = min(_FEW_CELLS, self.config.d_model // 2) if self.feed.source is None else 0
+        can_join = self.feed.source is None and not self.config.extras.keys_from  # nothing but the stream is handed on
+        few = min(_FEW_CELLS, self.config.d_model // 2) if can_join else 0
         joined: list[Extent] = []
         for _, alike in itertools.groupby(edits, key=lambda edit: edit.first):
             group = list(alike)

@@ -2,7 +2,7 @@
 
 Its values are the model's own. What is left to differentiate is linear: whatever is read from the residual stream is
 the sum of what the embeddings, each MLP's neurons and each bias contribute, and each of those is a value times its
-gradient.
+gradient. Experts, and per-layer embeddings, are held as a whole.
 """
 
 from dataclasses import dataclass, field
@@ -39,8 +39,9 @@ class _HeldWeights(Weights):
 
     def _queries_keys_values(self, name: str, x: Tensor, start: int, stop: int | None) -> Tensor:
         """With queries and keys constant, so are the patterns."""
-        first_value = (self.config.n_heads + self.config.kv_heads) * self.config.d_head
-        if stop is not None and stop <= first_value:
+        heads = self.config.attention(int(name.split(".")[1]))
+        first_value = (heads.n_heads + heads.kv_heads) * heads.d_head
+        if heads.keys_from is not None or (stop is not None and stop <= first_value):
             return self._constant(name, x, start, stop)
         values = self._differentiable(name, x, first_value, stop)
         return torch.cat([self._constant(name, x, start, first_value), values], -1)
@@ -96,10 +97,14 @@ class HeldRun:
         """Of tokens and positions, `[1, position, model]`."""
         self.neurons: dict[Site, Float[Tensor, "position neuron"]] = {}
         """Their activations."""
+        self.experts: list[Source] = []
+        """The sum of each layer's."""
+        self.per_layer_embeddings: list[Source] = []
         stacks: list[Stack] = ["enc", "dec"] if config.has_encoder else [output_stack(config)]
         inputs = [Site("resid_pre", 0, stack) for stack in stacks]
         # Watching the patterns rules out the fused kernels, whose backward passes would compute them again.
         watched = {*inputs, *sites(config, "neurons"), *sites(config, "pattern")}
+        watched |= {*sites(config, "ple_out"), *(site.at("expert") for site in sites(config, "router"))}
         self._hidden = forward.hidden(self._w, feed, self._visit, watched)
         self.mlps = {site: self._mlp_output(site) for site in self.neurons}
         """What all a layer's neurons write, before any norm that follows: `[1, position, model]`."""
@@ -107,6 +112,10 @@ class HeldRun:
     def _visit(self, site: Site, x: Tensor) -> Tensor:
         if site.kind == "neurons":
             self.neurons[site] = x[0]
+        elif site.kind in ("expert", "ple_out"):
+            x = x.detach().requires_grad_()
+            sources = self.experts if site.kind == "expert" else self.per_layer_embeddings
+            sources.append(Source(x, x.detach()))
         elif site.kind == "resid_pre":
             # A decoder's first embedding may hold a summary of the encoder's output too.
             own = forward.embed(self._w, site.stack, self._feed.side(site.on_source))

@@ -1,7 +1,7 @@
 """What varies between uses of the forward pass: which tokens are computed, and what happens at each site."""
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import torch
@@ -69,7 +69,7 @@ class Layout(Protocol):
         """Whether `at` must be called for this site, which rules out a fused kernel that never computes it."""
 
     def known(self, site: Site) -> Tensor | None:
-        """A cached activation to use instead of computing it. Asked for `z`, then `attn_out`, and for `mlp_out`."""
+        """A cached activation to use instead of computing it. Asked for `z`, `attn_out`, `mlp_out` and `ple_out`."""
 
     def read(self, site: Site, stream: Tensor) -> Tensor:
         """The residual stream as an MLP (at `mlp_out`) or a final norm (at the last `resid_post`) sees it."""
@@ -82,6 +82,15 @@ class Layout(Protocol):
 
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
         """Keys or values as `[row, position, ...]` over all positions, including any that come from a cached run."""
+
+    def cached_keys(self, site: Site) -> Tensor:
+        """`as_keys` of a layer that this pass has skipped, for a later one that shares its keys and values."""
+
+    def taken(self, rows: Tensor) -> Tensor:
+        """From `[row, position, ...]` to this layout."""
+
+    def embedded(self, embed: Callable[[Tensor], Tensor], tokens: Int[Tensor, "row position"]) -> Tensor:
+        """An embedding of this layout's tokens that enters in the middle of the pass."""
 
     def as_queries(self, value: Tensor) -> Tensor:
         """An activation as `[row, position, ...]`, over the positions from `start` on."""
@@ -110,6 +119,15 @@ class SharedStream:
 
     def head_inputs(self, site: Site, stream: Tensor) -> list[HeadInputs]:
         return []
+
+    def taken(self, rows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def embedded(self, embed: Callable[[Tensor], Tensor], tokens: Int[Tensor, "row position"]) -> Tensor:
+        return embed(self.taken(tokens))
+
+    def cached_keys(self, site: Site) -> Tensor:
+        raise NotImplementedError("a pass with this layout skips no layer")
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +158,9 @@ class Grid(SharedStream):
             return value
         return after_opening(self.opening[site], value)
 
+    def taken(self, rows: Tensor) -> Tensor:
+        return rows[:, self.start :]
+
     def as_queries(self, value: Tensor) -> Tensor:
         return value
 
@@ -151,6 +172,16 @@ class Grid(SharedStream):
 
     def narrow(self, value: Tensor, to: "Grid") -> Tensor:
         return value if to is self else value[:, to.start - self.start :]
+
+
+@dataclass(frozen=True, eq=False)
+class Carried:
+    """What a layer of Gemma 4 reads besides the residual stream."""
+
+    tokens: Int[Tensor, "row position"] | None = None
+    """For per-layer embeddings."""
+    keys: dict[Site, Tensor] = field(default_factory=dict)
+    """Filled with the keys and values that later layers share, as `as_keys` gives them."""
 
 
 Memory = tuple[Tensor, Layout]

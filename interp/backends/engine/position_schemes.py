@@ -36,8 +36,8 @@ def rotated(
     places = start if isinstance(start, Tensor) else start + torch.arange(x.shape[1], device=x.device)
     angles = places[..., None, None] * frequencies
     cos, sin, half = angles.cos(), angles.sin(), len(frequencies)
-    if (scale := w.config.extras.rotary_scale) != 1:
-        cos, sin = scale * cos, scale * sin
+    if scales := w.config.extras.rotary_scales:
+        cos, sin = scales[site.layer] * cos, scales[site.layer] * sin
     turned, kept = x[..., : 2 * half], x[..., 2 * half :]
     if w.config.rotary_adjacent_pairs:
         a, b = turned[..., 0::2], turned[..., 1::2]

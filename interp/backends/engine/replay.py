@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -21,7 +21,7 @@ from interp.backends.engine.recorded_pass import RecordedPass
 from interp.backends.engine.remembered import Remembered
 from interp.backends.engine.weights import Weights
 from interp.backends.replayable import RunOutput
-from interp.edits.writes import PrefixIds, Write
+from interp.edits.writes import PrefixIds, Write, apply_writes
 from interp.models.feed import Feed
 from interp.models.sites import Kind, Site, output_stack, sites
 from interp.models.tokens import PAD
@@ -33,7 +33,7 @@ enough for the allocator to reuse."""
 INPUT_SITES = (Site("resid_pre", 0), Site("resid_pre", 0, "enc"))
 """The input's embeddings. A replay only ever reads them from the cached run, so no persistent edit is made again."""
 
-_CACHED: tuple[Kind, ...] = ("resid_pre", "k", "v", "z")
+_CACHED: tuple[Kind, ...] = ("resid_pre", "k", "v", "z", "router")
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,8 @@ class EngineRun:
         again = [write for write in self._persistent if write.site not in INPUT_SITES]
         for prefix_ids, reaches in alike.items():
             owner = self._owners(tuple(prefix_ids))
+            if self._w.config.extras.routing:  # rows that share a cell must agree, even on a tie between experts
+                reaches = {n: replace(reach, output=reach.output.gather(0, owner)) for n, reach in reaches.items()}
             extents = self._extents(reaches, owner)
             yield from ((extent.number, self.outcome) for extent in extents if not extent.cells)
             for group in grouping.groups([extent for extent in extents if extent.cells]):
@@ -116,13 +118,22 @@ class EngineRun:
             if write.site.on_source:
                 source |= write.changes.any(1)
             else:
-                output |= write.changes
+                output |= self._changes(write)
             if write.site.stack == "enc":
                 in_encoder.append(write.site.order)
             in_decoder.append((first_reader if write.site.stack == "enc" else write.site).order)
         output = output.cummax(1).values if c.causal else output.any(1, keepdim=True)
         output = (output | source[:, None]) & real
         return _Reach(source, output, (min(in_encoder), min(in_decoder)))
+
+    def _changes(self, write: Write) -> Bool[Tensor, "row position"]:
+        """An expert's output is zero at most tokens, and many edits leave it so."""
+        site = write.site
+        if site.kind != "expert" or any(other.site == site for other in self._persistent):
+            return write.changes
+        weights = self.outcome.activations[site.at("router")][:, :, site.expert]
+        unsent = weights.new_zeros(*weights.shape, self._w.config.d_model)
+        return write.changes & ((weights != 0) | apply_writes([write], site, unsent).any(2))
 
     def _owners(self, prefix_ids: PrefixIds) -> Int[Tensor, "row position"]:
         """For each token, one row that has the same prefix and is edited alike there."""
@@ -177,7 +188,7 @@ class EngineRun:
             cells = layout_of(bisect.bisect_right(layers, layer))
             entering = cells.cached(Site("resid_pre", layer, output_stack(self._w.config)))
             entering[: len(x)] = x
-            x = forward.decode(self._w, entering, cells, None, layer, stop)
+            x = forward.decode(self._w, entering, cells, None, layer, stop, self._feed.tokens)
         return x, cells
 
     def _through_both_stacks(self, reaches: list[_Reach], cells: Cells) -> Tensor:

@@ -70,6 +70,9 @@ class Suffixes(SharedStream):
             return value.unflatten(0, self.mask.shape)
         return self.keys[site].flatten(0, 1).index_copy(0, self._places, value).unflatten(0, self.mask.shape)
 
+    def cached_keys(self, site: Site) -> Tensor:
+        return self.keys[site]
+
     def as_queries(self, value: Tensor) -> Tensor:
         return picked(value, self._slots[:, self.start :])
 

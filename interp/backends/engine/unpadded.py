@@ -24,7 +24,7 @@ def run_unpadded(w: Weights, feed: Feed, writes: Sequence[Write], record: Collec
     last = feed.scored[:, 0] + real.shape[1] * torch.arange(len(real), device=real.device)
     keys: dict[Site, Tensor] = {}
     layout = _Unpadded(places, slots, last, writes, {*record, *(write.site for write in writes)}, keys)
-    x = forward.decode(w, forward.embed_at(w, feed.tokens, places), layout, None)
+    x = forward.decode(w, forward.embed_at(w, feed.tokens, places), layout, None, tokens=feed.tokens)
     return RunOutput(forward.unembed(w, x[:, None], feed), {site: keys[site] for site in record})
 
 
@@ -64,6 +64,9 @@ class _Unpadded(SharedStream):
     def as_keys(self, site: Site, value: Tensor) -> Tensor:
         self.keys[site] = picked(value, self.slots)
         return self.keys[site]
+
+    def taken(self, rows: Tensor) -> Tensor:
+        return self.from_queries(rows)
 
     def as_queries(self, value: Tensor) -> Tensor:
         return picked(value, self.slots)

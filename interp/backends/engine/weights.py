@@ -49,8 +49,9 @@ class Weights:
             tensors["unembed.bias"] = rest.pop("unembed.b_U")
         for site in sites(config, "z"):
             name = attention_name(site)
-            inputs = [rest.pop(f"{name}.W_{letter}") for letter in "QKV"]
-            biases = [rest.pop(f"{name}.b_{letter}", None) for letter in "QKV"]
+            letters = "QKV" if config.attention(site.layer).keys_from is None else "Q"
+            inputs = [rest.pop(f"{name}.W_{letter}") for letter in letters]
+            biases = [rest.pop(f"{name}.b_{letter}", None) for letter in letters]
             if fused or sum(w.numel() for w in inputs) < _WORTH_COPYING:
                 tensors[f"{name}.qkv.weight"] = torch.cat([w.mT for w in inputs]).flatten(0, 1)
             else:

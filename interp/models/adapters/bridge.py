@@ -12,9 +12,10 @@ from interp.models.adapters.bridge_layers import with_own_layers
 from interp.models.adapters.lens_model import LensModel, find
 from interp.models.adapters.rotary import rotary_scale, rows_rotated_as_if_alone
 from interp.models.config import Config, Extras
+from interp.models.expert_hooks import experts_in
 from interp.models.families import Family, positive
 from interp.models.feed import Feed
-from interp.models.fields import BRIDGE_SWITCHES, SWITCHES, Use
+from interp.models.fields import BRIDGE_SWITCHES, MIXTURE_SWITCHES, SWITCHES, Use
 from interp.models.sites import Site, output_stack, sites
 from interp.models.support import field_in_the_way, fields_ignored_by, require_language_model
 from interp.models.weight_names import State, attention_name, block_name, final_norm_name, norm_name
@@ -71,7 +72,7 @@ class Bridge(LensModel):
         return [] if tokens is None else np.ravel(tokens).tolist()
 
     def _weights(self) -> State:
-        paths = _weight_paths(self.config)
+        paths = _weight_paths(self.config, projections=not (self._family and self._family.own_projections))
         for site in filter(self.has_gate_beside, sites(self.config, "q")):  # TransformerLens cannot split these
             del paths[f"{attention_name(site)}.W_Q"], paths[f"{attention_name(site)}.b_Q"]
         found = {name: find(self.module, path) for name, path in paths.items()}
@@ -83,12 +84,16 @@ class Bridge(LensModel):
             state["unembed.W_U"] = unembedding.T
         return state
 
-    def _rotary_scale(self) -> float:
-        return rotary_scale(self.inner)
+    def _rotary_scale(self, layer: int) -> float:
+        return rotary_scale(self.inner, layer)
 
     def obstacle(self, use: Use) -> str | None:
         ignored = fields_ignored_by(self._family, self.settings) if use == "engine" else []
-        return field_in_the_way(self.settings, self.config, use, SWITCHES | BRIDGE_SWITCHES, ignored)
+        switches = SWITCHES | BRIDGE_SWITCHES | (MIXTURE_SWITCHES if self._family and self._family.mixture else {})
+        return field_in_the_way(self.settings, self.config, use, switches, ignored)
+
+    def experts_module(self, layer: int) -> nn.Module:
+        return experts_in(self.module.blocks[layer])
 
     @property
     def can_edit_resid_mid(self) -> bool:
@@ -116,14 +121,14 @@ class Bridge(LensModel):
         return self.module(source, decoder_input_ids=tokens)
 
 
-def _weight_paths(config: Config) -> dict[str, str]:
+def _weight_paths(config: Config, *, projections: bool) -> dict[str, str]:
     """From our name for each weight that the model may have to its path in the bridge."""
     paths = {"embed.W_E": "embed.weight", "unembed.b_U": "unembed.bias"}
     if config.positional_embedding_type == "standard":
         paths["pos_embed.W_pos"] = "pos_embed.weight"
     attentions = sites(config, "z")
     mlps = sites(config, "mlp_out")
-    for name in map(attention_name, attentions):
+    for name in map(attention_name, attentions) if projections else ():
         paths |= {f"{name}.{kind}_{letter}": f"{_bridged(name)}.{kind}_{letter}" for kind in "Wb" for letter in "QKVO"}
     for name in (block_name(site) + ".mlp" for site in mlps):
         paths |= {f"{name}.{part}": f"{_bridged(name)}.{part}" for part in ("W_in", "W_gate", "W_out", "b_in", "b_out")}

@@ -6,6 +6,7 @@ from typing import Any
 
 from interp.models.adapters.lens_model import find
 from interp.models.config import Config, ExtendedConfig
+from interp.models.expert_hooks import experts_in
 from interp.models.hooks import hook_names
 from interp.models.layers import Attention, Dense, Experts, Layer, OtherMixer
 from interp.models.lens import LensModule
@@ -76,12 +77,15 @@ def _mlps(config: Config, bridge: LensModule, points: Points) -> list[Dense | Ex
     mlps: list[Dense | Experts | None] = []
     for number, has_mlp in enumerate(_have(config, points, "hook_mlp_out", "mlp.hook_out")):
         neurons = Site("neurons", number)
+        experts = experts_in(bridge.blocks[number])
+        count = 0 if experts is None else experts.num_experts
         if not has_mlp or not config.d_mlp:
             mlps.append(None)
         elif _is_mixture(points, neurons):
-            mlps.append(Experts())
+            mlps.append(Experts(count))
         else:
-            mlps.append(Dense(_width(bridge, number, _point(points, neurons)) or config.d_mlp))
+            dense = Dense(_width(bridge, number, _point(points, neurons)) or config.d_mlp)
+            mlps.append(Experts(count, dense) if count else dense)
     return mlps
 
 

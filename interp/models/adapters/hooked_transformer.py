@@ -43,7 +43,7 @@ class HookedTransformer(LensModel):
             for name in map(attention_name, sites(self.config, "z"))
         }
 
-    def _rotary_scale(self) -> float:
+    def _rotary_scale(self, layer: int) -> float:
         return self.module.cfg.yarn_attention_factor if self.settings.get("use_yarn_rope") else 1.0
 
     def obstacle(self, use: Use) -> str | None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from interp.models.adapters import block_weights
 from interp.models.adapters.bridge import Bridge
-from interp.models.adapters.lens_model import find
 from interp.models.config import Config, Extras
 from interp.models.families import FAMILIES, Family, of_family
 from interp.models.fields import GAIN_FROM_ONE, MODEL_TYPES, Use
@@ -43,27 +43,28 @@ class HuggingFaceBridge(Bridge):
         if self._family is None:
             return super()._extras(shape)
         extras = of_family(self._family, self.settings, shape.n_layers, shape.d_model)
-        return replace(extras, rotary_scale=self._rotary_scale())
+        scales = tuple(map(self._rotary_scale, range(shape.n_layers)))
+        return replace(extras, rotary_scales=() if set(scales) == {1} else scales)
 
     def _weights(self) -> State:
         family = self._family
         if family is None:
             family = Family(gain_offset=float(self.settings["model_type"] in GAIN_FROM_ONE))
-        found = super()._weights() | self._norms(family)
+        found = super()._weights() | self._own_weights(family)
         state = {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
         if family.gain_offset:
             state |= {name: widened(gain) + family.gain_offset for name, gain in state.items() if name.endswith(".w")}
         return state
 
-    def _norms(self, family: Family) -> dict[str, Any]:
-        """None for one that the block lacks."""
-        found = {}
+    def _own_weights(self, family: Family) -> block_weights.Found:
+        found = block_weights.per_layer_embeddings(self.inner.get_decoder()) if self.config.extras.ple_width else {}
         for layer in range(self.config.n_layers):
-            block = self.module.blocks[layer].original_component
-            for ours, theirs in family.norms.items():
-                for part, stored in (("w", "weight"), ("b", "bias")):
-                    found[f"blocks.{layer}.{ours}.{part}"] = theirs and find(block, f"{theirs}.{stored}")
+            own = block_weights.of_block(self.module.blocks[layer].original_component, family, self.config, layer)
+            found |= {f"blocks.{layer}.{name}": weight for name, weight in own.items()}
         return found
+
+    def reads_heads_at_norms(self) -> bool:
+        return self._family is not None and self._family.own_projections
 
     def _rotary_frequencies_by_layer(self, buffers: State) -> State:
         if not any(name.endswith("attention_inv_freq") for name in buffers):

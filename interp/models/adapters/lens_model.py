@@ -147,11 +147,11 @@ class LensModel(HookedModule):
     def _rotary_frequencies(self) -> State:
         """Read from the model's own tables, so that every way of scaling them is covered."""
         buffers = self._buffers()
+        if by_layer := self._rotary_frequencies_by_layer(buffers):  # first, since a vision tower has a table too
+            return by_layer
         for name in ("original_inv_freq", "inv_freq"):  # under LongRoPE, the second depends on the last input
             if name in buffers:
                 return {ROTARY: buffers[name]}
-        if by_layer := self._rotary_frequencies_by_layer(buffers):
-            return by_layer
         for sin, cos in (("rotary_sin", "rotary_cos"), ("sin_cached", "cos_cached")):
             if sin in buffers and len(buffers[sin]) > 1:
                 return {ROTARY: self._frequencies_of_tables(buffers[sin], buffers[cos])}
@@ -172,7 +172,7 @@ class LensModel(HookedModule):
         return None
 
     @abstractmethod
-    def _rotary_scale(self) -> float:
+    def _rotary_scale(self, layer: int) -> float:
         """YaRN and LongRoPE lengthen both the query and the key."""
 
     def score_divisor(self, layer: int) -> float:
@@ -181,7 +181,7 @@ class LensModel(HookedModule):
             divisor = 1 / self.settings["attention_multiplier"]
         if self._scales_scores_by_layer():
             divisor *= layer + 1
-        return divisor / self._rotary_scale() ** 2
+        return divisor / self._rotary_scale(layer) ** 2
 
     def _scales_scores_by_layer(self) -> bool:
         return bool(self.settings.get("scale_attn_by_inverse_layer_idx"))

@@ -16,11 +16,12 @@ from interp.models.adapters.copies import OurHook, shallow_copy
 from interp.models.adapters.taps import Tap, Taps, not_found
 from interp.models.adapters.wrapping import widen_arithmetic
 from interp.models.config import Config
+from interp.models.expert_hooks import experts_changed
 from interp.models.feed import Feed
 from interp.models.hooks import Callback, Hook, attached, call, in_order, without_middles
 from interp.models.model import Model
 from interp.models.precision import widened
-from interp.models.sites import HEAD_KINDS, Site
+from interp.models.sites import HEAD_KINDS, MIXTURE_KINDS, Site
 from interp.models.tokens import lengths
 
 Change = Callable[[Tensor], Tensor]
@@ -60,7 +61,7 @@ class OwnHooks:
             nonlocal rows
             if value.device != home:  # the model is spread, and edits are worked out on its first device
                 return visit(hook, value.to(home)).to(value.device)
-            if value.ndim == 2:  # OPT's MLP takes all the rows of its block as one
+            if value.ndim == 2:  # OPT's MLP, and experts, take all the rows of their block as one
                 return visit(hook, value.unflatten(0, (rows, -1))).flatten(0, 1)
             rows = len(value)
             site = hook.site
@@ -86,7 +87,7 @@ def _unchanged(_: Site, value: Tensor) -> Tensor:
 
 def _block_inputs(watched: Collection[Site]) -> set[Site]:
     """They show how many rows an MLP is given."""
-    return {site.at("resid_pre") for site in watched if site.kind in ("neurons", "mlp_out")}
+    return {site.at("resid_pre") for site in watched if site.kind in ("neurons", "mlp_out", *MIXTURE_KINDS)}
 
 
 @contextmanager
@@ -95,6 +96,9 @@ def _tapped(model: nn.Module, tap: Tap, hook: Hook, visit: Change) -> Iterator[N
     change = partial(_changed, tap, visit)
     if tap.side == "softmax":
         with _pattern_changed(module, hook.site, change):
+            yield
+    elif tap.side == "experts":
+        with experts_changed(module, hook.site, change):
             yield
     elif tap.side == "input":
         handle = module.register_forward_pre_hook(OurHook(partial(_at_input, change)), with_kwargs=True)

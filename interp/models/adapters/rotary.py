@@ -12,9 +12,13 @@ from torch import Tensor, nn
 from interp.models.tokens import lengths
 
 
-def rotary_scale(model: nn.Module) -> float:
-    """YaRN and LongRoPE lengthen both the query and the key."""
-    return next((float(vars(module).get("attention_scaling", 1)) for module in _embeddings(model)), 1.0)
+def rotary_scale(model: nn.Module, layer: int) -> float:
+    """YaRN and LongRoPE lengthen both the query and the key, in all layers or in those of one kind."""
+    embeddings = [vars(module) for module in _embeddings(model)]
+    for own in embeddings:
+        if isinstance(own["rope_type"], dict) and (kinds := getattr(own["config"], "layer_types", None)):
+            return float(own.get(f"{kinds[layer]}_attention_scaling", 1))
+    return next((float(own.get("attention_scaling", 1)) for own in embeddings), 1.0)
 
 
 @contextmanager

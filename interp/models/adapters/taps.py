@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from interp.errors import InputError
 from interp.models.config import Config
+from interp.models.expert_hooks import experts_in
 from interp.models.hooks import hook_point
 from interp.models.model import Model
-from interp.models.sites import Component, Site
+from interp.models.sites import MIXTURE_KINDS, Component, Site
 
-Side = Literal["input", "output", "softmax"]
+Side = Literal["input", "output", "softmax", "experts"]
 
 _SIDES: dict[str, Side] = {"hook_in": "input", "hook_out": "output", "hook_pattern": "softmax"}
 _FUSED = ("c_attn", "qkv_proj", "Wqkv", "query_key_value")
@@ -42,6 +43,9 @@ class Taps:
     def of(self, site: Site) -> Tap:
         if self._given.config.model_type == "t5":  # under TransformerLens 3, its twin is no bridge
             return _in_t5(site)
+        if site.kind in MIXTURE_KINDS:
+            experts = experts_in(self._given.get_submodule(self.of(site.at("resid_pre")).path))
+            return Tap(next(path for path, module in self._given.named_modules() if module is experts), "experts")
         point = hook_point(self._twin, site)
         if tap := self._known.get(id(point)):
             if self._twin.has_gate_beside(site):

@@ -13,6 +13,7 @@ from interp.models.adapters.kv_cache import CACHE_UPDATE, caching_layers, with_c
 from interp.models.adapters.linear_attention import use_own_linear_attention
 from interp.models.codec import CODEC, pretrained_codec
 from interp.models.downloads import first_line
+from interp.models.expert_hooks import experts_in
 from interp.models.feed import Feed
 from interp.models.hooks import call
 from interp.models.lens import LensModule, major_version
@@ -72,6 +73,8 @@ def widen_arithmetic(original: Any) -> None:
     if in_half:
         _unround_embedding_scale(original)
     if spread or in_half:
+        if experts_in(original) is not None:  # a grouped product would widen all of a layer's experts at once
+            original.set_experts_implementation("eager")
         compute_in_float32(original)
 
 

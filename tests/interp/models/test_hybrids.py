@@ -149,7 +149,7 @@ def test_each_layer_is_described(model):
     layers = describe(model).layers
     assert [layer.mixer for layer in layers] == [OtherMixer(), Attention(2, 1, D_HEAD)] * 2
     if model.config.model_type == "jamba":
-        assert [layer.mlp for layer in layers] == [Experts(), Dense(32), Dense(32), Experts()]
+        assert [layer.mlp for layer in layers] == [Experts(3), Dense(32), Dense(32), Experts(3)]
     else:  # LFM2's MLPs are narrower than its config says
         assert {layer.mlp for layer in layers} == {
             Dense(child(child(model.model.layers[0], *_MLPS), "w2", "down_proj").in_features)
