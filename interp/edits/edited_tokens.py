@@ -43,6 +43,10 @@ class EditedTokens:
     def example(self) -> Numbers:
         return self.edited.feed.numbered()[self.row]
 
+    @property
+    def has_sink(self) -> bool:
+        return self.edited.config.extras.sinks
+
     def keys(self) -> Bool[Tensor, "token key"]:
         return self.edited.slots(self.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0
 

@@ -37,6 +37,10 @@ class Tokens(Protocol):
     @property
     def position(self) -> Int[Tensor, " token"]: ...
 
+    @property
+    def has_sink(self) -> bool:
+        """Whether the model's softmax has one more score, which stands for no token."""
+
     def in_source(self) -> Rows:
         """The same tokens' activations in the run on the operation's `source`."""
 
@@ -298,7 +302,7 @@ class Knockout(Operation):
         return cast(Indices, self.keys)
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        return without_keys(x, tokens.keys())
+        return without_keys(x, tokens.keys(), tokens.has_sink)
 
 
 @dataclass(frozen=True)
@@ -319,9 +323,12 @@ class Function(Operation):
         return result
 
 
-def without_keys(pattern: Float[Tensor, "token key"], cut: Bool[Tensor, "token key"]) -> Tensor:
+def without_keys(pattern: Float[Tensor, "token key"], cut: Bool[Tensor, "token key"], has_sink: bool = False) -> Tensor:
+    """As if those keys were masked before the softmax. A sink has what a pattern lacks of 1, and gains like any key."""
     rest = pattern.masked_fill(cut, 0)
     total = rest.sum(1, keepdim=True)
+    if has_sink:
+        total = total + (1 - pattern.sum(1, keepdim=True)).clamp(min=0)
     return rest / total.masked_fill(total == 0, 1)
 
 

@@ -160,6 +160,20 @@ def test_the_backends_agree_on_other_ways_to_patch(options):
     assert list(engine.effects.mean[exact]) == close(list(hooks.effects.mean[exact]))
 
 
+def test_a_knockout_leaves_a_sink_its_share():
+    model, plain = built("gpt-oss")
+
+    def masked(_, arguments, keywords):
+        mask = keywords["attention_mask"].clone()
+        mask[..., -1, 1] = -torch.inf
+        return arguments, keywords | {"attention_mask": mask}
+
+    cut = hw.Edit("L1.pattern", hw.Knockout([1]), positions="last")
+    attention = model.model.layers[1].self_attn
+    expected = drops(plain, lambda: attention.register_forward_pre_hook(masked, with_kwargs=True))
+    assert values(hw.measure(model, PAIRS, {"cut": cut}, metric="logprob"), "cut") == close(expected)
+
+
 def test_experts_are_drawn_by_layer_and_number():
     scores = hw.ablate(built("gpt-oss")[0], PAIRS, components="experts", method="zero", metric="logprob")
     drawn = scores.views[0]
