@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from interp.models.config import Extras, Routing
+from interp.models.settings import PLACEHOLDERS
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Family:
     """Whether attention differs by layer in its widths and in the projections that it has, which TransformerLens does
     not follow. Its weights and its `q`, `k` and `v` are then found among Hugging Face's modules."""
     per_layer_embeddings: bool = False
+    placeholders: tuple[str, ...] = ()
+    """The fields that name tokens which are embedded as padding."""
 
 
 _QK_NORMS = {"attn.q_norm": "self_attn.q_norm", "attn.k_norm": "self_attn.k_norm"}
@@ -83,7 +86,7 @@ FAMILIES: dict[str, Family] = {
     "gemma2": replace(_GEMMA, norms=_POST_NORMS, windowed="layer_types", caps_scores=True, caps_logits=True),
     "gemma3": _GEMMA_3,
     "gemma3_text": replace(_GEMMA_3, caps_logits=True),
-    "gemma4": _GEMMA_4,
+    "gemma4": replace(_GEMMA_4, placeholders=PLACEHOLDERS),
     "gemma4_text": _GEMMA_4,
     "gpt_neo": Family(scales_scores=False, windowed="attention_layers"),
     "gpt_oss": Family(windowed="layer_types", mixture=Mixture("mlp.router", clamps=True), sinks=True),
@@ -113,7 +116,7 @@ def of_family(family: Family, fields: Mapping[str, Any], layers: int, d_model: i
         pre_norms=family.norms.get("ln1", "") is not None,
         post_norms="ln1_post" in family.norms,
         embed_scale=d_model**0.5 if family.scales_embedding else 1.0,
-        embedded_as=tuple((token, fields["pad_token_id"]) for token in fields.get("placeholder_tokens", ())),
+        embedded_as=tuple((fields[name], fields["pad_token_id"]) for name in family.placeholders if name in fields),
         ple_width=fields.get("hidden_size_per_layer_input", 0) if family.per_layer_embeddings else 0,
         scales_stream=family.scales_stream,
         routing=_routing(family.mixture, fields),

@@ -147,7 +147,8 @@ _READ = _words(
     NTK_original_ctx_len model_type original_architecture architecture layer_types
     hidden_activation query_pre_attn_scalar
     per_layer_config attention_k_eq_v num_kv_shared_layers use_double_wide_mlp enable_moe_block top_k_experts
-    expert_intermediate_size hidden_size_per_layer_input vocab_size_per_layer_input placeholder_tokens
+    expert_intermediate_size hidden_size_per_layer_input vocab_size_per_layer_input
+    image_token_id video_token_id audio_token_id
     """
 )
 """Their whole effect is in a model's `config` and `tensors`: sizes, names, weights and rotary frequencies."""

@@ -7,7 +7,8 @@ _NESTED = ("rope_parameters", "attn_config")
 """Fields that hold fields of their own."""
 _BY_LAYER = ("full_attention", "sliding_attention")
 _FIXED_ROPE = ("default", "linear", "llama3", "proportional", "yarn")
-_PLACEHOLDERS = ("image_token_id", "video_token_id", "audio_token_id")
+PLACEHOLDERS = ("image_token_id", "video_token_id", "audio_token_id")
+"""Gemma 4 embeds these tokens as padding."""
 
 
 def flat_settings(config: Any) -> dict[str, Any]:
@@ -15,8 +16,8 @@ def flat_settings(config: Any) -> dict[str, Any]:
     top = config.to_dict() if hasattr(config, "to_diff_dict") else vars(config)
     if top.get("model_type") in ("gemma3", "gemma4"):  # the rest is about images and sound, which are never given
         kept = {name: top.get(name) for name in ("model_type", "quantization_config")}
-        if top["model_type"] == "gemma4":  # it embeds these as padding
-            kept["placeholder_tokens"] = [top[name] for name in _PLACEHOLDERS if top.get(name) is not None]
+        if top["model_type"] == "gemma4":
+            kept |= {name: top.get(name) for name in PLACEHOLDERS}
         top = top["text_config"] | kept
     fields = {name: value for name, value in top.items() if name not in _NESTED and value is not None}
     for name in _NESTED:
