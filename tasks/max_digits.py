@@ -22,6 +22,8 @@ EQUALS = 12
 FIRST = slice(1, 1 + DIGITS)
 SECOND = slice(2 + DIGITS, 2 + 2 * DIGITS)
 """Where the two numbers stand in `<start>12345,12399=`."""
+_ALIKE_BY_PLACE = np.array([0, 0.3, 0.35, 0.45, 0.05])
+"""How often a training pair agrees in a place after the deciding one. The last place misleads no later one."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,26 @@ class MaxDigits(Task):
     def draw_training(self, count: int, rng: Generator) -> Rows:
         """Nine uniform pairs in ten are decided by their first digits, so later digits are made to decide as often.
 
-        Digits after that are often alike too, or a model could tell which number won from the last digit it wrote.
+        Each shortcut is then made to fail often. The deciding digits are close, and later ones favour the loser, so
+        that summing differences fails. Digits recur, in the same place and in others, so that the last digit written
+        does not tell which number won.
         """
-        shared = rng.choice(DIGITS + 1, size=count, p=[0.28, 0.22, 0.18, 0.14, 0.16, 0.02])
-        inputs = _sharing(shared, rng)
-        alike = (np.arange(DIGITS) > shared[:, None]) & (rng.random((count, DIGITS)) < rng.random((count, 1)))
-        return _laid_out(inputs[:, FIRST], np.where(alike, inputs[:, FIRST], inputs[:, SECOND]))
+        shape = (count, DIGITS)
+        place = np.arange(DIGITS)
+        shared = rng.choice(DIGITS + 1, size=(count, 1), p=[0.30, 0.23, 0.2, 0.11, 0.15, 0.01])
+        one, other = _unequal_digits(count, rng)
+        high = np.maximum(one, other)
+        low = np.minimum(one, other)
+        close = (place == shared) & (rng.random((count, 1)) < 0.3)
+        low = np.where(close, high - 1, low)
+
+        later = place > shared
+        favours_loser = later & (rng.random(shape) < 0.65)
+        alike = (place < shared) | (later & (rng.random(shape) < _ALIKE_BY_PLACE))
+        winner = np.select([alike, favours_loser], [one, low], high)
+        loser = np.select([alike, favours_loser], [one, high], low)
+        first_wins = rng.random((count, 1)) < 0.5
+        return _laid_out(np.where(first_wins, winner, loser), np.where(first_wins, loser, winner))
 
     def solve(self, inputs: Rows) -> Rows:
         a = inputs[:, FIRST]
@@ -137,6 +153,15 @@ class MaxDigits(Task):
 def shared_digits(inputs: Rows) -> NDArray[np.int64]:
     """How many leading digits the two numbers have in common."""
     return (inputs[:, FIRST] == inputs[:, SECOND]).cumprod(1).sum(1)
+
+
+def _unequal_digits(count: int, rng: Generator) -> tuple[Rows, Rows]:
+    """Two different digits for each place. Most rows take all theirs from a set of two to four."""
+    set_sizes = rng.choice([2, 3, 4, 10, 10], size=(count, 1))
+    shuffled = rng.random((count, 10)).argsort(1)
+    one = rng.integers(set_sizes, size=(count, DIGITS))
+    other = (one + rng.integers(1, set_sizes, size=one.shape)) % set_sizes
+    return np.take_along_axis(shuffled, one, 1), np.take_along_axis(shuffled, other, 1)
 
 
 def _sharing(shared: NDArray[np.int64], rng: Generator) -> Rows:

@@ -58,13 +58,19 @@ class MaxList(Task):
         return self._below(np.full(count, VALUES - 1), np.full(count, VALUES), rng)
 
     def draw_training(self, count: int, rng: Generator) -> Rows:
-        """Uniform lists seldom have a low maximum, a close runner-up or many runners-up, so all are made common."""
+        """Uniform lists seldom have a low maximum, a close runner-up or many runners-up, so all are made common.
+
+        Some values are then lowered again, so that a close contest is also seen beside a last token that is far below.
+        """
         top = np.where(rng.random(count) < 0.1, VALUES - 1, rng.integers(VALUES, size=count))
         spread = rng.choice([0, 0, 1, 2, 4, 8, VALUES, VALUES], size=count)
         lists = self._below(top, spread, rng)
-        rows = np.flatnonzero(rng.random(count) < 0.7)
+        lowered = (rng.random(lists.shape) < 0.25) & (lists > 0)
+        lists = np.where(lowered, rng.integers(lists + 1), lists)
+        rows = np.flatnonzero(rng.random(count) < 0.8)
         place = rng.integers(self.length or np.maximum((lists[rows] > 0).sum(1), 1), size=len(rows))
-        lists[rows, place] = np.minimum(lists[rows].max(1) + 1, VALUES - 1)
+        lead = rng.choice([1, 1, 1, 2, 2, 3], size=len(rows))
+        lists[rows, place] = np.minimum(lists[rows].max(1) + lead, VALUES - 1)
         return lists
 
     def solve(self, inputs: Rows) -> Rows:

@@ -32,7 +32,9 @@ def with_digest(spec: Spec) -> Spec:
         return spec
     task = spec.task
     if type(task) in TASKS.values():
-        if isinstance(task, Translation) and task.data_:
+        if not isinstance(task, Translation):
+            return replace(spec, data_digest=_digest(spec, _SAMPLE))  # tells when a release draws other examples
+        if task.data_:
             return replace(spec, data_digest=_digest(spec, spec.recipe.pool))
         return spec
     repeats = isinstance(task, Translation) or _digest(spec, _SAMPLE) == _digest(spec, _SAMPLE)

@@ -120,6 +120,14 @@ def test_a_cached_run_of_ours_is_measured_again(steps, monkeypatch):
     assert len(steps) == 40
 
 
+def test_a_cached_run_of_ours_is_not_reused_once_training_sees_other_examples(steps, monkeypatch):
+    run = train_once("max-list", steps=5, pool=256)
+    kind = type(run.task)
+    monkeypatch.setattr(kind, "draw_training", kind.draw)
+    train_once("max-list", steps=5, pool=256)
+    assert len(steps) == 10
+
+
 def test_damaged_weights_are_named(monkeypatch):
     tasks.train(Own, out="run")
     zero_last_quarter("run/checkpoints/step-0000003.safetensors")
