@@ -19,8 +19,11 @@ def run(
             "Whether the SAE was trained on a centred stream. By default its config says.", action=BooleanOptionalAction
         ),
     ] = None,
+    site: Annotated[
+        str | None, Flag("What the SAE reads, such as L8.resid_post. By default its files say.", metavar="NAME")
+    ] = None,
 ) -> Results:
-    sae = load_sae(given.sae, inputs.model, centre=centre)
+    sae = load_sae(given.sae, inputs.model, centre=centre, site=site)
     data = inputs.data(pairs=given.metric in OF_PAIRS)
     return {"scores": features(inputs.model, data, **passed_to(features, given, sae=sae))}
 

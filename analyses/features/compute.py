@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
@@ -34,8 +34,8 @@ def features(
     model: AnyModel,
     data: Batch,
     sae: Annotated[
-        SAE | str | os.PathLike[str],
-        Flag("As SAELens saves it, or owner/repository/folder on the hub.", metavar="FOLDER"),
+        SAE | str | os.PathLike[str] | nn.Module,
+        Flag("Its folder, owner/repository/folder on the hub, or release/id in sae-lens.", metavar="FOLDER"),
     ],
     *,
     components: Annotated[Features | None, Flag(metavar="NAMES")] = None,
@@ -50,7 +50,7 @@ def features(
     The reconstruction error is kept, so the unedited model is the model itself.
 
     Args:
-        sae: From `load_sae`, or its folder.
+        sae: From `load_sae`, or anything that it takes.
         components: Features to measure without ranking, such as `"F123,F45"`.
         screen: How many of the top features to measure; 100 unless given.
         positions: The tokens to edit. By default, all but a BOS.

@@ -71,7 +71,7 @@ class _Sums:
         """The variance is that of what the SAE is given, so a mean that centring takes away is no part of it."""
         active, scale, shift = self.sae.parts(x)
         self.tokens += len(x)
-        self.active += int((active > 0).sum())
+        self.active += int((active != 0).sum())
         self.error += float((self.sae.decoded(active, scale, shift) - x).double().square().sum())
         if self.sae.centre:
             x = x - x.mean(1, keepdim=True)
@@ -98,7 +98,7 @@ def _read_tokens(
         every, edited = Pass(evaluator.config, feed).writes([splice, edit])
         x = finite_activations(outcome.activations[sae.site][:, :, every.indices[0]].flatten(2))
         for part in x[edited.where].split(tokens_at_once(sae)):
-            fired += (sae.encode(part) > 0).sum(0).cpu()
+            fired += (sae.encode(part) != 0).sum(0).cpu()
         for part in x[every.where].split(tokens_at_once(sae)):
             for each in sums:
                 each.add(part)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from interp.errors import InputError, option
-from interp.models.downloads import download_failure, first_line
+from interp.models.downloads import download_failure, first_line, refusal
 from interp.models.memory_check import require_memory
 from interp.models.precision import HALF
 from interp.models.quantized import unpack_on_loading
@@ -76,11 +76,11 @@ def reading(name: str, revision: str | None) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        failure = download_failure(error)
+        failure = refusal(error, name) or download_failure(error)
         if not failure and not isinstance(error, OSError | ValueError | RuntimeError | ImportError | SafetensorError):
             raise
         at = f" at the revision {revision!r}" if revision else ""
-        raise InputError(f"cannot load the model {name!r}{at}: {failure or _cause(name, error)}") from error
+        raise InputError(f"cannot load the model {name!r}{at}: {failure or first_line(error)}") from error
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -171,17 +171,3 @@ def _head(settings: Any) -> str:
     named = any(kind.endswith("ForMaskedLM") for kind in settings.architectures or ())
     encoder = type(settings) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(settings, "is_decoder", False)
     return "MaskedLM" if named or encoder else "CausalLM"
-
-
-def _cause(name: str, error: Exception) -> str:
-    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
-
-    login = "log in with `hf auth login` or set HF_TOKEN"
-    refusal = error if isinstance(error, RepositoryNotFoundError | RevisionNotFoundError) else error.__cause__
-    if isinstance(refusal, GatedRepoError):
-        return f"it is gated. Ask for access at https://huggingface.co/{name}, then {login}"
-    if isinstance(refusal, RepositoryNotFoundError):
-        return f"there is no such folder, and no public model of that name; for a private one, {login}"
-    if isinstance(refusal, RevisionNotFoundError):
-        return f"it has no such revision; its branches are listed at https://huggingface.co/{name}/tree/main"
-    return first_line(error)

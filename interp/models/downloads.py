@@ -32,6 +32,26 @@ def download_failure(error: BaseException) -> str | None:
     return None
 
 
+def refusal(error: BaseException, repository: str) -> str | None:
+    """Why the hub would not give a repository, with the remedy. None if that is not the error."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+    login = "log in with `hf auth login` or set HF_TOKEN"
+    page = f"https://huggingface.co/{repository}"
+    for cause in _causes(error):
+        if isinstance(cause, GatedRepoError):
+            return f"it is gated. Ask for access at {page}, then {login}"
+        if isinstance(cause, RepositoryNotFoundError):
+            return f"there is no such folder, and no public repository {repository}; for a private one, {login}"
+        if isinstance(cause, RevisionNotFoundError):
+            return f"it has no such revision; its branches are listed at {page}/tree/main"
+        if getattr(getattr(cause, "response", None), "status_code", 0) == 403:
+            return (
+                f"access to {repository} was refused (403), by the hub or a proxy on the way; check your token's rights"
+            )
+    return None
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 

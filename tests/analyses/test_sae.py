@@ -155,7 +155,8 @@ def test_an_encoder_decoder_and_another_device(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"architecture": "gated"}, "of the kind 'gated'"),
+        ({"architecture": "odd"}, "of the kind 'odd'"),
+        ({"architecture": "gated"}, "also holds b_enc"),
         ({"d_in": 768}, "reads 768 features, but L0.resid_post of this model has 12"),
         ({"metadata": {"hook_name": "blocks.8.hook_resid_pre"}}, "blocks.8.hook_resid_pre.*end at blocks.1"),
         ({"metadata": {"hook_name": "blocks.0.attn.hook_q"}}, "hook_q"),

@@ -9,6 +9,7 @@ KINDS = {
     "standard": ("Standard", {}),
     "topk": ("TopK", {"k": 5}),
     "jumprelu": ("JumpReLU", {}),
+    "gated": ("Gated", {}),
     "topk, by decoder norm": ("TopK", {"k": 5, "rescale_acts_by_decoder_norm": True}),
     "no b_dec": ("Standard", {"apply_b_dec_to_input": False}),
     "layer norm": ("TopK", {"k": 5, "normalize_activations": "layer_norm"}),

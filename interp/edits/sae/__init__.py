@@ -1,7 +1,8 @@
 """Sparse autoencoders: what one computes, the edits that its features make, and how it is loaded.
 
-`autoencoder.py` computes. `loading.py` calls the rest in order: `locating.py` finds the files, `cfg.py` reads the
-config with `catalogue.py`'s corrections, and `tensors.py` reads the weights and folds in `scaling.py`'s changes.
+`autoencoder.py` computes. `loading.py` gets a `Stored` SAE from `layouts.py`, which reads files, or `from_sae_lens.py`.
+`locating.py` finds the files, `cfg.py` reads a config with `catalogue.py`'s corrections, and `tensors.py` reads the
+weights and folds in `scaling.py`'s changes.
 """
 
 from interp.edits.sae.autoencoder import SAE, Features, RemoveFeatures, Splice, tokens_at_once

@@ -16,7 +16,7 @@ from interp.edits.positions import Positions
 from interp.errors import InputError, shown
 from interp.models.sites import Component, Site, split_names
 
-Kind = Literal["standard", "topk", "jumprelu"]
+Kind = Literal["standard", "topk", "jumprelu", "gated"]
 Normalisation = Literal["none", "constant_norm_rescale", "layer_norm"]
 Features = int | str | Iterable[int | str]
 """By number or by name: `123`, `"F123"`, `"F123,F45"`, or a list of these."""
@@ -30,12 +30,14 @@ class SAE:
     site: Site
     head: int | None
     """At `z`, the one head that it reads; None for all the layer's, side by side."""
-    kind: Kind
+    kind: str
+    """A `Kind`, or with an `encoder` any of sae-lens's architectures."""
     W_enc: Float[Tensor, "input feature"]
     b_enc: Float[Tensor, " feature"]
     W_dec: Float[Tensor, "feature input"]
     b_dec: Float[Tensor, " input"]
     threshold: Float[Tensor, " feature"] | None = None
+    """Of a JumpReLU. A gated SAE is one too, once its gates are written as thresholds."""
     k: int | None = None
     subtracts_b_dec: bool = True
     normalisation: Normalisation = "none"
@@ -43,6 +45,8 @@ class SAE:
     """Whether each token's activation first loses its own mean, as in a model with centred writing weights."""
     model_name: str | None = None
     prepend_bos: bool | None = None
+    encoder: Any = None
+    """A `sae_lens.SAE` on the CPU, which computes the features in place of `W_enc` and `b_enc`."""
     _moved: dict[tuple[str, torch.device], Tensor] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -97,9 +101,11 @@ class SAE:
     def parts(self, x: Tensor, only: list[int] | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The activations of all features or `only` some, and the scale and shift that take a decoded vector back."""
         x, scale, shift = self.normalised(x)
+        wanted = slice(None) if only is None else only
+        if self.encoder is not None:
+            return self.encoder.encode(x.cpu()).to_dense().to(x)[..., wanted], scale, shift
         if self.subtracts_b_dec:
             x = x - self.weight("b_dec", x)
-        wanted = slice(None) if only is None else only
         if self.k is not None:  # features compete, so all are needed
             top = (x @ self.weight("W_enc", x) + self.weight("b_enc", x)).topk(self.k)
             active = x.new_zeros(*x.shape[:-1], len(self)).scatter(-1, top.indices, top.values.relu())

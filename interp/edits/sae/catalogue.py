@@ -1,7 +1,7 @@
 """What sae-lens's catalogue knows of some published SAEs that their own `cfg.json` does not say.
 
-The facts are those of `pretrained_saes.yaml` in sae-lens 6.60 (MIT licence), for the releases in the layout that
-Headwise reads. They are kept here so that an SAE gives the same numbers with or without sae-lens installed.
+The facts are those of `pretrained_saes.yaml` in sae-lens 6.60 (MIT licence), for the releases in its own
+layout. They are kept here so that an SAE gives the same numbers with or without sae-lens installed.
 """
 
 from dataclasses import dataclass, field
@@ -19,24 +19,17 @@ class Release:
 
 @dataclass(frozen=True)
 class Origin:
-    repository: str
-    folder: str
+    """What is known of one SAE from where it was published."""
 
-    @property
-    def overrides(self) -> dict[str, Any]:
-        return self._release.overrides
+    overrides: dict[str, Any]
+    scale: float | None
 
-    @property
-    def scale(self) -> float | None:
-        return self._release.scales.get(self.folder)
-
-    @property
-    def _release(self) -> Release:
+    @classmethod
+    def at(cls, repository: str, folder: str) -> "Origin":
         """The hub ignores the case of a repository's name."""
-        for repository, release in RELEASES.items():
-            if repository.lower() == self.repository.lower():
-                return release
-        return Release()
+        releases = {name.lower(): release for name, release in RELEASES.items()}
+        release = releases.get(repository.lower(), Release())
+        return cls(release.overrides, release.scales.get(folder))
 
 
 _CENTRED = {"model_from_pretrained_kwargs": {"center_writing_weights": True}}
@@ -73,14 +66,14 @@ def origin_of(name: str) -> Origin | None:
     """From a name on the hub, or a folder in the hub's cache or in a copy of a known repository."""
     if not Path(name).is_dir():
         parts = name.strip("/").split("/")
-        return Origin("/".join(parts[:2]), "/".join(parts[2:]))
+        return Origin.at("/".join(parts[:2]), "/".join(parts[2:]))
     parts = list(Path(name).resolve().parts)
     for place, part in enumerate(parts):
         if part.startswith("models--") and parts[place + 1 : place + 2] == ["snapshots"]:
             repository = part.removeprefix("models--").replace("--", "/", 1)
             after_revision = parts[place + 3 :]
-            return Origin(repository, "/".join(after_revision))
+            return Origin.at(repository, "/".join(after_revision))
         for repository in RELEASES:
             if part.lower() == repository.partition("/")[2].lower():
-                return Origin(repository, "/".join(parts[place + 1 :]))
+                return Origin.at(repository, "/".join(parts[place + 1 :]))
     return None

@@ -1,14 +1,13 @@
-"""What an SAE's `cfg.json` says: its kind, its normalisation, the site that it reads, and its centring."""
+"""What an SAE's config says: its kind, its normalisation, the site that it reads, and its centring."""
 
 import json
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast, get_args
 
 from interp.edits.sae.autoencoder import Kind, Normalisation
 from interp.edits.sae.catalogue import CENTRED_MODELS
-from interp.edits.sae.locating import CONFIG
+from interp.edits.sae.stored import Fields
 from interp.errors import UNDER_COMMAND, InputError, option, shown
 from interp.models import sites
 from interp.models.config import Config
@@ -16,8 +15,6 @@ from interp.models.downloads import first_line
 from interp.models.hooks import hook_names
 from interp.models.sites import Component, Site
 from interp.textfiles import read_text
-
-Fields = Mapping[str, Any]
 
 SCALED = (True, "expected_average_only_in")
 WHITENED = "covariance_whitening"
@@ -29,23 +26,38 @@ _READABLE: tuple[sites.Kind, ...] = (*_CENTRED, "z", "neurons")
 _RENAMED = {"hook_point": "hook_name", "hook_point_head_index": "hook_head_index", "activation_fn_str": "activation_fn"}
 """Fields as releases of SAELens before 6 called them."""
 _BLOCK = re.compile(r"(?:blocks|transformer\.h|(?:gpt_neox|model|model\.language_model)\.layers)\.(\d+)(.*)")
-_IN_BLOCK: dict[str, sites.Kind] = {"": "resid_post", ".hook_in": "resid_pre", ".hook_out": "resid_post"}
-_SUBLAYERS: dict[str, sites.Kind] = {".mlp": "mlp_out", ".mlp.hook_out": "mlp_out", ".attn.hook_out": "attn_out"}
+_IN_BLOCK: dict[str, sites.Kind] = {
+    **dict.fromkeys(("", ".hook_out"), "resid_post"),
+    ".hook_in": "resid_pre",
+    ".self_attn.o_proj.input": "z",
+}
+_SUBLAYERS: dict[str, sites.Kind] = {
+    **dict.fromkeys((".mlp", ".mlp.hook_out"), "mlp_out"),
+    **dict.fromkeys((".attn", ".self_attn", ".attention", ".attn.hook_out"), "attn_out"),
+}
+_POST_NORMS: dict[str, sites.Kind] = {".post_feedforward_layernorm": "mlp_out", ".post_attention_layernorm": "attn_out"}
+"""Where norms follow attention and the MLP, it is their outputs that reach the stream."""
 
 
-def read_fields(path: Path, overrides: Fields) -> Fields:
-    """The config and its metadata as one mapping, without the fields that are null.
+def read_json(path: Path) -> Fields:
+    text = read_text(path)
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not an SAE's config in JSON: {first_line(error)}") from error
+
+
+def flattened(source: Path | str, given: Fields, overrides: Fields) -> dict[str, Any]:
+    """SAELens's config and its metadata as one mapping, without the fields that are null.
 
     Under `loading` are the options with which the model was loaded for training.
     """
-    text = read_text(path)
     try:
-        given = json.loads(text)
         flat = {**given, **(given.get("metadata") or {}), **overrides}
         flat = {**(flat.get("activation_fn_kwargs") or {}), **flat}
         loading = {**(flat.get("model_from_pretrained_kwargs") or {})}
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is not an SAE's config in JSON: {first_line(error)}") from error
+    except TypeError as error:
+        raise InputError(f"{source} is not an SAE's config: {first_line(error)}") from error
     fields = {_RENAMED.get(key, key): value for key, value in flat.items() if value is not None}
     return fields | {"loading": loading}
 
@@ -55,14 +67,18 @@ def kind_of(name: str, fields: Fields) -> Kind:
     activation = fields.get("activation_fn", "relu")
     if kind == "standard" and activation == "topk":
         kind = "topk"
-    supported = "Headwise reads standard, topk and jumprelu SAEs"
+    if fields.get("hook_name_out") or "transcoder" in str(kind):
+        raise transcoder(name)
+    supported = "Headwise reads standard, topk, jumprelu and gated SAEs from files, and others as a sae_lens.SAE"
     if kind not in get_args(Kind):
         raise InputError(f"the SAE {name} is of the kind {shown(kind)}; {supported}")
     if activation not in ("relu", "topk"):
         raise InputError(f"the SAE {name} uses {shown(activation)}; {supported}")
-    if fields.get("hook_name_out"):
-        raise InputError(f"{name} is a transcoder, which writes to another hook than it reads; only SAEs are read")
     return cast(Kind, kind)
+
+
+def transcoder(name: str) -> InputError:
+    return InputError(f"{name} is a transcoder, which writes to another hook than it reads; only SAEs are read")
 
 
 def normalisation_of(name: str, fields: Fields) -> Normalisation:
@@ -79,11 +95,14 @@ def subtracts_b_dec(fields: Fields) -> bool:
     return bool(fields.get("apply_b_dec_to_input", True))
 
 
-def site_of(name: str, fields: Fields, config: Config) -> tuple[Site, int | None]:
+def site_of(name: str, fields: Fields, config: Config, asked: str | None) -> tuple[Site, int | None]:
     """With the one head that it reads, if it reads just one."""
-    hook = fields.get("hook_name")
+    hook = asked or fields.get("hook_name")
     if not isinstance(hook, str):
-        raise InputError(f'the {CONFIG} of {name} names no hook; add one, as in "hook_name": "blocks.8.hook_resid_pre"')
+        raise InputError(
+            f"the SAE {name} names no hook, in its files or its folders' names; give one{_to_function()}, as in "
+            f"{option('site', 'L8.resid_post')}"
+        )
     site = _hooked_site(hook, config)
     if site is None:
         last = sites.sites(config, "resid_post")[-1]
@@ -101,10 +120,12 @@ def _hooked_site(hook: str, config: Config) -> Site | None:
     """A hook goes by its name in TransformerLens or Headwise, or by that of a Hugging Face block or its MLP."""
     readable = [site for kind in _READABLE for site in sites.sites(config, kind)]
     for site in readable:
-        if hook in hook_names(site) or hook == str(Component(site)):
+        if hook in (*hook_names(site), str(Component(site)), f"{Component(site)}.{site.kind}"):
             return site
-    kinds = _IN_BLOCK if config.extras.post_norms else _IN_BLOCK | _SUBLAYERS
-    match = _BLOCK.fullmatch(hook)
+    if hook == "hook_embed" and config.positional_embedding_type == "rotary":  # nothing is added to it
+        return Site("resid_pre", 0)
+    kinds = _IN_BLOCK | (_POST_NORMS if config.extras.post_norms else _SUBLAYERS)
+    match = _BLOCK.fullmatch(hook.removesuffix(".output"))
     if not match or match[2] not in kinds:
         return None
     site = Site(kinds[match[2]], int(match[1]))
@@ -122,21 +143,25 @@ def require_known_centring(name: str, fields: Fields, site: Site, config: Config
     is_old = not major or int(major[0]) < 6
     is_silent = "center_writing_weights" not in fields["loading"]
     if is_old and is_silent and fields.get("model_name") in CENTRED_MODELS and can_centre(site, config):
-        to_function = "" if UNDER_COMMAND.get() else " to load_sae"
         raise InputError(
-            f"the {CONFIG} of {name} does not say whether the SAE was trained on a centred stream. jbloom's "
+            f"the config of {name} does not say whether the SAE was trained on a centred stream. jbloom's "
             "GPT2-Small-SAEs-Reformatted were, for example. Name it as on the hub, owner/repository/folder, or give "
-            f"{option('centre')} or {option('centre', False)}{to_function}"
+            f"{option('centre')} or {option('centre', False)}{_to_function()}"
         )
 
 
+def _to_function() -> str:
+    return "" if UNDER_COMMAND.get() else " to load_sae"
+
+
 def is_centred(name: str, fields: Fields, site: Site, config: Config, asked: bool | None) -> bool:
-    if site.kind == "z" and fields["loading"].get("fold_value_biases"):
+    loading = fields.get("loading", {})
+    if site.kind == "z" and loading.get("fold_value_biases"):
         raise InputError(
             f"the SAE {name} was trained with fold_value_biases, which changes z; Headwise keeps a model's own biases"
         )
     if asked is None:
-        return bool(fields["loading"].get("center_writing_weights")) and can_centre(site, config)
+        return bool(loading.get("center_writing_weights")) and can_centre(site, config)
     if asked and not can_centre(site, config):
         raise InputError(
             f"{option('centre')} is for an SAE on the residual stream, or on what writes to it, in a model with "

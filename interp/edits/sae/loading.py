@@ -1,14 +1,18 @@
-"""Reading a sparse autoencoder as SAELens saves it, from a folder or the hub."""
+"""Reading a sparse autoencoder from a folder, the hub or sae-lens, and checking it against a model."""
 
 import os
 from pathlib import Path
+from typing import Any
+
+from torch import nn
 
 from interp.arithmetic import exact
 from interp.edits.sae import cfg
 from interp.edits.sae.autoencoder import SAE
 from interp.edits.sae.catalogue import origin_of
-from interp.edits.sae.locating import CONFIG, WEIGHTS, required_file
-from interp.edits.sae.tensors import find_scaler, folded, read_weights
+from interp.edits.sae.from_sae_lens import from_object, from_release, is_sae_lens
+from interp.edits.sae.layouts import FILES, NO_PICKLES, from_files
+from interp.edits.sae.stored import Fields, Stored
 from interp.errors import InputError, shown
 from interp.models import sites
 from interp.models.config import Config
@@ -18,56 +22,78 @@ from interp.models.sites import Component, Site
 
 
 @exact
-def load_sae(name: str | os.PathLike[str], model: AnyModel, *, centre: bool | None = None) -> SAE:
-    """Load a standard, TopK or JumpReLU sparse autoencoder, as SAELens saves it.
+def load_sae(
+    name: str | os.PathLike[str] | nn.Module, model: AnyModel, *, centre: bool | None = None, site: str | None = None
+) -> SAE:
+    """Load a sparse autoencoder, as SAELens, Gemma Scope, Llama Scope or sparsify saves it.
 
     Its activations are those of sae-lens, with the centring and scale of its catalogue or of a training checkpoint.
 
     Args:
-        name: Its folder, or its place on the Hugging Face hub, as in `"owner/repository/blocks.8.hook_resid_pre"`.
+        name: Its folder; its place on the Hugging Face hub, as in `"owner/repository/blocks.8.hook_resid_pre"`; its
+            release and id in sae-lens, as in `"gpt2-small-res-jb/blocks.8.hook_resid_pre"`; or a `sae_lens.SAE`.
         model: The model that it is for. An SAE for a site or width that the model lacks is refused.
         centre: Whether it was trained on a centred residual stream. By default, its config or the catalogue says.
+        site: What it reads, such as `"L8.resid_post"`. By default, its config or its folders' names say.
 
     Returns:
         An SAE for `features`. `encode(x)` and `reconstruct(x)` apply it to activations at its `component`;
         `add(features, activation)` and `remove(features)` each give an `Edit`.
     """
-    if not isinstance(name, str | os.PathLike) or not str(name).strip():
-        raise InputError(f"expected an SAE's folder, or its name on the hub, not {shown(name)}")
     if not isinstance(centre, bool | None):
         raise InputError(f"centre is True or False, not {shown(centre)}")
+    if not isinstance(site, str | None):
+        raise InputError(f'a site is a name, such as "L8.resid_post", not {shown(site)}')
     config = open_model(model).config
-    name = os.fspath(name)
-    origin = origin_of(name)
-    fields = cfg.read_fields(required_file(name, CONFIG), origin.overrides if origin else {})
-    kind = cfg.kind_of(name, fields)
+    stored = _found(name)
+    name = stored.name
+    fields = stored.fields
+    kind = cfg.kind_of(name, fields) if stored.encoder is None else fields["architecture"]
     normalisation = cfg.normalisation_of(name, fields)
-    site, head = cfg.site_of(name, fields, config)
+    place, head = cfg.site_of(name, fields, config, site)
 
     # Whatever can be refused is refused before a download of gigabytes.
     if isinstance(fields.get("d_in"), int):
-        _check_width(name, fields["d_in"], site, head, config)
-    if centre is None and origin is None and normalisation != "layer_norm":
-        cfg.require_known_centring(name, fields, site, config)
-    scaler = find_scaler(name, fields, origin)
+        _check_width(name, fields["d_in"], place, head, config)
+    if centre is None and stored.may_hide_centring and normalisation != "layer_norm":
+        cfg.require_known_centring(name, fields, place, config)
 
-    path = required_file(name, WEIGHTS)
-    weights = folded(name, read_weights(path, kind), fields, scaler)
+    weights = stored.weights()
     sae = SAE(
         name,
-        site,
+        place,
         head,
         kind,
         **weights,  # type: ignore[arg-type]
-        k=_checked_k(path, fields, len(weights["W_dec"])) if kind == "topk" else None,
+        k=_checked_k(name, fields, len(weights["W_dec"])) if kind == "topk" else None,
         subtracts_b_dec=cfg.subtracts_b_dec(fields),
         normalisation=normalisation,
-        centre=cfg.is_centred(name, fields, site, config, centre),
+        centre=cfg.is_centred(name, fields, place, config, centre),
         model_name=fields.get("model_name"),
         prepend_bos=fields.get("prepend_bos"),
+        encoder=stored.encoder,
     )
     check_fits(sae, config)
     return sae
+
+
+def _found(given: Any) -> Stored:
+    if is_sae_lens(given):
+        return from_object(given)
+    if not isinstance(given, str | os.PathLike) or not str(given).strip():
+        raise InputError(f"expected an SAE's folder, its name on the hub, or a sae_lens.SAE, not {shown(given)}")
+    name = _folder_of(os.fspath(given))
+    return from_release(name) or from_files(name, origin_of(name))
+
+
+def _folder_of(name: str) -> str:
+    """A download gives the path of one of an SAE's files. Llama Scope keeps its weights one folder further in."""
+    path = Path(name)
+    if not path.is_file():
+        return name
+    if path.name not in FILES:
+        raise InputError(f"{name} is a file of no layout that Headwise reads. {NO_PICKLES}")
+    return str(path.parents[1] if path.match("checkpoints/final.safetensors") else path.parent)
 
 
 def check_fits(sae: SAE, config: Config) -> None:
@@ -88,8 +114,8 @@ def _check_width(name: str, width: int, site: Site, head: int | None, config: Co
         )
 
 
-def _checked_k(path: Path, fields: cfg.Fields, features: int) -> int:
+def _checked_k(name: str, fields: Fields, features: int) -> int:
     k = fields.get("k")
     if not isinstance(k, int) or not 1 <= k <= features:
-        raise InputError(f"{path.with_name(CONFIG)} is of a TopK SAE, but has no k from 1 to {features}")
+        raise InputError(f"{name} is a TopK SAE, but its config has no k from 1 to {features}")
     return k

@@ -5,15 +5,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
-
+from interp.edits.sae.stored import Weights
 from interp.errors import InputError, shown
 from interp.models.downloads import first_line
 from interp.textfiles import read_text
 
 SCALER = "activation_scaler.json"
 WHITENING = "activation_whitening.safetensors"
-Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)

@@ -62,10 +62,10 @@ def test_a_published_sae_is_the_one_that_sae_lens_loads(release, normalisation, 
     listed = catalogue()[release]
     sae_id = [*(listed.norm_scaling_factor or listed.saes_map)][-1]
     name = f"{listed.repo_id}/{listed.saes_map[sae_id]}"
-    clone = old_sae(tmp_path / "hub" / name, normalize_activations=normalisation)
+    clone = old_sae(tmp_path / "hub" / name, normalize_activations=normalisation, model_name=listed.model)
     with pretend_hub(tmp_path / "hub", tmp_path / "cache"):
         theirs = sae_lens.SAE.from_pretrained(release, sae_id).requires_grad_(False)
-        loaded = [hw.load_sae(name, model)]
+        loaded = [hw.load_sae(each, model) for each in (name, f"{release}/{sae_id}", theirs)]
     loaded.append(hw.load_sae(next((tmp_path / "cache").glob("*/snapshots/*/*/cfg.json")).parent, model))
     if listed.repo_id in RELEASES:
         loaded.append(hw.load_sae(clone, model))
@@ -122,6 +122,7 @@ def checkpoint(folder, kind, normalisation, **fields):
         ("Standard", {}),
         ("Standard", {"apply_b_dec_to_input": False}),
         ("JumpReLU", {}),
+        ("Gated", {"apply_b_dec_to_input": False}),
         ("TopK", {"k": 5, "rescale_acts_by_decoder_norm": True}),
     ],
 )

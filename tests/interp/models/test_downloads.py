@@ -74,7 +74,7 @@ def test_an_sae(published, tmp_path, fault):
     failure, cause = FAULTS[fault]
     with (
         pretend_hub(root, tmp_path / "cache", at("sae_weights.safetensors", failure)),
-        pytest.raises(hw.InputError, match=f"of the SAE lab/saes/layer0: .*{cause}"),
+        pytest.raises(hw.InputError, match=f"the SAE lab/saes/layer0: .*{cause}"),
     ):
         hw.load_sae("lab/saes/layer0", random_model())
     with pretend_hub(root, tmp_path / "cache"):
