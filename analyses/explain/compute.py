@@ -21,7 +21,7 @@ from analyses.explain.view import ExplainView
 from interp.data.batch import Batch
 from interp.errors import require_choice, whole_number
 from interp.flags import Flag, at_least
-from interp.measure.lens import prompt_lens
+from interp.measure.lens import lens_scores, prompt_lens
 from interp.measure.selection import ChatOptions
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
@@ -110,7 +110,7 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
     heads = neurons = graph = None
     if screen:
         heads = part("the heads", lambda: screen_heads(evaluator, question, reference, screen))
-        neurons = part("the neurons", lambda: screen_neurons(evaluator, question, tokens, screen))
+        neurons = part("the neurons and their graph", lambda: screen_neurons(evaluator, question, tokens, screen))
     if heads:
         tables["heads"] = heads.table
     if neurons:
@@ -129,6 +129,7 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
         heads=heads,
         neurons=neurons,
         graph=graph,
+        pooled_ranks=_pooled_ranks(evaluator) if "lens" in found else None,
         has_other_mixers=bool(sites(evaluator.config, "mixer_out")),
     )
     measured = _measured(found)
@@ -138,6 +139,13 @@ def _explained(evaluator: Evaluator, question: Question, by: Unit, reference: Ba
     warnings = [*evaluator.batch.warnings, *backend.model.warnings, *left_out]
     files = graph.files if graph else {}
     return Explanation("Explanation", measured, effects, view, summary, warnings, found, ranked, files=files)
+
+
+def _pooled_ranks(evaluator: Evaluator) -> list[int] | None:
+    if evaluator.config.architecture != "classifier":
+        return None
+    _, _, ranks = lens_scores(evaluator.backend, evaluator.batch, evaluator.metric)
+    return ranks[:, 0].long().tolist()
 
 
 def _measured(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

@@ -72,14 +72,22 @@ def own_positions(question: Question) -> str:
 
 
 def overview(result: Result) -> str:
-    """The piece of the prompt, the head and the neuron that the answer needs most."""
-    needed = []
-    for name, noun in (("tokens", f"the {result.summary['by']}"), ("heads", "the head"), ("neurons", "the neuron")):
-        top = _helping(result.tables[name]).head(1) if name in result.tables else pd.DataFrame()
-        needed += [f"{noun} {_with_effect(row)}" for _, row in top.iterrows()]
-    if not needed:
-        return f"No one edit that was measured lowers {_measure(result)} by more than {NEGLIGIBLE}."
-    return f"Of what was measured, {_measure(result)} falls most without {listed(needed)}."
+    """The piece of the prompt, the head and the neuron that the answer needs most, and any larger effect against it."""
+    nouns = {"tokens": f"the {result.summary['by']}", "heads": "the head", "neurons": "the neuron"}
+    parts = {noun: measured_rows(result.tables[name]) for name, noun in nouns.items() if name in result.tables}
+    if not parts:
+        return ""
+    most = {noun: table.loc[table.effect.idxmax()] for noun, table in parts.items()}
+    needed = [f"{noun} {_with_effect(row)}" for noun, row in most.items() if row.effect > NEGLIGIBLE]
+    if needed:
+        sentence = f"Of what was measured, {_measure(result)} falls most without {listed(needed)}."
+    else:
+        sentence = f"No one edit that was measured lowers {_measure(result)} by more than {NEGLIGIBLE}."
+    noun = min(parts, key=lambda noun: parts[noun].effect.min())
+    against = parts[noun].loc[parts[noun].effect.idxmin()]
+    if -against.effect > max(NEGLIGIBLE, *(row.effect for row in most.values())):
+        sentence += f" It rises by {number(-against.effect, 3)} without {noun} {_named(against)}."
+    return sentence
 
 
 def part(result: Result, name: str, verb: str, among: str) -> str:

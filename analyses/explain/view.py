@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analyses.common.lens_views import depth_sentence, lens_map
+from analyses.common.lens_views import depth_sentence, lens_map, ranks_sentence
 from analyses.explain import sentences, token_views, unit_views
 from analyses.explain.graph import PromptGraph
 from analyses.explain.question import Question
@@ -34,6 +34,8 @@ class ExplainView(Presenter):
     heads: Units | None
     neurons: Units | None
     graph: PromptGraph | None
+    pooled_ranks: list[int] | None
+    """The answer's rank at each depth of a classifier, whose output is no one position's."""
     has_other_mixers: bool
     """Whether some layers carry information between positions without attention."""
 
@@ -79,7 +81,12 @@ class ExplainView(Presenter):
     def _lens(self, scores: Result) -> list[View]:
         question = self.question
         lens = scores.tables["lens"]
-        finding = depth_sentence(lens, question.answer_position, question.answer_labels[0])
+        answer = question.answer_labels[0]
+        if self.pooled_ranks is None:
+            finding = depth_sentence(lens, question.answer_position, answer)
+        else:
+            finding = ranks_sentence(list(lens.component.unique()), self.pooled_ranks, answer)
+            finding += " That is with the positions pooled, as for the model's output; the map has each by itself."
         if len(question.answer_labels) > 1:
             finding += " That is the answer's first token; each later position is read for the token due there."
         if len(question.fed) > _LENS_POSITIONS:

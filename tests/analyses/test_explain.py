@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 import headwise as hw
 from analyses.explain.spans import sentences
+from interp.models.opening import open_model
 
 PROMPT = "When Mary and John went to the store, John gave a drink to"
 CHAT = turns("Mary went. John gave a drink.\nWho went?", "Mary", "And <b>John?", system="Be brief.")
@@ -184,6 +185,29 @@ def test_encoders_are_explained_too(family, name, prompt):
     assert found.heads.to_frame().query("exact").effect.any() and len(found.lens)
     assert found.tokens.to_frame().effect.all() if found.tokens else "the tokens, since" in found.warnings[0]
     assert "after an error" not in hw.Report(name, found).html()
+
+
+def test_a_classifiers_lens_ends_at_its_pooled_output():
+    model = random_model(architecture="classifier", d_vocab_out=5, d_mlp=0)
+    data = random_batch(open_model(model).config, rows=4, ragged=False)
+    last_cells = []
+    for row in range(4):
+        found = hw.explain(model, data[row], screen=0)
+        pooled = hw.lens(model, data[row])
+        (sentence,) = (view.text for view in found.views if view.title == "Where the answer appears")
+        assert pooled.finding.startswith(sentence.partition(" That is")[0])
+        assert pooled.tables["examples"].final_rank[0] == found.tables["answer"]["rank"][0]
+        last_cells.append(found.lens.answer_rank.iloc[-1] == found.tables["answer"]["rank"][0])
+    assert not all(last_cells)
+
+
+def test_the_finding_names_a_larger_effect_against_the_answer(family):
+    model = family("gpt2").model
+    options = [{"answer": " Mary", "wrong": " John"}, {"answer": " John", "wrong": " Mary"}]
+    both = [hw.explain(model, PROMPT, screen=0, **pair) for pair in options]
+    supported, opposed = sorted(both, key=lambda found: -found.to_frame().effect[0])
+    assert f"It rises by {supported.to_frame().effect[0]:.3g} without the token" in opposed.finding
+    assert "It rises" not in supported.finding
 
 
 def test_what_a_model_lacks_is_left_out_with_its_reason():
