@@ -26,7 +26,7 @@ GROUPS["Analyses"] += "".join(f" {name}" for name in headwise.__all__ if name no
 MEMBERS = {
     "Batch": "from_tokens columns with_columns corrupted to_frame",
     "Circuit": "load save",
-    "Scores": "baseline top to_frame per_example per_token by split figures directions save load",
+    "Scores": "baseline top to_frame to_array per_example per_token by split figures directions save load",
     "Explanation": "save load",
     "Comparison": "to_frame save",
     "Report": "save html",

@@ -19,6 +19,7 @@ import interp
 import tasks
 from analyses.ablate import ablate_heads
 from analyses.circuit import Circuit
+from interp.results.arrays import without_places
 
 STORED = Path(__file__).parent / "stored"
 RESULTS = {
@@ -96,7 +97,7 @@ def test_each_kind_of_result_opens_whole(folder, kind, tmp_path):
     stored = interp.Scores.load(STORED / folder, kind)
     stored.save(tmp_path)
     for scores in (stored, interp.Scores.load(tmp_path)):
-        table = scores.to_frame()
+        table = without_places(scores.to_frame())
         assert scores.finding == expected["finding"] and list(table) == expected["columns"]
         assert [getattr(view, "title", "") for view in scores.views] == expected["views"]
         assert [title for title in scores.figures if title in expected["figures"]] == expected["figures"]

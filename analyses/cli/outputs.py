@@ -10,6 +10,7 @@ from interp.data.header import Naming
 from interp.report.output import output_files
 from interp.report.report import Report
 from interp.report.scores import Scores, main_table, stored_name, to_bytes
+from interp.results.arrays import without_places
 
 
 def file_names(command: Command, given: Namespace) -> list[str]:
@@ -52,7 +53,7 @@ def file_contents(command: Command, job: Job, results: Results) -> dict[str, byt
     for name, result in results.items():
         if result is not main:
             summary[name] = result.summary
-            tables[name] = result.to_frame()
+            tables[name] = without_places(result.to_frame())
     for owner, result in results.items():
         for name, table in result.tables.items():
             tables[_by_table(owner) if name == "by" else name] = table

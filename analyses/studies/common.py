@@ -14,6 +14,7 @@ from interp.report.scores import Scores
 from interp.report.section import Section
 from interp.report.views import Figure, Table, View
 from interp.report.words import counted, listed, percent
+from interp.results.arrays import without_places
 from interp.results.intervals import proportion_interval
 from tasks.training.evaluation import Evaluation, evaluate, predictions
 from tasks.training.runs import Run
@@ -105,7 +106,9 @@ def analysis_section(title: str, table: str, run: Run, analysis: Callable[[], Sc
     except InputError as error:
         return Section(title, f"Seed {run.spec.seed} gives no result: {error}.")
     finding = f"Seed {run.spec.seed}. {scores.finding}"
-    return Section(title, finding, scores.views, scores.warnings, scores.summary, {table: scores.to_frame()})
+    return Section(
+        title, finding, scores.views, scores.warnings, scores.summary, {table: without_places(scores.to_frame())}
+    )
 
 
 def for_testing(lab: Lab, *keys: str) -> tuple[Lab, dict[str, Any]]:

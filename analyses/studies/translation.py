@@ -27,6 +27,7 @@ from interp.report.section import Section
 from interp.report.views import Table
 from interp.report.words import counted, listed, number, with_interval
 from interp.results import verdicts
+from interp.results.arrays import without_places
 from interp.results.effects import Effects, Term
 from tasks.bleu import bleu_parts, perplexity
 from tasks.training.evaluation import Evaluation, evaluate, outputs
@@ -188,7 +189,7 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     ablation = ablate_heads(run.model, data)
     pruning = prune_heads(run.model, data, validation=validation)
     config = test.evaluator.config
-    table = pruning.to_frame()
+    table = without_places(pruning.to_frame())
     order = [head for step in table.component for head in parse(step, config)]
     means = Ablation.prepare(test.evaluator, order, "mean", reference=validation)
     counts = sorted({round(share * len(order)) for share in (0, 0.125, 0.25, 0.375, 0.5, 0.75)})
@@ -201,7 +202,7 @@ def _heads(run: Run, test: _Test, lab: Lab) -> list[Section]:
     finding = f"Greedy BLEU is {number(costs.BLEU[0], 3)} with all {len(order)} heads, and {steps}."
     views = [figures.lines("The cost of pruning in BLEU", costs, x="heads removed", y="BLEU"), *pruning.views]
     return [
-        as_section(ablation, title="Head ablation", tables={"ablation": ablation.to_frame()}),
+        as_section(ablation, title="Head ablation", tables={"ablation": without_places(ablation.to_frame())}),
         Section("Joint pruning", finding, views, tables={"pruning": table, "pruning-bleu": costs}),
     ]
 

@@ -28,7 +28,7 @@ _FLAT = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Prompts and their answers, as token ids. Get one from `read_prompts`, `load_dataset` or `Batch.from_tokens`.
 
@@ -51,22 +51,22 @@ class Batch:
     corrupt: Int[Tensor, "row _"] | None = None
     """Stands in for `source` if there is one, else for `prompts`, and has the same lengths unless `keeps_unequal`."""
     source: Int[Tensor, "row source"] | None = None
-    codec: Codec = field(default_factory=IdCodec, repr=False)
+    codec: Codec = field(default_factory=IdCodec)
     metric: str | None = None
     """The metric that suits these examples, if not the one that their fields suggest."""
-    classes: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
+    classes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Named classes of tokens, for attention scores."""
-    scale: tuple[int, ...] = field(default=(), repr=False)
+    scale: tuple[int, ...] = ()
     """Tokens in rising order, if the answer is only the least of them that is right."""
     warnings: tuple[str, ...] = ()
     """What any result on these examples must say."""
-    unmasked: tuple[str, ...] = field(default=(), repr=False)
+    unmasked: tuple[str, ...] = ()
     """The fields that came as ids with no mask. They may hold a model's padding until `for_model` has seen them."""
-    extras: Columns | None = field(default=None, repr=False)
+    extras: Columns | None = None
     """What `columns` shows, and the named positions."""
-    topic: str = field(default="", repr=False)
+    topic: str = ""
     """What the examples ask, in a sentence, for a report's first screen."""
-    keeps_unequal: bool = field(default=False, repr=False)
+    keeps_unequal: bool = False
     """Whether a corrupt prompt may have another length than its clean one."""
     other_answers: tuple[Int[Tensor, "row _"], ...] = ()
     """Each row's second right answer, its third, and so on. None begins with another, so their probabilities add."""
@@ -132,6 +132,30 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.prompts)
+
+    def __repr__(self) -> str:
+        lines = [self.headline]
+        if len(self):
+            first = self[0]
+            parts = {"clean": first.inputs, "corrupt": first.corrupt, "answer": first.answers, "wrong": first.wrong}
+            for name, tokens in parts.items():
+                as_text = self.codec.show if name in ("clean", "corrupt") else self.codec.decode
+                if tokens is not None and (ids := unpadded(tokens[0])):
+                    lines.append(f"  {name + ':':<9}{_shortened(as_text(ids))!r}")
+            if columns := [str(name) for name in self.columns if name not in parts]:
+                lines.append(f"  columns: {_shortened(', '.join(columns))}")
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    @property
+    def headline(self) -> str:
+        """How many examples there are, and how long."""
+        if not len(self):
+            return "Batch of no examples"
+        shortest, longest = (int(size) for size in lengths(self.inputs).aminmax())
+        sizes = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
+        count = "1 example" if len(self) == 1 else f"{len(self):,} examples"
+        several = ", with several right answers" if self.other_answers else ""
+        return f"Batch of {count} of {sizes} tokens{several}"
 
     def __getitem__(self, rows: Any) -> "Batch":
         """By a row's number, a slice, or a sequence of numbers or of one boolean a row."""
@@ -351,6 +375,10 @@ class Batch:
 
 class _NoSuchRows(InputError, IndexError):
     """An IndexError too, since that is what ends a loop over a batch."""
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 100 else f"{text[:35]} \u2026 {text[-60:]}"
 
 
 def _read_fields(given: Mapping[str, Any], question: str, mask: Any) -> dict[str, tuple[Tensor, Tensor | None]]:

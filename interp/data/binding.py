@@ -31,7 +31,7 @@ def for_model(batch: Batch, model: AnyModel) -> Batch:
         batch = _unpadded(batch, model, codec)
     if type(batch.codec) is not IdCodec:
         _check_vocabulary(batch, codec)
-    elif type(codec) is not IdCodec:
+    elif codec != batch.codec and codec != IdCodec():
         batch = replace(batch, codec=codec)
         _check_answers(batch, model)
     if batch is not given and batch.extras is not None:

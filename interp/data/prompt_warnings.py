@@ -20,7 +20,7 @@ from interp.models.text import TokenizerCodec
 _INVISIBLE = r"[\x00-\x08\x0b-\x1f\xa0\u200b\u202f\ufeff]"
 _UNSEEN = re.compile(rf"^ |\S  +\Z|{_INVISIBLE}")
 _UNSEEN_IN_ANSWER = re.compile(_INVISIBLE)
-_ESCAPE = re.compile(r"\w\\u[0-9a-f]{4}|\\u[0-9a-f]{4}\w")
+_ESCAPE = re.compile(r"(?<=\w)\\u[0-9a-f]{4}|\\u[0-9a-f]{4}(?=\w)")
 _MUCH_LIKELIER = 3.0
 """In nats: twenty times."""
 

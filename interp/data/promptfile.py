@@ -118,11 +118,11 @@ def _with_lists_read(rows: list[Row], notes: dict[str, str]) -> list[Row]:
 
 def _with_answers(row: Row, answers: Sequence[str]) -> Row:
     first, *others = [answer for answer in answers if answer] or [""]
-    wrong = listed_in(row.wrong or "") or [row.wrong]
+    wrong = listed_in(row.wrong or "") or [row.wrong or ""]
     if not first or len(wrong) > 1:
         problem = "`wrong` is a list of several, and only one can be scored" if first else "`answer` is empty"
         raise InputError(f"{row.place}: {problem}")
-    return replace(row, answer=first, other_answers=tuple(others), wrong=wrong[0])
+    return replace(row, answer=first, other_answers=tuple(others), wrong=wrong[0] or None)
 
 
 def _with_fields_filled(rows: list[Row], roles: Iterable[str]) -> list[Row]:

@@ -7,7 +7,7 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, Protocol, cast
 
@@ -67,6 +67,10 @@ class Operation(ABC):
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
         """The new activation of one component, for tokens of any examples in any order. It must not change `x`."""
 
+    def __repr__(self) -> str:
+        given = [getattr(self, each.name) for each in fields(cast(Any, self)) if each.repr]
+        return f"{type(self).__name__}({', '.join(_briefly(value) for value in given if value is not None)})"
+
     @property
     def per_example(self) -> bool:
         """Whether it treats two examples with the same tokens differently. If so, the engine shares no prefix."""
@@ -103,7 +107,7 @@ class Zero(Operation):
         return x.new_zeros(())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Mean(Operation):
     """The activation becomes its mean.
 
@@ -125,7 +129,7 @@ class Mean(Operation):
         return tokens.mean()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Resample(Operation):
     """The activation becomes its value in a run on other prompts.
 
@@ -149,7 +153,7 @@ class Resample(Operation):
         return tokens.in_source()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _WithVector(Operation):
     vector: Tensor
 
@@ -171,7 +175,7 @@ class _WithVector(Operation):
         return vector[tokens.example] if self.per_example else vector
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Add(_WithVector):
     """A vector is added to the activation.
 
@@ -183,7 +187,7 @@ class Add(_WithVector):
         return x + self._for(x, tokens)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Set(_WithVector):
     """The activation becomes a vector.
 
@@ -247,7 +251,7 @@ class Noise(Operation):
         return x + self.std * torch.from_numpy(np.array(draws)).to(x)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Project(Operation):
     """The activation loses its part in a subspace, or takes that part from another run.
 
@@ -305,7 +309,7 @@ class Knockout(Operation):
         return without_keys(x, tokens.keys(), tokens.has_sink)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Function(Operation):
     """The user's own function of `[token, feature]`. It must treat each token by itself."""
 
@@ -374,3 +378,11 @@ def finite_number(what: str, given: Any) -> float:
 def _require_batch(what: str, given: object) -> None:
     if not isinstance(given, Batch):
         raise InputError(f"{what} must be a Batch of examples, such as data.corrupted(), not {shown(given)}")
+
+
+def _briefly(value: object) -> str:
+    if isinstance(value, Batch):
+        return f"<{value.headline}>"
+    if isinstance(value, Tensor):
+        return f"<tensor {list(value.shape)}, norm {float(value.norm()):.3g}>"
+    return getattr(value, "__name__", None) or repr(value)

@@ -76,6 +76,9 @@ class Generated:
         if not _accepts(self._function, 1) and not _accepts(self._function, 2):
             raise InputError(f"the function of {self.name} must take (text, row), or the text alone")
 
+    def __repr__(self) -> str:
+        return f"Generated({self.name}, max_tokens={self.max_tokens}, temperature={self.temperature})"
+
     @property
     def needs_answers(self) -> bool:
         return isinstance(self.function, str)

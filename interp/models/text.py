@@ -64,27 +64,52 @@ def _as_bytes(piece: str) -> str:
 
 @dataclass(frozen=True)
 class IdCodec:
-    """For a model with no tokenizer: text is token ids between spaces."""
+    """For a model with no tokenizer: text is token ids between spaces, or the names that the user gave them."""
+
+    names: tuple[str, ...] = ()
+    names_outputs: bool = True
+    """False where the outputs are not tokens, as a classifier's are not."""
 
     def encode(self, text: str) -> list[int]:
+        return self._by_name(text) if self.names else self._ids(text)
+
+    def encode_answer(self, prompt: str, answer: str) -> list[int]:
+        return self.encode(answer) if self.names_outputs else self._ids(answer)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.show(tokens) if self.names_outputs else " ".join(map(str, tokens))
+
+    def show(self, tokens: Sequence[int]) -> str:
+        return ("" if self._is_by_character else " ").join(map(self.label, tokens))
+
+    def label(self, token: int) -> str:
+        return self.names[token] if 0 <= token < len(self.names) else str(token)
+
+    def _ids(self, text: str) -> list[int]:
         words = text.replace(",", " ").split()
         if not all(word.isdecimal() for word in words):
             raise InputError(
                 f"this model has no tokenizer, so text must be token ids such as '4 0 17', not {text!r}. A Hugging "
-                "Face model can be given one: model.tokenizer = tokenizer"
+                "Face model can be given one, with model.tokenizer = tokenizer, and any model's tokens can be named, "
+                "with model.token_names = [...]"
             )
         return [int(word) for word in words]
 
-    def encode_answer(self, prompt: str, answer: str) -> list[int]:
-        return self.encode(answer)
+    def _by_name(self, text: str) -> list[int]:
+        words = list(text) if self._is_by_character else text.split()
+        for word in words:
+            if word not in self._tokens:
+                raise InputError(f"{shown(word)} is not in token_names; write names with spaces between them")
+        return [self._tokens[word] for word in words]
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return " ".join(map(str, tokens))
+    @cached_property
+    def _tokens(self) -> dict[str, int]:
+        return {name: token for token, name in enumerate(self.names)}
 
-    show = decode
-
-    def label(self, token: int) -> str:
-        return str(token)
+    @property
+    def _is_by_character(self) -> bool:
+        """If the space is a token, it cannot stand between tokens."""
+        return " " in self._tokens
 
     def special(self, role: str) -> int | None:
         return None

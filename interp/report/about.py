@@ -8,6 +8,7 @@ from interp.models.config import Config
 from interp.models.sites import expert_count, features, sites
 from interp.models.tokens import unpadded
 from interp.report.words import counted, number
+from interp.results.arrays import axis_sizes
 
 _METRICS = {
     "accuracy": "the share of examples whose whole answer is right",
@@ -26,7 +27,7 @@ _EXAMPLE_PARTS = {"prompt": "", "answer": " \u2192 ", "others": " or ", "given":
 _RUNS = {"baseline": "Unedited,", "corrupt": "On the corrupt prompts", "noised": "With noise"}
 
 
-def describe_model(name: str | None, config: Config) -> dict[str, str]:
+def describe_model(name: str | None, config: Config) -> dict[str, Any]:
     """To keep in a summary, under `about`."""
     layers = counted(config.n_layers, "layer")
     if config.has_encoder:
@@ -36,7 +37,7 @@ def describe_model(name: str | None, config: Config) -> dict[str, str]:
     if with_heads < config.n_layers:
         shape = f"{layers}, {with_heads} of them with {counted(config.n_heads, 'head')}"
     kind = "masked language model" if config.architecture == "masked" else config.architecture
-    return {"model": name or "", "shape": f"{kind}, {shape}", "widths": _widths(config)}
+    return {"model": name or "", "shape": f"{kind}, {shape}", "widths": _widths(config), "sizes": axis_sizes(config)}
 
 
 def _widths(config: Config) -> str:
@@ -51,7 +52,7 @@ def _widths(config: Config) -> str:
     return f"a stream of {config.d_model}, heads of {heads} and {mlps}"
 
 
-def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, str]:
+def describe_setting(name: str | None, config: Config, batch: Batch) -> dict[str, Any]:
     """The model, with the task and its first example."""
     codec = batch.codec
     first = batch[0]
@@ -75,7 +76,7 @@ def facts(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
     about = summary.get("about")
     if not about:
         return []
-    quoted = {part: f"\u201c{text.strip()}\u201d" for part, text in about.items() if text}
+    quoted = {part: f"\u201c{text.strip()}\u201d" for part, text in about.items() if text and part != "sizes"}
     example = "".join(before + quoted[part] for part, before in _EXAMPLE_PARTS.items() if part in quoted)
     rows = {
         "Model": f"{about['model']} ({about['shape']})" if about.get("model") else about.get("shape"),

@@ -9,6 +9,7 @@ from interp.report.findings import row_name
 from interp.report.presenter import Presenter
 from interp.report.views import Profile, Table, Text, View
 from interp.report.words import example_name, with_interval
+from interp.results.arrays import without_places
 from interp.results.effects import KEYS, Effects
 from interp.results.rows import by_size, measured_rows
 
@@ -21,7 +22,7 @@ _OTHERS = 200
 
 def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) -> Profile:
     """Of each component, the row with the largest effect, and the examples that it matters most and least for."""
-    rows = by_size(measured_rows(table)).drop_duplicates("component")
+    rows = by_size(measured_rows(without_places(table))).drop_duplicates("component")
     heads = rows.component.map(is_head).astype(bool)
     rows = rows[heads | ((~heads).cumsum() <= _OTHERS)]
     most = {}

@@ -9,6 +9,7 @@ from interp.report import notebook
 from interp.report.contents import Contents
 from interp.report.page import render
 from interp.report.views import Reportable
+from interp.report.words import counted
 
 _TABLE_ROWS = 600
 
@@ -38,6 +39,13 @@ class Report:
         """The whole page as text."""
         contents = Contents(_TABLE_ROWS, attention_steps=10_000, libraries=True)
         return render(self.title, self.results, contents, self.command)
+
+    def __repr__(self) -> str:
+        lines = [f"{self.title}: a report of {counted(len(self.results), 'result')}. save(path) writes its page."]
+        for result in self.results:
+            lines.append(f"{result.title}: {result.finding}")
+        warnings = dict.fromkeys(warning for result in self.results for warning in result.warnings)
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)])
 
     def _ipython_display_(self) -> None:
         notebook.show(self.title, self.results)

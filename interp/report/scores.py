@@ -23,6 +23,7 @@ from interp.report.saved import presentation_record, saved_presenter
 from interp.report.section import Displayed, Section
 from interp.report.views import Profile, Table, View
 from interp.results import stored, verdicts
+from interp.results.arrays import without_places
 from interp.results.circuit import Circuit
 from interp.results.effects import Effects
 from interp.results.folders import SUMMARY, read_tables, require_intact
@@ -138,7 +139,7 @@ class Scores(Result, Displayed):
             return _from_record(record)
 
     def __repr__(self) -> str:
-        table = without_judgements(self.to_frame())
+        table = without_judgements(without_places(self.to_frame()))
         if "layers_applied" not in table:  # the logit lens is read whole, in order of depth
             table = (table if "removed" in table else measured_first(table)).head(10)  # pruning has its own order
         return f"{super().__repr__()}\n{table.to_string(index=False)}"

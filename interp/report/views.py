@@ -9,6 +9,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from jaxtyping import Bool, Float
 
+from interp.results.arrays import without_places
+
 
 class View:
     """One thing on a page."""
@@ -34,6 +36,9 @@ class Table(View):
     title: str
     frame: pd.DataFrame
     caption: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "frame", without_places(self.frame))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
 from interp.errors import InputError, option, whole_number
+from interp.results.arrays import as_array, with_places
 from interp.results.effects import Effects
 from interp.results.rows import estimated_rows, measured_first
 
@@ -73,12 +75,31 @@ class Result:
         return self.tables[PER_TOKEN].copy()
 
     def to_frame(self) -> pd.DataFrame:
-        """`component`, `effect`, `low`, `high`, `position` where it applies, and what else the analysis measured."""
+        """`component`, `effect`, `low`, `high`, `position` where it applies, and what else the analysis measured.
+
+        Then come `layer`, `head`, `neuron`, `expert` and `stack`, if some component has one.
+        """
         table = self._table.copy()
         if "low" not in table:
             table.insert(2, "low", self.effects.table.low)
             table.insert(3, "high", self.effects.table.high)
-        return table
+        return with_places(table)
+
+    def to_array(
+        self, column: str = "effect", *, site: str | None = None, stack: str | None = None, estimates: bool = False
+    ) -> np.ndarray:
+        """A column of `to_frame()` as `[layer, head]`, with NaN where nothing was measured. So is `np.asarray(scores)`.
+
+        Neurons and experts take the place of heads, and other components have only `[layer]`. A result by position has
+        `position` as its last axis. Among several kinds of component the heads are taken, unless you give a `site` such
+        as `"mlp_out"`. Of an encoder-decoder, give a `stack`: `"enc"`, `"dec"` or `"cross"`. A screen's estimates are
+        NaN, unless `estimates` is true.
+        """
+        sizes = self.summary.get("about", {}).get("sizes", {})
+        return as_array(self.to_frame(), sizes, column, site, stack, estimates)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_array(), dtype)
 
     def top(self, count: int = 5) -> list[str]:
         """The rows with the largest effects of either sign: names that any analysis accepts, or your own for edits.

@@ -50,6 +50,15 @@ class Evaluation:
     def accuracy(self) -> float:
         return 1 - self.wrong / self.examples
 
+    def __repr__(self) -> str:
+        line = f"Accuracy {self.accuracy:.2%}: {self.wrong:,} wrong of {self.examples:,}"
+        if self.bleu is not None:
+            line += f"; BLEU {self.bleu:.1f}"
+        if self.perplexity is not None:
+            line += f"; perplexity {self.perplexity:.1f}"
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return "\n".join([f"{line}. See also .slices and .errors.", *warnings])
+
 
 @exact
 def evaluate(
