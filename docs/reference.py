@@ -11,7 +11,7 @@ import headwise
 GROUPS = {
     "Models and examples": "load_pretrained read_prompts load_dataset Batch",
     "Analyses": (
-        "explain report ablate_heads ablate prune_heads patch trace knockout attribute lens attention "
+        "explain report ablate_heads ablate prune_heads patch trace knockout attribute lens attention routing "
         "attention_patterns weights qk_circuit ov_circuit"
     ),
     "Circuits": "find_circuit check_circuit Circuit",

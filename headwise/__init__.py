@@ -17,6 +17,7 @@ from analyses.measure import measure
 from analyses.patch import patch
 from analyses.probe import probe
 from analyses.report import report
+from analyses.routing import routing
 from analyses.steer import steer
 from analyses.trace import trace
 from analyses.weights import ov_circuit, qk_circuit, weights
@@ -106,6 +107,7 @@ __all__ = [
     "qk_circuit",
     "read_prompts",
     "report",
+    "routing",
     "steer",
     "trace",
     "train",
