@@ -2,8 +2,9 @@
 
 import html
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from time import monotonic
 from typing import Any
@@ -18,6 +19,8 @@ LINE_SECONDS = 30.0
 """Between lines."""
 _CATCHING_UP_SECONDS = 0.5
 _REDRAW_SECONDS = 0.5
+_PARTS = 100_000
+_STAGES: ContextVar["Stages | None"] = ContextVar("stages", default=None)
 
 
 @contextmanager
@@ -25,6 +28,9 @@ def progress_bar(title: str, total: int, *, show: bool = True) -> Iterator[Calla
     """Yields `advance(amount, note="")`. A bar leaves nothing behind; where none can be drawn, lines are printed."""
     if not show:
         yield lambda amount, note="": None
+        return
+    if stages := _STAGES.get():
+        yield stages.bar(title, total)
         return
     console = Console(stderr=True)
     if console.is_jupyter:
@@ -41,6 +47,44 @@ def progress_bar(title: str, total: int, *, show: bool = True) -> Iterator[Calla
             bar.update(task, advance=amount, description=escape(f"{title} {note}") if note else None)
 
         yield advance
+
+
+@contextmanager
+def in_stages(title: str, times: Mapping[str, float]) -> Iterator["Stages"]:
+    """One bar for work of many short stages, in place of a bar for each. `times` are their rough relative lengths."""
+    with progress_bar(title, _PARTS) as advance:
+        stages = Stages(advance, times)
+        token = _STAGES.set(stages)
+        try:
+            yield stages
+        finally:
+            _STAGES.reset(token)
+
+
+class Stages:
+    def __init__(self, advance: Callable[..., None], times: Mapping[str, float]) -> None:
+        self._advance = advance
+        self._parts = {name: _PARTS * time / sum(times.values()) for name, time in times.items()}
+        self._done = 0.0
+        self._end = 0.0
+        self._for_each_bar = 0.0
+
+    def begin(self, name: str, share: float = 1.0, bars: int = 1) -> None:
+        """Begin a stage, or a share of it, in which about so many bars will be opened."""
+        self._move_to(self._end, "")
+        self._end += share * self._parts[name]
+        self._for_each_bar = share * self._parts[name] / bars
+
+    def bar(self, title: str, total: int) -> Callable[..., None]:
+        def advance(amount: int, note: str = "") -> None:
+            reached = self._done + self._for_each_bar * amount / max(total, 1)
+            self._move_to(min(reached, self._end), f"({title.lower()})")
+
+        return advance
+
+    def _move_to(self, done: float, note: str) -> None:
+        self._advance(int(done) - int(self._done), note)
+        self._done = done
 
 
 class _NotebookBar:

@@ -37,13 +37,16 @@ def outputs(given: Namespace) -> Outputs:
     files = [MIB_FILE] if given.mib else []
     if given.test:
         return Outputs(tables=["areas"], files=files)
-    tables = ["nodes", "exact", "search", "faithfulness", "controls", "areas"]
+    tables = ["edges", "nodes", "exact", "search", "faithfulness", "controls", "areas"]
     return Outputs(tables, files=["circuit.json", *files])
 
 
 def unused(given: Namespace) -> Iterator[Unused]:
     if given.test:
-        yield Unused(["method", "faithfulness", "steps", "exact"], "with --test, which searches for no circuit")
+        of_search = ["method", "faithfulness", "steps", "mask_steps", "exact", "removal_pairs"]
+        yield Unused(of_search, "with --test, which searches for no circuit")
+    if given.method != "mask":
+        yield Unused(["mask_steps"], "without --method mask")
     if given.method == "eap":
         yield Unused(["steps"], "with --method eap")
 

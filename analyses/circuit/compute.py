@@ -1,6 +1,6 @@
-"""Find a circuit by edge attribution, and prove it by ablating everything else."""
+"""Find a circuit by edge attribution or learnt masks, and prove it by ablating everything else."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Annotated, Literal
@@ -11,6 +11,9 @@ import torch
 
 from analyses.circuit.edge_estimates import estimate, with_gradient, with_top_measured
 from analyses.circuit.faithfulness import CircuitEvaluator, area_points, cmd, cpr, descending, splits_a_tie
+from analyses.circuit.removal import removals
+from analyses.circuit.search import Search
+from analyses.circuit.stability import RESAMPLES, Stability, resample
 from analyses.circuit.view import CheckedView, FoundView
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
@@ -24,6 +27,7 @@ from interp.flags import Flag, at_least
 from interp.measure.metrics import MetricSpec
 from interp.models.graph import Graph
 from interp.models.model import AnyModel
+from interp.progress import Stages, in_stages
 from interp.report.scores import CircuitScores
 from interp.results import verdicts
 from interp.results.circuit import Circuit, on_graph, origin, to_bytes, to_mask, to_mib, with_origin
@@ -41,10 +45,12 @@ def find_circuit(
     *,
     validation: Batch | None = None,
     group: options.Group = None,
-    method: Annotated[Literal["eap", "eap-ig"], Flag()] = "eap-ig",
+    method: Annotated[Literal["eap", "eap-ig", "mask"], Flag()] = "eap-ig",
     faithfulness: Annotated[float, Flag(metavar="F")] = 0.9,
     steps: Annotated[int, Flag(metavar="N", type=at_least(1))] = 5,
+    mask_steps: Annotated[int, Flag(metavar="N", type=at_least(1))] = 200,
     exact: Annotated[int, Flag(metavar="N", type=at_least(1))] = 30,
+    removal_pairs: Annotated[int, Flag(metavar="N", type=at_least(0))] = 32,
     mib: _Mib = False,
     metric: options.Metric = None,
     seed: options.Seed = 0,
@@ -54,70 +60,136 @@ def find_circuit(
     Args:
         data: Examples with corrupt prompts. They measure the circuit.
         validation: Pairs that rank the edges and choose how many to keep. By default, a random half of `data`.
-        method: `"eap"` is edge attribution patching, and `"eap-ig"` adds integrated gradients.
+        method: `"eap"` is edge attribution patching, and `"eap-ig"` adds integrated gradients. `"mask"` goes on to
+            learn a score for each edge, which takes longer and gives a much smaller circuit.
         faithfulness: The share of the model's behaviour that the circuit must keep on the validation pairs.
-        steps: Of integration, for `"eap-ig"`.
-        exact: How many of the top edges are also patched one by one.
+        steps: Of integration, for `"eap-ig"` and `"mask"`.
+        mask_steps: Of training, for `"mask"`.
+        exact: How many of the top edges are also patched one by one, in the whole model.
+        removal_pairs: On how many held-out pairs each edge is removed from the circuit. 0 removes none.
         mib: Also save the circuit as `circuit-mib.json`, in the MIB benchmark's format.
 
     Returns:
-        `Scores` with each edge's estimated share of the gap, and the `circuit`. `tables` holds `nodes`, the `search`
-        on the validation pairs, the `faithfulness` curve on the others, and the `areas` under it that are CMD and CPR.
+        `Scores` with each edge's estimated share of the gap, and the `circuit`. `tables` holds the circuit's `edges`,
+        with which are stable and which needed; `nodes`; the `search` on the validation pairs; the `faithfulness` curve
+        on the others; and the `areas` under it that are CMD and CPR.
     """
-    require_choice("method", method, ("eap", "eap-ig"))
+    require_choice("method", method, ("eap", "eap-ig", "mask"))
     if not isinstance(faithfulness, Real) or not 0 < faithfulness <= 1:
         raise InputError(f"faithfulness must be above 0 and at most 1, not {shown(faithfulness)}")
-    target = float(faithfulness)
     steps = whole_number("steps", steps, 1)
-    exact = whole_number("exact", exact, 1)
-    stops = [1.0] if method == "eap" else [(step + 0.5) / steps for step in range(steps)]
-    evaluator, graph = _prepare(model, data, metric, seed, mib)
+    mask_steps = whole_number("mask_steps", mask_steps, 1)
+    settings = _Settings(
+        method=method,
+        target=float(faithfulness),
+        steps=1 if method == "eap" else steps,
+        mask_steps=mask_steps if method == "mask" else 0,
+        exact=whole_number("exact", exact, 1),
+        removal_pairs=whole_number("removal_pairs", removal_pairs, 0),
+    )
+    evaluator, graph = prepare(model, data, metric, seed, mib)
     holdout = Holdout.of(evaluator, validation, group)
     tester = CircuitEvaluator.of(holdout.reporting, graph)
-    search = _Search.of(holdout.choosing, graph, stops, target)
-    edges, nodes = with_top_measured(with_gradient(holdout.reporting), graph, search.edges, search.nodes, exact)
-    result = _found(holdout, tester, replace(search, edges=edges, nodes=nodes), method=method, steps=len(stops))
+    with in_stages("Finding a circuit", settings.times) as stages:
+        choice = _choose(holdout.choosing, graph, settings, stages)
+        result = _found(holdout, tester, choice, settings, stages)
     return _with_mib_file(result) if mib else result
 
 
+@dataclass(frozen=True)
+class _Settings:
+    method: str
+    target: float
+    steps: int
+    mask_steps: int
+    exact: int
+    removal_pairs: int
+
+    @property
+    def stops(self) -> list[float]:
+        return [1.0] if self.method == "eap" else [(step + 0.5) / self.steps for step in range(self.steps)]
+
+    @property
+    def times(self) -> dict[str, float]:
+        """About how long each stage takes, relative to the others."""
+        return {
+            "estimates": 5 + 6 * self.steps,
+            "masks": 0.4 * self.mask_steps,
+            "search": 20,
+            "stability": 6,
+            "exact": self.exact,
+            "curve": 50,
+            "removal": self.removal_pairs,
+        }
+
+
 @dataclass(frozen=True, eq=False)
-class _Search:
+class _Choice:
     """All that is chosen, on the validation pairs."""
 
     edges: pd.DataFrame
     """In rank order, with their numbers as the index."""
     nodes: pd.DataFrame
+    scores: np.ndarray
+    """What ranks the edges by its size, and for CPR by its sign too."""
     ranked_by: str
-    target: float
     tried: pd.DataFrame
     size: int
+    stability: Stability
     warnings: list[str]
 
-    @classmethod
-    def of(cls, evaluator: Evaluator, graph: Graph, stops: Sequence[float], target: float) -> "_Search":
-        chooser = CircuitEvaluator.of(evaluator, graph)
-        ranking = with_gradient(evaluator)
-        edges, nodes = estimate(ranking, graph, stops)
-        tried, size = chooser.search(torch.tensor(edges.index.to_numpy()), target)
-        warnings = [f"On the validation pairs, {text}" for text in chooser.warnings]
-        return cls(edges, nodes, ranking.metric.name, target, tried, size, warnings)
+
+def _choose(evaluator: Evaluator, graph: Graph, settings: _Settings, stages: Stages) -> _Choice:
+    chooser = CircuitEvaluator.of(evaluator, graph)
+    stages.begin("estimates")
+    estimated = estimate(with_gradient(evaluator), graph, settings.stops)
+    ranking = estimated.ranking
+    edges = estimated.edges
+    learnt = settings.method == "mask"
+    if learnt:
+        stages.begin("search", 0.2)
+        size = Search(chooser, ranking.order(), settings.target, learnt).coarse().rough_size
+        stages.begin("masks")
+        ranking = ranking.with_masks(evaluator, graph, size, settings.mask_steps)
+        edges = edges.assign(score=ranking.scores())
+
+    stages.begin("search", 0.8 if learnt else 1, bars=4)
+    search = Search(chooser, ranking.order(), settings.target, learnt).finished()
+    stages.begin("stability")
+    stability = resample(ranking, search, estimated.gaps)
+    return _Choice(
+        edges=edges.assign(chosen=stability.chosen).iloc[search.ranked.numpy()],
+        nodes=estimated.nodes,
+        scores=edges["score" if learnt else "effect"].to_numpy(),
+        ranked_by="kl" if learnt else with_gradient(evaluator).metric.name,
+        tried=search.table,
+        size=search.size,
+        stability=stability,
+        warnings=[f"On the validation pairs, {text}" for text in chooser.warnings],
+    )
 
 
-def _found(holdout: Holdout, tester: CircuitEvaluator, search: _Search, **settings: object) -> CircuitScores:
+def _found(
+    holdout: Holdout, tester: CircuitEvaluator, choice: _Choice, settings: _Settings, stages: Stages
+) -> CircuitScores:
     """The circuit that was chosen, measured on the pairs that chose nothing."""
     evaluator = holdout.reporting
     graph = tester.graph
-    ranked = torch.tensor(search.edges.index.to_numpy())
-    scores = search.edges.effect.sort_index().to_numpy()
-    curve = tester.curve(ranked, descending(scores), search.size)
-    kept = graph.connected_top(ranked, search.size)
-    proof, effects = tester.with_controls([graph.mask(kept)])
-    circuit = with_origin((graph.names[number] for number in kept.tolist()), config=graph.config, scores=scores)
+    ranked = torch.tensor(choice.edges.index.to_numpy())
+    kept = graph.connected_top(ranked, choice.size)
+    stages.begin("exact")
+    edges, nodes = with_top_measured(with_gradient(evaluator), graph, choice.edges, choice.nodes, settings.exact)
+    stages.begin("curve")
+    curve = tester.curve(ranked, descending(choice.scores), choice.size)
+    proof = tester.with_controls([graph.mask(kept)])
+    stages.begin("removal")
+    own = _edges_of_circuit(tester, choice, kept, settings.removal_pairs)
+
+    circuit = with_origin(own.component, config=graph.config, scores=choice.scores)
     summary = evaluator.summary(
         tester.clean,
         corrupt=float(tester.corrupt.mean()),
-        **settings,
-        ranked_by=search.ranked_by,
+        **_settings_summary(settings, choice, len(evaluator.batch)),
         validation_examples=len(holdout.choosing.batch),
         **holdout.split.summary(),
         cmd=cmd(curve, graph),
@@ -125,25 +197,61 @@ def _found(holdout: Holdout, tester: CircuitEvaluator, search: _Search, **settin
         cpr=cpr(curve, graph),
         cpr_random=cpr(curve, graph, "random"),
         areas_as_in_mib=has_same_graph(graph.config),
-        target=search.target,
-        top_edges=search.size,
-        validation_faithfulness=float(search.tried.set_index("edges").faithfulness[search.size]),
-        **_described(graph, circuit.heads, proof),
+        **_described(graph, circuit.heads, proof.table),
+        **_stability_summary(choice.stability, own),
     )
-    panels = head_panels(evaluator, search.nodes)
-    view = FoundView(tokens=token_table(evaluator), panels=panels, graph=graph, ranked=ranked, size=search.size)
-    warnings = [*holdout.split.warnings, *evaluator.warnings(tester.clean), *(tester.warnings or search.warnings)]
+    panels = head_panels(evaluator, nodes)
+    view = FoundView(tokens=token_table(evaluator), panels=panels, graph=graph, ranked=ranked, of_kl=proof.of_kl)
+    warnings = [*holdout.split.warnings, *evaluator.warnings(tester.clean), *(tester.warnings or choice.warnings)]
     tables = {
-        "nodes": search.nodes,
-        "exact": search.edges.dropna(subset="measured"),
-        "search": search.tried,
+        "edges": own,
+        "nodes": nodes,
+        "exact": edges.dropna(subset="measured"),
+        "search": choice.tried,
         "faithfulness": curve[curve.kind != "signed"],
-        "controls": proof,
+        "controls": proof.table.drop(columns="top_edges"),
         "areas": area_points(curve, graph),
     }
-    table = search.edges.reset_index(drop=True)
+    table = edges.reset_index(drop=True)
+    order = list(table.component) if settings.method == "mask" else None
     files = {"circuit.json": to_bytes(circuit)}
-    return CircuitScores("Circuit", table, effects, view, summary, warnings, tables, files=files, circuit=circuit)
+    return CircuitScores(
+        "Circuit", table, proof.effects, view, summary, warnings, tables, order, files=files, circuit=circuit
+    )
+
+
+def _edges_of_circuit(tester: CircuitEvaluator, choice: _Choice, kept: torch.Tensor, pairs: int) -> pd.DataFrame:
+    numbers = kept.numpy()
+    table = choice.edges.loc[numbers, ["component", "effect", "chosen"]].rename(columns={"effect": "estimate"})
+    table["stable"] = choice.stability.stable[numbers]
+    if pairs and len(kept):
+        table = table.join(removals(tester, kept, pairs))
+        table["needed"] = table.needed.eq(True)
+    return table.reset_index(drop=True)
+
+
+def _settings_summary(settings: _Settings, choice: _Choice, held_out: int) -> dict[str, object]:
+    return {
+        "method": settings.method,
+        "steps": settings.steps,
+        **({"mask_steps": settings.mask_steps} if settings.mask_steps else {}),
+        "removal_pairs": min(settings.removal_pairs, held_out),
+        "ranked_by": choice.ranked_by,
+        "target": settings.target,
+        "top_edges": choice.size,
+        "validation_faithfulness": float(choice.tried.set_index("top_edges").faithfulness[choice.size]),
+    }
+
+
+def _stability_summary(stability: Stability, edges: pd.DataFrame) -> dict[str, object]:
+    return {
+        "resamples": RESAMPLES,
+        "edges_low": stability.edges_low,
+        "edges_high": stability.edges_high,
+        "stability_judged": stability.judged,
+        "stable_edges": int(edges.stable.sum()),
+        "needed_edges": int(edges.needed.sum()) if "needed" in edges else None,
+    }
 
 
 @options.exact_and_documented
@@ -170,11 +278,12 @@ def check_circuit(
         MIB file that scores its edges, the summary also has the `cmd` and `cpr` of that ranking.
     """
     circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
-    evaluator, graph = _prepare(model, data, metric, seed, mib)
+    evaluator, graph = prepare(model, data, metric, seed, mib)
     circuit = on_graph(circuit, graph)
     mask = to_mask(circuit, graph)
     tester = CircuitEvaluator.of(evaluator, graph)
-    proof, effects = tester.with_controls([mask])
+    measured = tester.with_controls([mask])
+    proof = measured.table.drop(columns="top_edges")
     warnings = [*evaluator.warnings(tester.clean), *tester.warnings]
     if not graph.connected(mask).any():
         warnings.append("No path of this circuit leads from an embedding to the logits.")
@@ -186,15 +295,14 @@ def check_circuit(
     if known.file and known.scores is not None:
         areas, tables["areas"], of_ranking = _ranking_of_file(tester, known.scores, group)
         warnings += of_ranking
-    summary = evaluator.summary(
-        tester.clean, corrupt=float(tester.corrupt.mean()), **areas, **_described(graph, circuit.heads, proof)
-    )
+    sizes = {"named_edges": int(mask.sum()), **_described(graph, circuit.heads, proof)}
+    summary = evaluator.summary(tester.clean, corrupt=float(tester.corrupt.mean()), **areas, **sizes)
     table = proof.rename(columns={"kind": "component", "faithfulness": "effect"})
     kept = graph.numbers(graph.connected(mask))
     if known.scores is not None:
         kept = kept[descending(np.abs(known.scores[kept.numpy()]))]
     view = CheckedView(tokens=token_table(evaluator), panels=head_panels(evaluator, table), graph=graph, kept=kept)
-    result = CircuitScores("Circuit", table, effects, view, summary, warnings, tables, circuit=circuit)
+    result = CircuitScores("Circuit", table, measured.effects, view, summary, warnings, tables, circuit=circuit)
     return _with_mib_file(result) if mib else result
 
 
@@ -249,7 +357,7 @@ def _with_mib_file(result: CircuitScores) -> CircuitScores:
     return replace(result, files={**result.files, MIB_FILE: content}, warnings=[*result.warnings, *warnings])
 
 
-def _prepare(model: AnyModel, data: Batch, metric: MetricSpec, seed: int, mib: bool) -> tuple[Evaluator, Graph]:
+def prepare(model: AnyModel, data: Batch, metric: MetricSpec, seed: int, mib: bool) -> tuple[Evaluator, Graph]:
     evaluator = Evaluator.of(model, data, metric, "auto", seed)
     if not isinstance(evaluator.backend, Engine):
         raise InputError(f"circuits need the engine, which cannot run this model: {evaluator.backend.reason}")
@@ -263,4 +371,5 @@ def _prepare(model: AnyModel, data: Batch, metric: MetricSpec, seed: int, mib: b
 def _described(graph: Graph, heads: list[str], proof: pd.DataFrame) -> dict[str, object]:
     own = proof.iloc[0]
     sizes = {"graph_edges": len(graph), "edges": int(own.edges), "heads": heads}
-    return sizes | {"faithfulness": own.faithfulness, "accuracy": own.get("accuracy")}
+    measures = {name: own.get(name) for name in ("faithfulness", "accuracy", "kl", "kl_faithfulness")}
+    return sizes | measures

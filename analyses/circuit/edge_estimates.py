@@ -1,12 +1,13 @@
 """The estimated effects of a model's edges and nodes, with the largest of them measured beside."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from analyses.circuit.ranking import Ranking, blocks_of
 from analyses.common.evaluator import Evaluator
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
@@ -16,6 +17,7 @@ from interp.measure.sweep import sweep
 from interp.models.graph import Graph
 from interp.models.sites import parse
 from interp.results import intervals
+from interp.results.effects import Effects
 from interp.results.rows import by_size
 
 _MEASURED_NODES = 10
@@ -29,13 +31,24 @@ def with_gradient(evaluator: Evaluator) -> Evaluator:
     return replace(evaluator, metric=LOGPROB if evaluator.batch.wrong is None else LOGIT_DIFF)
 
 
-def estimate(evaluator: Evaluator, graph: Graph, stops: Sequence[float]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The edges and the nodes, the largest first. Their index is their number in the graph."""
-    estimates = estimate_edges(evaluator.backend, graph, evaluator.batch, evaluator.metric, stops)
+@dataclass(frozen=True, eq=False)
+class Estimated:
+    edges: pd.DataFrame
+    """In the order of the graph."""
+    nodes: pd.DataFrame
+    """The largest first. Their index is their number in the graph."""
+    gaps: Effects
+    ranking: Ranking
+
+
+def estimate(evaluator: Evaluator, graph: Graph, stops: Sequence[float]) -> Estimated:
+    blocks = blocks_of(evaluator)
+    estimates = estimate_edges(evaluator.backend, graph, evaluator.batch, evaluator.metric, stops, blocks)
     evaluator.check_gap(estimates.clean, estimates.corrupt)
     edges = _shares(evaluator, graph.names, estimates.edges, estimates)
     nodes = _shares(evaluator, graph.senders, estimates.senders, estimates)
-    return by_size(edges), by_size(nodes)
+    gaps = Effects.of(estimates.clean - estimates.corrupt, numbers=evaluator.numbers)
+    return Estimated(edges, by_size(nodes), gaps, Ranking(blocks, estimates.by_block.numpy()))
 
 
 def with_top_measured(

@@ -1,7 +1,7 @@
 """Faithfulness: (circuit - empty) / (full - empty), with every edge outside a circuit really ablated."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from analyses.common.evaluator import Evaluator
 from interp.measure.edges import EdgePatcher
-from interp.measure.metrics import ACCURACY
+from interp.measure.metrics import ACCURACY, KL
 from interp.measure.sweep import sweep
 from interp.models.graph import Graph, Mask
 from interp.results.effects import Effects
@@ -18,8 +18,16 @@ from interp.results.effects import Effects
 FRACTIONS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """Of the edges: where the MIB benchmark measures."""
 ROUNDING = 1e-5
-_SIZES_A_ROUND = 7
-_STANDARD_SIZES_A_ROUND = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The faithfulness of some circuits, in the metric and in KL."""
+
+    table: pd.DataFrame
+    """Each with its interval; the metric's `value`, the `kl` in nats and, with one right answer, the `accuracy`."""
+    effects: Effects
+    of_kl: Effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,49 +38,59 @@ class CircuitEvaluator:
     graph: Graph
     clean: Tensor
     corrupt: Tensor
+    corrupt_kl: Tensor
     warnings: list[str]
     patcher: EdgePatcher
 
     @classmethod
     def of(cls, evaluator: Evaluator, graph: Graph) -> "CircuitEvaluator":
-        plain = sweep(evaluator.backend, evaluator.batch, [], [evaluator.metric], corrupt=evaluator.batch.corrupted())
+        metrics = [evaluator.metric, KL]
+        plain = sweep(evaluator.backend, evaluator.batch, [], metrics, corrupt=evaluator.batch.corrupted())
         clean = plain.clean[0]
-        corrupt = plain.corrupt[0]
-        metrics = [evaluator.metric]
+        corrupt, corrupt_kl = plain.corrupt
         if not evaluator.batch.scale:
             metrics.append(ACCURACY)
         patcher = EdgePatcher(evaluator.backend, graph, evaluator.batch, metrics)
-        return cls(evaluator, graph, clean, corrupt, evaluator.check_gap(clean, corrupt), patcher)
+        return cls(evaluator, graph, clean, corrupt, corrupt_kl, evaluator.check_gap(clean, corrupt), patcher)
 
-    def measure(self, masks: Sequence[Mask], kinds: Sequence[str]) -> tuple[pd.DataFrame, Effects]:
-        """`faithfulness` with its interval, the metric's `value` and, where there is one right answer, `accuracy`."""
-        values = self.patcher.measure(masks, "Ablating the rest")
+    def among(self, rows: Tensor) -> "CircuitEvaluator":
+        evaluator = replace(self.evaluator, batch=self.evaluator.batch[rows])
+        patcher = EdgePatcher(evaluator.backend, self.graph, evaluator.batch, self.patcher.metrics)
+        plain = self.clean[rows], self.corrupt[rows], self.corrupt_kl[rows]
+        return CircuitEvaluator(evaluator, self.graph, *plain, self.warnings, patcher)
+
+    def measure(self, masks: Sequence[Mask], kinds: Sequence[str], title: str = "Ablating the rest") -> Measured:
+        values = self.patcher.measure(masks, title)
         effects = self.evaluator.effects(kinds, values[0] - self.corrupt, gaps=self.clean - self.corrupt)
+        unit = self.corrupt_kl.mean()  # a small gap in KL is as real as a large one
+        of_kl = self.evaluator.effects(kinds, (self.corrupt_kl - values[1]) / unit, gaps=self.corrupt_kl / unit)
         table = effects.table.rename(columns={"component": "kind", "effect": "faithfulness"})
         means = values.mean(2).numpy()
         table["value"] = means[0]
-        if len(means) > 1:
-            table["accuracy"] = means[1]
-        return table, effects
+        if len(means) > 2:
+            table["accuracy"] = means[2]
+        table["kl"] = means[1]
+        table["kl_faithfulness"] = of_kl.mean
+        table["kl_low"], table["kl_high"] = of_kl.bounds()
+        return Measured(table, effects, of_kl)
 
-    def with_controls(self, masks: Sequence[Mask], **others: Sequence[Mask]) -> tuple[pd.DataFrame, Effects]:
+    def with_controls(self, masks: Sequence[Mask], **others: Sequence[Mask]) -> Measured:
         """Each `circuit`, a `random` one with as many edges, and its `complement`; and `others` of the same sizes."""
         graph = self.graph
-        sizes = [int(mask.sum()) for mask in masks]
         shuffled = torch.from_numpy(np.random.default_rng(self.evaluator.seed).permutation(len(graph)))
-        random = [graph.mask(shuffled[:size]) for size in sizes]
+        random = [graph.mask(shuffled[: int(mask.sum())]) for mask in masks]
         rest = [graph.full & ~mask for mask in masks]
-        return self._of_sizes(sizes, {"circuit": masks, "random": random, "complement": rest, **others})
+        return self._beside_circuits({"circuit": masks, "random": random, "complement": rest, **others})
 
     def mib_curves(self, scores: np.ndarray) -> pd.DataFrame:
         """At the standard sizes alone, the top edges by absolute score as `circuit`, and by score as `signed`."""
         kinds = {"circuit": self._tops(descending(np.abs(scores))), "signed": self._tops(descending(scores))}
-        return self._of_sizes(self._distinct_sizes(), kinds)[0]
+        return self._beside_circuits(kinds).table
 
     def lead_of_negative_edges(self, scores: np.ndarray) -> Effects:
         """How much more faithful the edges with negative scores are together than those with positive ones."""
         masks = [self.graph.mask(torch.from_numpy(np.flatnonzero(chosen))) for chosen in (scores < 0, scores > 0)]
-        effects = self.measure(masks, ["negative", "positive"])[1]
+        effects = self.measure(masks, ["negative", "positive"]).effects
         return effects.take([0]).less(effects.take([1]))
 
     def curve(self, ranked: Tensor, signed: Tensor, size: int) -> pd.DataFrame:
@@ -80,46 +98,26 @@ class CircuitEvaluator:
 
         The top edges of `signed` are measured at the standard sizes, in the same runs.
         """
-        table, _ = self.with_controls(self._tops(ranked), signed=self._tops(signed))
+        table = self.with_controls(self._tops(ranked), signed=self._tops(signed)).table
         if size not in standard_sizes(self.graph):
-            table = pd.concat([table, self._top_edges(ranked, [size])])
-        return table.sort_values(["kind", "edges"], ignore_index=True)
+            table = pd.concat([table, self.top_edges(ranked, [size]).table])
+        return table.sort_values(["kind", "top_edges"], ignore_index=True)
 
-    def search(self, ranked: Tensor, target: float) -> tuple[pd.DataFrame, int]:
-        """The sizes that were tried, and the fewest top edges among them that reach the target.
-
-        Standard sizes are tried from the smallest up, and then ever closer ones below the first that reaches it.
-        """
-        untried = self._distinct_sizes()
-        sizes = untried[:_STANDARD_SIZES_A_ROUND]
-        tried = []
-        while sizes:
-            tried.append(self._top_edges(ranked, sizes))
-            table = pd.concat(tried).sort_values("edges", ignore_index=True)
-            reaching = table.edges[(table.faithfulness >= target - ROUNDING) | (table.edges == len(ranked))]
-            if reaching.empty:
-                untried = untried[_STANDARD_SIZES_A_ROUND:]
-                sizes = untried[:_STANDARD_SIZES_A_ROUND]
-                continue
-            high = int(reaching.min())
-            low = int(max(table.edges[table.edges < high], default=0))
-            sizes = sorted({int(size) for size in np.linspace(low, high, _SIZES_A_ROUND + 2)} - {low, high})
-        return table.drop(columns="kind"), high
-
-    def _distinct_sizes(self) -> list[int]:
-        return sorted(set(standard_sizes(self.graph)))
-
-    def _top_edges(self, ranked: Tensor, sizes: list[int]) -> pd.DataFrame:
-        return self._of_sizes(sizes, {"circuit": [self.graph.mask(ranked[:size]) for size in sizes]})[0]
+    def top_edges(self, ranked: Tensor, sizes: Sequence[int]) -> Measured:
+        return self._beside_circuits({"circuit": [self.graph.mask(ranked[:size]) for size in sizes]})
 
     def _tops(self, ranked: Tensor) -> list[Mask]:
-        return [self.graph.mask(ranked[:size]) for size in self._distinct_sizes()]
+        return [self.graph.mask(ranked[:size]) for size in sorted(set(standard_sizes(self.graph)))]
 
-    def _of_sizes(self, sizes: list[int], kinds: Mapping[str, Sequence[Mask]]) -> tuple[pd.DataFrame, Effects]:
+    def _beside_circuits(self, kinds: Mapping[str, Sequence[Mask]]) -> Measured:
+        """A control's row has the size of its circuit: the `edges` on a path to the logits, out of the `top_edges`."""
+        circuits = kinds["circuit"]
         every = [mask for masks in kinds.values() for mask in masks]
-        table, effects = self.measure(every, [kind for kind in kinds for _ in sizes])
-        table.insert(1, "edges", sizes * len(kinds))
-        return table, effects
+        measured = self.measure(every, [kind for kind in kinds for _ in circuits])
+        counted = [mask for kind, masks in kinds.items() for mask in (masks if kind == "signed" else circuits)]
+        measured.table.insert(1, "edges", [int(self.graph.connected(mask).sum()) for mask in counted])
+        measured.table.insert(2, "top_edges", [int(mask.sum()) for mask in counted])
+        return measured
 
 
 def descending(scores: np.ndarray) -> Tensor:
@@ -155,11 +153,12 @@ def area_points(curve: pd.DataFrame, graph: Graph) -> pd.DataFrame:
     """The points that CMD and CPR are areas over."""
     rankings = {"absolute": "circuit", "signed": "signed"}
     parts = [_standard(curve, graph, kind).assign(ranking=name, fraction=FRACTIONS) for name, kind in rankings.items()]
-    return pd.concat(parts, ignore_index=True)[["ranking", "fraction", "edges", "faithfulness", "low", "high"]]
+    columns = ["ranking", "fraction", "top_edges", "edges", "faithfulness", "low", "high"]
+    return pd.concat(parts, ignore_index=True)[columns]
 
 
 def _standard(curve: pd.DataFrame, graph: Graph, kind: str) -> pd.DataFrame:
-    return curve[curve.kind == kind].set_index("edges").loc[standard_sizes(graph)].reset_index()
+    return curve[curve.kind == kind].set_index("top_edges").loc[standard_sizes(graph)].reset_index()
 
 
 def _area(values: np.ndarray) -> float:

@@ -25,6 +25,7 @@ class Comparison(Section):
         finding: What leads in each result, and which differences the examples show.
         differences: `Scores` by name: each later result less the first, for those that can be paired with it.
         tables: `comparison` has every effect, `overview` a row for each result, and `differences` the paired ones.
+            Of circuits, `comparison` says which has each edge.
         figures: As for `Scores`.
     """
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.backends.backend import Backend
@@ -24,7 +24,7 @@ from interp.models.graph import Graph, Mask
 
 CHUNK_FLOATS = 60_000_000
 """Of a chunk's inputs to readers and outputs of senders."""
-_KEPT_FLOATS = 100_000_000
+KEPT_FLOATS = 100_000_000
 _LOGITS = 6_000_000
 """Several sets of edges are unembedded in one product, up to this many logits."""
 _SETS = 16
@@ -40,16 +40,29 @@ class Estimates:
 
     edges: Float[Tensor, "3 edge"]
     senders: Float[Tensor, "3 sender"]
+    by_block: Float[Tensor, "block edge"]
+    """The sum of x over each block of examples."""
     clean: Float[Tensor, " example"]
     corrupt: Float[Tensor, " example"]
 
 
-def estimate_edges(backend: Backend, graph: Graph, batch: Batch, metric: Metric, stops: Sequence[float]) -> Estimates:
-    """Gradients are averaged over `stops` on the way from the corrupt embeddings (0) to the clean ones (1)."""
+def estimate_edges(
+    backend: Backend,
+    graph: Graph,
+    batch: Batch,
+    metric: Metric,
+    stops: Sequence[float],
+    blocks: Int[Tensor, " example"] | None = None,
+) -> Estimates:
+    """Gradients are averaged over `stops` on the way from the corrupt embeddings (0) to the clean ones (1).
+
+    `blocks` numbers the examples that are resampled together. By default they are all one block.
+    """
+    membership = torch.ones(len(batch), 1) if blocks is None else torch.nn.functional.one_hot(blocks)
     counts = torch.from_numpy(copies(example_numbers(batch))).double()
 
     def work(backend: Backend, rows: Tensor) -> dict[str, Tensor]:
-        reader, run = _edge_run(backend, graph, batch, rows, [metric])
+        reader, run = edge_run(backend, graph, batch, rows, [metric])
 
         def total(logits: Tensor, clean: Tensor) -> Tensor:
             if not (value := reader.scores(logits, clean).sum()).requires_grad:
@@ -64,14 +77,16 @@ def estimate_edges(backend: Backend, graph: Graph, batch: Batch, metric: Metric,
             return torch.stack([x.sum(1), x.square() @ counts[rows], x @ (counts[rows] * (clean - corrupt))])
 
         zeros = torch.zeros(len(batch), dtype=torch.float64)
+        of_edges = scores[graph.full]
         return {
-            "edges": sums(scores[graph.full]),
+            "edges": sums(of_edges),
+            "by_block": membership[rows].double().T @ of_edges.T,
             "senders": sums(scores.sum(0)),
             "clean": zeros.index_copy(0, rows, clean),
             "corrupt": zeros.index_copy(0, rows, corrupt),
         }
 
-    chunks = _chunks(backend, graph, batch, [metric], len(graph.readers) + len(graph.senders))
+    chunks = edge_chunks(backend, graph, batch, [metric], len(graph.readers) + len(graph.senders))
     found = Estimates(**sum_chunks(backend, work, chunks, "Estimating edges"))
     if not found.edges.isfinite().all():
         raise InputError(f"the gradient of {metric.name} is not finite")
@@ -93,7 +108,7 @@ class EdgePatcher:
         """The metrics when only each mask's edges carry the clean prompt, and all others the corrupt one."""
         ports = [port for stage in self.graph.stages for port in stage.ports]
         streams = len(self.graph.senders) + 2 * max(port.readers.stop - port.readers.start for port in ports)
-        chunks = _chunks(self.backend, self.graph, self.batch, self.metrics, streams)
+        chunks = edge_chunks(self.backend, self.graph, self.batch, self.metrics, streams)
         shape = (len(self.metrics), len(masks), len(self.batch))
         routes = [Routes(self.graph, mask) for mask in masks]
         return fill_table(self.backend, partial(self._measure_rows, routes), chunks, shape, title)
@@ -103,9 +118,8 @@ class EdgePatcher:
     ) -> Iterator[tuple[int, Tensor]]:
         reader, run = self._run(backend, rows)
         order = [wanted[place] for place in in_order([routes[number] for number in wanted])]
-        full = [Routes(self.graph, self.graph.full)] if KL in self.metrics else []  # it alone reads the clean logits
-        hidden = run.hidden([*full, *(routes[number] for number in order)])
-        clean = run.logits(next(hidden)) if full else None
+        clean = run.logits(run.clean_hidden) if KL in self.metrics else None  # no other metric reads them
+        hidden = run.hidden(routes[number] for number in order)
         logits_each = reader.feed.scored.numel() * self.graph.config.outputs
         at_once = min(_SETS, max(1, int(backend.memory_budget * _LOGITS // logits_each)))
         numbers = iter(order)
@@ -118,24 +132,26 @@ class EdgePatcher:
             self._kept.clear()
         if (key := tuple(rows.tolist())) in self._kept:
             return self._kept[key]
-        reader, run = _edge_run(backend, self.graph, self.batch, rows, self.metrics)
+        reader, run = edge_run(backend, self.graph, self.batch, rows, self.metrics)
         floats = run.floats + sum(other.floats for _, other in self._kept.values())
-        if not short_of_memory and floats <= backend.memory_budget * _KEPT_FLOATS:
+        if not short_of_memory and floats <= backend.memory_budget * KEPT_FLOATS:
             self._kept[key] = reader, run
         return reader, run
 
 
-def _chunks(backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metric], streams: int) -> list[Tensor]:
+def edge_chunks(backend: Backend, graph: Graph, batch: Batch, metrics: Sequence[Metric], streams: int) -> list[Tensor]:
     """`streams` is how many tensors as wide as the residual stream are held for each token that is computed."""
     c = graph.config
     feed = batch.feed(graph.config)
     computed = Suffixes.of(c, feed, feed.tokens != batch.corrupted().feed(c).tokens).mask
     share = float((computed.sum(1) / feed.mask(False).sum(1)).max())
     per_token = (share * streams + 2 * c.n_layers) * c.d_model * (1 + needs_two_runs(batch, metrics))
+    if KL in metrics:  # several copies of the logits, in float64
+        per_token += 8 * c.outputs * feed.scored.shape[1] / feed.tokens.shape[1]
     return list(batch.chunks(c, int(backend.memory_budget * min(CHUNK_FLOATS / per_token, 4096))))
 
 
-def _edge_run(
+def edge_run(
     backend: Backend, graph: Graph, batch: Batch, rows: Tensor, metrics: Sequence[Metric]
 ) -> tuple[Reader, EdgeRun]:
     assert isinstance(backend, Engine)

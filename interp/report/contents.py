@@ -11,7 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interp.files import csv_bytes
-from interp.report import heat_maps, shaded
+from interp.report import diagram_layout, heat_maps, shaded
 from interp.report.markup import Marked, cell, table_context
 from interp.report.views import (
     Attention,
@@ -110,7 +110,7 @@ class Contents:
 
     def _diagram(self, view: Diagram) -> dict[str, Any]:
         curve = self._plot(view.curve) if view.curve and self.libraries else None
-        return {"layers": view.layers, "links": view.links, "steps": view.steps, "chosen": view.chosen, "curve": curve}
+        return diagram_layout.page_data(view) | {"curve": curve}
 
     def _profile(self, title: str, profile: Profile) -> dict[str, Any]:
         rows = [

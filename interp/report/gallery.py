@@ -7,7 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from interp.errors import InputError, require_choice, whole_number
-from interp.report import heat_maps, neuron_graphs, patterns, shaded
+from interp.report import diagram_figure, heat_maps, neuron_graphs, patterns, shaded
 from interp.report.figures import escaped
 from interp.report.plotly_figure import PlotlyFigure
 from interp.report.views import Attention, Diagram, HeatMap, NeuronGraph, Panel, Plot, Reportable, ShadedText, View
@@ -18,6 +18,7 @@ _DRAWERS: dict[type, Callable[[Any], go.Figure]] = {
     HeatMap: heat_maps.to_plotly,
     Attention: lambda view: heat_maps.to_plotly(patterns.first_map(view)),
     ShadedText: shaded.to_plotly,
+    Diagram: diagram_figure.to_plotly,
     NeuronGraph: neuron_graphs.to_plotly,
 }
 _TITLE_ROOM = 48

@@ -233,7 +233,15 @@ def _panel(record: schema.PanelRecord) -> Panel:
 
 def _diagram_record(view: Diagram) -> schema.DiagramRecord:
     edges = [
-        schema.EdgeRecord(id=edge, name=link["name"], sender=link["from"], receiver=link["to"], effect=link["effect"])
+        schema.EdgeRecord(
+            id=edge,
+            name=link["name"],
+            sender=link["from"],
+            receiver=link["to"],
+            effect=link["effect"],
+            removed=link["removed"],
+            stable=link["stable"],
+        )
         for edge, link in view.links.items()
     ]
     sizes = [
@@ -242,6 +250,9 @@ def _diagram_record(view: Diagram) -> schema.DiagramRecord:
             faithfulness=step["faithfulness"],
             connected_edges=step["count"],
             drawn_edge_ids=step["links"],
+            kl_faithfulness=step["kl_faithfulness"],
+            inputs=step["inputs"],
+            outputs=step["outputs"],
         )
         for step in view.steps
     ]
@@ -258,7 +269,14 @@ def _diagram_record(view: Diagram) -> schema.DiagramRecord:
 
 def _diagram(record: schema.DiagramRecord) -> Diagram:
     links = {
-        edge.id: {"from": edge.sender, "to": edge.receiver, "name": edge.name, "effect": edge.effect}
+        edge.id: {
+            "from": edge.sender,
+            "to": edge.receiver,
+            "name": edge.name,
+            "effect": edge.effect,
+            "removed": edge.removed,
+            "stable": edge.stable,
+        }
         for edge in record.edges
     }
     steps = [
@@ -267,6 +285,9 @@ def _diagram(record: schema.DiagramRecord) -> Diagram:
             "faithfulness": size.faithfulness,
             "count": size.connected_edges,
             "links": size.drawn_edge_ids,
+            "kl_faithfulness": size.kl_faithfulness,
+            "inputs": size.inputs,
+            "outputs": size.outputs,
         }
         for size in record.sizes
     ]

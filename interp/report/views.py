@@ -148,9 +148,11 @@ class Diagram(View):
     layers: Sequence[Sequence[str]]
     """All the model's nodes, from the embeddings to the logits."""
     links: Mapping[int, Mapping[str, Any]]
-    """By edge number: `from`, `to`, `name` and `effect`."""
+    """By edge number: `from`, `to` and `name`; and, or else None, the estimated `effect`, the faithfulness that is lost
+    when it is `removed` from the chosen circuit, and whether it is `stable`."""
     steps: Sequence[Mapping[str, Any]]
-    """For each `size`: its `faithfulness`, the `count` of its connected edges, and the `links` that are drawn."""
+    """For each `size` on the curve: its `faithfulness` and `kl_faithfulness`, the `count` of its edges, the `links`
+    that are drawn, and how many `inputs` and `outputs` each node has."""
     chosen: int
     curve: go.Figure | None
     caption: str = ""

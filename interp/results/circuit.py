@@ -2,10 +2,11 @@
 
 import gzip
 import json
+import operator
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -23,6 +24,8 @@ from interp.results import mib
 from interp.textfiles import read_text
 
 FORMAT = 1
+_NAMES_SHOWN = 4
+_HEAD = re.compile(r"h\d+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +39,15 @@ class Origin:
     file: mib.MibGraph | None = None
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Circuit:
     """`Circuit(["L9H6", "L9H9"])` or `Circuit(["embed->L0H1.v", "L0H1->logits"])`.
 
     Heads stand for every edge among them, the embeddings, the logits and the MLPs: all MLPs, unless some are named.
     An edge into a head with no `.q`, `.k` or `.v` stands for all three.
+
+    `len(circuit)` counts its edges, and `&`, `|` and `-` combine those of two circuits. Two lists of heads combine as
+    heads.
     """
 
     nodes: tuple[str, ...]
@@ -62,7 +68,33 @@ class Circuit:
     def heads(self) -> list[str]:
         """Those that are named, or that send an edge, as names that any analysis accepts."""
         senders = [*self.nodes, *(edge.partition(ARROW)[0] for edge in self.edges)]
-        return [name for name in dict.fromkeys(senders) if re.search(r"h\d+$", name, re.IGNORECASE)]
+        return [name for name in dict.fromkeys(senders) if _HEAD.search(name)]
+
+    def __len__(self) -> int:
+        return len(edge_names(self))
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes or self.edges)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(edge_names(self))
+
+    def __and__(self, other: "Circuit") -> "Circuit":
+        return _combined(self, other, operator.and_)
+
+    def __or__(self, other: "Circuit") -> "Circuit":
+        return _combined(self, other, operator.or_)
+
+    def __sub__(self, other: "Circuit") -> "Circuit":
+        return _combined(self, other, operator.sub)
+
+    def __repr__(self) -> str:
+        names = [*self.nodes, *self.edges]
+        if len(names) <= _NAMES_SHOWN:
+            return f"Circuit({names})"
+        counts = {"nodes named": len(self.nodes), "edges": len(self.edges), "heads": len(self.heads)}
+        size = ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+        return f"<Circuit ({size}) {', '.join(names[:_NAMES_SHOWN])}, ...>"
 
     def save(
         self,
@@ -104,6 +136,43 @@ class Circuit:
             raise InputError(f"{path} is not a circuit: {cause}") from error
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a circuit: {error}") from error
+
+
+def edge_names(circuit: Circuit, config: Config | None = None) -> list[str]:
+    """Each edge once, in the circuit's own order where it lists them. `config` is of its model, if it knows none."""
+    config = origin(circuit).config or config
+    stands_for_more = circuit.nodes or any(_HEAD.search(edge) for edge in circuit.edges)
+    if config is None and stands_for_more:
+        raise InputError(
+            "which edges this circuit has depends on the model, since it names whole heads; "
+            "check_circuit(model, data, circuit).circuit knows them"
+        )
+    if config is None:
+        return list(dict.fromkeys(map(_spelt_as_in_graphs, circuit.edges)))
+    graph = Graph(config)
+    circuit = on_graph(circuit, graph)
+    names = dict.fromkeys(graph.names[number] for number in graph.numbers(to_mask(circuit, graph)).tolist())
+    listed = [name for name in map(_spelt_as_in_graphs, circuit.edges) if name in names]
+    return list(dict.fromkeys(listed) | names)
+
+
+def _spelt_as_in_graphs(name: str) -> str:
+    return re.sub(r"[lh](?=\d)", lambda letter: letter[0].upper(), name.lower())
+
+
+def _combined(first: Circuit, second: Circuit, combine: Callable[[set[str], set[str]], set[str]]) -> Circuit:
+    if not isinstance(second, Circuit):
+        raise InputError(f"a circuit combines only with another Circuit, not {shown(second)}")
+    configs = [config for each in (first, second) if (config := origin(each).config)]
+    if len(configs) == 2 and Graph(configs[0]).names != Graph(configs[1]).names:
+        raise InputError("these circuits are of models of different shapes, so their edges do not pair up")
+    config = configs[0] if configs else None
+    if first.edges or second.edges:
+        own, theirs = (edge_names(each, config) for each in (first, second))
+    else:
+        own, theirs = ([_spelt_as_in_graphs(name) for name in each.nodes] for each in (first, second))
+    kept = combine(set(own), set(theirs))
+    return with_origin([name for name in [*own, *theirs] if name in kept], config=config)
 
 
 def _parse(text: str) -> Circuit:

@@ -174,6 +174,8 @@ class EdgeRecord(Record):
     sender: str
     receiver: str
     effect: float | None
+    removed: float | None = None
+    stable: bool | None = None
 
 
 class CircuitSizeRecord(Record):
@@ -181,6 +183,10 @@ class CircuitSizeRecord(Record):
     faithfulness: float
     connected_edges: int
     drawn_edge_ids: list[int]
+    kl_faithfulness: float | None = None
+    inputs: dict[str, int] | None = None
+    """Of each node, drawn or not; and so are `outputs`."""
+    outputs: dict[str, int] | None = None
 
 
 class DiagramRecord(Record):

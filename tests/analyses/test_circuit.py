@@ -46,9 +46,14 @@ def test_edges_are_ranked_though_the_caller_has_turned_gradients_off(mode):
     pd.testing.assert_frame_equal(found.to_frame(), find_circuit(model, wired.pairs(40, 0)).to_frame())
 
 
-@pytest.mark.parametrize("method", ["eap", "eap-ig"])
+@pytest.mark.parametrize("method", ["eap", "eap-ig", "mask"])
 def test_exactly_the_planted_edges_are_found(method):
-    found = find_circuit(wired.model(), wired.pairs(40, 0), validation=wired.pairs(40, 1), method=method)
+    found = find_circuit(wired.model(), wired.pairs(40, 0), validation=wired.pairs(40, 1), method=method, mask_steps=50)
+    own = found.tables["edges"]
+    assert own.stable.all() and own.needed.all() and own.removed.tolist() == pytest.approx([1, 1, 1], abs=1e-3)
+    assert set(found.to_frame().query("chosen > 0").component) == wired.PLANTED
+    assert (found.summary["edges_low"], found.summary["edges_high"]) == (3, 3)
+    assert found.summary["kl_faithfulness"] == pytest.approx(1, abs=1e-3) and "Every edge is stable" in found.finding
     assert set(found.circuit.edges) == set(found.top(3)) == wired.PLANTED
     assert found.to_frame().effect[3:].abs().max() < 1e-4
     assert found.to_frame().measured[:3].tolist() == pytest.approx([1, 1, 1], abs=1e-3)
@@ -210,13 +215,37 @@ def test_the_command_saves_a_circuit_that_tests_as_reported(family, tmp_path):
     assert command_lines.command("circuit")([*shared, "--exact", "3", "--out", str(first)]) == 0
     summary, curve = json.loads((first / "summary.json").read_text()), pd.read_csv(first / "faithfulness.csv")
     fractions = np.array([0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100]) / 100
-    own = curve[curve.kind == "circuit"].set_index("edges").faithfulness
+    own = curve[curve.kind == "circuit"].set_index("top_edges").faithfulness
     misses = (1 - own[(fractions * summary["graph_edges"]).astype(int)]).abs()
     assert summary["cmd"] == pytest.approx(np.trapezoid(misses, fractions))
     assert own[summary["top_edges"]] == pytest.approx(summary["faithfulness"], abs=1e-4)
-    tried = pd.read_csv(first / "search.csv").set_index("edges").faithfulness
+    tried = pd.read_csv(first / "search.csv").set_index("top_edges").faithfulness
     assert tried[summary["top_edges"] - 1] < 0.9 <= tried[summary["top_edges"]]
     assert not pd.read_csv(first / "scores.csv").exact.any() and not pd.read_csv(first / "nodes.csv").exact.any()
     assert (summary["examples"], summary["validation_examples"]) == (8, 8)
     assert command_lines.command("circuit")([*shared, "--test", str(first / "circuit.json"), "--out", str(second)]) == 0
     assert json.loads((second / "summary.json").read_text())["edges"] == summary["edges"]
+
+
+def test_shares_of_edges_and_their_gradient_equal_transformer_lenss_input_hooks(split):
+    executor, graph, batch = prepared(split, random_batch(describe(split), ragged=False))
+    shares = torch.rand(len(graph), generator=torch.Generator().manual_seed(0)).requires_grad_()
+    expected = with_edges(split, batch, graph, shares)
+    reader, run = measure.edge_run(executor, graph, batch, torch.arange(len(batch)), [LOGIT_DIFF])
+    logits = run.weighted_logits(torch.zeros(graph.full.shape).masked_scatter(graph.full, shares))
+    found = reader.scores(logits, logits)[0].float()
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+    gradients = [torch.autograd.grad(values.sum(), shares)[0] for values in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+def test_each_edges_removal_is_the_circuit_checked_without_it():
+    model = random_model()
+    data, validation = (random_batch(describe(model), rows=12, seed=seed, ragged=False) for seed in (0, 1))
+    found = find_circuit(model, data, validation=validation, faithfulness=0.5, exact=1)
+    assert len(found.circuit) == found.summary["edges"] == len(found.tables["edges"]) > 1
+    for edge in found.tables["edges"].head(2).itertuples():
+        without = check_circuit(model, data, found.circuit - Circuit(edge.component), metric="kl")["circuit"]
+        assert edge.removed_kl == pytest.approx(found.summary["kl_faithfulness"] - without, abs=1e-4)
+        without = check_circuit(model, data, found.circuit - Circuit(edge.component))["circuit"]
+        assert edge.removed == pytest.approx(found.summary["faithfulness"] - without, abs=1e-4)

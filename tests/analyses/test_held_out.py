@@ -67,7 +67,7 @@ def test_a_circuit_claims_its_target_only_where_held_out_pairs_show_it(model):
     verdicts = set()
     for seed in range(6):
         data = rows(model, seed, 8)
-        found = hw.find_circuit(model, data, validation=unrelated(rows(model, seed + 10, 8)), exact=1)
+        found = hw.find_circuit(model, data, validation=unrelated(rows(model, seed + 10, 8)), exact=1, removal_pairs=0)
         own = hw.check_circuit(model, data, found.circuit).to_frame().iloc[0]
         assert found.summary["faithfulness"] == pytest.approx(own.effect, abs=1e-5)
         assert found.summary["validation_faithfulness"] >= 0.9 - 1e-5

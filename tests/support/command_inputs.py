@@ -14,7 +14,7 @@ COMMANDS = {
     "ablate": "ablate --positions who",
     "patch": "patch",
     "neurons": "ablate --components L1.neurons --screen 6",
-    "circuit": "circuit --steps 1 --exact 2",
+    "circuit": "circuit --steps 1 --exact 2 --removal-pairs 2",
     "steer": "steer --label side --components L0.resid_post,L1.resid_post",
     "das": "steer --method das --steps 6 --components L0.resid_post,L1.resid_post",
     "probe": "probe --label side",

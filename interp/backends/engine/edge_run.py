@@ -9,7 +9,7 @@ Where layers scale the stream, changes are divided by the product of the scales 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from jaxtyping import Float
@@ -17,6 +17,7 @@ from torch import Tensor
 
 from interp.backends.engine import forward
 from interp.backends.engine.edge_routes import Routes
+from interp.backends.engine.edge_shares import Weighted
 from interp.backends.engine.edge_wiring import Differentiated, Masked, PostNorm, Wiring
 from interp.backends.engine.layout import Grid, HeadInputs, Inputs
 from interp.backends.engine.suffixes import Suffixes
@@ -59,6 +60,15 @@ class EdgeRun:
     @property
     def corrupt_logits(self) -> Tensor:
         return self.logits(self._corrupt_hidden)
+
+    @cached_property
+    def clean_hidden(self) -> Tensor:
+        return next(self.hidden([Routes(self._graph, self._graph.full)]))
+
+    def weighted_logits(self, shares: Float[Tensor, "reader sender"]) -> Tensor:
+        """When each edge carries a share of its sender's change. They have a gradient if the shares do."""
+        wiring = Weighted(self._graph, shares.to(self._corrupt_hidden), self._post_norm)
+        return self.logits(self._run(wiring))
 
     def hidden(self, every: Iterable[Routes]) -> Iterator[Tensor]:
         """What the unembedding reads on the clean prompts, for each set of edges, with all others patched."""

@@ -16,6 +16,21 @@ function exampleList(end, examples) {
   return [element("p", { className: "caption" }, `It is ${end} on:`), element("ol", { ariaLabel: `Examples on which it is ${end}` }, ...items)];
 }
 
+// A node's edges, as its inputs and its outputs, with the few columns that tell them apart.
+function edgesOf(name, columns, rows) {
+  const wanted = columns.includes("removed") ? ["removed", "needed", "stable"] : ["effect", "estimate", "measured", "stable"];
+  const shown = wanted.filter((column) => columns.includes(column) && rows.some((row) => row.cells[columns.indexOf(column)].textContent));
+  const words = { True: "yes", False: "no" }, titles = { effect: "estimate", removed: "lost without" };
+  const line = (tag, texts) => element("tr", {}, ...texts.map((text) => element(tag, {}, text)));
+  return [["inputs", 1], ["outputs", 0]].flatMap(([title, end]) => {
+    const own = rows.filter((row) => namesIn(row.cells[0].textContent.split("->")[end]).includes(name));
+    const cells = (row) => [row.cells[0].textContent, ...shown.map((column) => row.cells[columns.indexOf(column)].textContent).map((text) => words[text] ?? text)];
+    const more = own.length > ROWS_QUOTED ? [element("p", { className: "caption" }, `The table has ${own.length - ROWS_QUOTED} more.`)] : [];
+    const head = element("thead", {}, line("th", [title, ...shown.map((column) => titles[column] ?? column)]));
+    return own.length ? [element("table", { className: "edges" }, head, element("tbody", {}, ...own.slice(0, ROWS_QUOTED).map((row) => line("td", cells(row))))), ...more] : [];
+  });
+}
+
 function rowsNaming(name) {
   const quoted = [...document.querySelectorAll("main figure.table")].flatMap((figure) => {
     const columns = [...figure.querySelectorAll("th")].map((header) => header.textContent);
@@ -25,9 +40,11 @@ function rowsNaming(name) {
       element("span", {}, `${columns[cell.cellIndex]} `, ...content(cell), " "))));
     const title = [figure.closest("section").querySelector(":scope > h2"), figure.querySelector("h3")].filter(Boolean).map((part) => part.textContent).join(": ");
     const more = rows.length > ROWS_QUOTED ? [element("p", { className: "caption" }, `The table has ${rows.length - ROWS_QUOTED} more.`)] : [];
-    return rows.length ? [element("div", { className: "quoted" }, element("h3", {}, title), element("ol", {}, ...rows.slice(0, ROWS_QUOTED).map(line)), ...more)] : [];
+    const ofEdges = columns[0] === "component" && rows.every((row) => /^\S+->\S+$/.test(row.cells[0].textContent));
+    const parts = ofEdges ? edgesOf(name, columns, rows) : [element("ol", {}, ...rows.slice(0, ROWS_QUOTED).map(line)), ...more];
+    return rows.length ? [element("div", { className: "quoted" }, element("h3", {}, title), ...parts)] : [];
   });
-  return [...new Map(quoted.map((part) => [part.querySelector("ol").textContent, part])).values()]; // results on one page may agree
+  return [...new Map(quoted.map((part) => [part.querySelector("ol, table").textContent, part])).values()]; // results on one page may agree
 }
 
 function startInspector(panels) {

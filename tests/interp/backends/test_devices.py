@@ -54,6 +54,7 @@ ANALYSES = {
     "attribute": attribute,
     "attention": attention,
     "circuit": find_circuit,
+    "mask": lambda model, batch: find_circuit(model, batch, method="mask", mask_steps=2, exact=1, removal_pairs=0),
     "weights": weights,
 }
 CASES = [

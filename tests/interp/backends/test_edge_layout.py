@@ -95,3 +95,18 @@ def test_edges_follow_a_change_to_the_forward_pass(model, change, monkeypatch):
             amount = torch.zeros((), dtype=torch.float64, requires_grad=True)
             patched(sender, amount)[..., 0].sum().backward()
             torch.testing.assert_close(scores[:, index].sum(), -amount.grad)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_shares_of_0_and_1_are_a_circuit_and_their_gradient_is_the_slope(model):
+    config = ExtendedConfig(**SMALL | MODELS[model])
+    w = Weights.from_state(config, {name: x.double() for name, x in random_state(config).items()})
+    batch, graph = random_batch(config, ragged=False), Graph(config)
+    run = EdgeRun(w, graph, batch.feed(config), batch.corrupted().feed(config), None)
+    shares, way = torch.rand(2, *graph.full.shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    mask = graph.full & (shares < 0.7)
+    torch.testing.assert_close(run.weighted_logits(mask.double()), run.logits(*run.hidden([Routes(graph, mask)])))
+
+    run.weighted_logits(shares.requires_grad_())[..., 0].sum().backward()
+    above, below = (run.weighted_logits(shares + step * way)[..., 0].sum() for step in (1e-7, -1e-7))
+    assert (shares.grad * way).sum().item() == pytest.approx((above - below).item() / 2e-7, rel=1e-4)

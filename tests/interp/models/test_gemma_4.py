@@ -9,6 +9,10 @@ import zoo
 from zoo_table import CLEAN, CORRUPT, GEMMA_4
 
 import headwise as hw
+from interp.backends.choice import choose_backend
+from interp.backends.engine.edge_routes import Routes
+from interp.measure.edges import edge_run
+from interp.measure.metrics import KL
 from interp.models.describe import describe
 from interp.models.graph import Graph
 
@@ -125,6 +129,15 @@ def test_a_circuit_without_a_node_is_that_node_patched(name):
         patched = hw.patch(model, PAIRS, components=node, direction="noise", metric="logprob", executor="hooks")
         others = [edge for edge in edges if not edge.startswith(f"{node}->")]
         assert kept_by(model, reference, others) == close(patched.to_frame().patched.item()), node
+
+
+def test_masks_of_0_and_1_are_that_circuit():
+    model, _ = built("shared")
+    graph = Graph(describe(model))
+    _, run = edge_run(choose_backend(model, PAIRS), graph, PAIRS, torch.arange(len(PAIRS)), [KL])
+    mask = graph.full & (torch.rand(graph.full.shape, generator=torch.Generator().manual_seed(0)) < 0.7)
+    expected = run.logits(*run.hidden([Routes(graph, mask)]))
+    torch.testing.assert_close(run.weighted_logits(mask.float()), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_circuit_can_reach_a_head_through_the_keys_that_it_shares():

@@ -219,21 +219,23 @@ def test_the_circuits_slider_and_heads(browser, tmp_path):
     with opened(browser, interp.Report("Circuit", *results).save(tmp_path / "circuit.html")) as page:
         draw_all(page)
         diagram = figure(page, "The circuit")
-        expect(diagram.locator(".graph text")).to_have_text(["embed", "L0H1", "L1H2", "logits"])
-        expect(diagram.locator(".readout")).to_contain_text("3 of them on a path to the logits: faithfulness 1.000")
+        expect(diagram.locator(".graph .node text")).to_have_text(["embed", "L0H1", "L1H2", "logits"])
+        expect(diagram.locator(".readout")).to_contain_text("3 edges, faithfulness 1.000")
+        expect(diagram.locator(".graph .key")).to_contain_text("3 edges, faithfulness 1.000 (1.000 in KL)")
+        expect(diagram.locator(".graph .key")).to_contain_text("helps the answer")
         diagram.get_by_role("button", name="L0H1").click()
         expect(page.locator("#inspector")).to_have_attribute("data-shown", "L0H1")
-        expect(diagram.locator(".readout")).to_contain_text(
-            "L0H1 is drawn with its 1 input, from below, and its 1 output"
-        )
+        expect(diagram.locator(".readout")).to_contain_text("L0H1 has 1 input, from below, and 1 output")
+        expect(page.locator("#inspector table.edges").first).to_contain_text("embed->L0H1.v1yesyes")
         expect(diagram.locator("path.input title")).to_contain_text("embed->L0H1.v")
         expect(diagram.locator("path.output title")).to_contain_text("L0H1->L1H2.k")
         marked = figure(page, "Edges").locator("tr.selected td:first-child").all_text_contents()
         assert {"embed->L0H1.v", "L0H1->L1H2.k"} <= {*marked} and all("L0H1" in edge for edge in marked)
         click_through(page, actions=0)
-        diagram.get_by_label("Circuit size").press("ArrowLeft")
-        expect(diagram.locator(".graph path")).to_have_count(0)
-        assert diagram.locator(".js-plotly-plot").evaluate("(plot) => plot.layout.shapes[0].x0") == 2
+        diagram.get_by_label("Circuit size").press("End")
+        expect(diagram.locator(".graph path")).to_have_count(52)
+        expect(diagram.locator(".readout")).to_contain_text("52 edges, faithfulness 1.000")
+        assert diagram.locator(".js-plotly-plot").evaluate("(plot) => plot.layout.shapes[0].x0") == 52
 
 
 @pytest.mark.slow
