@@ -42,6 +42,38 @@ def test_a_notebook_runs_and_stores_no_library(path, tmp_path):
     )  # a download has the hub's own bar
 
 
+EXPORTED = """
+import headwise as hw, torch
+from models import random_model
+data = hw.Batch.from_tokens(torch.arange(24).reshape(3, 8) % 11, [1, 2, 3])
+scores = hw.ablate(random_model(), data, components="all")
+display(scores)
+scores.figures["Effect of ablation"].update_layout(title="My own title")
+"""
+
+
+def test_an_exported_notebook_keeps_every_figure_in_a_dark_theme_and_with_no_frame(tmp_path, request, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(EXPORTED)]), tmp_path / "own.ipynb")
+    command = [sys.executable, "-m", "nbconvert", "--to", "html", "--theme", "dark", "--execute", "own.ipynb"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    page = request.getfixturevalue("browser").new_page(offline=True, color_scheme="null")
+    page.goto((tmp_path / "own.html").as_uri())
+
+    def pictures():
+        drawn = "(images) => images.filter((image) => image.naturalWidth).map((image) => image.alt)"
+        return page.locator("img:visible").evaluate_all(drawn)
+
+    page.locator("iframe").scroll_into_view_if_needed()
+    explorer = page.frame_locator("iframe")
+    expect(explorer.locator("figure.map .cells rect")).to_have_count(4)
+    expect(explorer.locator("body")).to_have_css("background-color", "rgb(18, 22, 28)")
+    plots = ["Effect of ablation: other components", "My own title"]
+    assert pictures() == plots
+    page.evaluate("document.querySelectorAll('iframe, script, .jp-OutputArea style').forEach((node) => node.remove())")
+    assert pictures() == ["Effect of ablation", "Attention of the top heads", *plots]
+
+
 @contextmanager
 def jupyterlab(tmp_path, request, name):
     """A page on a notebook. Every request to another address is refused, and fails the test."""

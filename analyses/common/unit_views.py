@@ -30,7 +30,7 @@ def _top_examples(table: pd.DataFrame, unit: str) -> Table:
     shown = shown.drop(columns="activations").rename(columns={"component": unit})
     caption = (
         f"The edited tokens at which the {unit} is furthest from zero, in the unedited model. Each token of the "
-        "text is shaded by its activation: orange above zero, and blue below."
+        f"text is shaded by its activation, on one scale for each {unit}: orange above zero, and blue below."
     )
     return Table("Top examples", shown, caption)
 

@@ -10,9 +10,10 @@ from analyses.probe.judging import USED, ProbeVerdicts
 from interp.report.findings import named
 from interp.report.presenter import Presenter
 from interp.report.views import Table, View
-from interp.report.words import counted, number, percent
+from interp.report.words import counted, listed, number, percent
 from interp.results.result import Result
 
+_CLASSES_NAMED = 5
 _COLUMNS = (
     "Effect is the probe's accuracy on held-out examples, with its 95% interval. Readable means that it is shown to "
     "beat the commonest class. Drop is what the metric loses when the probe's direction is projected out. Used means "
@@ -30,7 +31,7 @@ class ProbeView(Presenter):
 
     def finding(self, scores: Result) -> str:
         table = scores.to_frame()
-        sentences = [self._where(table, scores.summary["label"]), self._how_well(table)]
+        sentences = [self._where(table, scores.summary["label"]), _classes(scores), self._how_well(table)]
         if table.readable.any():
             sentences += self._use(table, scores.summary["metric"])
         return " ".join(sentences)
@@ -87,12 +88,20 @@ class ProbeView(Presenter):
         controls = {"shuffled": "shuffled labels", "majority": "commonest class"}
         read = f"Over {summary['folds']} folds, each scored by a probe fitted to the others; with 95% intervals."
         used = "The probe's direction is set to its mean, in examples that the probe was not fitted to."
+        first = [name for name in ("component", "position", "effect", "readable", "used") if name in table]
         lost = f"drop in {summary['metric']}"
         return [
             *by_place(f"Can {summary['label']} be read", table, self.label, "probe", controls, read),
             *by_place("Is it used", drops, lost, "probe", {"shuffled_drop": "shuffled labels"}, used),
-            Table("Probes", table, _COLUMNS),
+            Table("Probes", table[[*first, *table.columns.drop(first)]], _COLUMNS),
         ]
+
+
+def _classes(scores: Result) -> str:
+    names = [f"\u201c{name}\u201d" for name in scores.summary["classes"]]
+    if len(names) > _CLASSES_NAMED + 1:
+        names[_CLASSES_NAMED:] = [f"{len(names) - _CLASSES_NAMED:,} more"]
+    return f"Its classes are {listed(names)}."
 
 
 def _places(rows: pd.DataFrame) -> str:

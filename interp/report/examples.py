@@ -34,7 +34,7 @@ def profile(presenter: Presenter, table: pd.DataFrame, effects: Effects | None) 
             if key not in places or not effects.values[places[key]].any():
                 continue
             values = effects.values[places[key]]
-            largest, smallest = _ends(values, effects.numbers)
+            largest, smallest = _ends(values, effects)
             most[key.component] = _named_examples(effects, values, largest)
             least[key.component] = _named_examples(effects, values, smallest)
     return Profile(presenter.head_label or presenter.label, rows, most, presenter.panels, least)
@@ -45,27 +45,34 @@ def _named_examples(effects: Effects, values: np.ndarray, examples: np.ndarray) 
     return [(example_name(effects.row_numbers[row], texts.iloc[row]), float(values[row])) for row in examples]
 
 
-def extremes(effects: Effects, presenter: Presenter) -> list[View]:
-    """The examples that the largest effect is largest and smallest on."""
+def extremes(effects: Effects, presenter: Presenter, label: str | None = None) -> list[View]:
+    """The examples that the largest effect is largest and smallest on, with their column `label` if they have it."""
     if effects.distinct_examples < 2 or not presenter.extremes_title:
         return []
     top = by_size(measured_rows(effects.means().reset_index(drop=True))).iloc[0]
     values = effects.values[top.name]
-    most, least = _ends(values, effects.numbers)
+    most, least = _ends(values, effects)
     rows = np.r_[most, least[::-1]]
-    frame = effects.examples.iloc[rows][["clean", "answer"]].rename(columns={"clean": "input"})
-    frame.insert(0, "row", effects.row_numbers[rows])
-    frame = frame.assign(effect=values[rows], among=["most"] * len(most) + ["least"] * len(least))
+    columns = [name for name in dict.fromkeys(["clean", "answer", label]) if name in effects.examples]
+    frame = effects.examples.iloc[rows][columns].rename(columns={"clean": "input"})
+    frame.insert(0, "row", effects.row_numbers[rows], allow_duplicates=True)
+    ends = ("right", "wrong") if effects.of_share else ("most", "least")
+    frame = frame.assign(effect=values[rows], among=[ends[0]] * len(most) + [ends[1]] * len(least))
+    caption = f"The effect is the {presenter.label}, on one example."
+    if effects.of_share and not (len(most) and len(least)):
+        caption += f" It is {ends[0] if len(most) else ends[1]} on all of them."
     title = presenter.extremes_title.replace("{}", row_name(top))
-    return [Table(title, frame.reset_index(drop=True), f"The effect is the {presenter.label}, on one example.")]
+    return [Table(title, frame.reset_index(drop=True), caption)]
 
 
-def _ends(values: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ends(values: np.ndarray, effects: Effects) -> tuple[np.ndarray, np.ndarray]:
     """The examples that go furthest in the direction of the mean, and those that go least far or against it."""
     direction = -1 if np.nanmean(values) < 0 else 1
     order = np.argsort(-direction * values, kind="stable")
     order = order[~np.isnan(values[order])]
-    order = order[~pd.Index(numbers[order]).duplicated()]  # copies of an example are listed once
+    order = order[~pd.Index(effects.numbers[order]).duplicated()]  # copies of an example are listed once
+    if effects.of_share:  # each is a hit or a miss, and there may be none of either
+        return order[values[order] > 0][:_LISTED], order[values[order] == 0][:_LISTED]
     count = min(_LISTED, (len(order) + 1) // 2)
     return order[:count], order[count:][::-1][:count]
 

@@ -31,6 +31,7 @@ def page_data(view: HeatMap) -> dict[str, Any]:
         "scale": page_scale(view.signed),
         "names": names,
         "measured": np.flatnonzero(_outlined(view)).tolist(),
+        "estimated": view.estimated is not None,
         "key": key_notes(view),
         "texts": view.texts and vars(view.texts),
     }

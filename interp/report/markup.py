@@ -1,5 +1,6 @@
 """The templates, and tables as they need them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -17,6 +18,8 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_LONG_TEXT = 32
+"""A column with more letters than this in a cell is prose: it wraps, and on a narrow screen has lines of its own."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,18 @@ class Cell:
     tokens: tuple[Token, ...] = ()
     marked: Marked | None = None
 
+    @property
+    def is_long(self) -> bool:
+        letters = len(self.text) + sum(len(token.text) + 1 for token in self.tokens)
+        return self.marked is not None or letters > _LONG_TEXT
 
-def cell(value: Any) -> Cell:
+
+def cell(value: Any, strongest: float = 1.0) -> Cell:
+    """A token whose number is the `strongest` has the deepest shade."""
     if isinstance(value, Marked):
         return Cell(marked=value)
     if isinstance(value, list | tuple):
-        return Cell(tokens=_tokens(value))
+        return Cell(tokens=_tokens(value, strongest))
     if value is None or pd.isna(value):
         return Cell()
     if isinstance(value, bool) or not isinstance(value, Real):
@@ -58,10 +67,9 @@ def cell(value: Any) -> Cell:
     return Cell(f"{int(value):,}" if isinstance(value, Integral) else number(float(value)), float(value))
 
 
-def _tokens(given: Sequence[Any]) -> tuple[Token, ...]:
+def _tokens(given: Sequence[Any], largest: float) -> tuple[Token, ...]:
     if not any(isinstance(token, tuple) for token in given):
         return tuple(Token(visible(str(token))) for token in given)
-    largest = max(abs(value) for _, value in given) or 1
     return tuple(Token(visible(text), number(value), _shade(value, largest)) for text, value in given)
 
 
@@ -74,11 +82,25 @@ def _shade(value: float, largest: float) -> str:
 
 def table_context(frame: pd.DataFrame, limit: int) -> dict[str, Any]:
     numeric = set(frame.select_dtypes("number").columns)
+    values = list(frame.head(limit).itertuples(index=False))
+    strongest = _strongest(values)
+    rows = [[cell(value, strongest[str(row[0])] or 1) for value in row] for row in values]
     return {
         "columns": [(str(name), name in numeric) for name in frame.columns],
-        "rows": [[cell(value) for value in row] for row in frame.head(limit).itertuples(index=False)],
+        "rows": rows,
+        "long": {column for row in rows for column, each in enumerate(row) if each.is_long},
         "total": len(frame),
     }
+
+
+def _strongest(rows: Sequence[Sequence[Any]]) -> dict[str, float]:
+    """Of the shaded tokens. Rows that begin with one name, such as a neuron's, share a scale."""
+    found: dict[str, float] = defaultdict(float)
+    for row in rows:
+        tokens = [token for value in row if isinstance(value, list | tuple) for token in value]
+        sizes = [abs(token[1]) for token in tokens if isinstance(token, tuple)]
+        found[str(row[0])] = max([found[str(row[0])], *sizes])
+    return found
 
 
 def settings_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:

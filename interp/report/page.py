@@ -30,6 +30,7 @@ _SCRIPTS = (
     "diagram",
     "neuron_graph",
     "inspector",
+    "printing",
     "page",
 )
 """They share one scope, in this order."""
@@ -82,14 +83,15 @@ def _view_or_note(view: View, contents: Contents) -> dict[str, Any]:
 
 
 def _scripts(used: set[str]) -> dict[str, str]:
-    """Each library once, and only if the page uses it."""
-    scripts = {"plotly": get_plotlyjs()} if "plotly" in used else {}
+    """Our own, and then each library once, and only if the page uses it."""
+    own = "".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
+    scripts = {"page": f"(() => {{\n'use strict';\n{own}}})();"}
+    if "plotly" in used:
+        scripts["plotly"] = get_plotlyjs()
     if "circuitsvis" in used:
         # Read as a file: the package's own renderers load from a CDN, or call out to see whether they can.
         path = distribution("circuitsvis").locate_file(_CIRCUITSVIS)
         scripts["circuitsvis"] = Path(str(path)).read_text("utf-8")
-    own = "".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
-    scripts["page"] = f"(() => {{\n'use strict';\n{own}}})();"
     return {name: re.sub(r"<(?=/?script)", r"\\x3c", text, flags=re.IGNORECASE) for name, text in scripts.items()}
 
 

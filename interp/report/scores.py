@@ -108,7 +108,8 @@ class Scores(Result, Displayed):
             by_token = partial(answer_tokens.views, self.per_token, self.effects, presenter.label)
             views += views_or_note("the effects by token", by_token)
         if self.has_effects:
-            views += views_or_note("the examples", lambda: examples.extremes(self.effects, presenter))
+            extremes = partial(examples.extremes, self.effects, presenter, self.summary.get("label"))
+            views += views_or_note("the examples", extremes)
         if presenter.tokens is not None:
             views.append(Table("The first example as the model reads it", presenter.tokens))
         if self.has_effects and is_one_example(self.effects):

@@ -4,10 +4,14 @@ import csv
 import io
 import os
 import random
+import re
 import shutil
+import unicodedata
+from collections import Counter
 from contextlib import contextmanager
 from xml.etree import ElementTree
 
+import pypdfium2
 import pytest
 from PIL import Image
 
@@ -34,6 +38,7 @@ def opened(browser, path, fragment="", **options):
 def draw_all(page):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     page.wait_for_function("() => !document.querySelector('figure[data-view]:not([data-drawn])')", timeout=120_000)
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
 
 
 def click_through(page, seed=0, actions=14):
@@ -92,10 +97,12 @@ def downloaded(page, button):
 
 def _check_exports(page, place):
     def files(label):
-        return [downloaded(page, button) for button in place.locator(f".tools > button:text-is('{label}')").all()]
+        return [
+            downloaded(page, button) for button in place.locator(f".tools > button:text-is('{label}'):visible").all()
+        ]
 
     for content in files("CSV"):
-        header, *rows = csv.reader(io.StringIO(content.decode()))
+        header, *rows = csv.reader(io.StringIO(content.decode().removeprefix("\ufeff")))
         cells = "(rows) => rows.map((row) => [...row.cells].map((cell) => [cell.textContent, cell.dataset.value]))"
         assert [name.removeprefix("'") for name in header] == place.locator("th").all_text_contents()
         for saved, seen in zip(rows, place.locator("tbody tr").evaluate_all(cells), strict=True):
@@ -106,10 +113,14 @@ def _check_exports(page, place):
                     assert float(text) == pytest.approx(float(value), rel=1e-5)
     pictures = place.locator(".canvas > svg, .graph > svg, .js-plotly-plot").all()
     for drawn, svg, png in zip(pictures, files("SVG"), files("PNG"), strict=True):
-        texts = [node for node in ElementTree.fromstring(svg).iter() if node.tag.endswith("}text")]
+        whole = ElementTree.fromstring(svg)
+        _, heading, body = whole
+        assert "".join(place.locator("h3").first.text_content().split()) in "".join("".join(heading.itertext()).split())
+        texts = [node for node in body.iter() if node.tag.endswith("}text")]
         assert sorted("".join(node.itertext()) for node in texts) == sorted(drawn.locator("text").all_text_contents())
         image, box = Image.open(io.BytesIO(png)).convert("RGBA"), drawn.bounding_box()
-        assert image.width / image.height == pytest.approx(box["width"] / box["height"], rel=0.02)
+        for saved, seen in ((whole, image.width / image.height), (body, box["width"] / box["height"])):
+            assert float(saved.get("width")) / float(saved.get("height")) == pytest.approx(seen, rel=0.02)
         assert image.getpixel((0, 0)) == (255, 255, 255, 255) and image.convert("L").getextrema()[0] < 100
 
 
@@ -121,3 +132,29 @@ def overprinted(page):
             const shared = (low, high) => Math.min(a[high], b[high]) - Math.max(a[low], b[low]);
             return b && shared("left", "right") > 3 && shared("top", "bottom") > 3;
         }).map((text) => text.textContent))""")
+
+
+def printed(page):
+    """The text of each page of the PDF that the browser prints."""
+    return [sheet.get_textpage().get_text_range() for sheet in pypdfium2.PdfDocument(page.pdf(format="A4"))]
+
+
+def check_print(page):
+    """Every text of every figure and the last row of every table are on paper, though nothing was scrolled to."""
+
+    def squeezed(text):
+        return re.sub(r"[^0-9A-Za-z]", "", unicodedata.normalize("NFKC", text))
+
+    paper = squeezed("".join(printed(page)))
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.wait_for_function("() => !document.querySelector('figure[data-view]:not([data-drawn])')", timeout=120_000)
+    pictures = page.locator("main figure:not(.table)").all()
+    texts = []
+    for place in pictures:
+        own = [text for text in map(squeezed, place.locator("svg text").all_text_contents()) if text]
+        assert own
+        texts += own
+    texts += map(squeezed, page.locator("main tbody tr:last-child td:not(.long)").all_text_contents())
+    assert {text: count for text, count in Counter(texts).items() if text and paper.count(text) < count} == {}
+    assert page.evaluate("document.body.scrollWidth") <= 701
+    page.evaluate("dispatchEvent(new Event('afterprint'))")

@@ -24,8 +24,20 @@ const button = (text, onclick) => element("button", { type: "button", onclick },
 const bytesOf = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const brief = (value, digits = 4) => String(Number(value.toPrecision(digits)));
+const isPrinting = () => document.documentElement.classList.contains("printing");
+const widthChecks = [];
 
 function onWidthChange(node, redraw) {
   let width = node.clientWidth;
-  new ResizeObserver(() => requestAnimationFrame(() => node.clientWidth && node.clientWidth !== width && redraw(width = node.clientWidth))).observe(node);
+  const check = () => node.clientWidth && node.clientWidth !== width && redraw(width = node.clientWidth);
+  widthChecks.push(check);
+  new ResizeObserver(() => requestAnimationFrame(check)).observe(node);
+}
+
+// A library takes a while to start, so it follows this script as text, and is run when it is first needed.
+const parsed = new Promise((resume) => addEventListener("DOMContentLoaded", resume));
+
+function runLibrary(name) {
+  const source = document.getElementById(`${name}-source`);
+  source?.replaceWith(element("script", {}, source.textContent));
 }

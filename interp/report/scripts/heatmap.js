@@ -1,7 +1,27 @@
 // Heat maps as plain SVG. They need no library, so a notebook can hold them, and every label is placed to be read.
-const LINE = 13, LONGEST_LABEL = 22, MOST_LABELS = 160, MOST_RECTANGLES = 10000;
+const LINE = 13, LONGEST_LABEL = 22, MOST_LABELS = 160, MOST_RECTANGLES = 10000, NO_VALUE = [190, 195, 203];
 const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: "11px sans-serif" });
 const widest = (labels) => labels.reduce((most, label) => Math.max(most, ruler.measureText(label).width), 0);
+
+function wrapped(text, room) {
+  const lines = [];
+  for (const word of text.match(/\S{1,30}\s*/gu) ?? []) {
+    if (lines.length && widest([lines.at(-1) + word]) <= room) lines.push(lines.pop() + word);
+    else lines.push(word);
+  }
+  return lines.map((line) => line.trim());
+}
+
+// What a picture must say to stand alone goes at its foot.
+function addNotes(drawn, notes) {
+  const [width, height] = ["width", "height"].map((side) => Number(drawn.getAttribute(side)));
+  const lines = notes.flatMap((note) => wrapped(note, width - 4));
+  if (!lines.length) return drawn;
+  drawn.prepend(shape("g", { class: "notes", opacity: 0.75 }, ...lines.map((line, place) => shape("text", { x: 2, y: height + LINE * (place + 1) }, line))));
+  drawn.setAttribute("height", height + LINE * lines.length + 4);
+  drawn.setAttribute("viewBox", `0 0 ${width} ${drawn.getAttribute("height")}`);
+  return drawn;
+}
 
 function colourAt(scale, share) {
   const at = Math.min(1, Math.max(0, share));
@@ -20,16 +40,16 @@ function axisOf(labels) {
 
 function cellsOf(map, colour, [left, top, across, down]) {
   const columns = map.x.length;
-  if (map.z.length <= MOST_RECTANGLES) {
+  if (map.z.length <= MOST_RECTANGLES / (map.small ? 25 : 1)) {
     const gap = Math.min(across, down) > 14 ? 1 : 0;
     return shape("g", { class: "cells", "shape-rendering": "crispEdges" }, ...Array.from(map.z, (value, cell) => shape("rect", {
       x: (left + across * (cell % columns)).toFixed(2), y: (top + down * Math.floor(cell / columns)).toFixed(2),
-      width: (across - gap).toFixed(2), height: (down - gap).toFixed(2), fill: Number.isNaN(value) ? "none" : `rgb(${colour(value)})`,
+      width: (across - gap).toFixed(2), height: (down - gap).toFixed(2), fill: `rgb(${colour(value)})`,
     })));
   }
   const sheet = element("canvas", { width: columns, height: map.y.length });
   const pixels = new ImageData(sheet.width, sheet.height);
-  map.z.forEach((value, cell) => Number.isNaN(value) || pixels.data.set([...colour(value), 255], 4 * cell));
+  map.z.forEach((value, cell) => pixels.data.set([...colour(value), 255], 4 * cell));
   sheet.getContext("2d").putImageData(pixels, 0, 0);
   const box = { x: left, y: top, width: across * columns, height: down * map.y.length };
   return shape("image", { class: "cells", ...box, href: sheet.toDataURL(), preserveAspectRatio: "none", style: "image-rendering: pixelated" });
@@ -43,7 +63,7 @@ function legendOf(map, left, width) {
   return shape("g", {}, shape("text", { x: 2, y: 11 }, map.title), ...steps, end(map.low, left - 4, "end"), end(map.high, left + width + 4, "start"));
 }
 
-// `map` has `z` by rows, the labels `x` and `y`, and may have each cell's `names` and the cells that are `measured`.
+// `map` has `z` by rows, the labels `x` and `y` and the notes of its `key`, and may have each cell's `names` and the cells that are `measured`.
 function heatmapPicture(map, room) {
   const [x, y, columns, rows] = [axisOf(map.x), axisOf(map.y), map.x.length, map.y.length];
   const [left, top] = [24 + y.size, 36];
@@ -51,7 +71,7 @@ function heatmapPicture(map, room) {
   const down = Math.max(y.least, Math.min(26, (map.square ? across * columns : 420) / rows));
   const upright = x.counts || x.size + 6 <= across;
   const bottom = top + down * rows, under = (upright ? LINE : x.size) + 6;
-  const colour = (value) => colourAt(map.scale, (value - map.low) / (map.high - map.low));
+  const colour = (value) => Number.isNaN(value) ? NO_VALUE : colourAt(map.scale, (value - map.low) / (map.high - map.low));
   const ticks = (axis, every, at) => axis.texts.flatMap((text, place) => place % Math.ceil(every - 1e-9) ? [] : [shape("text", at(place + 0.5), text)]);
   const box = (cell, attributes) => shape("rect", {
     x: left + across * (cell % columns), y: top + down * Math.floor(cell / columns), width: across - 1, height: down - 1, fill: "none", ...attributes,
@@ -83,13 +103,14 @@ function heatmapPicture(map, room) {
     return column >= 0 && column < columns && row >= 0 && row < rows ? row * columns + column : null;
   };
   drawn.mark();
-  return drawn;
+  return addNotes(drawn, map.key);
 }
 
 function describeCell(map, cell) {
   const [row, column] = [Math.floor(cell / map.x.length), cell % map.x.length];
   const place = map.names?.[cell] || map.describe?.(row, column) || `${map.yTitle} ${map.y[row]}, ${map.xTitle} ${map.x[column]}`;
-  return `${place}: ${brief(map.z[cell])}${map.measured?.length && !map.measured.includes(cell) ? " (estimate)" : ""}`;
+  if (Number.isNaN(map.z[cell])) return `${place}: no value`;
+  return `${place}: ${brief(map.z[cell])}${map.estimated && !map.measured.includes(cell) ? " (estimate)" : ""}`;
 }
 
 // Gives `show(map)`. The canvas then follows its width and the selection, and names the cell under the pointer.
@@ -99,9 +120,10 @@ function heatmapIn(canvas) {
   const cellAt = (event) => map ? canvas.firstChild.cellAt(event) : null;
   const show = (next) => (map = next) && canvas.replaceChildren(heatmapPicture(map, canvas.clientWidth));
   canvas.onpointermove = canvas.onpointerdown = (event) => {
+    if (!map) return;
     const cell = cellAt(event);
     canvas.style.cursor = namesIn(map?.names?.[cell]).length ? "pointer" : "";
-    if (tip.hidden = cell === null || Number.isNaN(map.z[cell])) return;
+    if (tip.hidden = cell === null) return;
     tip.textContent = describeCell(map, cell);
     tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
     tip.style.top = `${event.clientY - 34}px`;
@@ -119,7 +141,7 @@ function heatmapIn(canvas) {
 function drawMap(figure, view) {
   if (view.texts) return drawTextMap(figure, view);
   const canvas = figure.querySelector(".canvas");
-  figure.querySelector(".tools").append(...exportButtons(figure, (format) => fileOf(canvas.firstChild, format)));
+  figure.querySelector(".tools").append(...exportButtons(figure, () => fileOf(canvas.firstChild)));
   heatmapIn(canvas)({ ...view, z: new Float32Array(bytesOf(view.z).buffer) });
   canvas.style.minHeight = "";
 }

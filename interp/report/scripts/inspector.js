@@ -57,9 +57,7 @@ function startInspector(panels) {
   document.body.classList.toggle("selectable", selectable.size > 0);
   inspector.querySelector("button").onclick = () => select(null);
 
-  const canvas = element("div", { className: "canvas" }), example = element("select", { ariaLabel: "Example" });
-  const figure = element("figure", {}, element("h3", {}, "Attention")), show = heatmapIn(canvas);
-  figure.append(element("div", { className: "tools" }, example, ...exportButtons(figure, (format) => fileOf(canvas.firstChild, format))), canvas);
+  const [figure, showAttention] = selectedAttention();
 
   followSelection((name) => {
     for (const menu of menus) menu.value = name ?? "";
@@ -70,8 +68,6 @@ function startInspector(panels) {
     const texts = selectedTexts(account.clientWidth - 16);
     const missing = HEAD.test(name) && !texts.length ? [element("p", { className: "caption" }, "This page does not hold this head's attention.")] : [];
     account.replaceChildren(...own.length ? [figure] : missing, ...texts, ...effectsOf(name), ...rowsNaming(name));
-    if (!own.length) return;
-    offer(example, own.map((panel) => panel.example));
-    (example.onchange = () => show(attentionMap(own.findLast((panel) => panel.example === example.value), name)))();
+    if (own.length) showAttention(own, name);
   });
 }

@@ -156,7 +156,7 @@ function drawNeuronGraph(figure, view) {
   const inputs = element("select", { ariaLabel: "Inputs drawn" }, ...INPUTS_DRAWN.map((count) => new Option(`draw ${counted(count, "input")} a neuron`, count, false, count === usual)));
   canvas.append(graph);
   canvas.after(readout);
-  figure.querySelector(".tools").append(inputs, ...exportButtons(figure, (format) => fileOf(graph.firstChild, format)));
+  figure.querySelector(".tools").append(inputs, ...exportButtons(figure, () => fileOf(graph.firstChild)));
   view.edges.sort((a, b) => b.share - a.share);
   // The page selects a neuron, at one position or at all. An embedding or the answer is picked here alone.
   let picked = null;

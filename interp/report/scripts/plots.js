@@ -13,6 +13,8 @@ function pageTheme() {
   return theme(colour("--ink"), colour("--rule"), colour("--card"));
 }
 
+const themePlots = () => plots.forEach((drawn) => Plotly.relayout(drawn, pageTheme()));
+
 function themed(layout, colours) {
   const copy = structuredClone(layout);
   for (const [path, value] of Object.entries(colours)) {
@@ -24,6 +26,8 @@ function themed(layout, colours) {
 
 // Gives the plot and its export. It is made wide enough for every label, and scrolls if that is wider than the canvas.
 async function plot(canvas, { data, layout }) {
+  await parsed;
+  runLibrary("plotly");
   const drawn = canvas.appendChild(element("div", {}));
   const labels = layout.xaxis?.ticktext ?? [];
   function fitted() {
@@ -34,6 +38,7 @@ async function plot(canvas, { data, layout }) {
       return { width: canvas.clientWidth, "xaxis.tickangle": 0, "xaxis.tickvals": thinned(layout.xaxis.tickvals), "xaxis.ticktext": thinned(labels) };
     }
     const width = 90 + Math.max(room, 15 * labels.length), upright = labels.length * step < width - 90;
+    drawn.style.zoom = isPrinting() ? canvas.clientWidth / width : ""; // paper does not scroll
     return { width, "xaxis.tickangle": upright ? 0 : -90, height: layout.height + (upright ? 0 : widest(labels)) };
   }
   plots.add(drawn);
@@ -41,7 +46,7 @@ async function plot(canvas, { data, layout }) {
   await Plotly.newPlot(drawn, data, themed(layout, { ...pageTheme(), ...fitted() }), { displayModeBar: false, showTips: false });
   onWidthChange(canvas, () => Plotly.relayout(drawn, fitted()));
   const onPaper = () => ({ data: drawn.data, layout: themed(drawn.layout, theme("#000", "#ddd", "#fff")) });
-  const file = (format) => Plotly.toImage(onPaper(), { format, width: drawn.layout.width, height: drawn.layout.height, scale: format === "png" ? 3 : 1 });
+  const file = () => Plotly.toImage(onPaper(), { format: "svg", width: drawn.layout.width, height: drawn.layout.height });
   return [drawn, file];
 }
 

@@ -25,7 +25,14 @@ function findSelectable(panels) {
 
 // In a report the selection is also the URL's fragment, so that a link points at a head and Back undoes a click.
 const hasAddress = window === window.top;
-const inAddress = () => namesIn(new URLSearchParams(location.hash.slice(1)).get("head"))[0] ?? null;
+
+// As it was typed, whatever its letter case. An address writes a space for the + of a group's name.
+function inAddress() {
+  const typed = new URLSearchParams(location.hash.slice(1)).get("head") ?? "";
+  const plain = (name) => name.toLowerCase().replaceAll("+", " ");
+  return namesIn(typed)[0] ?? [...selectable].find((name) => plain(name) === plain(typed)) ?? null;
+}
+
 const followers = [];
 let selected = null, selectedAt; // the position, if what was clicked has one
 

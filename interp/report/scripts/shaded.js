@@ -35,6 +35,7 @@ function shadedPicture(view, row, room) {
   const width = Math.max(242, widest([view.title]) + 4, ...boxes.map((box) => box.x + box.width + 1));
   const drawn = picture(Math.ceil(width), boxes.at(-1).y + TEXT_LINE, legendOf(legend, 50, 130), ...tokens,
     ...marked ? [outline(marked, { fill: "none", stroke: MARK, "stroke-width": 2.5 })] : []);
+  addNotes(drawn, view.labels?.length > 1 ? [view.labels[row]] : []);
   const tip = document.getElementById("tip");
   drawn.onpointermove = drawn.onpointerdown = ({ target, clientX, clientY }) => {
     const place = target.closest("[data-place]")?.dataset.place;
@@ -106,7 +107,7 @@ function drawShaded(figure, view) {
     toggle.onchange = () => toggle.checked ? drawCompared(compared, view, `compared-${figure.dataset.view}`, shown) : compared.replaceChildren();
     tools.append(element("label", {}, toggle, " compare"));
   }
-  tools.append(...exportButtons(figure, (format) => fileOf(canvas.firstChild, format)));
+  tools.append(...exportButtons(figure, () => fileOf(canvas.firstChild), () => view.labels[shown]));
   canvas.before(note);
   canvas.after(compared);
   canvas.style.minHeight = "";

@@ -16,7 +16,7 @@ function drawTable(figure, view) {
     body.append(...[...body.rows].sort((a, b) => descending ? compare(b, a) : compare(a, b)));
   })));
   figure.querySelector(".tools").append(button("CSV", () => {
-    const lines = [heading, ...[...body.rows].map((row) => row.record)];
+    const lines = ["\ufeff", heading, ...[...body.rows].map((row) => row.record)]; // without that mark, Excel does not read UTF-8
     download(`${fileName(figure)}.csv`, URL.createObjectURL(new Blob(lines, { type: "text/csv" })));
   }));
   const positions = headers.findIndex((header) => header.textContent === "position");

@@ -45,7 +45,7 @@ function textMapPicture(map) {
 function drawTextMap(figure, view) {
   const canvas = figure.querySelector(".canvas"), tip = document.getElementById("tip");
   const map = { ...view, z: new Float32Array(bytesOf(view.z).buffer) }, drawn = textMapPicture(map);
-  figure.querySelector(".tools").append(...exportButtons(figure, (format) => fileOf(textMapPicture(map), format)));
+  figure.querySelector(".tools").append(...exportButtons(figure, () => fileOf(textMapPicture(map))));
   canvas.replaceChildren(drawn);
   canvas.style.minHeight = "";
   canvas.onpointermove = canvas.onpointerdown = (event) => {

@@ -1,3 +1,4 @@
+import codecs
 import io
 import shutil
 
@@ -5,13 +6,13 @@ import pandas as pd
 import pytest
 import torch
 import wired
-from browsing import click_through, downloaded, draw_all, opened, overprinted
+from browsing import check_print, click_through, downloaded, draw_all, opened, overprinted
 from command_lines import run
 from models import random_model
 from playwright.sync_api import expect
 
 import interp
-from analyses.ablate import ablate_heads
+from analyses.ablate import ablate, ablate_heads
 from analyses.attention import attention
 from analyses.attribute import attribute
 from analyses.circuit import check_circuit, find_circuit
@@ -81,6 +82,8 @@ def figure(page, title):
         "ablate RUN --components neurons --screen 5",
         "probe RUN --label units_carry --examples 60",
         "steer RUN",
+        "lens RUN",
+        "explain RUN --text 491+112",
     ],
 )
 def test_every_kind_of_report_works_offline(arguments, browser, addition_run, tmp_path):
@@ -90,6 +93,7 @@ def test_every_kind_of_report_works_offline(arguments, browser, addition_run, tm
         flags += ["--examples", 6]
     assert run(name, model, *flags, "--out", tmp_path) == 0
     with opened(browser, tmp_path / "report.html") as page:
+        check_print(page)
         click_through(page, seed=len(arguments))
     with opened(browser, tmp_path / "report.html", viewport={"width": 390, "height": 800}) as page:
         draw_all(page)
@@ -130,6 +134,60 @@ def test_sixty_tokens_all_have_labels_and_are_named_on_hover(browser, tmp_path):
         assert overprinted(page) == []
 
 
+@pytest.mark.slow
+def test_long_text_is_shaded_and_the_side_panel_shows_all_of_it(browser, tmp_path):
+    model = random_model(n_ctx=128)
+    tokens = torch.randint(11, (1, 120), generator=torch.Generator().manual_seed(0))
+    expected = model.run_with_cache(tokens)[1]["blocks.1.attn.hook_pattern"][0, 0]
+    scores = attention(model, interp.Batch.from_tokens(tokens, [1]))
+    with opened(browser, scores.save(tmp_path), "#head=L1H0") as page:
+        patterns, panel = figure(page, "Patterns"), page.locator("#inspector")
+        patterns.locator("[data-place='70']").click()
+        for where, query in ((patterns, 70), (panel, 119)):
+            key = int(expected[query].argmax())
+            where.locator(f"[data-place='{key}']").hover()
+            shown = page.locator("#tip").inner_text().rpartition(": ")[2]
+            assert float(shown) == pytest.approx(float(expected[query, key]), abs=1e-4)
+        assert panel.locator(".canvas").evaluate("(canvas) => canvas.scrollWidth <= canvas.clientWidth")
+        check_print(page)
+
+
+@pytest.mark.slow
+def test_each_file_has_its_own_name_and_a_picture_has_its_key(browser, odd, tmp_path):
+    screened = ablate_heads(*odd, screen=1)
+    some = ablate_heads(*odd, heads="L0H0,L1H1")
+    with opened(browser, interp.Report("Twice", screened, some, some).save(tmp_path / "twice.html")) as page:
+        draw_all(page)
+        files = {}
+        buttons = page.locator("main button:text-is('SVG'), main button:text-is('CSV')").all()
+        for button in buttons:
+            page.wait_for_timeout(100)
+            with page.expect_download() as download:
+                button.dispatch_event("click")
+            files[download.value.suggested_filename] = download.value.path().read_text("utf-8")
+        assert len(files) == len(buttons)
+        first, second = (files[f"twice_ablation_effect-of-ablation{number}.svg"] for number in ("", "_2"))
+        assert all(words in first for words in ("Effect of ablation", "drop in logit_diff", "are estimates"))
+        assert "Grey cells have no value" in second and second.count("rgb(190,195,203)") == 2
+
+
+@pytest.mark.slow
+def test_a_long_name_and_long_texts_fit_a_phone(browser, tmp_path):
+    model = random_model(n_layers=4, n_heads=6)
+    group = [f"L{layer}H{head}" for layer in range(4) for head in range(6)]
+    data = interp.Batch.from_tokens(torch.arange(36).reshape(3, 12) % 11, [1, 2, 3])
+    scores = ablate(model, data, groups=[group])
+    name = scores.top(1)[0]
+    with opened(browser, scores.save(tmp_path), f"#head={name}", viewport={"width": 390, "height": 800}) as page:
+        draw_all(page)
+        expect(page.locator("#inspector")).to_have_attribute("data-shown", name)
+        too_wide = (
+            "(nodes) => nodes.filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.innerText)"
+        )
+        assert page.locator("html, #inspector, .scroll:has(.prose)").evaluate_all(too_wide) == []
+        assert figure(page, "Effects").locator("td.long").first.bounding_box()["width"] > 300
+
+
 def test_tokens_appear_as_themselves_in_every_view(browser, odd, tmp_path):
     model, batch = odd
     results = attention(*odd), patch(*odd, site="resid_pre", by_position=True), weights(model, heads="L0H0")
@@ -154,10 +212,16 @@ def test_tokens_appear_as_themselves_in_every_view(browser, odd, tmp_path):
         page.add_script_tag(
             content="drawn = []; CanvasRenderingContext2D.prototype.fillText = (text) => drawn.push(text)"
         )
-        figure(page, "Patterns").get_by_label("side by side").check()  # circuitsvis writes on a canvas
+        form = figure(page, "Patterns").get_by_label("Shown as")
+        form.select_option("circuitsvis")  # it writes on a canvas
         page.wait_for_function(
             "(tokens) => tokens.every((t) => drawn.some((text) => text.startsWith(t)))", arg=expected
         )
+        expect(figure(page, "Patterns")).to_contain_text("L1H0 Zoomed")
+        form.select_option("side by side")
+        figure(page, "Patterns").locator("[data-head=L1H1]").click()
+        expect(page.locator("#inspector")).to_have_attribute("data-shown", "L1H1")
+        expect(figure(page, "Patterns").locator("[data-head=L1H1] > rect")).to_have_attribute("stroke", "#e69f00")
         saved = downloaded(page, figure(page, "Patterns").get_by_role("button", name="SVG")).decode()
         assert "attention of L1H0" in saved and "attention of L1H1" in saved and "&lt;pad&gt;" in saved
         assert page.locator("main img, #inspector img").count() == 0
@@ -191,7 +255,7 @@ def test_selecting_a_head_anywhere_selects_it_everywhere(browser, findings):
 def test_a_link_opens_on_a_heads_own_pattern_on_a_narrow_dark_screen(browser, findings, odd):
     model, batch = odd
     narrow = {"viewport": {"width": 380, "height": 700}, "color_scheme": "dark"}
-    with opened(browser, findings[0], "#head=L1H1", **narrow) as page:
+    with opened(browser, findings[0], "#head=l1h1", **narrow) as page:
         expect(page.locator("#inspector")).to_have_attribute("data-shown", "L1H1")
         expected = model.run_with_cache(batch.prompts)[1]["blocks.1.attn.hook_pattern"][0, 1]
         for query, key in ((1, 0), (3, 1), (5, 5)):
@@ -209,7 +273,9 @@ def test_a_sorted_table_is_exported_in_its_order(browser, findings):
         table, expected = figure(page, "Effects"), ablation.to_frame().sort_values("effect", ascending=False)
         table.get_by_role("button", name="effect").click()
         expect(table.locator("td:first-child")).to_have_text(expected.component.tolist())
-        saved = pd.read_csv(io.BytesIO(downloaded(page, table.get_by_role("button", name="CSV"))))
+        content = downloaded(page, table.get_by_role("button", name="CSV"))
+        saved = pd.read_csv(io.BytesIO(content))
+        assert content.startswith(codecs.BOM_UTF8)
         assert saved.effect.tolist() == pytest.approx(expected.effect.tolist())
 
 
