@@ -39,6 +39,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.explain
+	$(BIN)/python -m benchmarks.first_figure
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.commands
 
