@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from interp.report.findings import row_name
+from interp.report.findings import is_one_example, row_name
 from interp.report.presenter import Presenter
 from interp.report.scores import CircuitScores, Scores, main_table
 from interp.report.views import HeatMap
@@ -50,6 +50,10 @@ class Brief:
     def curve_axis(self) -> str | None:
         return next((column for column in _CURVE_AXES if column in self.table), None)
 
+    @property
+    def is_of_one_example(self) -> bool:
+        return self.scores.has_effects and is_one_example(self.scores.effects)
+
     @cached_property
     def has_wider_intervals(self) -> bool:
         """Whether they allow for more than the examples' own variation, as those of probes do."""
@@ -60,7 +64,10 @@ class Brief:
 
     @cached_property
     def top(self) -> pd.Series:
-        """The measured row with the largest effect, and whether its `lead` is clear, unclear or only an estimate."""
+        """The measured row with the largest effect, and whether its `lead` is clear, unclear or only an estimate.
+
+        On one example there is nothing to judge, so a measured row has no `lead`.
+        """
         if self.scores.has_effects:
             ranking = verdicts.rank(self.scores.effects, None)
             row = self.table.iloc[ranking.top]
@@ -70,7 +77,9 @@ class Brief:
         else:
             row = by_size(measured_rows(self.table)).iloc[0]
             is_clear = np.isnan(row.low)  # it is of the weights, so there is nothing to sample
-        lead = "clear" if is_clear else "unclear"
+        lead: str | None = "clear" if is_clear else "unclear"
+        if self.is_of_one_example:
+            lead = None
         if not row.get("exact", True):
             lead = "estimate"
         return pd.concat([row, pd.Series({"lead": lead})]).rename(row.name)
@@ -82,6 +91,8 @@ class Brief:
         effect = with_interval(top.effect, top.low, top.high)
         if top.lead == "estimate":
             return f"{row_name(top)} has the largest estimate, {effect}"
+        if self.is_of_one_example:
+            return f"the largest effect on this one example is {effect}, that of {row_name(top)}"
         if top.lead == "clear":
             return f"{row_name(top)} has the largest effect, {effect}"
         return f"no effect is clearly the largest; that of {row_name(top)} is {effect}"

@@ -11,6 +11,7 @@ from analyses.compare.differences import Difference, baseline_sentence, paired
 from analyses.compare.result import Comparison
 from interp.report import figures
 from interp.report.findings import joined, row_name
+from interp.report.one_example import without_judgements
 from interp.report.scores import main_table, unit_of
 from interp.report.views import Table, Text, View
 from interp.report.words import counted
@@ -21,10 +22,11 @@ from interp.results.rows import by_size, estimated_rows, measured_rows
 _NAMED = 6
 _DIFFERENCES_NAMED = 3
 _LINES_DRAWN = 7
-_ABOUT_DIFFERENCES = (
+_ABOUT_INTERVALS = (
     "Each is paired by example, with its 95% interval. Clear means that it is shown not to be zero, allowing for the "
-    "number of differences. In models that were trained apart, components of one name need not have one role."
+    "number of differences."
 )
+_ABOUT_ROLES = "In models that were trained apart, components of one name need not have one role."
 
 
 def side_by_side(briefs: Sequence[Brief], noun: str) -> Comparison:
@@ -35,10 +37,10 @@ def side_by_side(briefs: Sequence[Brief], noun: str) -> Comparison:
     if differences:
         rows = [difference.table.assign(**{noun: difference.name}) for difference in differences]
         tables["differences"] = _together(rows, noun)
-        views.append(Table(f"Differences from {briefs[0].name}", by_size(tables["differences"]), _ABOUT_DIFFERENCES))
+        views.append(_differences(by_size(tables["differences"]), briefs[0]))
     views.append(_effects(briefs))
     views.append(Table("Each one's own finding", tables["overview"][[noun, "finding"]]))
-    warnings = _warnings(briefs)
+    warnings = [*_warnings(briefs), *_unequal_answers(briefs)]
     if len({unit_of(brief.scores) for brief in briefs}) > 1:
         warnings.append("These are not all measured in the same way. Only those that are share a scale.")
     titles = {brief.scores.title for brief in briefs}
@@ -56,7 +58,9 @@ def over_training(briefs: Sequence[Brief]) -> Comparison:
     measured = measured_rows(effects.assign(component=effects.apply(row_name, axis=1)))
     final = by_size(measured[measured.step == last.step])
     leaders = measured[measured.component.isin(final.component[:_LINES_DRAWN])].rename(columns={"effect": last.label})
-    caption = "The components with the largest effects at the last checkpoint. Bands are 95% intervals."
+    caption = "The components with the largest effects at the last checkpoint."
+    if not last.is_of_one_example:
+        caption += " Bands are 95% intervals."
     views: list[View] = [
         figures.lines("Effects over training", leaders, x="step", y=last.label, by="component", caption=caption)
     ]
@@ -68,7 +72,8 @@ def over_training(briefs: Sequence[Brief]) -> Comparison:
     views.append(_overview(tables, "checkpoint"))
     finding = joined(f"At step {last.step:,}, {last.largest}.", _onset(briefs))
     title = f"{last.scores.title} over training"
-    return Comparison(title, finding, views, last.warnings, _summary(briefs, tables), tables)
+    warnings = [*last.warnings, *_unequal_answers(briefs)]
+    return Comparison(title, finding, views, warnings, _summary(briefs, tables), tables)
 
 
 def _finding(briefs: Sequence[Brief], differences: Sequence[Difference]) -> str:
@@ -124,6 +129,13 @@ def _overview(tables: Mapping[str, pd.DataFrame], noun: str) -> Table:
     return Table(f"{noun.capitalize()}s", shown, caption)
 
 
+def _differences(table: pd.DataFrame, first: Brief) -> Table:
+    title = f"Differences from {first.name}"
+    if first.is_of_one_example:
+        return Table(title, without_judgements(table.drop(columns="clear")), _ABOUT_ROLES)
+    return Table(title, table, joined(_ABOUT_INTERVALS, _ABOUT_ROLES))
+
+
 def _effects(briefs: Sequence[Brief]) -> Table:
     """A row for each component, and a column for each result."""
     measured = measured_rows(_together([brief.table.assign(column=f"in {brief.name}") for brief in briefs]))
@@ -160,6 +172,17 @@ def _warnings(briefs: Sequence[Brief]) -> list[str]:
     shared = [text for text in briefs[0].warnings if all(text in brief.warnings for brief in briefs)]
     own = [f"{brief.name}: {text}" for brief in briefs for text in brief.warnings if text not in shared]
     return [*shared, *own]
+
+
+def _unequal_answers(briefs: Sequence[Brief]) -> list[str]:
+    """Where no answer was given, each model has its own."""
+    examples = [brief.scores.effects.examples for brief in briefs if brief.scores.has_effects]
+    examples = [table for table in examples if {"clean", "answer"} <= set(table)]
+    prompts = {tuple(table.clean) for table in examples}
+    answers = {tuple(table.answer) for table in examples}
+    if len(prompts) > 1 or len(answers) < 2:
+        return []
+    return ["These results have different answers, and each effect is on its own. To compare them on one, give it."]
 
 
 def _summary(briefs: Sequence[Brief], tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:

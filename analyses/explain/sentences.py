@@ -86,7 +86,7 @@ def overview(result: Result) -> str:
     noun = min(parts, key=lambda noun: parts[noun].effect.min())
     against = parts[noun].loc[parts[noun].effect.idxmin()]
     if -against.effect > max(NEGLIGIBLE, *(row.effect for row in most.values())):
-        sentence += f" It rises by {number(-against.effect, 3)} without {noun} {_named(against)}."
+        sentence += f" It rises by {number(-against.effect, 3)} without {noun} {named(against)}."
     return sentence
 
 
@@ -98,7 +98,7 @@ def part(result: Result, name: str, verb: str, among: str) -> str:
         found = [f"{among}, none by itself lowers {_measure(result)} by more than {NEGLIGIBLE}."]
     else:
         top = helping.iloc[0]
-        found = [f"{among}, the answer most needs {_named(top)}: {verb} {_change(result, top.effect)}."]
+        found = [f"{among}, the answer most needs {named(top)}: {verb} {_change(result, top.effect)}."]
         if isinstance(top.get("looks_at"), str):
             found.append(f"There it {_attends(top)}.")
         others = helping[1:3][lambda rows: rows.effect >= _ALSO_NAMED * top.effect]
@@ -107,7 +107,7 @@ def part(result: Result, name: str, verb: str, among: str) -> str:
             found.append(f"Next {are} {listed(_with_effect(row) for _, row in others.iterrows())}.")
     against = table.loc[table.effect.idxmin()]
     if -against.effect > max(NEGLIGIBLE, _ALSO_NAMED * table.effect.max()):
-        found.append(f"Without {_named(against)}, {_measure(result)} rises by {number(-against.effect, 3)}.")
+        found.append(f"Without {named(against)}, {_measure(result)} rises by {number(-against.effect, 3)}.")
     return " ".join(found)
 
 
@@ -137,14 +137,14 @@ def _helping(table: pd.DataFrame) -> pd.DataFrame:
     return table[table.effect > NEGLIGIBLE].sort_values("effect", ascending=False, kind="stable")
 
 
-def _named(row: pd.Series) -> str:
+def named(row: pd.Series) -> str:
     if "text" not in row:
         return f"{row.component} at position {row.position} ({quoted(row.token)})"
     return quoted(row.text) + (f" at position {row.position}" if row.component.startswith("token") else "")
 
 
 def _with_effect(row: pd.Series) -> str:
-    name = _named(row) if "text" in row else f"{row.component} at position {row.position}"
+    name = named(row) if "text" in row else f"{row.component} at position {row.position}"
     return f"{name} ({number(row.effect, 3)})"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from analyses.explain.question import Question
-from analyses.explain.sentences import NEGLIGIBLE
+from analyses.explain.sentences import NEGLIGIBLE, named
 from interp.report.findings import joined
 from interp.report.shaded import shaded_text
 from interp.report.views import Table, View
@@ -103,4 +103,4 @@ def _needs(subject: str, table: pd.DataFrame, effects: np.ndarray) -> str:
     top = int(effects.argmax())
     if effects[top] <= NEGLIGIBLE:
         return f"{subject} loses no more than {NEGLIGIBLE} to any one piece."
-    return f"{subject} loses most without {quoted(table.text.iloc[top])} ({number(effects[top], 3)})."
+    return f"{subject} loses most without {named(table.iloc[top])} ({number(effects[top], 3)})."

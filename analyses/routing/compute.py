@@ -69,7 +69,9 @@ def routing(
     if listed < len(batch):
         warnings.append(f"The shares are of all {len(batch):,} examples, and the tokens are of the first {listed:,}.")
     view = RoutingView(label="share of tokens", extremes_title="Examples that use {} most and least")
-    return Scores("Routing", effects.means(), effects, view, summary, warnings, {ROUTING: _token_table(evaluator, sent)})
+    return Scores(
+        "Routing", effects.means(), effects, view, summary, warnings, {ROUTING: _token_table(evaluator, sent)}
+    )
 
 
 def _counted(evaluator: Evaluator, places: Indices) -> Bool[Tensor, "example position"]:

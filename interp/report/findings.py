@@ -13,7 +13,9 @@ Namer = Callable[[pd.Series], str]
 
 
 def row_name(row: pd.Series) -> str:
-    return str(row.component) + (f" at position {row.position}" if "position" in row else "")
+    if "position" not in row or row.component == f"token {row.position}":
+        return str(row.component)
+    return f"{row.component} at position {row.position}"
 
 
 def with_effect(row: pd.Series) -> str:

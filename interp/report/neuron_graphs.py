@@ -24,7 +24,7 @@ def to_plotly(view: NeuronGraph) -> go.Figure:
     figure = plotly_figure(traces, "token and position", "layer", 130 + 40 * len(row_labels))
     figure.layout.xaxis.title.text += f"<br><sub>A neuron's area is its effect; the largest is {largest}.</sub>"
     positions = nodes.groupby("column").position.first()
-    labels = [escaped(f"{visible(view.tokens[column])} {positions[column]}") for column in middles.index]
+    labels = [escaped(f"{visible(view.tokens[column])} at {positions[column]}") for column in middles.index]
     figure.update_xaxes(tickvals=middles.tolist(), ticktext=labels, showgrid=False, zeroline=False)
     figure.update_yaxes(ticks(row_labels), zeroline=False)
     figure.layout.width = max(760, int(300 + _SLOT_PIXELS * (nodes.x.max() + 1)))

@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from plain_explain import Plain, largest_errors, passages
 from playwright.sync_api import expect
 
 import headwise as hw
+from analyses.compare.brief import Brief
+from analyses.compare.view import over_training, side_by_side
 from analyses.explain.spans import sentences
 from interp.models.opening import open_model
 
@@ -254,6 +257,19 @@ def test_the_command_saves_what_loads_whole(chat, tmp_path, capsys):
         if hasattr(ours, "limits"):
             np.testing.assert_equal(vars(ours), vars(theirs))
     assert run("explain", folder) == run("explain", folder, "--text", "a", "--data", "ioi") == 2
+
+
+def test_checkpoints_are_compared_without_intervals_and_unequal_answers_are_named(family):
+    model = family("gpt2").model
+    for answers in ((" Mary", " Mary"), (" Mary", " John")):
+        results = [hw.explain(model, PROMPT, answer=answer, screen=0) for answer in answers]
+        briefs = [Brief.of(f"step-{step}", step, [result]) for step, result in enumerate(results)]
+        top = results[-1].to_frame().iloc[0]
+        for compared in (over_training(briefs), side_by_side(briefs, "model")):
+            assert f"is {top.effect:.3g}, that of {top.component}." in compared.finding
+            captions = [getattr(view, "caption", "") for view in compared.views]
+            assert not re.search("interval|lear", " ".join([compared.finding, *captions]))
+            assert any("different answers" in text for text in compared.warnings) == (answers[0] != answers[1])
 
 
 def test_the_page_follows_a_word_of_the_reply_and_a_head_at_a_position(chat, browser, tmp_path):

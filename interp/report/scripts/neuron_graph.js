@@ -1,6 +1,6 @@
 // One prompt's graph: a column for each position, a row for each layer, and the answer on top.
 const SUPPORTS = "#2b8cc8", OPPOSES = "#d55e00";
-const INPUTS_DRAWN = [1, 2, 4, 8], OF_ANSWER = 4, OF_SELECTED = 8, LISTED = 5;
+const INPUTS_DRAWN = [1, 2, 4, 8], OF_ANSWER = 4, OF_SELECTED = 8, LISTED = 5, NEEDED = 0.25;
 const NUMBERED = { across: 34, down: 34, radius: 10, fewestSlots: 3, numbered: true };
 const COMPACT = { across: 19, down: 20, radius: 8, fewestSlots: 1, numbered: false };
 const BARE_COLUMN = 13, WIDEST_COLUMN = 90;
@@ -50,18 +50,28 @@ function graphLayout(nodes, room) {
   return { style, columns, rows, places, left, right, bottom };
 }
 
-// The edges come strongest first. No neuron is left without an output.
+// From 0 to 1: what hiding an embedding's token costs, beside the most that any does.
+function needOf(node, nodes) {
+  const most = Math.max(...nodes.filter((other) => other.kind === "embedding").map((other) => other.effect ?? 0));
+  return node.effect > 0 ? node.effect / most : 0;
+}
+
+// The edges come strongest first. No neuron is left without an output, nor is an embedding that the answer needs.
 function drawnEdges({ nodes, edges }, inputs, focus) {
   const into = (node) => edges.filter((edge) => edge.target === node.node), outOf = (node) => edges.filter((edge) => edge.source === node.node);
   return [...new Set(nodes.flatMap((node) => [
     ...into(node).slice(0, node.kind === "answer" ? OF_ANSWER * inputs : inputs),
-    ...outOf(node).slice(0, node.kind === "neuron" ? 1 : 0),
+    ...outOf(node).slice(0, node.kind === "neuron" || needOf(node, nodes) >= NEEDED ? 1 : 0),
     ...focus.has(node.node) ? [...into(node).slice(0, OF_SELECTED), ...outOf(node).slice(0, OF_SELECTED)] : [],
   ]))];
 }
 
 const edgeStroke = (weight, share) => ({ fill: "none", stroke: weight < 0 ? OPPOSES : SUPPORTS, "stroke-width": (0.4 + 5 * Math.sqrt(share)).toFixed(2) });
-const embeddingMark = (x, y) => shape("path", { d: `M${x - 4},${y - 4} h8 v8 h-8 z`, fill: "#7b8696" });
+
+function embeddingMark(x, y, need) {
+  const half = 3 + 3 * need;
+  return shape("path", { d: `M${x - half},${y - half} h${2 * half} v${2 * half} h${-2 * half} z`, fill: need >= NEEDED ? "#0072b2" : "#7b8696" });
+}
 
 function neuronMark(x, y, radius, effect) {
   const colours = effect < 0 ? { class: "hollow", fill: "#fff", stroke: OPPOSES, "stroke-width": 2 } : { fill: "#0072b2", stroke: "#fff", "stroke-width": 1 };
@@ -74,7 +84,8 @@ function graphKey(largest, radius, top, width) {
     [(x, y) => neuronMark(x, y, 5, 1), "supports the answer"],
     [(x, y) => neuronMark(x, y, 5, -1), "works against it"],
     [(x, y) => neuronMark(x, y, radius, 1), `an effect of ${brief(largest, 2)}`],
-    [embeddingMark, "embedding"],
+    [(x, y) => embeddingMark(x, y, 0), "embedding"],
+    [(x, y) => embeddingMark(x, y, 1), "one whose token is most needed"],
     [line(1), "raises its target's input"],
     [line(-1), "lowers it; wider is a larger share"],
   ];
@@ -122,7 +133,7 @@ function neuronGraphPicture(view, room, inputs, focus) {
     }
     const across = node.kind === "neuron" ? style.across : BARE_COLUMN;
     const target = shape("rect", { x: x - across / 2, y: y - style.radius - 2, width: across, height: style.down, fill: "#fff", "fill-opacity": 0 });
-    if (node.kind === "embedding") return [embeddingMark(x, y), ...ring(5), target];
+    if (node.kind === "embedding") return [embeddingMark(x, y, needOf(node, view.nodes)), ...ring(6), target];
     const radius = Math.max(3, style.radius * Math.sqrt(Math.abs(node.effect) / largest));
     const number = style.numbered ? [shape("text", { x, y: y + radius + 11, "text-anchor": "middle", "font-size": 10 }, node.label)] : [];
     return [neuronMark(x, y, radius, node.effect), ...ring(radius), ...number, target];
@@ -132,7 +143,7 @@ function neuronGraphPicture(view, room, inputs, focus) {
     opacity: !focus.size || near.has(node.node) ? 1 : 0.35,
   }, shape("title", {}, node.note), ...marks(node, ...places.get(node.node))));
 
-  const texts = columns.map(({ column }) => `${view.nodes.find((node) => node.column === column).position} ${shortened(view.tokens[column], 16)}`);
+  const texts = columns.map(({ column }) => `${shortened(view.tokens[column], 16)} at ${view.nodes.find((node) => node.column === column).position}`);
   const level = columns.every((column, place) => widest([texts[place]]) < column.width - 4);
   const labels = columns.map((column, place) => shape("text", level
     ? { x: column.left + column.width / 2, y: bottom + 13, "text-anchor": "middle" }
