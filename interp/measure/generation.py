@@ -60,13 +60,19 @@ def generate(
 
 
 def with_room(batch: Batch, limit: Limit, config: Config) -> Batch:
-    """With placeholders for answers, each as long as generation could make it. They tell which positions there are."""
+    """With placeholders for answers, each as long as generation could make it. They tell which positions there are.
+
+    The engine is checked against the model on these. They are random tokens, since a long run of one token can magnify
+    rounding errors until that check fails.
+    """
     most = min(limit, config.n_ctx) if isinstance(limit, int) else limit
     steps = (config.n_ctx + 1 - lengths(batch.prompts)).clamp(max=most)
     if not config.generates:
         steps = steps.clamp(max=1)
-    is_written = torch.arange(int(steps.max())) < steps[:, None]
-    return replace(batch, answers=torch.where(is_written, 0, PAD), wrong=None, other_answers=())
+    longest = int(steps.max())
+    tokens = torch.randint(min(config.d_vocab, config.outputs), (longest,), generator=torch.Generator().manual_seed(0))
+    is_written = torch.arange(longest) < steps[:, None]
+    return replace(batch, answers=torch.where(is_written, tokens, PAD), wrong=None, other_answers=())
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +107,8 @@ class Generation:
         def work(backend: Backend, rows: Tensor) -> Tensor:
             return self.written(backend, rows, [edits], torch.zeros_like(rows))
 
+        if title and backend.reason:
+            title = f"{title} on hooks, with no KV cache"
         count = len(self.batch)
         found = torch.full((count, self.longest), PAD)
         with progress_bar(title or "", count, show=title is not None) as advance:
