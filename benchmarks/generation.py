@@ -21,7 +21,7 @@ LAYER = 5
 CASES = [("gpt2", False, None), ("HuggingFaceTB/SmolLM2-135M-Instruct", True, "generated")]
 """A model, whether the prompts are chats, and the positions at which a vector is added."""
 MEMORY_MODEL = "EleutherAI/pythia-70m"
-MEMORY_PROMPTS = (150, 900)
+MEMORY_PROMPTS = (150, 600)
 _SENTENCES = [
     "The harbour town had one bakery and two churches.",
     "Every winter the ferry stopped for six weeks.",
@@ -62,7 +62,7 @@ def hugging_face(name: str, batch: hw.Batch, vector: Tensor, positions: str | No
     return run
 
 
-def compare(name: str, chat: bool, positions: str | None, rounds: int) -> str:
+def compare(name: str, chat: bool, positions: str | None, rounds: int, clock: Callable[[], float]) -> str:
     model = hw.load_pretrained(name)
     batch = hw.read_prompts([{"clean": text} for text in prompts()], model, chat=chat)
     vector = torch.randn(model.cfg.d_model, generator=torch.Generator().manual_seed(0))
@@ -74,12 +74,12 @@ def compare(name: str, chat: bool, positions: str | None, rounds: int) -> str:
     sides = [ours, hugging_face(name, batch, vector, positions)]
     seconds: list[list[float]] = [[], []]
     texts = []
-    for _ in range(rounds):
+    for _ in range(1 + rounds):
         for side, times in zip(sides, seconds, strict=True):
-            began = time.perf_counter()
+            began = clock()
             texts.append(side())
-            times.append(time.perf_counter() - began)
-    own, theirs = map(median, seconds)
+            times.append(clock() - began)
+    own, theirs = (median(times[1:]) for times in seconds)
     same = sum(one == other for one, other in zip(*texts[:2], strict=True))
     sizes = lengths(batch.prompts)
     figures = f"{own:.2f}", f"{seconds[0][0]:.2f}", f"{theirs:.2f}", f"{theirs / own:.2f}", f"{same} of {len(batch)}"
@@ -96,20 +96,21 @@ def peak(count: int) -> Reading:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--rounds", type=int, default=3, help="after the first call")
+    parser.add_argument("--cpu-time", action="store_true", help="count processor time, for a machine that is busy")
+    given = parser.parse_args()
+    clock = time.process_time if given.cpu_time else time.perf_counter
     print_heading(
         "Model", "Positions", "Prompt tokens", "Headwise, s", "Its first call", "Hugging Face, s", "Ratio", "Same texts"
     )
     for case in CASES:
-        print(compare(*case, rounds), flush=True)
+        print(compare(*case, given.rounds, clock), flush=True)
     print()
-    print_heading("Model", "Prompts", "Seconds", "Peak GB")
+    print_heading("Model", "Prompts", "Peak GB")
     for count in MEMORY_PROMPTS:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             reading = pool.apply(peak, (count,))
-        figures = f"{reading.seconds:.1f}", f"{reading.peak_bytes / 1e9:.2f}"
-        print(table_line(MEMORY_MODEL, f"{count:,}", *figures), flush=True)
+        print(table_line(MEMORY_MODEL, f"{count:,}", f"{reading.peak_bytes / 1e9:.2f}"), flush=True)
 
 
 if __name__ == "__main__":
