@@ -37,6 +37,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.neurons
 	$(BIN)/python -m benchmarks.explain_graph
 	$(BIN)/python -m benchmarks.tracing
+	$(BIN)/python -m benchmarks.circuits
 	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.explain
 	$(BIN)/python -m benchmarks.first_figure

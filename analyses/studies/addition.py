@@ -13,7 +13,7 @@ from analyses.common.evaluator import Evaluator
 from analyses.pruning import prune_heads
 from analyses.studies.addition_attention import attention_section, by_carry_class
 from analyses.studies.addition_carry import Carries, carry_section
-from analyses.studies.addition_circuit import circuit_section
+from analyses.studies.addition_circuit import DIGITS, circuit_section
 from analyses.studies.addition_roles import Roles, roles_section
 from analyses.studies.claims import Support, claims_section
 from analyses.studies.common import accuracy_section, analysis_section, span
@@ -31,7 +31,6 @@ from interp.results.effects import Effects
 from tasks.addition import CARRY_CLASSES
 from tasks.training.runs import Run
 
-DIGITS = ("thousands", "hundreds", "tens", "units")
 WHOLE = "whole answer"
 NOTHING = "nothing"
 _JUDGED_ALONE = 5000
@@ -59,7 +58,7 @@ def study(lab: Lab) -> list[Section]:
         roles_section(lab, run, roles[run.spec.seed]),
         attention_section(run, each_class),
         _pruning(lab, runs),
-        circuit_section(lab, run),
+        circuit_section(lab, run, roles[run.spec.seed]),
     ]
 
 

@@ -3,7 +3,7 @@
 _STUDY_TABLES = {
     "addition": (
         "accuracy errors heads digits-and-carries attention-moved removable pruning roles circuit-edges faithfulness "
-        "carry-probes carry-swaps claims"
+        "circuit-heads carry-probes carry-swaps claims"
     ),
     "max-list": "accuracy errors gaps circuits forced claims certified not-covered",
     "max-digits": "accuracy errors ablation routes patching claims",

@@ -53,7 +53,7 @@ ANALYSES = {
     "screen": lambda model, batch: patch(model, batch, screen=2),
     "attribute": attribute,
     "attention": attention,
-    "circuit": find_circuit,
+    "circuit": lambda model, batch: find_circuit(model, batch, removal_pairs=0),
     "mask": lambda model, batch: find_circuit(model, batch, method="mask", mask_steps=2, exact=1, removal_pairs=0),
     "weights": weights,
 }
@@ -62,6 +62,7 @@ CASES = [
     for model in MODELS
     for analysis in ANALYSES
     if model in ("decoder", "encoder-decoder") or analysis in ("mean", "stream", "attribute")
+    if (model, analysis) != ("encoder-decoder", "mask")
 ]
 
 

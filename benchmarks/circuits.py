@@ -1,0 +1,108 @@
+"""Learnt masks beside integrated gradients on GPT-2: `python -m benchmarks.circuits [--data NAME...] [--seeds N...]`.
+
+Each command runs whole, in a fresh process. Both rankings are then measured at one size, on fresh pairs. Needs Linux.
+"""
+
+import argparse
+import json
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pandas as pd
+
+from benchmarks.markdown import print_heading, table_line
+
+_SAME_SIZE = {"ioi": 339, "greater-than": 159}
+_FRESH_SEED = 100
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    of_stability: float
+    peak_bytes: int
+
+
+def run_command(arguments: list[str]) -> Cost:
+    began = time.perf_counter()
+    from analyses.circuit import compute
+    from headwise.__main__ import main
+
+    resample = compute.resample
+    of_stability = []
+
+    def timed(*given: Any) -> Any:
+        start = time.perf_counter()
+        stability = resample(*given)
+        of_stability.append(time.perf_counter() - start)
+        return stability
+
+    with mock.patch.object(compute, "resample", timed), redirect_stdout(sys.stderr):
+        if main(arguments):
+            raise SystemExit(f"headwise {' '.join(arguments)} failed")
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Cost(time.perf_counter() - began, sum(of_stability), peak)
+
+
+def kl_of_top_edges(data: str, seed: int, out: Path) -> float:
+    import headwise as hw
+
+    model = hw.load_pretrained("gpt2")
+    pairs = hw.load_dataset(data, model, examples=100, seed=_FRESH_SEED + seed)
+    edges = pd.read_csv(out / "scores.csv").component[: _SAME_SIZE[data]]
+    return float(hw.check_circuit(model, pairs, edges).summary["kl"])
+
+
+def in_fresh_process(function: Any, *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def compare_methods(data: str, seed: int, folder: Path) -> None:
+    seconds: dict[str, float] = {}
+    for method in ("eap-ig", "mask"):
+        out = folder / f"{data}-{seed}-{method}"
+        arguments = ["circuit", "gpt2", "--data", data, "--method", method, "--seed", str(seed), "--out", str(out)]
+        cost = in_fresh_process(run_command, arguments)
+        seconds[method] = cost.seconds
+        summary = json.loads((out / "summary.json").read_text())
+        found = (
+            f"{summary['edges']} ({summary['edges_low']} to {summary['edges_high']})",
+            summary["stable_edges"],
+            f"{summary['faithfulness']:.3f}",
+            f"{summary['kl_faithfulness']:.3f}",
+            f"{in_fresh_process(kl_of_top_edges, data, seed, out):.3f} at {_SAME_SIZE[data]}",
+        )
+        spent = (
+            f"{cost.seconds:.0f}",
+            f"{cost.seconds / seconds['eap-ig']:.2f}",
+            f"{cost.of_stability / (cost.seconds - cost.of_stability):.0%}",
+            f"{cost.peak_bytes / 1e9:.2f}",
+        )
+        print(table_line(f"`{data}`", seed, f"`{method}`", *found, *spent), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs="+", choices=list(_SAME_SIZE), default=["ioi"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    given = parser.parse_args()
+    found = ("Edges", "Stable", "Faithfulness", "In KL", "KL of the top edges")
+    print_heading("Data", "Seed", "Method", *found, "Seconds", "Times `eap-ig`", "Stability adds", "Peak GB")
+    with tempfile.TemporaryDirectory() as folder:
+        for data in given.data:
+            for seed in given.seeds:
+                compare_methods(data, seed, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
