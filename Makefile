@@ -30,6 +30,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.small_calls
 	$(BIN)/python -m benchmarks.long_prompts
 	$(BIN)/python -m benchmarks.large
+	$(BIN)/python -m benchmarks.experts
 	$(BIN)/python -m benchmarks.two_terms
 	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python -m benchmarks.coverage

@@ -37,12 +37,7 @@ COMMANDS = {
 _TOLERANCE = 1e-3
 
 
-def save_random(folder: Path, shape: dict[str, Any]) -> int:
-    """Gives the checkpoint's size in bytes."""
-    settings = transformers.Qwen3Config(**shape)
-    generator = torch.Generator().manual_seed(0)
-    with torch.device("meta"):
-        sizes = {name: x.shape for name, x in transformers.Qwen3ForCausalLM(settings).named_parameters()}
+def random_weights(sizes: dict[str, torch.Size], generator: torch.Generator) -> dict[str, torch.Tensor]:
     pool = (torch.randn(2**24, generator=generator) * 0.02).bfloat16()
 
     def drawn(size: torch.Size) -> torch.Tensor:
@@ -52,8 +47,17 @@ def save_random(folder: Path, shape: dict[str, Any]) -> int:
         is_gain = len(size) == 1
         return values + 1 if is_gain else values
 
+    return {name: drawn(size) for name, size in sizes.items()}
+
+
+def save_random(folder: Path, shape: dict[str, Any]) -> int:
+    """Gives the checkpoint's size in bytes."""
+    settings = transformers.Qwen3Config(**shape)
+    generator = torch.Generator().manual_seed(0)
+    with torch.device("meta"):
+        sizes = {name: x.shape for name, x in transformers.Qwen3ForCausalLM(settings).named_parameters()}
     settings.save_pretrained(folder)
-    save_file({name: drawn(size) for name, size in sizes.items()}, folder / "model.safetensors")
+    save_file(random_weights(sizes, generator), folder / "model.safetensors")
     clean = torch.randint(1000, 100_000, (8, 15), generator=generator)
     corrupt = torch.cat([clean[:, :10], clean[:, 10:] + 1], 1)
     columns = {"clean": clean, "corrupt": corrupt, "answer": clean[:, -1:], "wrong": corrupt[:, -1:]}
