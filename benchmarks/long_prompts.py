@@ -90,7 +90,7 @@ class Loops:
         found = []
         for head in heads:
             found.append(self.logprob(tokens[-1:], answer, head, cache))
-            cache.crop(len(tokens) - 1)
+            cache.crop(-1)
         return found
 
 
