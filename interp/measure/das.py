@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from interp.backends.backend import Backend
+from interp.backends.chunking import in_chunks
 from interp.backends.resuming import kept_sites
 from interp.data.batch import Batch
 from interp.edits.edited_pass import Pass
@@ -21,13 +23,15 @@ from interp.measure.metrics import LOGIT_DIFF, Metric
 from interp.measure.places import Place
 from interp.measure.reader import Reader, needs_two_runs
 from interp.measure.recording import source_run
+from interp.models.config import Config
 from interp.progress import progress_bar
 
 BATCH = 32
 RATE = 0.1
 _MOMENTUM = 0.8
 _HELD_FLOATS = 128_000_000
-"""The unedited runs of as many pairs as this allows are held at once, and take their share of the steps."""
+"""The unedited runs of as many pairs as this allows are held at once, and take their share of the steps.
+It decides the minibatches, and so the result. That is why it does not follow a device's free memory."""
 _FEWEST_HELD = 4
 
 
@@ -68,6 +72,48 @@ class _Minibatch:
         return -(functional.logsigmoid(scores) if self._objective is LOGIT_DIFF else scores).sum() / BATCH
 
 
+@dataclass(eq=False)
+class _Gradients:
+    """Of minibatches, whose unedited runs it keeps. Once memory has run out it keeps none, and takes them in parts."""
+
+    backend: Backend
+    pairs: Pairs
+    places: Sequence[Place]
+    objective: Metric
+    _held: dict[tuple[int, ...], _Minibatch] = field(default_factory=dict)
+    _parts: dict[tuple[int, ...], list[Tensor]] = field(default_factory=dict)
+    _short_of_memory: bool = False
+
+    def of(self, rows: Tensor, place: Place, basis: Basis) -> tuple[Tensor, Basis]:
+        """The loss on these pairs, and its gradient."""
+        key = tuple(rows.tolist())
+        found = list(in_chunks(self.backend, self._parts.get(key, [rows]), partial(self._of_part, place, basis)))
+        self._parts[key] = [part for part, _ in found]
+        losses, gradients = zip(*(result for _, result in found), strict=True)
+        return torch.stack(losses).sum(), torch.stack(gradients).sum(0)
+
+    def forget(self) -> None:
+        self._held.clear()
+
+    def _of_part(self, place: Place, basis: Basis, backend: Backend, rows: Tensor) -> tuple[Tensor, Basis]:
+        minibatch = self._minibatch(backend, rows, place)
+        basis = basis.detach().requires_grad_()
+        with torch.enable_grad():
+            loss = minibatch.loss(place, orthonormal(basis))
+            (gradient,) = torch.autograd.grad(loss, basis, materialize_grads=True)
+        return loss.detach(), gradient
+
+    def _minibatch(self, backend: Backend, rows: Tensor, place: Place) -> _Minibatch:
+        self._short_of_memory |= backend.memory_budget < self.backend.memory_budget
+        if self._short_of_memory:
+            self.forget()
+            return _Minibatch(backend, self.pairs[rows], [place], self.objective)
+        key = tuple(rows.tolist())
+        if key not in self._held:
+            self._held[key] = _Minibatch(backend, self.pairs[rows], self.places, self.objective)
+        return self._held[key]
+
+
 @dataclass(frozen=True, eq=False)
 class _Search:
     """How far the search at one place has come."""
@@ -89,6 +135,13 @@ class _Search:
         velocity = state[f"velocity/{number}"].to(start.device)
         return cls(basis, velocity, int(state[f"steps/{number}"]))
 
+    def stepped(self, gradient: Basis, rate: float) -> "_Search":
+        """After one step of gradient descent with momentum."""
+        direction = functional.normalize(gradient.double(), dim=1, eps=1e-100).float()
+        velocity = _MOMENTUM * self.velocity + direction
+        moved = functional.normalize(self.basis.add(velocity, alpha=-rate), dim=1)
+        return _Search(moved, velocity, self.steps + 1)
+
     def state(self, number: int) -> dict[str, Tensor]:
         parts = {"basis": self.basis, "velocity": self.velocity, "steps": torch.tensor(self.steps)}
         return {f"{name}/{number}": tensor for name, tensor in parts.items()}
@@ -103,56 +156,41 @@ def learn_subspaces(
     Every step has a gradient of length 1, so learning goes on when all pairs are won. Adam would do that too, but it
     scales each coordinate by itself, which tilts the direction towards the diagonals of the model's own basis.
     """
-    stages = list(_stages(backend, pairs, places, steps, seed))
+    stages = list(_stages(backend.config, pairs, places, steps, seed))
     entry = open_entry(backend, pairs, places, objective, rank, steps, seed, stages)
     starts = [random_basis(rank, place.width(backend.config), seed).to(backend.device) for place in places]
+    gradients = _Gradients(backend, pairs, places, objective)
     state = dict(entry.saved)
     if state:
         groups, schedule = stages[0]
-        first = _Minibatch(backend, pairs[groups[schedule[0][1]]], places, objective)
-        _, loss = _step(first, places[0], _Search.starting(starts[0]), 0.0)
+        loss, _ = gradients.of(groups[schedule[0][1]], places[0], starts[0])
         entry.confirm({"loss": state["first_loss"]}, {"loss": loss})
     searches = [_Search.of(state, number, start) for number, start in enumerate(starts)]
 
     with progress_bar("Learning directions", sum(steps - search.steps for search in searches)) as advance:
         for groups, schedule in stages:
-            if min(search.steps for search in searches) > schedule[-1][0]:
-                continue
-            held = [_Minibatch(backend, pairs[rows], places, objective) for rows in groups]
+            gradients.forget()
             for number, place in enumerate(places):
                 for step, turn in schedule:
                     if step < searches[number].steps:
                         continue
-                    searches[number], loss = _step(held[turn], place, searches[number], RATE * (1 - step / steps))
+                    loss, gradient = gradients.of(groups[turn], place, searches[number].basis)
+                    searches[number] = searches[number].stepped(gradient, RATE * (1 - step / steps))
                     state = {"first_loss": loss} | state | searches[number].state(number)
                     entry.keep(state)
                     advance(1)
-            held.clear()
     return [_checked(orthonormal(search.basis).cpu(), place) for search, place in zip(searches, places, strict=True)]
 
 
-def _step(minibatch: _Minibatch, place: Place, search: _Search, rate: float) -> tuple[_Search, Tensor]:
-    """The search after one step of gradient descent with momentum, and the loss before it."""
-    basis = search.basis.detach().requires_grad_()
-    with torch.enable_grad():
-        loss = minibatch.loss(place, orthonormal(basis))
-        (gradient,) = torch.autograd.grad(loss, basis, materialize_grads=True)
-    direction = functional.normalize(gradient.double(), dim=1, eps=1e-100).float()
-    velocity = _MOMENTUM * search.velocity + direction
-    moved = functional.normalize(search.basis.add(velocity, alpha=-rate), dim=1)
-    return _Search(moved, velocity, search.steps + 1), loss.detach()
-
-
 def _stages(
-    backend: Backend, pairs: Pairs, places: Sequence[Place], steps: int, seed: int
+    config: Config, pairs: Pairs, places: Sequence[Place], steps: int, seed: int
 ) -> Iterator[tuple[list[Tensor], list[tuple[int, int]]]]:
     """The rows of the minibatches to hold at once; and the steps to take on them, each with its minibatch."""
-    config = backend.config
     rng = np.random.default_rng(seed)
     sites = {place.component.site for place in places}
     width = sum(config.d_mlp if s.kind == "neurons" else config.d_model for s in (*sites, *kept_sites(config, sites)))
     tokens = pairs.base.inputs.shape[1] + pairs.base.answers.shape[1]
-    most_held = max(_FEWEST_HELD, int(backend.memory_budget * _HELD_FLOATS / (width * tokens)))
+    most_held = max(_FEWEST_HELD, _HELD_FLOATS // (width * tokens))
     used = torch.from_numpy(rng.permutation(len(pairs)))[: steps * min(BATCH, most_held)]
     count = math.ceil(len(used) / most_held)
     for rows, own in zip(used.tensor_split(count), np.array_split(np.arange(steps), count), strict=True):

@@ -1,6 +1,7 @@
 """Probes and steering: on a model solved on paper, and against scikit-learn, plain hooks and autograd."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import plain_hooks
@@ -171,6 +172,27 @@ def test_layers_below_the_site_do_not_run_at_each_step(monkeypatch):
         das.learn_subspaces(backend, Pairs.of(batch), places, LOGPROB, rank=1, steps=steps, seed=0)
         counts.append((starts.count(0), starts.count(3)))
     assert counts[0][0] == counts[1][0] and counts[1][1] - counts[0][1] == 20
+
+
+def test_das_learns_the_same_however_little_memory_there_is(monkeypatch):
+    model, loss = random_model(), das._Minibatch.loss
+    batch = random_batch(describe(model), rows=12)
+    backend, places = choose_backend(model, batch), [Place(part, -1) for part in parse([SITE, "L1H0"], describe(model))]
+    monkeypatch.setattr(das, "_HELD_FLOATS", 1)
+    monkeypatch.setattr(das, "_FEWEST_HELD", 6)
+    learn = partial(
+        das.learn_subspaces, pairs=Pairs.of(batch), places=places, objective=LOGPROB, rank=1, steps=4, seed=0
+    )
+    expected = learn(backend)
+    torch.testing.assert_close(learn(replace(backend, memory_budget=1e6)), expected)
+
+    def in_little_memory(self, place, basis):
+        if len(self._source) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return loss(self, place, basis)
+
+    monkeypatch.setattr(das._Minibatch, "loss", in_little_memory)
+    torch.testing.assert_close(learn(backend), expected, atol=1e-4, rtol=0)
 
 
 def test_interchange_accuracy_equals_plain_hooks():
