@@ -1,5 +1,6 @@
 """Pretrained models by Hugging Face name or folder."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -57,13 +58,25 @@ def load_pretrained(
     name = os.fspath(name)
     placement = Placement.of(device, device_map)
     precision = None if storage == "auto" else getattr(torch, storage)
-    with _no_loading_bar():
+    with _no_collections(), _no_loading_bar():
         read = read_adapted if holds_adapter(name, revision) else read_checkpoint
         original, tokenizer, warnings = read(name, precision, revision, placement)
-    model = wrapped(name, original, tokenizer)
+        model = wrapped(name, original, tokenizer)
     setattr(model, WARNINGS, warnings)
     tokenise_as_analyses_do(model)
     return model
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """The first load imports 2,000 modules, whose lasting objects the garbage collector would search many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

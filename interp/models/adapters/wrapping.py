@@ -1,6 +1,7 @@
 """Wraps a Hugging Face model in TransformerLens, and checks that it still gives the same output."""
 
 import copy
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -81,7 +82,13 @@ def widen_arithmetic(original: Any) -> None:
 def _copied(tokenizer: Any) -> Any:
     """TransformerLens invents a BOS for its copy. Its vocabulary and merges never change, and are slow to copy."""
     tables = [getattr(tokenizer, name, None) for name in ("_vocab", "_merges")]
-    return copy.deepcopy(tokenizer, {id(table): table for table in tables})
+    copied = copy.deepcopy(tokenizer, {id(table): table for table in tables})
+    if copied is not None and copied.bos_token is not None:
+        # TransformerLens would otherwise get this by loading the tokenizer again, from the hub's main branch.
+        with suppress(ValueError):  # as it does too, for a BOS that has a colon in it
+            copied.add_bos_token = True
+        copied.init_kwargs["add_bos_token"] = True
+    return copied
 
 
 def _unround_embedding_scale(original: Any) -> None:
