@@ -1,10 +1,12 @@
-"""The device that a user named, checked before any work starts, and how much work fits on it."""
+"""The device that a user named, checked before any work starts; how much work fits on it; and copies to it."""
 
 import ctypes
 import platform
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 import torch
+from torch import Tensor
 
 from interp.errors import InputError, shown
 from interp.flags import Flag
@@ -43,6 +45,37 @@ def memory_budget(device: torch.device) -> float:
 def free_on_gpu(device: torch.device) -> int:
     """In bytes, with what torch has reserved and is not using."""
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+def sent(values: Any, device: torch.device) -> Tensor:
+    """A small tensor or list, on a device. Only a copy from pinned memory lets the host run ahead of a GPU."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+class Uploads:
+    """Copies of tensors on one device, each made once."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._copies: dict[Tensor, Tensor] = {}
+
+    def add(self, tensors: Iterable[Tensor]) -> None:
+        """Those of one precision travel together."""
+        alike: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
+        for tensor in dict.fromkeys(tensors):
+            if tensor.device != self._device and tensor not in self._copies:
+                alike.setdefault((tensor.device, tensor.dtype), []).append(tensor)
+        for group in alike.values():
+            joined = torch.cat([tensor.flatten() for tensor in group]).to(self._device)
+            parts = joined.split([tensor.numel() for tensor in group])
+            self._copies |= {tensor: part.view(tensor.shape) for tensor, part in zip(group, parts, strict=True)}
+
+    def __getitem__(self, tensor: Tensor) -> Tensor:
+        self.add([tensor])
+        return self._copies.get(tensor, tensor)
 
 
 def keep_freed_memory() -> None:

@@ -48,12 +48,19 @@ class HookedRun:
         self, edits: Sequence[Sequence[Write]], frozen: bool, record: Collection[Site]
     ) -> Iterator[tuple[int, RunOutput]]:
         before = [*(self._held_heads if frozen else []), *self._persistent]
-        # An edit of positions that these rows do not have needs no pass.
-        needed = [n for n, pending in enumerate(edits) if record or frozen or any(w.where.any() for w in pending)]
+        needed = list(range(len(edits))) if record or frozen else self._reaching(edits)
         yield from ((number, self.outcome) for number in sorted({*range(len(edits))} - {*needed}))
         for start in range(0, len(needed), self._at_once):
             group = needed[start : start + self._at_once]
             yield from zip(group, self._run([[*before, *edits[number]] for number in group], record), strict=True)
+
+    def _reaching(self, edits: Sequence[Sequence[Write]]) -> list[int]:
+        """An edit of positions that these rows do not have needs no pass. A GPU is asked once for them all."""
+        writes = [(number, write) for number, pending in enumerate(edits) for write in pending]
+        if not writes:
+            return []
+        reached = torch.stack([write.where.any() for _, write in writes]).tolist()
+        return sorted({number for (number, _), reaches in zip(writes, reached, strict=True) if reaches})
 
     @cached_property
     def _held_heads(self) -> list[Write]:

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from interp.data.batch import Batch
+from interp.devices import Uploads, sent
 from interp.edits.edit import BoundEdit
 from interp.edits.edited_tokens import EditedTokens
 from interp.edits.operations import Operation
@@ -35,9 +36,14 @@ class Pass:
         """One for each site of each edit."""
         return [self._write(edit, site, parts) for edit in edits for site, parts in _by_site(edit.components).items()]
 
+    def writes_of_each(self, trials: Sequence[Sequence[BoundEdit]]) -> list[list[Write]]:
+        self._uploads.add(tensor for trial in trials for edit in trial for tensor in edit.operation.constants)
+        return [self.writes(trial) for trial in trials]
+
     def _write(self, edit: BoundEdit, site: Site, parts: list[Component]) -> Write:
         operation = edit.operation
         positions = self._positions
+        uploads = self._uploads
         source = None if operation.source_batch is None else self._matches[operation.source_batch]
         where = self._where(edit, site)
 
@@ -51,7 +57,7 @@ class Pass:
         prefix_ids += self._named_slots(edit, site)
 
         def compute(x: Tensor, index: Index, row: Numbers, position: Numbers) -> Tensor:
-            tokens = EditedTokens(positions, source, edit, site, index, row, position, x.shape[-1])
+            tokens = EditedTokens(positions, source, edit, site, index, row, position, x.shape[-1], uploads)
             return positions.masked(site, operation.apply(x, tokens), row, position)
 
         indices = self._indices(operation, site, parts)
@@ -69,7 +75,7 @@ class Pass:
         if WHOLE in indices or operation.joins_heads:
             return [WHOLE]
         if site.kind == "neurons" and len(parts) > 1 and operation.elementwise:
-            return [torch.tensor([part.neuron for part in parts], device=self.feed.tokens.device)]
+            return [sent([part.neuron for part in parts], self.feed.tokens.device)]
         return indices
 
     def _named_slots(self, edit: BoundEdit, site: Site) -> PrefixIds:
@@ -81,6 +87,10 @@ class Pass:
     @cached_property
     def _positions(self) -> PassPositions:
         return PassPositions(self.config, self.feed)
+
+    @cached_property
+    def _uploads(self) -> Uploads:
+        return Uploads(self.feed.tokens.device)
 
     @cached_property
     def _matches(self) -> dict[Batch, SourceMatch]:

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp.devices import Uploads, sent
 from interp.edits.edit import BoundEdit, Means
 from interp.edits.lineup import Lineup
 from interp.edits.operations import fitted
@@ -29,6 +30,7 @@ class EditedTokens:
     row: Numbers
     position: Numbers
     features: int
+    uploads: Uploads
 
     @property
     def component(self) -> Component:
@@ -49,6 +51,9 @@ class EditedTokens:
 
     def keys(self) -> Bool[Tensor, "token key"]:
         return self.edited.slots(self.site.keys_on_source, self.edit.operation.key_positions)[self.row] >= 0
+
+    def on_device(self, constant: Tensor) -> Tensor:
+        return self.uploads[constant]
 
     def in_source(self) -> Tensor:
         assert self.source is not None
@@ -116,7 +121,7 @@ class EditedTokens:
     def _is_at(self, chosen: Sequence[int]) -> Bool[Tensor, " token"]:
         """Whether each token is edited as one of these among the edit's positions."""
         slot = self._slot()
-        is_chosen = torch.tensor([index in chosen for index in self.edit.positions or ()], device=slot.device)
+        is_chosen = sent([index in chosen for index in self.edit.positions or ()], slot.device)
         return is_chosen[slot]
 
 

@@ -50,6 +50,9 @@ class Tokens(Protocol):
     def keys(self) -> Bool[Tensor, "token key"]:
         """In each token's attention pattern, the keys at the operation's `key_positions`."""
 
+    def on_device(self, constant: Tensor) -> Tensor:
+        """One of the operation's `constants`, where the activations are."""
+
 
 class Operation(ABC):
     """A frozen value with one method. Its other members tell the backends what it needs."""
@@ -85,6 +88,11 @@ class Operation(ABC):
     def key_positions(self) -> Indices:
         """The positions that `Tokens.keys` gives."""
         return None
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        """Its own tensors. Those of all a sweep's edits go to a GPU together."""
+        return ()
 
     @property
     def shape(self) -> tuple[int | None, int | None]:
@@ -170,8 +178,12 @@ class _WithVector(Operation):
         examples = len(self.vector) if self.per_example else None
         return examples, self.vector.shape[-1]
 
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return (self.vector,)
+
     def _for(self, x: Rows, tokens: Tokens) -> Tensor:
-        vector = fitted(self.vector.to(x), x.shape[1])
+        vector = fitted(tokens.on_device(self.vector).to(x.dtype), x.shape[1])
         return vector[tokens.example] if self.per_example else vector
 
 
@@ -278,8 +290,12 @@ class Project(Operation):
     def shape(self) -> tuple[None, int]:
         return None, self.basis.shape[-1]
 
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return (self._orthonormal,)
+
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        basis = fitted(self._orthonormal.to(x), x.shape[1])
+        basis = fitted(tokens.on_device(self._orthonormal).to(x.dtype), x.shape[1])
         removed = x if self.source is None else x - tokens.in_source()
         return x - removed @ basis.T @ basis
 

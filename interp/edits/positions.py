@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from interp.devices import sent
 from interp.errors import InputError, shown
 from interp.models.feed import ONWARD, Feed
 from interp.models.tokens import PAD, lengths
@@ -113,7 +114,7 @@ def bounds(feed: Feed, on_source: bool, indices: tuple[Position, ...]) -> Int[Te
     Only a speaker of several turns has several ranges. Beside it, the others begin with empty ones.
     In an encoder-decoder, `generated` covers none of the input, and any other name none of the output.
     """
-    numbers = torch.tensor([index if isinstance(index, int) else 0 for index in indices], device=feed.tokens.device)
+    numbers = sent([index if isinstance(index, int) else 0 for index in indices], feed.tokens.device)
     start = torch.where(numbers < 0, prompt_ends(feed, on_source)[:, None] + numbers, numbers)
     named = {slot: _named_bounds(feed, on_source, name) for slot, name in enumerate(indices) if isinstance(name, str)}
     most = max((ranges.shape[1] for ranges in named.values()), default=1)
@@ -159,7 +160,7 @@ def located(
     if names_in(indices):
         widths = size.sum(2).amax(0).clamp(min=1).tolist()
     columns = [(slot, step) for slot, width in enumerate(widths) for step in range(width)]
-    slot, step = torch.tensor(columns, device=start.device).T
+    slot, step = sent(columns, start.device).T
     into_range = step[:, None] - (size.cumsum(2) - size)[:, slot]
     is_inside = (into_range >= 0) & (into_range < size[:, slot])
     return (start[:, slot] + into_range).masked_fill(~is_inside, -1).amax(2), slot

@@ -172,7 +172,7 @@ def _changes(chunk: Chunk, candidates: Candidates, is_flat: bool) -> Changes:
     def projection(logits: Tensor, _: object) -> Tensor:
         return random_projection(logits, chunk.reader).sum()
 
-    writes = [chunk.edited.writes(trial) for trial in candidates.covering]
+    writes = chunk.edited.writes_of_each(candidates.covering)
     every = [write for trial in writes for write in trial]
     start = _gradients(chunk, every, projection if is_flat else metric, {})
     activations = {site: activation for site, (activation, _) in start.items()}

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.data.batch import Batch
+from interp.devices import sent
 from interp.errors import InputError, option, require_choice, shown
 from interp.measure.generated import OF_TEXTS, Generated
 from interp.models.tokens import PAD
@@ -97,7 +98,7 @@ def _pair_accuracy(logits: Logits, batch: Batch, clean: Logits) -> Values:
 
 def _prob_diff(logits: Logits, batch: Batch, clean: Logits) -> Values:
     """The probability of the answer and of all tokens above it on the scale, less that of those below."""
-    scale = torch.tensor(batch.scale, device=logits.device)
+    scale = sent(batch.scale, logits.device)
     right = (scale == batch.answers.to(logits.device)).cummax(1).values
     return (logits[:, 0].softmax(1)[:, scale] * (2 * right - 1)).sum(1)
 

@@ -212,7 +212,7 @@ class Sweep:
         if not edited:
             return
         trials = [self.trials[wanted[column - _UNEDITED]] for column in edited]
-        writes = [chunk.edited.writes(trial) for trial in trials]
+        writes = chunk.edited.writes_of_each(trials)
         for number, scores in method(self._noting(chunk, rows, trials), writes):
             yield edited[number], scores
 

@@ -45,10 +45,11 @@ def in_two_terms(x: Float[Tensor, "*head row in"], weight: Float[Tensor, "*head 
     if weight.dtype == torch.float16:
         scale = (x.abs().amax(-1, keepdim=True) / _FLOAT16_TOP).clamp(min=torch.finfo(x.dtype).tiny)
         x = x / scale
-    rounded = x.to(weight.dtype)
-    lost = (x - rounded).to(weight.dtype)
-    products = _summed_in_float32(torch.cat([rounded, lost], -2), weight)
     rows = x.shape[-2]
+    terms = weight.new_empty(*x.shape[:-2], 2 * rows, x.shape[-1])
+    rounded = terms.narrow(-2, 0, rows).copy_(x)
+    torch.sub(x, rounded, out=terms.narrow(-2, rows, rows))  # in float32, and rounded as it is written
+    products = _summed_in_float32(terms, weight)
     result = products.narrow(-2, 0, rows) + products.narrow(-2, rows, rows)
     return result if scale is None else result * scale
 

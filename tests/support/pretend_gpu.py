@@ -2,8 +2,8 @@
 
 Their tensors compute on the CPU but keep CUDA's rules: they mix with no tensor from elsewhere but a CPU's scalar or
 index, and NumPy cannot read them. Each call that would wait for a device is noted. An upload is one of them, since a
-copy from ordinary host memory ends by waiting for the device's stream. All this says nothing of CUDA's kernels, memory
-or speed.
+copy from ordinary host memory ends by waiting for the device's stream. A copy from pinned memory need not wait, and is
+noted apart. All this says nothing of CUDA's kernels, memory or speed.
 """
 
 import os
@@ -66,6 +66,7 @@ class Traffic:
 
     waits: list = field(default_factory=list)
     uploads: list = field(default_factory=list)
+    pinned_uploads: list = field(default_factory=list)
     tensor_core_products: list = field(default_factory=list)
 
 
@@ -80,6 +81,10 @@ class Rules(TorchFunctionMode):
         place = next(filter(None, map(_place, tensors)), None)
         if function is torch.device and args and isinstance(args[0], int):
             return _named(args[0])
+        if name == "pin_memory" and not place:
+            pinned = args[0].clone()
+            pinned.pretends_pinned = True
+            return pinned
         if name == "to":
             return self._to(*args, **kwargs)
         if kwargs.get("device") is not None and name != "_parse_to":
@@ -120,14 +125,16 @@ class Rules(TorchFunctionMode):
             args = (_named(args[0]), *args[1:])
         if isinstance(kwargs.get("device"), int):
             kwargs["device"] = _named(kwargs["device"])
-        device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
         if device is not None and device.type == "meta":
             return tensor.to(device, dtype)
         place = _place(tensor) if device is None else _named(device)
         if args and torch.is_tensor(args[0]):
             place = _place(args[0])
         self.traffic.waits += ["to"] if _place(tensor) and not place else []
-        self.traffic.uploads += ["to"] if place and not _place(tensor) else []
+        if place and not _place(tensor):
+            is_pinned = non_blocking and hasattr(tensor, "pretends_pinned")
+            (self.traffic.pinned_uploads if is_pinned else self.traffic.uploads).append("to")
         converted = tensor.to(dtype or tensor.dtype, copy=copy)
         return _moved(converted, place)
 

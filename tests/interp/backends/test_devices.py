@@ -23,6 +23,7 @@ from interp.backends.choice import choose_backend
 from interp.backends.engine import distinct, forward
 from interp.devices import memory_budget
 from interp.edits.operations import Resample
+from interp.measure.bind import bind
 from interp.measure.metrics import LOGPROB
 from interp.measure.sweep import sweep
 from interp.models.describe import describe
@@ -180,6 +181,32 @@ def test_the_layers_of_a_replay_never_wait_for_the_device(kind, monkeypatch):
             totals.append(len(waits))
     assert waited and not any(waited)
     assert totals[0] == totals[1] > 0  # nor does any single edit
+
+
+EDITS = {
+    "mean": lambda batch, number: interp.Mean(),
+    "resample": lambda batch, number: Resample(batch.corrupted()),
+    "add": lambda batch, number: interp.Add(torch.full((len(batch), 4), float(number))),
+    "project": lambda batch, number: interp.Project(torch.arange(4.0) + number),
+}
+
+
+@pytest.mark.parametrize("kind", EDITS)
+@pytest.mark.parametrize("executor", ["engine", "hooks"])
+def test_waits_and_uploads_do_not_grow_with_the_number_of_edits(kind, executor):
+    model = random_model(d_head=4)
+    batch = random_batch(describe(model))
+    totals = []
+    with pretend_gpu() as traffic:
+        backend = choose_backend(model.to("cuda"), batch, executor)
+        for count in (2, 2, 10):  # the first also checks the hooks
+            edits = [interp.Edit(f"L{n % 2}H0", EDITS[kind](batch, n), -1) for n in range(count)]
+            kinds = traffic.waits, traffic.uploads, traffic.pinned_uploads
+            for calls in kinds:
+                calls.clear()
+            sweep(backend, batch, [[edit] for edit in bind(backend, batch, edits)], [LOGPROB])
+            totals.append([sorted(calls) for calls in kinds])
+    assert totals[1] == totals[2] and all(totals[1])
 
 
 def test_chunks_follow_free_memory():
