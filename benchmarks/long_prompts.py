@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
@@ -35,6 +36,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = Path(__file__).parent.parent / "docs" / "methods.md"
 _STRIDE = 19
 """The loop on a KV cache takes every so many heads, and its time is scaled to all."""
+_TOKENS_TIMED = 3000
+"""A shorter prompt is timed several times, and each side's best time counts."""
 
 
 def timed(call: Callable[[], T], cpu: bool) -> tuple[T, float, float]:
@@ -47,12 +50,16 @@ def timed(call: Callable[[], T], cpu: bool) -> tuple[T, float, float]:
     return result, used if cpu else reading.seconds, reading.peak_bytes / 1e9
 
 
+def best_of(rounds: int, call: Callable[[], T], cpu: bool) -> tuple[T, float, float]:
+    return min((timed(call, cpu) for _ in range(max(1, rounds))), key=lambda found: found[1])
+
+
 def text_tokens(model: Any, count: int) -> Tensor:
-    ids = model.tokenizer(TEXT.read_text(encoding="utf-8"), verbose=False).input_ids
+    ids = model.tokenizer(TEXT.read_text(encoding="utf-8"), add_special_tokens=False, verbose=False).input_ids
     return torch.tensor(ids * (1 + count // len(ids)))[:count]
 
 
-def require_equal(ours: Sequence[float], theirs: Sequence[float]) -> float:
+def require_equal(ours: ArrayLike, theirs: ArrayLike) -> float:
     gap = float(np.abs(np.subtract(ours, theirs)).max())
     if not gap <= TOLERANCE:
         raise SystemExit(f"the answers differ by {gap:.2g}")
@@ -95,14 +102,18 @@ class Loops:
 
 
 def late_edits(lengths: Sequence[int], cpu: bool) -> None:
-    """Each head zeroed at the last token. Our memory is read before the loops' model is loaded."""
+    """Each head zeroed at the last token. Our memory is read before the loops' model is loaded.
+
+    One pass is that which fills the KV cache. The plain loop makes one for each head, so its time is scaled from that.
+    """
     model = hw.load_pretrained(MODEL)
     ours = {}
     for length in lengths:
         *prompt, answer = text_tokens(model, length + 1).tolist()
         batch = hw.Batch.from_tokens([prompt], [answer])
         _, checking, _ = timed(partial(choose_backend, model, batch, "engine"), cpu)
-        ours[length] = (*timed(partial(hw.ablate_heads, model, batch, method="zero", positions=-1), cpu), checking)
+        ablate = partial(hw.ablate_heads, model, batch, method="zero", positions=-1)
+        ours[length] = (*best_of(_TOKENS_TIMED // length, ablate, cpu), checking)
     heads = [(layer, head) for layer in range(model.cfg.n_layers) for head in range(model.cfg.n_heads)]
     loops = Loops()
     names = ("Headwise, s", "One pass, s", "In passes", "Plain loop, s", "On a KV cache, s", "Gap", "Peak GB")
@@ -112,12 +123,11 @@ def late_edits(lengths: Sequence[int], cpu: bool) -> None:
         tokens, answer = text[:-1], int(text[-1])
         ablated = scores.to_frame().ablated.to_numpy()
         top = int(scores.to_frame().effect.abs().argmax())
-        value, one_pass, _ = timed(partial(loops.logprob, tokens, answer, heads[top]), cpu)
-        cache, filling, _ = timed(partial(loops.cache, tokens), cpu)
-        one_pass = min(one_pass, filling)
-        values, stepping, _ = timed(partial(loops.on_cache, cache, tokens, answer, heads[::_STRIDE]), cpu)
-        gap = require_equal([ablated[top], *ablated[::_STRIDE]], [value, *values])
-        loop_seconds = f"{one_pass * (1 + len(heads)):.0f}", f"{filling + stepping * len(heads) / len(values):.1f}"
+        compared = [top, *range(0, len(heads), _STRIDE)]
+        cache, one_pass, _ = best_of(_TOKENS_TIMED // length, partial(loops.cache, tokens), cpu)
+        values, stepping, _ = timed(partial(loops.on_cache, cache, tokens, answer, [heads[n] for n in compared]), cpu)
+        gap = require_equal(ablated[compared], values)
+        loop_seconds = f"{one_pass * (1 + len(heads)):.0f}", f"{one_pass + stepping * len(heads) / len(values):.0f}"
         own = f"{seconds:.2f}", f"{one_pass:.2f}", f"{seconds / one_pass:.2f}"
         print(
             table_line(f"{length:,}", *own, *loop_seconds, f"{gap:.0e}", f"{peak:.1f}", f"{checking:.1f}"), flush=True
@@ -165,8 +175,9 @@ def beside_ablation(cpu: bool) -> None:
     choose_backend(model, batch, "engine")
     bare = partial(bare_sweep, model, batch, heads)
     whole = partial(hw.ablate_heads, model, batch, heads=heads, method="zero")
-    require_equal(whole().to_frame().ablated / 200, bare() / 200)
-    bare_seconds, seconds = np.min([[timed(call, cpu)[1] for call in (bare, whole)] for _ in range(2)], 0)
+    values, bare_seconds, _ = best_of(2, bare, cpu)
+    scores, seconds, _ = best_of(2, whole, cpu)
+    require_equal(scores.to_frame().ablated / 200, values / 200)
     beside = f"Its sweep alone, {bare_seconds:.2f} s"
     print(
         table_line(

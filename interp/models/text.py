@@ -43,7 +43,10 @@ def labels_of(codec: Codec, tokens: Sequence[int]) -> list[str]:
     labels = [codec.label(token) for token in tokens]
     start = 0
     while isinstance(codec, TokenizerCodec) and start < len(tokens):
-        ends = range(start + 1, min(start + _LONGEST_RUN, len(tokens)) + 1)
+        if "\ufffd" not in codec.alone(tokens[start]):
+            start += 1
+            continue
+        ends = range(start + 2, min(start + _LONGEST_RUN, len(tokens)) + 1)
         count = next((end for end in ends if "\ufffd" not in codec.decode(tokens[start:end])), start + 1) - start
         if count > 1:
             text = codec.decode(tokens[start : start + count])
@@ -221,6 +224,16 @@ class TokenizerCodec:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
+    def alone(self, token: int) -> str:
+        """Its text by itself. It is remembered, since a report labels a long prompt several times."""
+        if token not in self._texts_alone:
+            self._texts_alone[token] = self.decode([token])
+        return self._texts_alone[token]
+
+    @cached_property
+    def _texts_alone(self) -> dict[int, str]:
+        return {}
+
     def show(self, tokens: Sequence[int]) -> str:
         if self.chat:
             return self._transcript(self.chat, tokens)
@@ -238,7 +251,7 @@ class TokenizerCodec:
         return f"user: {text.strip()}" if has_later_turns else text.strip()
 
     def label(self, token: int) -> str:
-        text = self.decode([token])
+        text = self.alone(token)
         piece = self.tokenizer.convert_ids_to_tokens(token) or f"<{token}>"
         if not text or "\ufffd" in text:  # a lone word boundary, or some of a character's bytes
             if piece == "\u2581":

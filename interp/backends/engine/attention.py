@@ -11,6 +11,7 @@ from interp.backends.engine import kernels, position_schemes
 from interp.backends.engine.layout import Carried, HeadInputs, Heads, Layout, Memory
 from interp.backends.engine.nonlinearities import soft_capped
 from interp.backends.engine.weights import Weights
+from interp.devices import sent
 from interp.models.config import PLAIN, Config
 from interp.models.precision import contracted, widened
 from interp.models.sites import Site, keys_of
@@ -124,7 +125,8 @@ def _project_by_head(w: Weights, site: Site, inputs: HeadInputs) -> Iterator[Ten
                 heads = heads.clone() if heads is cached else heads
                 if spans or len(own) > count // 2:
                     every = _across_heads(w, site.at(kind), w.linear(name, x, *rows))
-                    heads[:, own] = every.view_as(heads)[:, own]
+                    chosen = sent(own, x.device)
+                    heads[:, chosen] = every.view_as(heads)[:, chosen]
                 else:
                     for head in own:
                         heads[:, head] = kernels.linear(x, weight[head], None) + bias[head]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from interp.backends.engine.edge_routes import Route, Routes
 from interp.backends.engine.layout import Inputs
+from interp.devices import sent
 from interp.models.graph import Graph, Port, Stage
 
 Changes = Float[Tensor, "sender token model"]
@@ -68,7 +69,8 @@ class Store:
     def put(self, senders: slice, chosen: list[int], changes: Changes) -> None:
         if (span := self._span(senders)) not in self._buffers:
             self._buffers[span] = changes.new_empty(len(span), *changes.shape[1:])
-        self[senders][chosen if len(chosen) < senders.stop - senders.start else slice(None)] = changes
+        is_all = len(chosen) == senders.stop - senders.start
+        self[senders][slice(None) if is_all else sent(chosen, changes.device)] = changes
 
     def _span(self, senders: slice) -> range:
         return next(span for span in self._spans if senders.start in span)
@@ -109,8 +111,9 @@ class Masked:
             return list(zip(route.groups, self._through_norms(port, route, stream), strict=True))
         stream = stream + self._total(port.senders.stop) if route.from_total else stream
         changes = self.store[port.senders].flatten(1)
-        changes = changes if len(route.senders) == len(changes) else changes[route.senders.to(changes.device)]
-        arriving = torch.addmm(stream.flatten(), route.weights.to(changes), changes).unflatten(1, stream.shape)
+        changes = changes if len(route.senders) == len(changes) else changes[sent(route.senders, changes.device)]
+        weights = sent(route.weights, changes.device).to(changes.dtype)
+        arriving = torch.addmm(stream.flatten(), weights, changes).unflatten(1, stream.shape)
         return list(zip(route.groups, arriving, strict=True))
 
     def write(self, stage: Stage, changes: Changes) -> None:
@@ -122,15 +125,18 @@ class Masked:
             stage = self._ending_at[stop]
             before = 0.0 if stage.site.kind == "resid_pre" else self._total(stage.senders.start)
             own, live = self.store[stage.senders], self._routes.live_in(stage)
-            self._totals[stop] = before + (own if len(live) == len(own) else own[live]).sum(0)
+            if len(live) < len(own):
+                own = own[sent(torch.tensor(live, dtype=torch.long), own.device)]
+            self._totals[stop] = before + own.sum(0)
         return self._totals[stop]
 
     def _through_norms(self, port: Port, route: Route, stream: Tensor) -> Tensor:
         arriving, used = stream.expand(len(route.groups), *stream.shape), route.senders + port.senders.start
         for stage in self._graph.stages:
             if (own := (used >= stage.senders.start) & (used < stage.senders.stop)).any():
-                changes = self.store[stage.senders][(used[own] - stage.senders.start).to(stream.device)]
-                summed = torch.tensordot(route.weights[:, own].to(changes), changes, 1)
+                changes = self.store[stage.senders][sent(used[own] - stage.senders.start, stream.device)]
+                weights = sent(route.weights[:, own], changes.device).to(changes.dtype)
+                summed = torch.tensordot(weights, changes, 1)
                 arriving = arriving + (norm(summed) if (norm := self._post_norms(stage)) else summed)
         return arriving
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -98,7 +99,7 @@ class SAE:
             raise InputError(f"no feature was named; this SAE has F0 to F{len(self) - 1}")
         return tuple(dict.fromkeys(found))
 
-    def parts(self, x: Tensor, only: list[int] | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def parts(self, x: Tensor, only: list[int] | Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The activations of all features or `only` some, and the scale and shift that take a decoded vector back."""
         x, scale, shift = self.normalised(x)
         wanted = slice(None) if only is None else only
@@ -159,10 +160,18 @@ class _OfSAE(Operation):
     def joins_heads(self) -> bool:
         return self.sae.site.kind == "z" and self.sae.head is None
 
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return (self._numbers,)
+
+    @cached_property
+    def _numbers(self) -> Tensor:
+        return torch.tensor(self.features, dtype=torch.long)
+
 
 class RemoveFeatures(_OfSAE):
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        chosen = list(self.features)
+        chosen = tokens.on_device(self._numbers)
         active, scale, _ = self.sae.parts(x, chosen)
         written = active @ self.sae.weight("W_dec", x)[chosen] * scale
         return x - written.reshape(x.shape)
@@ -173,7 +182,7 @@ class AddFeatures(_OfSAE):
     activation: float = 1.0
 
     def apply(self, x: Rows, tokens: Tokens) -> Tensor:
-        direction = self.sae.weight("W_dec", x)[list(self.features)].sum(0)
+        direction = self.sae.weight("W_dec", x)[tokens.on_device(self._numbers)].sum(0)
         _, scale, _ = self.sae.normalised(x)
         return x + (self.activation * direction * scale).reshape(x.shape)
 
