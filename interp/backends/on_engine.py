@@ -1,7 +1,7 @@
 """The engine as a backend: our own arithmetic on the model's tensors, redoing only what an edit can change."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -55,6 +55,16 @@ class Engine(Backend):
     def of_weights(cls, weights: Weights, device: torch.device) -> "Engine":
         """For weights that are being trained, and belong to no model yet."""
         return cls(ModelState(weights.config, weights.to_state(), IdCodec()), device, weights)
+
+    @property
+    def opening_tokens(self) -> list[list[int]]:
+        return [opening.tokens.tolist() for opening in self._openings]
+
+    def with_openings(self, tokens: list[list[int]]) -> "Engine":
+        """If it has these already, it keeps what it has computed of them."""
+        if tokens == self.opening_tokens:
+            return self
+        return replace(self, _openings=[Opening(self.weights, torch.tensor(own, device=self.device)) for own in tokens])
 
     def feed(self, batch: Batch) -> Feed:
         return self._checked(super().feed(batch))

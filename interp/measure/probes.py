@@ -15,6 +15,8 @@ Array = np.ndarray
 Activations = Float[Array, "example feature"]
 
 MAX_CLASSES = 100
+_JITTER = 1e-9
+"""Of an example's squared length. Without it, the inner products of centred examples have no Cholesky factor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +33,13 @@ class Probe:
         All features are divided by one number, their typical spread. A number for each would tilt the weights towards
         features that hardly vary, and they are to serve as a direction in the model's own space.
         """
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
-
         centre = x.mean(0, dtype=np.float64)
         classes, counts = np.unique(labels, return_counts=True)
         spread = float(np.sqrt(np.square(centred := x - centre).mean()))
         if spread <= 1e-6 * np.sqrt(np.square(centre).mean()) or len(classes) < 2:  # what varies is rounding
             return cls(centre, np.zeros((len(classes), len(centre))), counts, classes)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(max_iter=500).fit(centred / spread, labels)
-        weights = fitted.coef_ / spread
-        offsets = fitted.intercept_
+        weights, offsets = _regressed(centred / spread, labels)
+        weights = weights / spread
         if len(classes) == 2:
             weights = np.r_[0 * weights, weights]
             offsets = np.r_[0, offsets]
@@ -59,6 +56,23 @@ class Probe:
 
     def part_read(self, x: Array) -> Array:
         return x @ np.linalg.pinv(self.directions, 1e-6) @ self.directions
+
+
+def _regressed(x: Activations, labels: Numbers) -> tuple[Float[Array, "class feature"], Float[Array, " class"]]:
+    """The penalised weights depend only on the examples' inner products. So few examples need as few features."""
+    from scipy.linalg import solve_triangular
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    examples, features = x.shape
+    is_wide = features > 2 * examples
+    inputs = np.linalg.cholesky(x @ x.T + _JITTER * features * np.eye(examples)) if is_wide else x
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = LogisticRegression(solver="newton-cg").fit(inputs, labels)
+    if not is_wide:
+        return fitted.coef_, fitted.intercept_
+    by_example = solve_triangular(inputs.T, fitted.coef_.T)
+    return by_example.T @ x, fitted.intercept_
 
 
 @dataclass(frozen=True, eq=False)

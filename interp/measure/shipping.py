@@ -41,9 +41,10 @@ class Port:
     def own(self) -> dict[str, object]:
         return {"port": self, "model": self.model, "tokenizer": getattr(self.model.codec, "tokenizer", None)}
 
-    def backend(self, kind: type[Engine | Hooks], settings: dict[str, Any]) -> Backend:
-        if kind not in self._backends:
-            self._backends[kind] = kind.of(self.model)
+    def backend(self, kind: type[Engine | Hooks], settings: dict[str, Any], openings: list[list[int]]) -> Backend:
+        """It lasts from one piece of work to the next, so that each worker runs a common opening once."""
+        backend = self._backends.get(kind) or kind.of(self.model)
+        self._backends[kind] = backend.with_openings(openings) if isinstance(backend, Engine) else backend
         return replace(self._backends[kind], **settings)
 
     def placed(self, tensor: Tensor) -> Tensor:
@@ -72,7 +73,9 @@ class _Packer(cloudpickle.Pickler):
             return Port.device, (self._port,)
         if isinstance(value, Backend):
             names = [each.name for each in fields(value) if each.name not in _OF_THE_MODEL and each.name[0] != "_"]
-            return Port.backend, (self._port, type(value), {name: getattr(value, name) for name in names})
+            settings = {name: getattr(value, name) for name in names}
+            openings = value.opening_tokens if isinstance(value, Engine) else []
+            return Port.backend, (self._port, type(value), settings, openings)
         if id(value) in self._constants:
             return getattr, self._constants[id(value)]
         if isinstance(value, _MEMOISED) and not _is_global(value):

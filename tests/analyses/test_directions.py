@@ -24,6 +24,7 @@ from interp.measure import das
 from interp.measure.interchange import Pairs, random_basis
 from interp.measure.metrics import LOGPROB
 from interp.measure.places import Place
+from interp.measure.probes import Probe
 from interp.models.describe import describe
 from interp.models.sites import parse
 
@@ -70,6 +71,17 @@ def test_a_probe_scores_what_scikit_learn_does_on_plain_activations():
     for executor in ("engine", "hooks"):
         found = hw.probe(model, batch, "y", components="L1.resid_mid", executor=executor)
         assert found.per_example.effect.tolist() == right.tolist()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_probe_of_few_wide_examples_is_the_regression_on_all_features(classes):
+    rng = np.random.default_rng(0)
+    x = (rng.standard_normal((15, 200)) / np.arange(1, 201)).astype("float32").repeat(2, 0) + 5  # with repeats
+    labels = rng.permutation(30) % classes
+    spread = (x - x.mean(0)).std()
+    expected = LogisticRegression(tol=1e-10, max_iter=10_000).fit((x - x.mean(0, dtype=float)) / spread, labels)
+    weights = Probe.fit(x, labels).weights[-len(expected.coef_) :] * spread
+    assert np.linalg.norm(weights - expected.coef_) < 0.01 * np.linalg.norm(expected.coef_)
 
 
 def test_rows_of_one_template_are_held_out_together():

@@ -169,7 +169,11 @@ class EngineRun:
         slots = cells.onward(last=True).slots.gather(2, feed.scored.expand(len(reaches), -1, -1))
         places = torch.arange(feed.scored.numel(), device=x.device).view_as(feed.scored)
         hidden = Cells.spread(x, slots, self._hidden.flatten(0, 1), places)
-        logits = forward.unembed(self._w, hidden, feed, self._columns)
+        has_own_logits = self._columns is None and self._w.config.architecture != "classifier"
+        if has_own_logits and len(x) < slots.numel():  # a token that an edit does not change keeps its logits too
+            logits = Cells.spread(forward.unembed(self._w, x, feed), slots, self.outcome.logits.flatten(0, 1), places)
+        else:
+            logits = forward.unembed(self._w, hidden, feed, self._columns)
 
         def recorded(site: Site, edit: int) -> Tensor:
             return plan.recorded[site][edit] if edit < len(plan.recorded.get(site, ())) else plan.cached[site]

@@ -4,6 +4,7 @@ import multiprocessing
 import shutil
 from contextlib import nullcontext
 from functools import partial
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -17,6 +18,7 @@ from pretend_gpu import pretend_gpu
 import headwise as hw
 from analyses.cli import run as cli
 from interp import jobs
+from interp.backends.engine import forward
 from interp.measure import workers
 from interp.measure.metrics import LOGIT_DIFF
 from interp.measure.reader import Reader
@@ -86,6 +88,18 @@ def test_the_means_and_every_edit_are_measured_by_workers(device):
         spread = Workers(pool, model.to(device), lambda: random_model().to(device)).model
         found = hw.ablate(spread, batch, metric="logit_diff").to_frame()
     assert pool.rows >= 2 * len(batch)
+    assert_same(found, expected)
+
+
+def test_a_worker_runs_a_system_prompt_once_for_all_its_pieces():
+    opener = partial(random_model, n_ctx=80)
+    own = torch.randint(11, (6, 4), generator=torch.Generator().manual_seed(0))
+    batch = hw.Batch.from_tokens(torch.cat([torch.arange(60).expand(6, -1) % 11, own], 1), [1] * 6)
+    expected = hw.ablate(opener(), batch, positions=-1, executor="hooks").to_frame()
+    with mock.patch.object(forward, "hidden", wraps=forward.hidden) as passes:
+        found = hw.ablate(Workers(Three(), opener(), opener).model, batch, positions=-1).to_frame()
+    whole = [call for call in passes.call_args_list if not call.kwargs.get("opening")]
+    assert len(whole) == 2 < passes.call_count - 4  # once in the command, and once in the worker
     assert_same(found, expected)
 
 

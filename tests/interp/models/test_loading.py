@@ -1,8 +1,10 @@
 """What `load_pretrained` cannot take is refused with the cause and the remedy. The hub is never asked."""
 
+import gc
 import json
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import families
 import pytest
@@ -144,3 +146,11 @@ def test_loading_a_multimodal_model_installs_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("subprocess.check_call", lambda command, **options: pytest.fail(f"would run {command}"))
     tokens = torch.tensor([words.encode("Tom gave")])
     torch.testing.assert_close(load_pretrained(tmp_path)(tokens), original(tokens).logits, atol=1e-4, rtol=0)
+
+
+def test_the_tokenizer_is_loaded_once(family, monkeypatch):
+    folder = family("gpt2").folder
+    loads = mock.Mock(wraps=transformers.AutoTokenizer.from_pretrained)
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", loads)
+    assert load_pretrained(folder).cfg.default_prepend_bos
+    assert loads.call_count == 1 and gc.isenabled()
