@@ -211,9 +211,9 @@ def _places(
         if found:
             places[role] = found[0]
         elif (role == "clean" and not is_templated) or given.get(role):
-            raise _no_column(source, name or role, names, given)
+            raise _no_column(source, name or role, names, given, is_templated)
     if "wrong" in places and "answer" not in places and not conversations:
-        raise _no_column(source, "answer", names, given)
+        raise _no_column(source, "answer", names, given, is_templated)
     return places
 
 
@@ -310,9 +310,12 @@ def _listed(names: list[str]) -> str:
     return f"{listed}, ..." if len(names) > _LISTED else listed or "none"
 
 
-def _no_column(source: str, name: str, names: list[str], given: Mapping[str, str | None]) -> InputError:
+def _no_column(source: str, name: str, names: list[str], given: Mapping[str, str | None], is_templated: bool) -> InputError:
     names = [each for each in names if not _INDEX.fullmatch(column_key(each))]
     guess = _corrected(given, names[:2000])
+    if is_templated and "clean" not in given:
+        del guess["clean"]
+        return InputError(f"{source} has no `{name}` column; it has {_listed(names)}. Perhaps {written(guess)}")
     remedy = written(guess)
     if guess["clean"] == "COLUMN" and names:
         template = option("template", "TEXT").replace("TEXT", repr(f"... {{{names[0][:60]}}} ..."))

@@ -52,7 +52,8 @@ def _twins(corrupt: Source, naming: Naming, literal: bool) -> list[Row]:
 
 
 def _cells(rows: Sequence[Row], column: str) -> list[str]:
-    return [str((row.others or {}).get(column, "")).strip() for row in rows]
+    """One table may have a whole number as 12, and the other as 12.0."""
+    return [str((row.others or {}).get(column, "")).strip().removesuffix(".0") for row in rows]
 
 
 def _check_order(rows: Sequence[Row], twins: Sequence[Row], name: str) -> None:

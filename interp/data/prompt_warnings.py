@@ -1,6 +1,7 @@
 """Warnings for prompts whose tokens may not be those that the user meant."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -43,6 +44,8 @@ def prompt_warnings(examples: Sequence[Example], codec: TokenizerCodec, model: M
     if not codec.literal:
         yield from _unseen_characters(examples)
         yield from _escapes(examples)
+        yield from _separate_accents(examples)
+        yield from _whole_numbers_with_a_point(examples)
         yield from _fields_left(examples)
     if not answered or model.has_user_hooks():  # hooks would be called with inputs that their owner never sent
         return
@@ -77,6 +80,34 @@ def _escapes(examples: Sequence[Example]) -> Iterator[str]:
             f"{len(found):,} of {len(examples):,} rows hold an escape such as {match[0]}, which is read as a backslash "
             f"and letters. If it stands for one character, write that character. The first is {row.place}."
         )
+
+
+def _separate_accents(examples: Sequence[Example]) -> Iterator[str]:
+    """Text from macOS may have them. It looks the same, and most tokenizers cut it otherwise."""
+    affected = [row for row, _ in examples if _has_separate_accent(f"{row.clean} {row.corrupt or ''} {row.answer}")]
+    if affected:
+        yield (
+            f"{len(affected):,} of {len(examples):,} rows hold an accent as a character of its own, and are tokenised "
+            f"as typed. If that is not meant, normalise the text to NFC. The first is {affected[0].place}."
+        )
+
+
+def _has_separate_accent(text: str) -> bool:
+    return len(unicodedata.normalize("NFC", text)) < len(text)
+
+
+def _whole_numbers_with_a_point(examples: Sequence[Example]) -> Iterator[str]:
+    """pandas writes a column of whole numbers so if it has once had an empty cell."""
+    rows = [row for row, _ in examples]
+    columns = {column: [str((row.others or {}).get(column)) for row in rows] for column in rows[0].fields}
+    columns["answer"] = [row.answer for row in rows]
+    for column, cells in columns.items():
+        is_read_so = column == "answer" or cells[0] in rows[0].clean
+        if is_read_so and all(re.fullmatch(r" ?-?\d+\.0", cell) for cell in cells):
+            yield (
+                f"Every `{column}` is a whole number with a decimal point, such as {cells[0].strip()}, and the model "
+                "reads the point too. If it should not, save the column as integers."
+            )
 
 
 def _fields_left(examples: Sequence[Example]) -> Iterator[str]:

@@ -81,7 +81,9 @@ def _guess(name: str) -> _Guess:
     if noun in _PROMPTS:
         return _Guess("corrupt" if is_changed else "clean", _PROMPTS.index(noun))
     if noun in _ANSWERS:
-        return _Guess("wrong" if is_changed else "answer", _ANSWERS.index(noun))
+        says_which = is_changed or any(_UNCHANGED.get(word) == "answer" for word in words)
+        rank = _ANSWERS.index(noun) + (0 if says_which else len(_ANSWERS))  # `correct_token` before `top_answer`
+        return _Guess("wrong" if is_changed else "answer", rank)
     return _Guess(None)
 
 

@@ -11,6 +11,7 @@ _ENDS_CLAUSE = ",.:;!?)\u201d\u2026\u060c\u061b\u061f\u06d4\u0964\u0965"
 """With those of Arabic, Urdu and Devanagari."""
 _QUOTED = re.compile(r'(?<!\S)"[^"]*[^"\s]"$')
 """A straight quote may open or close. This one closes."""
+_CHOICE = re.compile(r"\([A-Z]\)")
 _SIGNED = re.compile("[-+\u2212$\xa3\xa5\u20a0-\u20bf]\\d")
 
 
@@ -62,6 +63,8 @@ def _needs_space(head: str, body: str) -> bool:
         return False  # a Latin word or a number inside Chinese text
     if after == "unspaced":
         return before != "digit"
+    if before in _ENDS_CLAUSE and before != ")" and _CHOICE.match(body):
+        return True
     if after == "digit":  # 19|45, 3.|14, 1,|000 and 12:|30 go on with the number
         return not re.search(r"\d[.,:]?$", head[-2:])
     return after == "letter" or (before not in ("digit", ")") and bool(_SIGNED.match(body)))

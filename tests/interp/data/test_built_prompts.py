@@ -73,6 +73,20 @@ def test_a_mistake_is_refused(row, options, message, model):
         hw.read_prompts([row], model, **options)
 
 
+@pytest.mark.parametrize(
+    ("value", "warning"), [("1945.0", "decimal point"), ("Zoe\u0308", "NFC"), (r"Bras\u00edlia", r"such as \u00ed,")]
+)
+def test_a_value_that_a_program_may_have_respelt_is_kept_with_a_warning(value, warning, model):
+    batch = hw.read_prompts([{"x": value}], model, template="So {x} gave")
+    assert batch.columns.clean[0] == f"So {value} gave" and warning in batch.warnings[0]
+
+
+def test_a_lettered_choice_gets_its_space(model):
+    rows = [{"q": "Tom", "answer": "(B)"}]
+    answers = [hw.read_prompts(rows, model, template=text).answers[0].tolist() for text in ("{q}:", "{q}")]
+    assert [model.tokenizer.decode(answer) for answer in answers] == [" (B)", "(B)"]
+
+
 def test_shots_are_other_rows_with_their_answers(model):
     batch = hw.read_prompts(ROWS, model, template="{who}:", shots=3)
     worked = {f"{row['who']}: {row['answer']}" for row in ROWS}
@@ -113,3 +127,15 @@ def test_rows_that_choose_are_never_shown_a_row_that_reports(model):
     assert all(prompt.count("\n") == 2 for prompt in prompts(halves.choosing))
     assert text_at(halves.choosing, "who") == [[name] for name in halves.choosing.columns.who]
     assert {*prompts(halves.reporting)} <= {*prompts(batch)}
+
+
+def test_in_a_chat_template_each_shot_is_two_turns():
+    model = chat_model()
+    batch = hw.read_prompts(ROWS, model, template=" {who} gave ", shots=2, system="Be brief.")
+    halves = split(batch, 0)
+    for some in (batch, halves.choosing):
+        turns = some.layout(0).turns
+        assert [turn.role for turn in turns] == ["system", "user", "assistant", "user", "assistant", "user"]
+        assert NAMES[int(turns[2].text)] in turns[1].text
+        assert text_at(some, "who") == [[name] for name in some.columns.who]
+    assert not any(name in prompt for prompt in prompts(halves.choosing) for name in halves.reporting.columns.who)

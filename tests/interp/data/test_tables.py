@@ -74,6 +74,7 @@ def test_every_form_gives_the_same_examples(form, family, tmp_path):
 @pytest.mark.parametrize(
     ("names", "suggested"),
     [
+        ("prompt,top_answer,correct_token", {"clean": "prompt", "answer": "correct_token"}),
         ("id,prompt,attribute,subject", {"clean": "prompt", "answer": "attribute"}),
         (
             "clean_prefix,patch_prefix,clean_answer,patch_answer",
