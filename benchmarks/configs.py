@@ -19,6 +19,7 @@ import transformers
 import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from interp.models.describe import describe
+from interp.models.opening import open_model
 from interp.models.sites import sites
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
@@ -62,7 +63,7 @@ def gaps(model: Any, plain: Any, clean: list[list[int]], corrupt: list[list[int]
     ablated = hw.ablate(model, data, components=list(layers), method="zero", metric="logprob")
     patched = hw.patch(model, data, components=list(layers), metric="logprob")
     on_engine = ablated.summary["executor"] == "engine"
-    attributed = hw.attribute(model, data, total=False) if on_engine else None
+    attributed = None if open_model(model).obstacle("attribution") else hw.attribute(model, data, total=False)
 
     found: dict[str, list[float]] = {analysis: [] for analysis in _ANALYSES}
     for head, layer in layers.items():
@@ -76,10 +77,11 @@ def gaps(model: Any, plain: Any, clean: list[list[int]], corrupt: list[list[int]
         pairs = list(zip(clean, corrupt, strict=True))
         expected = fmean(plain.patched(source, row, _RIGHT, module, features) for source, row in pairs)
         found["patching"].append(patched.to_frame().set_index("component").patched[head] - expected)
-        if attributed is None:
+        if attributed is not None:
+            direct = [plain.direct_logits(row, module, features) for row in clean]
+            found["attribution"].append(attributed[head] - fmean(float(row[_RIGHT] - row[_WRONG]) for row in direct))
+        if not on_engine:
             continue
-        direct = [plain.direct_logits(row, module, features) for row in clean]
-        found["attribution"].append(attributed[head] - fmean(float(row[_RIGHT] - row[_WRONG]) for row in direct))
         circuit = hw.check_circuit(model, data, [other for other in every_head if other != head], metric="logprob")
         expected = fmean(plain.patched(source, row, _RIGHT, module, features) for row, source in pairs)
         found["circuit"].append(circuit.to_frame().value[0] - expected)

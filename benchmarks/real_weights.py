@@ -1,6 +1,6 @@
 """The engine against plain torch hooks on a downloaded model: `python -m benchmarks.real_weights NAME [--dtype D]`.
 
-The prompts are the IOI examples after so much text that they are longer than any window of up to 256 tokens.
+The prompts are the IOI examples after some text, so much that they are longer than any window of up to 512 tokens.
 """
 
 import sys
@@ -10,18 +10,44 @@ from typing import Any
 import pandas as pd
 import torch
 import transformers
+from torch.nn.utils.parametrize import register_parametrization
 
 import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from benchmarks.workloads import PROMPTS
 from interp.flags import Parser, add_flags, passed_to
 from interp.models.describe import describe
+from interp.models.sites import sites
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
 
-_OPENING = "It was a long and quiet day in the town. " * 25
+_SENTENCE = "It was a long and quiet day in the town. "
+"""At least ten tokens."""
 _HEAD = 1
+
+
+class _InFloat32(torch.nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float()
+
+
+def plain_model(name: str, dtype: torch.dtype) -> Any:
+    """Hugging Face's own. Its weights are stored in `dtype`, and each is converted to float32 when it is read."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="eager")
+    for module in list(model.modules()):
+        for weight, _ in list(module.named_parameters(recurse=False)):
+            register_parametrization(module, weight, _InFloat32(), unsafe=True)
+        if hasattr(module, "scalar_embed_scale"):  # Gemma's, which loading has rounded
+            module.embed_scale = torch.tensor(module.scalar_embed_scale)
+    return model.eval()
+
+
+def opening(model: Any) -> str:
+    config = describe(model)
+    windows = [config.attention(site.layer).window or 0 for site in sites(config, "z")]
+    longest = max(window for window in (30, *windows) if window <= 512)
+    return _SENTENCE * (longest // 10)
 
 
 def both_ways(name: str, model: Any, data: hw.Batch) -> tuple[str, dict[str, tuple[float, float]]]:
@@ -42,7 +68,7 @@ def both_ways(name: str, model: Any, data: hw.Batch) -> tuple[str, dict[str, tup
     attributed = hw.attribute(model, data, total=False)
     circuit = hw.check_circuit(model, data, [other for other in every_head if other != head], metric="logprob")
 
-    plain = Reference(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval())
+    plain = Reference(plain_model(name, next(model.parameters()).dtype))
     module = plain.heads(layer)
     features = slice(_HEAD * config.d_head, (_HEAD + 1) * config.d_head)
     of_other_heads = torch.arange(config.n_heads * config.d_head) // config.d_head != _HEAD
@@ -63,7 +89,8 @@ def main() -> None:
     given = parser.parse_args()
     model = hw.load_pretrained(given.name, **passed_to(hw.load_pretrained, given))
     table = pd.read_csv(PROMPTS)[:1]
-    data = hw.read_prompts(table.assign(clean=_OPENING + table.clean, corrupt=_OPENING + table.corrupt), model)
+    text = opening(model)
+    data = hw.read_prompts(table.assign(clean=text + table.clean, corrupt=text + table.corrupt), model)
     executor, pairs = both_ways(given.name, model, data)
     print_heading("Model", "Tokens", "Executor", *(f"Gap in {name}" for name in pairs))
     gaps = [f"{abs(ours - theirs):.0e}" for ours, theirs in pairs.values()]

@@ -111,3 +111,39 @@ def test_a_real_model_of_each_family(name, ioi_file):
         assert scores.baseline == pytest.approx(expected, abs=tolerance)
         parts = attribute(model, batch, total=False)
         assert parts.to_frame().effect.sum() == pytest.approx(parts.baseline, abs=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "head", "projection"),
+    [
+        (
+            "google-t5/t5-small",
+            "translate English to German: The house",
+            "cross.L4H1",
+            "decoder.block.4.layer.1.EncDecAttention.o",
+        ),
+        (
+            "google-bert/bert-base-uncased",
+            "Paris is the capital of [MASK].",
+            "L10H1",
+            "bert.encoder.layer.10.attention.output.dense",
+        ),
+    ],
+)
+def test_a_real_head_on_hooks(name, text, head, projection):
+    model, seq2seq = interp.load_pretrained(name), "t5" in name
+    batch = interp.read_prompts([{"clean": text, "answer": "Das" if seq2seq else "france"}], model)
+    found = ablate_heads(model, batch, heads=head, method="zero", metric="logprob")
+    loader = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForMaskedLM
+    original = loader.from_pretrained(name)
+
+    def logprob():
+        if seq2seq:
+            return float(logprobs(original, batch).mean())
+        return original(batch.prompts).logits[0, -3].log_softmax(0)[batch.answers.item()].item()
+
+    before = logprob()
+    original.get_submodule(projection).register_forward_pre_hook(
+        lambda _, z: z[0].index_fill(2, torch.arange(64, 128), 0)
+    )
+    assert found[head] == pytest.approx(before - logprob(), abs=1e-4) != 0
