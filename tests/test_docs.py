@@ -66,7 +66,7 @@ def test_an_sae_trained_on_distilgpt2_fits_it_and_steers_it():
 
 @pytest.mark.slow
 def test_the_readme_turns_a_csv_into_a_report(ioi_file):
-    shutil.copy(ioi_file, "prompts.csv")
+    shutil.copytree(ioi_file.parent, "examples")
     exec(blocks("README.md")[0], {})
     assert re.search("matters? most", Path("findings.html").read_text("utf-8"))
     assert "first choice is \u201cApple\u201d" in Path("why.html").read_text("utf-8")

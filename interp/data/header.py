@@ -310,7 +310,9 @@ def _listed(names: list[str]) -> str:
     return f"{listed}, ..." if len(names) > _LISTED else listed or "none"
 
 
-def _no_column(source: str, name: str, names: list[str], given: Mapping[str, str | None], is_templated: bool) -> InputError:
+def _no_column(
+    source: str, name: str, names: list[str], given: Mapping[str, str | None], is_templated: bool
+) -> InputError:
     names = [each for each in names if not _INDEX.fullmatch(column_key(each))]
     guess = _corrected(given, names[:2000])
     if is_templated and "clean" not in given:

@@ -1,4 +1,4 @@
-"""The table of models in docs/models.md, from what the tests check. `python tests/support/model_table.py` rewrites it."""
+"""The table in docs/models.md, from what the tests check. `python tests/support/model_table.py` rewrites it."""
 
 import re
 from pathlib import Path
@@ -79,7 +79,9 @@ def page():
         model_type, _, refused = TABLE[row]
         lines.append(_line(models, model_type, set(COLUMNS.values()) - set(refused)))
     lines += [_line(models, model_type, analyses) for model_type, (models, analyses) in ON_HOOKS.items()]
-    return re.sub(r"(?m)^\| Models \|.*\n(\|.*\n)*", "\n".join([*lines, ""]), PAGE.read_text("utf-8"), count=1)
+    text, tables = re.subn(r"(?m)^\| Models \|.*\n(\|.*\n)*", "\n".join([*lines, ""]), PAGE.read_text("utf-8"))
+    assert tables == 1
+    return text
 
 
 if __name__ == "__main__":

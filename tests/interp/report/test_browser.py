@@ -167,7 +167,9 @@ def test_each_file_has_its_own_name_and_a_picture_has_its_key(browser, odd, tmp_
             files[download.value.suggested_filename] = download.value.path().read_text("utf-8")
         assert len(files) == len(buttons)
         first, second = (files[f"twice_ablation_effect-of-ablation{number}.svg"] for number in ("", "_2"))
-        assert all(words in first for words in ("Effect of ablation", "drop in logit_diff", "Outlined cells are measured"))
+        assert all(
+            words in first for words in ("Effect of ablation", "drop in logit_diff", "Outlined cells are measured")
+        )
         assert "Grey cells have no value" in second and second.count("rgb(190,195,203)") == 2
 
 
