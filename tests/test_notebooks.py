@@ -25,7 +25,8 @@ PLOT = "application/vnd.plotly.v1+json"
 def executed(path, folder):
     notebook = nbformat.read(path, 4)
     (size,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
-    size.source = SMALL.format(2 if re.search("gpt2|smollm2", path.name) else 24) + f"; CORPUS = {str(corpora.write(folder / 'text'))!r}"
+    examples = 2 if re.search("gpt2|smollm2", path.name) else 24
+    size.source = SMALL.format(examples) + f"; CORPUS = {str(corpora.write(folder / 'text'))!r}"
     return NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder}}).execute()
 
 

@@ -22,6 +22,9 @@ from interp.measure.text_sweep import Texts
 UNITS = 100
 """How many neurons or features are reported, unless the user says."""
 
+_MOST_EXTRA = 200
+"""Measurements, beyond those that are reported."""
+
 
 @dataclass(frozen=True, eq=False)
 class Ranked:
@@ -102,7 +105,7 @@ def _unscreened(job: Sweep, check: Callable[[Tensor, Tensor], object] | None, ti
 
 def _screened(job: Sweep, candidates: Candidates, estimates: Estimates, count: int, title: str | None) -> Screened:
     search = Search(job, candidates, estimates, count, title)
-    undecided = search.run()
+    undecided = search.run(_MOST_EXTRA)
     largest = search.largest()
     clean = search.unedited.clean[0]
     corrupt = search.unedited.corrupt[0]

@@ -19,8 +19,6 @@ _FIRST_ROUND = 12
 """Fewer measurements say too little about the estimates' errors."""
 _LATER_ROUND = 4
 """A round measures at most this many, or half as many as all earlier rounds if that is more."""
-_MOST_EXTRA = 200
-"""Measurements, beyond those that are reported."""
 _MOST_GROUPS = 16
 """With more suspect groups than this, halving saves little over measuring their members."""
 _SAFETY = 2.0
@@ -48,7 +46,7 @@ class Search:
         self.edited_tokens: dict[int, Float[Tensor, "index example"]] = {}
         """The same at each token of the answer, if the job is by token."""
 
-    def run(self, first: Sequence[int] = (), extra: int = _MOST_EXTRA) -> int:
+    def run(self, extra: int, first: Sequence[int] = ()) -> int:
         """Gives the number of candidates that could still be among the largest: none, unless it reached its limit.
 
         The `first` are measured whatever their estimates. The limit is `extra` measurements beyond those reported.

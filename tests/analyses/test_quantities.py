@@ -196,7 +196,7 @@ def test_whatever_name_one_analysis_returns_the_next_accepts(model):
         (lambda m: patch(m, EVEN, to=9), "given by name"),
         (lambda m: attribute(m, EVEN, total="yes"), "total must be"),
         (lambda m: attribute(m, EVEN, total=ablate(m, ONE_LONGER, components="all")), "other examples"),
-        (lambda m: attention(m, "1 2 3", max_tokens=0), "max_tokens must be"),
+        (lambda m: attention(m, "1 2 3", max_tokens=-1), "max_tokens must be"),
         (lambda m: attention(m, 5), "a text"),
         (lambda m: attention(m, EVEN, tokens=["1"]), "must name classes"),
         (lambda m: find_circuit(m, EVEN, faithfulness="high"), "not 'high'"),

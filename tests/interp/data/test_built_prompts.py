@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from chats import TEMPLATES, chat_model
 
 import headwise as hw
 from headwise import InputError
@@ -129,8 +130,8 @@ def test_rows_that_choose_are_never_shown_a_row_that_reports(model):
     assert {*prompts(halves.reporting)} <= {*prompts(batch)}
 
 
-def test_in_a_chat_template_each_shot_is_two_turns():
-    model = chat_model()
+def test_in_a_chat_template_each_shot_is_two_turns(family, tmp_path):
+    model = hw.load_pretrained(chat_model(family, tmp_path, TEMPLATES["turns"]))
     batch = hw.read_prompts(ROWS, model, template=" {who} gave ", shots=2, system="Be brief.")
     halves = split(batch, 0)
     for some in (batch, halves.choosing):

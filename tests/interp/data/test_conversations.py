@@ -210,7 +210,7 @@ def test_generate_fills_only_the_rows_with_no_answer(model):
     own = [model.generate(row[row >= 0][None], max_new_tokens=4, do_sample=False)[0, -4:] for row in data.prompts[1:]]
     assert rows_of(data.answers) == [model.tokenizer.encode("Mary gave"), *(row.tolist() for row in own)]
     assert data.to_frame().answer.tolist() == ["Mary gave", *map(model.tokenizer.decode, own)]
-    assert data.topic.startswith("2 of the answers are the model's own")
+    assert data.topic.startswith("In 2 of the rows, the answer is the model's own")
     rows = [{"clean": "Tom", "answer": "gave"}, {"clean": "Mary", "answer": ""}]
     assert hw.read_prompts(rows, model, generate=2).answered
     with pytest.raises(hw.InputError, match=r"row 2 .*`answer` is empty"):

@@ -8,7 +8,6 @@ from models import random_batch, random_model
 import headwise as hw
 from interp import Config
 from interp.backends.build import build
-from interp.measure import search
 from interp.models.describe import describe
 from interp.models.weight_names import shapes
 
@@ -73,7 +72,7 @@ def test_a_screen_that_stops_early_says_so(monkeypatch):
     model = saturated([1.0] * 20, (0.8, 0.9), [3.0] * 20)
     options = {"components": "L0.neurons", "method": "zero", "screen": 1}
     assert not any("stopped" in text for text in hw.ablate(model, PAIR, **options).warnings)
-    monkeypatch.setattr(search, "_MOST_EXTRA", 15)
+    monkeypatch.setattr("interp.measure.screening._MOST_EXTRA", 15)
     assert any("stopped after measuring 16 neurons" in text for text in hw.ablate(model, PAIR, **options).warnings)
 
 

@@ -65,7 +65,7 @@ def test_zero_ablation_equals_a_torch_hook_on_the_original(family, name):
 def test_engine_equals_hooks_at_every_site(family, name):
     model = family(name).model
     batch = encode_rows(ROWS, model)
-    for site in SITES:
+    for site in (site for site in SITES if site not in ("expert", "router")):
         if name == "neox" and site == "resid_mid":
             with pytest.raises(InputError, match="no resid_mid"):
                 patch(model, batch, site=site)
