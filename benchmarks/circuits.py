@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from itertools import permutations, product
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from benchmarks.markdown import print_heading, table_line
 
 _SAME_SIZE = {"ioi": 339, "greater-than": 159}
 _FRESH_SEED = 100
+_METHODS = ("eap-ig", "mask")
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def in_fresh_process(function: Any, *arguments: object) -> Any:
 
 def compare_methods(data: str, seed: int, folder: Path) -> None:
     seconds: dict[str, float] = {}
-    for method in ("eap-ig", "mask"):
+    for method in _METHODS:
         out = folder / f"{data}-{seed}-{method}"
         arguments = ["circuit", "gpt2", "--data", data, "--method", method, "--seed", str(seed), "--out", str(out)]
         cost = in_fresh_process(run_command, arguments)
@@ -91,17 +93,34 @@ def compare_methods(data: str, seed: int, folder: Path) -> None:
         print(table_line(f"`{data}`", seed, f"`{method}`", *found, *spent), flush=True)
 
 
+def print_agreement(names: list[str], seeds: list[int], folder: Path) -> None:
+    """How many of one seed's edges another seed's circuit has."""
+    print()
+    print_heading("Data", "Method", "Stable edges found again", "Other edges found again")
+    for data, method in product(names, _METHODS):
+        circuits = [pd.read_csv(folder / f"{data}-{seed}-{method}" / "edges.csv") for seed in seeds]
+        edges = pd.concat(
+            own.assign(again=own.component.isin(other.component)) for own, other in permutations(circuits, 2)
+        )
+        shares = (f"{edges.again[edges.stable == stable].mean():.0%}" for stable in (True, False))
+        print(table_line(f"`{data}`", f"`{method}`", *shares))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", choices=list(_SAME_SIZE), default=["ioi"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--out", help="keep the commands' output in this folder")
     given = parser.parse_args()
     found = ("Edges", "Stable", "Faithfulness", "In KL", "KL of the top edges")
     print_heading("Data", "Seed", "Method", *found, "Seconds", "Times `eap-ig`", "Stability adds", "Peak GB")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = given.out or scratch
         for data in given.data:
             for seed in given.seeds:
                 compare_methods(data, seed, Path(folder))
+        if len(given.seeds) > 1:
+            print_agreement(given.data, given.seeds, Path(folder))
 
 
 if __name__ == "__main__":

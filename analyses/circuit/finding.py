@@ -105,7 +105,8 @@ def _stability(summary: Summary) -> str:
         core = f"No edge is stable, which takes being chosen in {rule}."
     if low == high:
         return core
-    size = f"The 95% interval of its size is {low:,} to {high:,} edges"
+    opening = "With this ranking, the" if summary["method"] == "mask" else "The"
+    size = f"{opening} 95% interval of its size is {low:,} to {high:,} edges"
     return f"{core} {size}, so these pairs are too few to settle it." if high >= 2 * low else f"{core} {size}."
 
 

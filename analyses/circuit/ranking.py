@@ -15,6 +15,11 @@ from interp.models.graph import Graph
 BLOCKS = 25
 _SIZES_TRAINED = (0.1, 1.0)
 """As shares of the size at which the estimates alone reach the target."""
+_LASTING = 0.5
+"""The share of a resample's change to the moves that counts, since later steps would undo part of it.
+
+With a half, resampled circuits of GPT-2 overlap the one found about as much as those trained on fresh pairs do.
+"""
 
 
 def blocks_of(evaluator: Evaluator) -> Int[Tensor, " example"]:
@@ -25,6 +30,12 @@ def blocks_of(evaluator: Evaluator) -> Int[Tensor, " example"]:
     numbers = evaluator.numbers
     shuffled = np.random.default_rng(evaluator.seed).permutation(numbers.max() + 1)
     return torch.from_numpy(shuffled[numbers] % BLOCKS)
+
+
+def sizes_to_train(size: int) -> tuple[float, float]:
+    """`size` is about how many of the top edges, by their estimates, reach the target."""
+    least, most = (max(1.0, share * size) for share in _SIZES_TRAINED)
+    return least, most
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,22 +52,20 @@ class Ranking:
         sizes = np.abs(counts @ self.estimates)
         if self.moves is None:
             return sizes
-        return np.exp(_less_log_rank(sizes) + counts @ self.moves)
+        return np.exp(_less_log_rank(sizes) + (1 + _LASTING * (counts - 1)) @ self.moves)
 
     def order(self, counts: Float[np.ndarray, " block"] | None = None) -> Int[Tensor, " edge"]:
         return descending(self.scores(counts))
 
-    def with_masks(self, evaluator: Evaluator, graph: Graph, size: int, steps: int) -> "Ranking":
-        """`size` is about how many of the top edges, by their estimates, reach the target."""
+    def with_masks(self, evaluator: Evaluator, graph: Graph, sizes: tuple[float, float], steps: int) -> "Ranking":
         start = torch.from_numpy(_less_log_rank(self.scores())).float()
-        least, most = (max(1.0, share * size) for share in _SIZES_TRAINED)
         moves = learn_scores(
             evaluator.backend,
             graph,
             evaluator.batch,
             self.blocks,
             start,
-            sizes=(least, most),
+            sizes=sizes,
             steps=steps,
             seed=evaluator.seed,
         )

@@ -1,6 +1,6 @@
 """The fewest top edges that reach a target, on the validation pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,8 @@ from analyses.circuit.faithfulness import ROUNDING, CircuitEvaluator, Measured, 
 from interp.results.intervals import Means
 
 _SIZES_A_ROUND = 7
-_STANDARD_SIZES_A_ROUND = 5
+_COARSE_SIZES_A_ROUND = 5
+_SMALL_STEP = 1.1
 _MARGIN = 1.0
 """In standard errors."""
 
@@ -28,14 +29,20 @@ class Search:
     """Whether the ranking was trained on these pairs. Then KL must reach the target too, and both with a margin."""
     rounds: tuple[Measured, ...] = ()
 
-    def coarse(self) -> "Search":
-        """Standard sizes are tried from the smallest up, until one reaches the target."""
+    def coarse(self, sizes: Iterable[int] | None = None) -> "Search":
+        """The sizes, by default the standard ones, are tried from the smallest up, until one reaches the target."""
         search = self
-        untried = sorted(set(standard_sizes(self.chooser.graph)))
+        untried = sorted(set(standard_sizes(self.chooser.graph) if sizes is None else sizes))
         while not search.rounds or not search.reaches().any():
-            search = search.with_sizes(untried[:_STANDARD_SIZES_A_ROUND])
-            untried = untried[_STANDARD_SIZES_A_ROUND:]
+            search = search.with_sizes(untried[:_COARSE_SIZES_A_ROUND])
+            untried = untried[_COARSE_SIZES_A_ROUND:]
         return search
+
+    def in_small_steps(self, least: float) -> "Search":
+        """A learnt ranking's metric goes up and down near the target, so wide steps can pass over its best sizes."""
+        edges = len(self.ranked)
+        steps = int(np.log(edges / least) / np.log(_SMALL_STEP)) + 2
+        return self.coarse(np.geomspace(least, edges, steps).round().astype(int).tolist())
 
     def finished(self) -> "Search":
         """Then ever closer sizes are tried below the first that reaches it."""

@@ -73,7 +73,12 @@ def _sizes(ranking: Ranking, search: Search, counts: Float[np.ndarray, "resample
 
 
 def _shifts(ranking: Ranking, search: Search, counts: np.ndarray) -> Float[np.ndarray, " resample"]:
-    """How far another ranking moves the curve, measured at the chosen size for a few of the resamples."""
+    """How far another ranking moves the curve, measured at the chosen size for a few of the resamples.
+
+    A resample of learnt scores is not trained to work as a circuit, so its curve would say nothing of the size.
+    """
+    if search.learnt:
+        return np.zeros(1)
     chooser = search.chooser
     masks = [chooser.graph.mask(ranking.order(own)[: search.size]) for own in counts]
     measured = chooser.measure(masks, ["circuit"] * len(masks), "Resampling")
