@@ -145,6 +145,7 @@ def system_prompt(cpu: bool, shared: int = 1000, own: int = 12, prompts: int = 3
     scores, seconds, peak = timed(partial(hw.ablate_heads, model, batch, heads=heads, method="zero", positions=-1), cpu)
     loops = Loops()
     value, one_pass, _ = timed(partial(loops.logprob, rows[-1][:-1], int(rows[-1][-1]), (15, 0)), cpu)
+    assert scores.effects.baseline is not None
     gap = require_equal([scores.effects.baseline[-1] - scores.effects.values[0, -1]], [value])
     print_heading("Prompts", "Common tokens", "Own tokens", "Headwise, s", "In passes of one", "Gap", "Peak GB")
     figures = f"{seconds:.2f}", f"{seconds / one_pass:.2f}", f"{gap:.0e}", f"{peak:.1f}"
@@ -198,7 +199,11 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, nargs="+", default=[1000, 4000], help="for late")
     parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, for a machine that is busy")
     options = parser.parse_args()
-    parts = {"evidence": beside_ablation, "late": partial(late_edits, options.tokens), "system": system_prompt}
+    parts: dict[str, Callable[[bool], None]] = {
+        "evidence": beside_ablation,
+        "late": partial(late_edits, options.tokens),
+        "system": system_prompt,
+    }
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()}")
     with torch.no_grad():

@@ -99,6 +99,7 @@ def needed_most(model: Any, chat: hw.Batch) -> dict[str, str]:
     """The first sentence, by each way of reading the explanation of one reply."""
     (row,) = chat.to_frame().to_dict("records")
     hidden = hw.explain(model, chat, screen=0).tokens
+    assert hidden is not None
     texts = hidden.to_frame().set_index("component").text
     effects = hidden.per_token.pivot(index="index", columns="component", values="effect").rename(columns=texts)
     tokens = hidden.per_token.drop_duplicates("index").token
@@ -118,7 +119,7 @@ def needed_most(model: Any, chat: hw.Batch) -> dict[str, str]:
 
 def sources(model: Any, chats: hw.Batch) -> None:
     """Every sentence of the conversation is hidden in turn: the system prompt, the instruction and the question too."""
-    firsts = pd.DataFrame([needed_most(model, chat) for chat in chats])
+    firsts = pd.DataFrame([needed_most(model, chats[row]) for row in range(len(chats))])
     facts = chats.to_frame().fact
     print_heading("Ranked by the effect on", "The fact is first")
     for name, sentences in firsts.items():

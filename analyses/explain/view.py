@@ -74,8 +74,10 @@ class ExplainView(Presenter):
             caption = "Each token is shaded by its probability, given those before it."
             tokens = self.question.spaced(answer.token.tolist())
             probabilities = np.exp(answer.logprob)
-            options = {"value_title": "probability", "caption": caption}
-            views.append(shaded_text("The answer", tokens, probabilities, limits=1, signed=False, **options))
+            shaded = shaded_text(
+                "The answer", tokens, probabilities, limits=1, signed=False, value_title="probability", caption=caption
+            )
+            views.append(shaded)
         return views
 
     def _lens(self, scores: Result) -> list[View]:

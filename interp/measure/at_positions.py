@@ -137,7 +137,7 @@ def screen_at_positions(
     leaders = torch.cat([_leading(ranking, max(_SHORTLIST, 4 * count)) for ranking in rankings])
     shortlist = list(dict.fromkeys([*extreme, *leaders.tolist()])) or [0]
     among = {part.name: getattr(estimates, part.name) for part in fields(Estimates)}
-    narrowed = {name: None if values is None else values[..., shortlist] for name, values in among.items()}
+    narrowed = {name: values[..., shortlist] for name, values in among.items() if values is not None}
     wanted = min(max(1, count // 3), len(shortlist))
     chosen = replace(candidates, chosen=shortlist)
     search = Search(job, chosen, replace(estimates, **narrowed), wanted, title)

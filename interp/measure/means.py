@@ -40,7 +40,7 @@ def measure_means(
 
     def sums_of(backend: Backend, rows: Tensor) -> tuple[dict[tuple[Indices, Site], Sums], torch.dtype]:
         feed, outcome = outcome_of(reference, record, (), False, backend, rows)
-        sums = {}
+        sums: dict[tuple[Indices, Site], Sums] = {}
         dtype = torch.float32
         for indices, sites in wanted.items():
             for site in sites:

@@ -44,7 +44,7 @@ class FirstChoices:
 
     def of(self, trial: Sequence[BoundEdit], rows: Rows) -> Choices | None:
         """None unless all these rows were noted."""
-        found = {}
+        found: dict[int, Tensor] = {}
         for own_rows, noted in self._noted.get(_named(trial), ()):
             if torch.isin(own_rows, rows).any():
                 choices = noted if isinstance(noted, Tensor) else noted().argmax(-1)

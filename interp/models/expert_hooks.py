@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from interp.models.adapters.copies import OurHook
+from interp.models.our_hook import OurHook
 from interp.models.precision import widened
 from interp.models.sites import Site
 
@@ -69,6 +69,7 @@ def _with_outputs_changed(changes: _Changes, experts: Any, arguments: tuple[Tens
     x, chosen, weights = arguments
     total = widened(output)
     for site in dict.fromkeys(site for site, _ in changes if site.kind == "expert"):
+        assert site.expert is not None
         token, slot = (chosen == site.expert).nonzero().T
         own = torch.zeros_like(total)
         if len(token):

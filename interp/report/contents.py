@@ -52,6 +52,7 @@ class Contents:
     def add(self, view: View) -> dict[str, Any]:
         """Returns what the template needs of the view."""
         layout: dict[str, Any]
+        for_script: dict[str, Any]
         match view:
             case Text():
                 return {"kind": "text", "text": view.text, "title": view.title}

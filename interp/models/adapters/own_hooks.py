@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from interp.models.adapters.calls import replaced
-from interp.models.adapters.copies import OurHook, shallow_copy
+from interp.models.adapters.copies import shallow_copy
 from interp.models.adapters.taps import Tap, Taps, not_found
 from interp.models.adapters.wrapping import widen_arithmetic
 from interp.models.config import Config
@@ -20,6 +20,7 @@ from interp.models.expert_hooks import experts_changed
 from interp.models.feed import Feed
 from interp.models.hooks import Callback, Hook, attached, call, in_order, without_middles
 from interp.models.model import Model
+from interp.models.our_hook import OurHook
 from interp.models.precision import widened
 from interp.models.sites import HEAD_KINDS, MIXTURE_KINDS, Site
 from interp.models.tokens import lengths

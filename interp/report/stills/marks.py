@@ -185,7 +185,7 @@ class Cells(Marks):
             parts.append(box(across[column], across[column + 1], up[row], up[row + 1], fill=fill))
             ink = "#fff" if int(fill[3:5], 16) < 130 else None
             middle = across[column : column + 2].mean(), up[row : row + 2].mean()
-            parts.append(label(self._written(row, column, values[row, column]), *middle, fill=ink))
+            parts.append(label(self._written(row, column, values.item(row, column)), *middle, fill=ink))
         return tag("g", "".join(parts), shape_rendering="crispEdges")
 
     def _written(self, row: int, column: int, value: float) -> str:

@@ -14,7 +14,7 @@ LINE = 13
 INK = "#222"
 
 
-def tag(name: str, content: str = "", **attributes: object) -> str:
+def tag(name: str, content: str = "", /, **attributes: object) -> str:
     """An attribute that is None is left out, and an underscore in a name is a hyphen."""
     written = ""
     for key, value in attributes.items():
