@@ -67,7 +67,7 @@ def extremes(effects: Effects, presenter: Presenter, label: str | None = None) -
 
 def _ends(values: np.ndarray, effects: Effects) -> tuple[np.ndarray, np.ndarray]:
     """The examples that go furthest in the direction of the mean, and those that go least far or against it."""
-    direction = -1 if np.nanmean(values) < 0 else 1
+    direction = -1 if np.nansum(values) < 0 else 1
     order = np.argsort(-direction * values, kind="stable")
     order = order[~np.isnan(values[order])]
     order = order[~pd.Index(effects.numbers[order]).duplicated()]  # copies of an example are listed once
