@@ -16,10 +16,10 @@ from analyses.common.classes import Damage
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
 from analyses.common.generated_texts import swept, with_texts
+from analyses.common.measured_rows import MeasuredRows
 from analyses.common.neuron_evidence import neuron_tables, neurons_to_note
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.position_axes import Axes, cells, position_axes
-from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_drops
 from interp.data.batch import Batch
 from interp.edits.edit import BoundEdit
@@ -130,7 +130,7 @@ def ablate(
     candidates, labels = _candidates(evaluator, ablation, joint, axes)
     notes = Notes(neurons_to_note(evaluator, parts), first_choices(evaluator))
     screened = swept(evaluator, candidates, screen, by_token, "Ablating", notes)
-    ranking = Ranking(screened, labels)
+    ranking = MeasuredRows(screened, labels)
     settings = ablation.summary() | {"reference_examples": None if reference is None else len(reference)}
     if by_position:
         settings["by_position"] = True
@@ -143,7 +143,7 @@ def _result(
     evaluator: Evaluator,
     ablation: Ablation,
     candidates: Candidates,
-    ranking: Ranking,
+    ranking: MeasuredRows,
     summary: dict[str, Any],
     groups: int,
     axes: Axes,

@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 
 from analyses.circuit.edge_estimates import estimate, with_gradient, with_top_measured
+from analyses.circuit.edge_ranking import sizes_to_train
 from analyses.circuit.faithfulness import CircuitEvaluator, area_points, cmd, cpr, descending, splits_a_tie
-from analyses.circuit.ranking import sizes_to_train
 from analyses.circuit.removal import removals
-from analyses.circuit.search import Search
+from analyses.circuit.size_search import SizeSearch
 from analyses.circuit.stability import RESAMPLES, Stability, resample
 from analyses.circuit.view import CheckedView, FoundView
 from analyses.common import options
@@ -149,14 +149,14 @@ def _choose(evaluator: Evaluator, graph: Graph, settings: _Settings, stages: Sta
     learnt = settings.method == "mask"
     if learnt:
         stages.begin("search", 0.2)
-        size = Search(chooser, ranking.order(), settings.target, learnt).coarse().rough_size
+        size = SizeSearch(chooser, ranking.order(), settings.target, learnt).coarse().rough_size
         trained = sizes_to_train(size)
         stages.begin("masks")
         ranking = ranking.with_masks(evaluator, graph, trained, settings.mask_steps)
         edges = edges.assign(score=ranking.scores())
 
     stages.begin("search", 0.8 if learnt else 1, bars=4)
-    search = Search(chooser, ranking.order(), settings.target, learnt)
+    search = SizeSearch(chooser, ranking.order(), settings.target, learnt)
     if learnt:
         search = search.in_small_steps(min(trained))
     search = search.finished()

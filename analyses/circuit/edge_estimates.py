@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from analyses.circuit.ranking import Ranking, blocks_of
+from analyses.circuit.edge_ranking import EdgeRanking, blocks_of
 from analyses.common.evaluator import Evaluator
 from interp.edits.edit import BoundEdit
 from interp.edits.operations import Resample
@@ -38,7 +38,7 @@ class Estimated:
     nodes: pd.DataFrame
     """The largest first. Their index is their number in the graph."""
     gaps: Effects
-    ranking: Ranking
+    ranking: EdgeRanking
 
 
 def estimate(evaluator: Evaluator, graph: Graph, stops: Sequence[float]) -> Estimated:
@@ -48,7 +48,7 @@ def estimate(evaluator: Evaluator, graph: Graph, stops: Sequence[float]) -> Esti
     edges = _shares(evaluator, graph.names, estimates.edges, estimates)
     nodes = _shares(evaluator, graph.senders, estimates.senders, estimates)
     gaps = Effects.of(estimates.clean - estimates.corrupt, numbers=evaluator.numbers)
-    return Estimated(edges, by_size(nodes), gaps, Ranking(blocks, estimates.by_block.numpy()))
+    return Estimated(edges, by_size(nodes), gaps, EdgeRanking(blocks, estimates.by_block.numpy()))
 
 
 def with_top_measured(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from analyses.circuit.edge_ranking import EdgeRanking
 from analyses.circuit.faithfulness import ROUNDING
-from analyses.circuit.ranking import Ranking
-from analyses.circuit.search import Search, first_crossing
+from analyses.circuit.size_search import SizeSearch, first_crossing
 from interp.results import verdicts
 from interp.results.effects import Effects
 from interp.results.intervals import ALPHA
@@ -37,7 +37,7 @@ class Stability:
         return (self.chosen >= STABLE) & self.judged
 
 
-def resample(ranking: Ranking, search: Search, gaps: Effects) -> Stability:
+def resample(ranking: EdgeRanking, search: SizeSearch, gaps: Effects) -> Stability:
     """`gaps` are those of the metric that ranked the edges."""
     graph = search.chooser.graph
     blocks = len(ranking.estimates)
@@ -58,7 +58,9 @@ def resample(ranking: Ranking, search: Search, gaps: Effects) -> Stability:
     return Stability(times_chosen / RESAMPLES, edges_low, edges_high, judged)
 
 
-def _sizes(ranking: Ranking, search: Search, counts: Float[np.ndarray, "resample block"]) -> Int[np.ndarray, " size"]:
+def _sizes(
+    ranking: EdgeRanking, search: SizeSearch, counts: Float[np.ndarray, "resample block"]
+) -> Int[np.ndarray, " size"]:
     """Where each resample's curve first reaches the target. Larger sizes are measured until nearly all of them do."""
     edges = len(search.ranked)
     of_pairs = counts[:, ranking.blocks.numpy()]
@@ -72,7 +74,7 @@ def _sizes(ranking: Ranking, search: Search, counts: Float[np.ndarray, "resample
         search = search.with_sizes([min(2 * int(sizes[-1]), edges)])
 
 
-def _shifts(ranking: Ranking, search: Search, counts: np.ndarray) -> Float[np.ndarray, " resample"]:
+def _shifts(ranking: EdgeRanking, search: SizeSearch, counts: np.ndarray) -> Float[np.ndarray, " resample"]:
     """How far another ranking moves the curve, measured at the chosen size for a few of the resamples.
 
     A resample of learnt scores is not trained to work as a circuit, so its curve would say nothing of the size.

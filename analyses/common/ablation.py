@@ -58,7 +58,7 @@ class Ablation:
             if positions is not None
         }
         edits = [Edit(list(map(str, parts)), change, positions), *each.values()]
-        whole, *bound = bind(evaluator.backend, evaluator.batch, edits, evaluator.room)
+        whole, *bound = bind(evaluator.backend, evaluator.batch, edits, evaluator.extended)
         whole = replace(whole, warnings=tuple(dict.fromkeys(text for e in (whole, *bound) for text in e.warnings)))
         return cls(evaluator.backend, evaluator.batch, method, whole, dict(zip(each, bound, strict=True)))
 

@@ -21,7 +21,7 @@ from interp.data.binding import for_model
 from interp.data.repeats import example_numbers
 from interp.edits.positions import Indices, present
 from interp.errors import InputError, whole_number
-from interp.measure.generation import with_room
+from interp.measure.generation import extended_for_text
 from interp.measure.metrics import METRICS, Metric, MetricSpec, choose_metric
 from interp.measure.sweep import Trial, sweep
 from interp.models.config import Config
@@ -32,7 +32,7 @@ from interp.models.text import chat_settings
 from interp.report.about import describe_setting
 from interp.report.words import counted, number
 from interp.results import verdicts
-from interp.results.effects import Effects, Term, is_no_gap
+from interp.results.effects import KEYS, Effects, Term, is_no_gap
 
 Rows: TypeAlias = Sequence[str] | pd.DataFrame
 Counted = Bool[Tensor, "#row example"] | None
@@ -56,7 +56,7 @@ class Evaluator:
         data = for_model(data, model)
         seed = whole_number("seed", seed, 0)
         chosen = choose_metric(metric, data, generates=generates)
-        backend = choose_backend(model, _room(data, chosen, model.config), executor)
+        backend = choose_backend(model, _extended(data, chosen, model.config), executor)
         expect_panels(backend, data)
         return cls(backend, data, chosen, seed, started)
 
@@ -65,9 +65,9 @@ class Evaluator:
         return self.backend.config
 
     @cached_property
-    def room(self) -> Batch:
+    def extended(self) -> Batch:
         """The examples with all the positions that are run: for a metric of generated text, those of the texts too."""
-        return _room(self.batch, self.metric, self.config)
+        return _extended(self.batch, self.metric, self.config)
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -89,13 +89,13 @@ class Evaluator:
         """Those with a token at one of the positions. If none has, all are left for `bind` to refuse."""
         if positions is None:
             return list(parts)
-        feed = self.room.feed(self.config)
+        feed = self.extended.feed(self.config)
         reached = {side: bool(present(feed, [side], positions).any()) for side in (False, True)}
         return [part for part in parts if reached[part.site.on_source]] or list(parts)
 
     def reached(self, trials: Sequence[Trial]) -> Bool[Tensor, "trial example"]:
         """Which examples have a token that each trial edits. The others say nothing of its effect."""
-        feed = self.room.feed(self.config)
+        feed = self.extended.feed(self.config)
 
         @cache
         def has(sides: frozenset[bool], positions: Indices) -> Tensor:
@@ -112,6 +112,7 @@ class Evaluator:
     def effects(self, rows: Rows, values: Tensor, *, gaps: Tensor | None = None, counted: Counted = None) -> Effects:
         """From `values[row, example]`. With `gaps`, an effect is the mean value as a share of the mean gap."""
         rows = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame({"component": rows})
+        assert not rows.filter(KEYS).duplicated().any(), f"a result's rows must differ in one of {KEYS}"
         if counted is not None:
             values = values.masked_fill(~counted, torch.nan)
         term = Term(values.double().numpy(), None if gaps is None else gaps.double().numpy())
@@ -146,7 +147,7 @@ class Evaluator:
 
     def summary(self, clean: Tensor, **settings: Any) -> dict[str, Any]:
         if positions := settings.get("positions"):
-            reached = present(self.room.feed(self.config), {False, self.config.has_encoder}, positions)
+            reached = present(self.extended.feed(self.config), {False, self.config.has_encoder}, positions)
             settings["examples_edited"] = int(reached.any(1).sum())
         return {
             "metric": self.metric.name,
@@ -195,8 +196,8 @@ def _usual_jump(clean: Tensor, edited: Tensor) -> float:
     return float(clean.max() - clean.min()) or float(clean.abs().max())
 
 
-def _room(batch: Batch, metric: Metric, config: Config) -> Batch:
-    return batch if metric.generated is None else with_room(batch, metric.generated.max_tokens, config)
+def _extended(batch: Batch, metric: Metric, config: Config) -> Batch:
+    return batch if metric.generated is None else extended_for_text(batch, metric.generated.max_tokens, config)
 
 
 def _zeros_and_ones(values: Tensor) -> bool:

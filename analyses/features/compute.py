@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import token_table
-from analyses.common.ranking import Ranking
+from analyses.common.measured_rows import MeasuredRows
 from analyses.common.unit_evidence import SHOWN, Units, unit_tables
 from analyses.features.fit import Fit
 from analyses.features.view import FeaturesView
@@ -94,15 +94,15 @@ def _labels(numbers: Sequence[int]) -> pd.DataFrame:
     return pd.DataFrame({"component": [f"F{number}" for number in numbers]})
 
 
-def _all(evaluator: Evaluator, sae: SAE, edit: BoundEdit, numbers: Sequence[int]) -> Ranking:
+def _all(evaluator: Evaluator, sae: SAE, edit: BoundEdit, numbers: Sequence[int]) -> MeasuredRows:
     """Each of these features is measured."""
     every = candidates.Features(edit, sae)
     trials = candidates.Trials([every.trial(number) for number in numbers])
     screened = screened_sweep(evaluator.backend, evaluator.batch, trials, evaluator.metric, None, title="Ablating")
-    return Ranking(screened, _labels(numbers))
+    return MeasuredRows(screened, _labels(numbers))
 
 
-def _screened(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, count: int | None) -> Ranking:
+def _screened(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, count: int | None) -> MeasuredRows:
     """Removing a feature that is never active changes nothing, so those get no row."""
     if not fired.any():
         raise InputError(
@@ -113,7 +113,7 @@ def _screened(evaluator: Evaluator, sae: SAE, edit: BoundEdit, fired: Tensor, co
     count = min(count, int((fired > 0).sum()))
     every = candidates.Features(edit, sae)
     screened = screened_sweep(evaluator.backend, evaluator.batch, every, evaluator.metric, count, title="Ablating")
-    return Ranking(screened, _labels(range(len(sae))))
+    return MeasuredRows(screened, _labels(range(len(sae))))
 
 
 def _units(sae: SAE, names: list[str]) -> Units:

@@ -63,13 +63,13 @@ def knockout(
     queries = as_indices(queries, "queries")
     if heads is not None and window > 1:
         raise InputError(f"a head is cut in its own layer; give {option('heads', 'NAMES')} or a window, not both")
-    feed = evaluator.room.feed(config)
+    feed = evaluator.extended.feed(config)
     reached = {site.stack: Cut.of(config, feed, site, queries, cut.key_positions) for site in sites(config, "pattern")}
     everywhere = heads is None or (isinstance(heads, str) and heads.lower() == "all")
     parts = components(config, "pattern") if everywhere else _patterns(evaluator, heads)
     if everywhere:  # of an encoder-decoder, only the kinds of attention that join these positions
         parts = [part for part in parts if reached[part.site.stack].touched.any()] or parts
-    (whole,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), cut, queries)], evaluator.room)
+    (whole,) = bind(evaluator.backend, evaluator.batch, [Edit(list(map(str, parts)), cut, queries)], evaluator.extended)
     path = f"from {_spoken(queries)} to {_spoken(cut.key_positions)}"
     warnings = _check_reach(evaluator, {part.site.stack: reached[part.site.stack] for part in parts}, path)
 

@@ -13,7 +13,7 @@ from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
 from analyses.common.generated_texts import swept, with_texts
-from analyses.common.ranking import Ranking
+from analyses.common.measured_rows import MeasuredRows
 from analyses.common.token_effects import token_drops
 from analyses.measure.view import EditsView
 from interp.data.batch import Batch
@@ -55,11 +55,11 @@ def measure(
     evaluator = Evaluator.of(model, data, metric, executor, seed, generates=True)
     named = _named(edits)
     given = [edit for trial in named.values() for edit in trial]
-    every = bind(evaluator.backend, evaluator.batch, given, evaluator.room)
+    every = bind(evaluator.backend, evaluator.batch, given, evaluator.extended)
     remaining = iter(every)
     trials = [list(islice(remaining, len(trial))) for trial in named.values()]
     screened = swept(evaluator, Trials(trials), screen, by_token, "Measuring")
-    ranking = Ranking(screened, pd.DataFrame({"component": list(named)}))
+    ranking = MeasuredRows(screened, pd.DataFrame({"component": list(named)}))
     clean = screened.clean
     effects = evaluator.drops(ranking.rows, clean, screened.edited, counted=_counted(evaluator, trials))
     effects = ranking.chosen(effects)
@@ -83,7 +83,7 @@ def _counted(evaluator: Evaluator, trials: list[list[BoundEdit]]) -> Bool[Tensor
     """The examples that each trial edits. A knockout needs a key to cut, as well as a query."""
     config = evaluator.config
     counted = evaluator.reached(trials)
-    feed = evaluator.room.feed(config)
+    feed = evaluator.extended.feed(config)
     for row, trial in zip(counted, trials, strict=True):
         if not trial or not all(isinstance(edit.operation, Knockout) for edit in trial):
             continue

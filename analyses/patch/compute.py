@@ -11,10 +11,10 @@ from torch import Tensor
 from analyses.common import options
 from analyses.common.evaluator import Evaluator
 from analyses.common.evidence import head_panels, token_table
+from analyses.common.measured_rows import MeasuredRows
 from analyses.common.neuron_evidence import neuron_tables, neurons_to_note
 from analyses.common.neurons import is_layer, layers_to_rank, neuron_labels
 from analyses.common.position_axes import Axes, cells, position_axes
-from analyses.common.ranking import Ranking
 from analyses.common.token_effects import token_effects
 from analyses.patch.view import PatchingView
 from interp.data.batch import Batch
@@ -138,7 +138,7 @@ class _Patching:
         notes = Notes(neurons_to_note(evaluator, parts))
         return cls(evaluator, corrupt, denoise, receivers, edit, axes, candidates, labels, notes)
 
-    def measure(self, screen: int | None, by_token: bool) -> Ranking:
+    def measure(self, screen: int | None, by_token: bool) -> MeasuredRows:
         evaluator = self.evaluator
         screened = screened_sweep(
             evaluator.backend,
@@ -154,9 +154,9 @@ class _Patching:
             title="Patching",
             _notes=self.notes,
         )
-        return Ranking(screened, self.labels)
+        return MeasuredRows(screened, self.labels)
 
-    def result(self, ranking: Ranking, summary: dict[str, Any]) -> Scores:
+    def result(self, ranking: MeasuredRows, summary: dict[str, Any]) -> Scores:
         evaluator = self.evaluator
         screened = ranking.screened
         effects = _shares(evaluator, self.candidates, ranking, self.denoise)
@@ -225,7 +225,8 @@ def _resampling(
     evaluator: Evaluator, parts: list[Component], edited: Batch, source: Batch, places: Indices
 ) -> BoundEdit:
     (edit,) = bind(evaluator.backend, edited, [Edit(list(map(str, parts)), Resample(source), places)])
-    return replace(edit, operation=Resample(source))  # the sweep knows the run by its very batch
+    # `bind` may copy the source, but the sweep recognises its own other run by identity.
+    return replace(edit, operation=Resample(source))
 
 
 def _candidates(evaluator: Evaluator, edit: BoundEdit, axes: Axes) -> tuple[Candidates, pd.DataFrame]:
@@ -240,7 +241,7 @@ def _candidates(evaluator: Evaluator, edit: BoundEdit, axes: Axes) -> tuple[Cand
     return Trials([[replace(edit, components=(part,), positions=(index,))] for part, index in each]), labels
 
 
-def _shares(evaluator: Evaluator, candidates: Candidates, ranking: Ranking, denoise: bool) -> Effects:
+def _shares(evaluator: Evaluator, candidates: Candidates, ranking: MeasuredRows, denoise: bool) -> Effects:
     """How much of the gap between the clean and the corrupt run each patch restores or destroys."""
     screened = ranking.screened
     moved = screened.edited - screened.corrupt if denoise else screened.clean - screened.edited

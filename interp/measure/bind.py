@@ -20,14 +20,16 @@ from interp.models.feed import Feed
 from interp.models.sites import Site, parse
 
 
-def bind(backend: Backend, batch: Batch | None, edits: Sequence[Edit], room: Batch | None = None) -> list[BoundEdit]:
+def bind(
+    backend: Backend, batch: Batch | None, edits: Sequence[Edit], extended: Batch | None = None
+) -> list[BoundEdit]:
     """Everything is checked first, and then the means are measured, in one pass for each reference.
 
-    `batch` is None if the examples are not known yet. If they are to be continued, `room` is what `with_room` makes
-    of them, and has the positions that the edits may name.
+    `batch` is None if the examples are not known yet. If they are to be continued, `extended` is what
+    `extended_for_text` makes of them, and has the positions that the edits may name.
     """
     config = backend.config
-    run = batch if room is None else room
+    run = batch if extended is None else extended
     known = {} if batch is None else {batch_hash(batch): batch}
     by_name = any(names_in(edit.positions) for edit in edits)
     feed_of = cache(lambda examples: examples.feed(config))

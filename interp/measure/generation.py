@@ -59,7 +59,7 @@ def generate(
     return Generation.of(backend, batch, limit, beam, sampling).run(backend, edits, title)
 
 
-def with_room(batch: Batch, limit: Limit, config: Config) -> Batch:
+def extended_for_text(batch: Batch, limit: Limit, config: Config) -> Batch:
     """With placeholders for answers, each as long as generation could make it. They tell which positions there are.
 
     The engine is checked against the model on these. They are random tokens, since a long run of one token can magnify
@@ -80,7 +80,7 @@ class Generation:
     """What is to be written, under whatever edits."""
 
     batch: Batch
-    """As `with_room` gives it."""
+    """As `extended_for_text` gives it."""
     ends: Sequence[int]
     beam: int
     sampling: Sampling
@@ -95,7 +95,7 @@ class Generation:
         if beam > 1 and not sampling.is_greedy:
             raise InputError("beam search does not sample; give a beam or a temperature, not both")
         ends = end_tokens(backend.model, batch.codec) if backend.config.generates else []
-        return cls(with_room(batch, limit, backend.config), ends, int(beam), sampling)
+        return cls(extended_for_text(batch, limit, backend.config), ends, int(beam), sampling)
 
     @property
     def longest(self) -> int:

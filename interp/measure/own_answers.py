@@ -8,7 +8,7 @@ from interp.data.batch import Batch
 from interp.data.binding import for_model
 from interp.data.ids import padded
 from interp.errors import option
-from interp.measure.generation import generate, with_room
+from interp.measure.generation import extended_for_text, generate
 from interp.models.endings import end_tokens
 from interp.models.model import AnyModel
 from interp.models.opening import open_model
@@ -25,7 +25,7 @@ def with_own_answers(model: AnyModel, batch: Batch, limit: int, executor: Choice
         note = f"Every row has an answer, so {option('generate', limit)} changed none."
         return replace(batch, warnings=(*batch.warnings, note))
     asked = batch[lacking]
-    backend = choose_backend(model, with_room(asked, limit, model.config), executor)
+    backend = choose_backend(model, extended_for_text(asked, limit, model.config), executor)
     written = generate(backend, asked, limit, title="Generating")
     ends = end_tokens(model, batch.codec) if isinstance(batch.codec, TokenizerCodec) else []
     answers = [unpadded(row) for row in batch.answers]

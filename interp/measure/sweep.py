@@ -101,7 +101,7 @@ Method = Callable[[Chunk, list[list[Write]]], Iterator[tuple[int, Tensor]]]
 
 def _outcomes(chunk: Chunk, writes: list[list[Write]]) -> Iterator[tuple[int, RunOutput]]:
     if chunk.to is None:
-        return chunk.run.replay(writes, False, ())
+        return chunk.run.replay(writes, frozen=False, record=())
     return along_paths(chunk.run, chunk.reader.feed, writes, chunk.to)
 
 
@@ -156,7 +156,10 @@ class Sweep:
         title: str | None = None,
         memory: float = 1.0,
     ) -> Measured:
-        """The trials with these numbers. The method needs `memory` times that of a replay."""
+        """The trials with these numbers. The method needs `memory` times that of a replay.
+
+        `check` sees the unedited values before the trials, unless that takes extra passes and the trials are quick.
+        """
         chunks = list(self.chunks(replace(self.backend, memory_budget=self.backend.memory_budget / memory)))
         if check and len(chunks) > 1 and self._passes(wanted) < _WORTH_CHECKING_FIRST:
             measured = self._measured(wanted, method, chunks, title)
@@ -249,13 +252,16 @@ class Sweep:
         if whole and self._only_chunk:
             return self._only_chunk[0]
         self._only_chunk.clear()
-        chunk = self._started(backend, rows)
+        chunk = self._run_unedited(backend, rows)
         if whole:
             self._only_chunk.append(chunk)
         return chunk
 
-    def _started(self, backend: Backend, rows: Tensor) -> Chunk:
-        """A pure function of the model, these rows and the edits."""
+    def _run_unedited(self, backend: Backend, rows: Tensor) -> Chunk:
+        """Makes the unedited runs of these rows, and keeps what the trials will read of them.
+
+        It is a pure function of the model, these rows and the edits.
+        """
         clean = Reader(backend, self.clean[rows], self.metrics, self.two_runs, rows)
         readers = [clean]
         target = clean  # the run that is edited

@@ -7,7 +7,7 @@ import wired
 from models import random_batch, random_model
 
 import headwise as hw
-from analyses.circuit import ranking
+from analyses.circuit import edge_ranking
 from interp import progress
 from interp.measure import edge_masks
 from interp.measure.edge_masks import at_fixed_size, shares_of
@@ -28,8 +28,8 @@ def test_shares_add_up_to_the_size_and_their_gradient_keeps_it():
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
 def test_masks_find_the_planted_edges_from_a_start_that_ranks_them_at_random(seed, monkeypatch):
     start = -np.log(np.random.default_rng(seed).permutation(52) + 1.0)
-    monkeypatch.setattr(ranking, "_less_log_rank", lambda sizes: start)
-    monkeypatch.setattr(ranking, "_SIZES_TRAINED", (1, 10))
+    monkeypatch.setattr(edge_ranking, "_less_log_rank", lambda sizes: start)
+    monkeypatch.setattr(edge_ranking, "_SIZES_TRAINED", (1, 10))
     found = hw.find_circuit(wired.model(), wired.pairs(60, seed), method="mask", mask_steps=100, seed=seed, **QUICK)
     assert set(found.circuit) == set(found.top(3)) == wired.PLANTED
 

@@ -19,7 +19,7 @@ _MARGIN = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class SizeSearch:
     """The sizes that have been tried. A size counts top edges, whether or not they lie on a path to the logits."""
 
     chooser: CircuitEvaluator
@@ -29,7 +29,7 @@ class Search:
     """Whether the ranking was trained on these pairs. Then KL must reach the target too, and both with a margin."""
     rounds: tuple[Measured, ...] = ()
 
-    def coarse(self, sizes: Iterable[int] | None = None) -> "Search":
+    def coarse(self, sizes: Iterable[int] | None = None) -> "SizeSearch":
         """The sizes, by default the standard ones, are tried from the smallest up, until one reaches the target."""
         search = self
         untried = sorted(set(standard_sizes(self.chooser.graph) if sizes is None else sizes))
@@ -38,13 +38,13 @@ class Search:
             untried = untried[_COARSE_SIZES_A_ROUND:]
         return search
 
-    def in_small_steps(self, least: float) -> "Search":
+    def in_small_steps(self, least: float) -> "SizeSearch":
         """A learnt ranking's metric goes up and down near the target, so wide steps can pass over its best sizes."""
         edges = len(self.ranked)
         steps = int(np.log(edges / least) / np.log(_SMALL_STEP)) + 2
         return self.coarse(np.geomspace(least, edges, steps).round().astype(int).tolist())
 
-    def finished(self) -> "Search":
+    def finished(self) -> "SizeSearch":
         """Then ever closer sizes are tried below the first that reaches it."""
         search = self.coarse()
         while True:
@@ -55,7 +55,7 @@ class Search:
                 return search
             search = search.with_sizes(sorted(between))
 
-    def with_sizes(self, sizes: Sequence[int]) -> "Search":
+    def with_sizes(self, sizes: Sequence[int]) -> "SizeSearch":
         return replace(self, rounds=(*self.rounds, self.chooser.top_edges(self.ranked, sizes)))
 
     @property

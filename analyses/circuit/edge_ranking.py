@@ -39,7 +39,7 @@ def sizes_to_train(size: int) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False)
-class Ranking:
+class EdgeRanking:
     blocks: Int[Tensor, " example"]
     estimates: Float[np.ndarray, "block edge"]
     """Each block's part of the estimates."""
@@ -57,7 +57,7 @@ class Ranking:
     def order(self, counts: Float[np.ndarray, " block"] | None = None) -> Int[Tensor, " edge"]:
         return descending(self.scores(counts))
 
-    def with_masks(self, evaluator: Evaluator, graph: Graph, sizes: tuple[float, float], steps: int) -> "Ranking":
+    def with_masks(self, evaluator: Evaluator, graph: Graph, sizes: tuple[float, float], steps: int) -> "EdgeRanking":
         start = torch.from_numpy(_less_log_rank(self.scores())).float()
         moves = learn_scores(
             evaluator.backend,

@@ -13,7 +13,7 @@ from interp.results.effects import Effects
 
 
 @dataclass(frozen=True, eq=False)
-class Ranking:
+class MeasuredRows:
     """If nothing was estimated, it adds nothing."""
 
     screened: Screened
