@@ -112,7 +112,6 @@ class Evaluator:
     def effects(self, rows: Rows, values: Tensor, *, gaps: Tensor | None = None, counted: Counted = None) -> Effects:
         """From `values[row, example]`. With `gaps`, an effect is the mean value as a share of the mean gap."""
         rows = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame({"component": rows})
-        assert not rows.filter(KEYS).duplicated().any(), f"a result's rows must differ in one of {KEYS}"
         if counted is not None:
             values = values.masked_fill(~counted, torch.nan)
         term = Term(values.double().numpy(), None if gaps is None else gaps.double().numpy())
@@ -121,6 +120,7 @@ class Evaluator:
     def drops(self, rows: Rows, clean: Tensor, edited: Tensor, *, counted: Counted = None) -> Effects:
         """The metric unedited, less the metric under each edit."""
         effects = self.effects(rows, clean - edited, counted=counted)
+        assert not effects.rows.filter(KEYS).duplicated().any(), f"a result's rows must differ in one of {KEYS}"
         if self.metric.generated is not None:
             effects = replace(effects, terms=[replace(effects.terms[0], jump=_usual_jump(clean, edited))])
         return replace(effects, baseline=clean.double().numpy(), of_accuracy=self.is_right_or_wrong(clean, edited))

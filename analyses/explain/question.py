@@ -155,7 +155,7 @@ def _only_row(batch: Batch, answer: str | None, wrong: str | None, reading: dict
         raise InputError(f"explain takes one example, and this batch has {len(batch):,}; choose one, as in data[0]")
     if answer is not None or wrong is not None or any(reading[name] for name in ("chat", "system", "chat_options")):
         raise InputError("this example is tokenised already; give its answers and options to read_prompts")
-    return replace(batch, corrupt=None)
+    return replace(batch, corrupt=None).with_first_answers("explain")
 
 
 def _usual_length(batch: Batch) -> int:

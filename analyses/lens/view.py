@@ -59,9 +59,21 @@ class LensView(Presenter):
         top = steps.table.iloc[ranking.top]
         verb, step = ("raises", "rise") if self.sign > 0 else ("lowers", "fall")
         if top.effect <= 0:
-            return f"No layer {verb} it{'' if findings.is_one_example(steps) else ' on average'}."
+            unimproved = f"No layer {verb} it{'' if findings.is_one_example(steps) else ' on average'}."
+            return findings.joined(unimproved, self._setbacks(steps))
         amount = f"Layer {ranking.top} {verb} it by {with_interval(top.effect, top.low, top.high)}."
-        return findings.joined(amount, findings.standing(steps, ranking, what=step))
+        return findings.joined(amount, findings.standing(steps, ranking, what=step), self._setbacks(steps))
+
+    def _setbacks(self, steps: Effects) -> str:
+        """The layers that are shown to make the metric worse."""
+        layers = np.flatnonzero(verdicts.judge(steps).below())
+        if not len(layers):
+            return ""
+        worst = int(layers[steps.mean[layers].argmin()])
+        loss = steps.times(-1).table.iloc[worst]
+        amount = with_interval(loss.effect, loss.low, loss.high)
+        sentence = f"Layer {worst} {'lowers' if self.sign > 0 else 'raises'} it, by {amount}."
+        return sentence if len(layers) == 1 else f"{sentence} In all, {len(layers)} layers clearly do so."
 
     def _share_on_top(self, on_top: Effects) -> str:
         last = on_top.table.iloc[-1]

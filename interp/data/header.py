@@ -104,6 +104,10 @@ class Naming:
         fills = bool(self.fields) and all(has_clean if f == "clean" else names_meant(f, names) for f in self.fields)
         return fills or (has_clean and not (self.fields and self.strict))
 
+    def has_all_asked(self, cells: Sequence[object]) -> bool:
+        names = [*map(column_key, cells)]
+        return all(names_meant(name, names) for name in self.asked)
+
     def spellings(self, role: str) -> set[str]:
         """What its column may be called, in lower case."""
         name = self.given.get(role, role)
@@ -288,7 +292,7 @@ def _passed_over(source: str, role: str, spare: list[str], given: Mapping[str, s
     contents = "answers" if role == "wrong" else "prompts"
     return [
         f"The column {name!r} is not read. If it holds the {role} {contents}, name it `{role}`, or give "
-        f"{written({**given, role: name})}."
+        f"{written({**given, role: name})}. If not, {written({**given, role: None})} ends this warning."
         for name in by_key.values()
         if may_hold(name, role) or column_key(name).endswith(f".{role}")
     ]
@@ -314,6 +318,9 @@ def _no_column(
     source: str, name: str, names: list[str], given: Mapping[str, str | None], is_templated: bool
 ) -> InputError:
     names = [each for each in names if not _INDEX.fullmatch(column_key(each))]
+    whole, _, item = name.rpartition(".")
+    if item.isdecimal() and whole in names:
+        return InputError(f"{source} has no item {item} in `{whole}`; items are counted from 0")
     guess = _corrected(given, names[:2000])
     if is_templated and "clean" not in given:
         del guess["clean"]

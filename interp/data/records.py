@@ -8,6 +8,7 @@ import pandas as pd
 from interp.data.header import Header, Naming, Record
 from interp.data.messages import is_conversation
 from interp.data.nested import Steps, dotted, field_of, is_list, nested_fields
+from interp.data.roles import names_meant
 from interp.errors import InputError, option, shown
 
 Placed = tuple[str, object]
@@ -36,17 +37,22 @@ def named_records(source: str, values: Iterable[Placed], naming: Naming, kind: s
 def rows_in(source: str, whole: Mapping[Any, Any], naming: Naming) -> Iterable[Placed] | None:
     """Of one object that is a table, or has one under a key. None if it is a single row."""
     tables = _tables(whole)
-    if naming.records is not None and (naming.strict or naming.records in tables):
+    if naming.records is not None and (naming.strict or names_meant(naming.records, tables)):
         return _rows(source, _chosen(source, tables, naming.records), f" of {naming.records}")
-    if naming.has_prompts([*whole, *nested_fields(whole, naming.asked)]):
+    columns = [*whole, *nested_fields(whole, naming.asked)]
+    of_tables = {name: _columns(source, table, naming) for name, table in tables.items()}
+    with_prompts = [name for name, own in of_tables.items() if naming.has_prompts(own)]
+    complete = [name for name in with_prompts if naming.has_all_asked(of_tables[name])]
+    if naming.has_prompts(columns) and (naming.has_all_asked(columns) or not complete):
         return _rows(source, whole) if _is_table(whole) else None
     lists = {name: table for name, table in tables.items() if _is_list_of_objects(table)}
     if _is_split(whole) or (_is_table(whole) and not lists and not _holds_tables(whole, tables, naming)):
         return _rows(source, whole)
-    fitting = [name for name, table in tables.items() if _has_prompts(source, table, naming)] or list(lists)
+    fitting = complete or with_prompts or list(lists)
     if len(fitting) > 1:
+        largest = max(fitting, key=lambda name: len(tables[name]))
         raise InputError(
-            f"{source} holds several tables, {_listed(fitting)}; choose one, as in {option('records', fitting[0])}"
+            f"{source} holds several tables, {_listed(fitting)}; choose one, as in {option('records', largest)}"
         )
     return _rows(source, tables[fitting[0]], f" of {fitting[0]}") if fitting else None
 
@@ -94,20 +100,24 @@ def _is_split(whole: Mapping[Any, Any]) -> bool:
     return {"columns", "data"} <= {*whole} <= {"columns", "index", "data"}
 
 
-def _has_prompts(source: str, table: Any, naming: Naming) -> bool:
+def _columns(source: str, table: Any, naming: Naming) -> list[Any]:
+    """Those of its first row."""
     try:
         _, first = next(iter(_rows(source, table)))
     except (InputError, StopIteration):
-        return False
+        return []
     if not isinstance(first, Mapping):
-        return is_conversation(first)
-    return naming.has_prompts([*first, *nested_fields(first, naming.asked)])
+        return ["messages"] if is_conversation(first) else []
+    return [*first, *nested_fields(first, naming.asked)]
 
 
 def _chosen(source: str, tables: Mapping[str, Any], name: str) -> Any:
-    if name not in tables:
+    meant = names_meant(name, tables)
+    if len(meant) > 1:
+        raise InputError(f"in {source}, the key {shown(name)} could mean {_listed(meant)}; give it in full")
+    if not meant:
         raise InputError(f"{source} has no table under the key {shown(name)}; it has {_listed(tables) or 'none'}")
-    return tables[name]
+    return tables[meant[0]]
 
 
 def _listed(names: Iterable[str]) -> str:

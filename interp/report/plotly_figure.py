@@ -14,6 +14,8 @@ from interp.report.stills.picture import can_draw, still_address
 _FORMATS = ("pdf", "svg", "png", "jpg", "jpeg", "webp")
 _WIDTH = 700
 _HEIGHT = 500
+_PIXELS_AN_INCH = 96
+_FEWEST_PIXELS = 30
 _NO_BROWSER = (
     "saving a figure as a picture needs Chrome, Chromium or Edge, and none was found. Install one, or run "
     "`plotly_get_chrome` to download it, or name yours in the variable BROWSER_PATH. The SVG and PNG buttons of a "
@@ -42,13 +44,29 @@ class PlotlyFigure(go.Figure):
 
         format = (format or "png").lower()
         require_choice("format of a picture", format, _FORMATS)
-        size = {"width": width or self.layout.width or _WIDTH, "height": height or self.layout.height or _HEIGHT}
-        options: Any = {"format": format, "scale": scale or 1, **size}
+        options: Any = {"format": format, **self._sizing(width, height, scale or 1)}
         mathjax = plotly.io.defaults.mathjax or False
         try:
             return kaleido.calc_fig_sync(self.to_dict(), options, kopts={"mathjax": mathjax})
         except ChromeNotFoundError:
             raise InputError(_NO_BROWSER) from None
+
+    def _sizing(self, width: float | None, height: float | None, scale: float) -> dict[str, float]:
+        """A figure that has its own width is laid out around its text. So it is drawn at that size, and shrunk."""
+        for name, pixels in (("width", width), ("height", height)):
+            if pixels is not None and pixels < _FEWEST_PIXELS:
+                raise InputError(
+                    f"`{name}` is in pixels, {_PIXELS_AN_INCH} to an inch; for {pixels:g} inches, give "
+                    f"{pixels * _PIXELS_AN_INCH:.0f}"
+                )
+        own_width = self.layout.width or _WIDTH
+        own_height = self.layout.height or _HEIGHT
+        width = width or own_width
+        if not self.layout.width:
+            return {"width": width, "height": height or own_height, "scale": scale}
+        height = height or own_height * min(1, width / own_width)
+        shrinking = max(1, own_width / width, own_height / height)
+        return {"width": round(width * shrinking), "height": round(height * shrinking), "scale": scale / shrinking}
 
     def write_image(self, file: str | os.PathLike[str] | IO[bytes], format: str | None = None, **size: Any) -> None:
         if not isinstance(file, str | os.PathLike):

@@ -322,3 +322,11 @@ def test_real_models_equal_plain_hooks(name):
     plain = Plain(original, batch.prompts[0].tolist(), batch.answers[0].tolist())
     reference = passages(transformers.AutoTokenizer.from_pretrained(name), plain.prompt[: batch.begins_with_bos], 99)
     assert max(largest_errors(found, plain, reference).values()) < 1e-4
+
+
+def test_of_several_right_answers_the_first_is_explained_throughout(family, why):
+    model = family("gpt2").model
+    batch = hw.read_prompts([{"clean": PROMPT, "answer": [" Mary", " John"]}], model)
+    found = hw.explain(model, batch, screen=10)
+    pd.testing.assert_frame_equal(found.to_frame(), why.to_frame())
+    assert any("uses the first alone" in text for text in found.warnings)

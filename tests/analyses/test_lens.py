@@ -12,11 +12,13 @@ from models import random_batch, random_model
 
 import headwise as hw
 from analyses.common.lens_views import ranks_sentence
+from analyses.lens.view import LensView
 from interp.backends.choice import choose_backend
 from interp.measure import lens as reading
 from interp.measure.lens import prompt_lens
 from interp.models.opening import open_model
 from interp.models.tokens import unpadded
+from interp.results.effects import Effects
 
 
 def plain_logprobs(original, tokens):
@@ -115,6 +117,14 @@ def test_the_last_depth_is_the_output(fields):
     assert np.allclose(scores.effects.values[-1], unedited.effects.baseline, atol=1e-5)
     assert not any("Left out" in text for text in [*scores.warnings, scores.finding])
     assert hw.lens(model, batch, metric="kl").to_frame().effect.iloc[-1] == pytest.approx(0, abs=1e-6)
+
+
+def test_the_finding_names_a_layer_that_undoes_the_answer():
+    values = np.array([[-9.0], [-1.0], [-3.0]]) + np.random.default_rng(0).normal(0, 0.01, (3, 12))
+    effects = Effects.of(values, ["embed", "L0.resid_post", "L1.resid_post"])
+    view = LensView(label="logprob", sign=1, on_top=None, ranks_of_first=[], read=[], own_answers=False)
+    finding = hw.Scores("Lens", effects.means(), effects, view, {"metric": "logprob"}).finding
+    assert "Layer 0 raises it by 8" in finding and "Layer 1 lowers it, by 2" in finding
 
 
 @pytest.mark.parametrize(

@@ -168,3 +168,16 @@ def test_the_command_line_reads_as_python_does(tmp_path, family, capsys):
     data = hw.read_prompts(clean, made.model, columns={"answer": "to"}, corrupt=corrupt, **options)
     expected = hw.patch(made.model, data, positions="last").to_frame().effect
     assert hw.Scores.load(tmp_path / "out").to_frame().effect.tolist() == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_metadata_with_a_field_of_the_template_is_not_taken_for_the_rows(tmp_path):
+    rows = [{"entity": {"name": name}, "answers": {"text": [city]}} for name, city in (("Peru", "Lima"), ("Mali", "B"))]
+    path = tmp_path / "capitals.json"
+    path.write_text(json.dumps({"info": {"name": "capitals", "authors": [{"name": "A"}]}, "data": {"test": rows}}))
+    for records in (None, "test"):
+        found = read_rows(path, Naming.of({"answer": "answers.text"}, template="In {name},", records=records))
+        assert [(row.clean, row.answer) for row in found] == [("In Peru,", "Lima"), ("In Mali,", "B")]
+    with pytest.raises(InputError, match=r'records="data\.test"'):
+        read_rows(path, Naming.of(None))
+    with pytest.raises(InputError, match=r"no item 1 in `answers\.text`"):
+        read_rows(path, Naming.of({"answer": "answers.text.1"}, template="In {name},", records="test"))

@@ -131,7 +131,23 @@ def test_without_a_browser_saving_says_what_is_missing(ablation, tmp_path, monke
         ablation.figures["Effect of ablation"].write_image(tmp_path / "heads.pdf")
     with pytest.raises(hw.InputError, match="choose from pdf, svg, png"):
         ablation.figures["Effect of ablation"].write_image(tmp_path / "heads.eps")
+    with pytest.raises(hw.InputError, match=r"for 5\.5 inches, give 528"):
+        ablation.figures["Effect of ablation"].write_image(tmp_path / "heads.pdf", width=5.5, height=3)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_figure_that_is_laid_out_around_its_text_is_shrunk_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("BROWSER_PATH", chromium())
+    figure = hw.lens(random_model(), "1 2 3 4 5 6 7 8").figures["Logit lens"]
+    letters = []
+    for width in (figure.layout.width, figure.layout.width // 2):
+        (page,) = pypdfium2.PdfDocument(figure.to_image("pdf", width=width))
+        assert page.get_width() == pytest.approx(width * 72 / 96, abs=1.5)
+        text = page.get_textpage()
+        left, _, right, _ = text.get_charbox(text.search("#").get_next()[0])
+        letters.append(right - left)
+    assert letters[1] == pytest.approx(letters[0] / 2, rel=0.05)
 
 
 @pytest.mark.slow
