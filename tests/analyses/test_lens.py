@@ -45,7 +45,7 @@ def plain_logprobs(original, tokens):
     return torch.stack(found)
 
 
-def check_prompt(model, original, batch, executor):
+def check_prompt(model, original, batch, executor, rtol=0):
     prompt, answer = unpadded(batch.prompts[0]), unpadded(batch.answers[0])
     expected = plain_logprobs(original, prompt + answer[:-1])
     due = torch.tensor([answer[0]] * (len(prompt) - 1) + answer)
@@ -55,8 +55,9 @@ def check_prompt(model, original, batch, executor):
     assert found.position.tolist() == list(range(len(due))) * len(expected)
     assert found.token.tolist() == [batch.codec.label(token) for token in expected.argmax(2).flatten().tolist()]
     assert np.allclose(found.probability, expected.amax(2).exp().flatten(), rtol=0, atol=1e-4)
-    assert np.allclose(found.answer_logprob, own.flatten(), rtol=0, atol=1e-4)
-    least, most = ((expected > own[..., None] + slack).sum(2).flatten().numpy() for slack in (1e-4, -1e-4))
+    assert np.allclose(found.answer_logprob, own.flatten(), rtol=rtol, atol=1e-4)
+    margin = 1e-4 + rtol * own.abs()
+    least, most = ((expected > (own + slack)[..., None]).sum(2).flatten().numpy() for slack in (margin, -margin))
     assert ((least < found.answer_rank) & (found.answer_rank <= most)).all()
 
 
@@ -77,13 +78,13 @@ def test_one_prompt_equals_plain_hooks(name, executor, monkeypatch):
 @pytest.mark.parametrize("name", ["gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_models_equal_plain_hooks(name):
     model = hw.load_pretrained(name)
-    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
+    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     if "pythia" in name:  # in float32, even Hugging Face's eager and sdpa attention differ by 0.02 on it
         model = original.double()
         model.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     batch = hw.read_prompts([{"clean": "The iPhone is a product developed by", "answer": "Apple"}], model)
-    for executor in ("engine", "hooks"):
-        check_prompt(model, original, batch, executor)
+    for executor in ("engine", "hooks"):  # SmolLM2's log-probabilities reach -130, where float32 rounds by over 1e-4
+        check_prompt(model, original, batch, executor, rtol=5e-5 if "Smol" in name else 0)
 
 
 def test_a_data_set_equals_plain_hooks_with_answers_of_several_tokens(family):

@@ -39,7 +39,10 @@ async function asPng(href) {
   await image.decode();
   const scale = Math.min(3, 8000 / Math.max(image.width, image.height));
   const sheet = element("canvas", { width: scale * image.width, height: scale * image.height });
-  sheet.getContext("2d").drawImage(image, 0, 0, sheet.width, sheet.height);
+  const context = sheet.getContext("2d");
+  context.fillStyle = "#fff"; // a picture of fractional size leaves its edge uncovered
+  context.fillRect(0, 0, sheet.width, sheet.height);
+  context.drawImage(image, 0, 0, sheet.width, sheet.height);
   return sheet.toDataURL();
 }
 

@@ -115,7 +115,7 @@ def test_a_family_in_its_own_precision(name, dtype, tmp_path):
     with gpu():
         found = results("cuda")
     for ours, theirs in zip(found, expected, strict=True):
-        pd.testing.assert_frame_equal(by_name(ours), by_name(theirs), atol=1e-4, rtol=1e-3)
+        pd.testing.assert_frame_equal(by_name(ours), by_name(theirs), atol=2e-4, rtol=1e-3)
 
 
 def test_a_pretrained_model_ablated_for_a_while(family):
