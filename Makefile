@@ -40,6 +40,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.circuits
 	$(BIN)/python -m benchmarks.generation
+	$(BIN)/python -m benchmarks.retrieval
 	$(BIN)/python -m benchmarks.explain
 	$(BIN)/python -m benchmarks.first_figure
 	$(BIN)/python -m benchmarks.memory

@@ -79,7 +79,7 @@ def generate(
         beam = getattr(batch.codec, "beam", 1) if sampling.is_greedy else 1
     width = whole_number("beam", beam, 1)
 
-    room = generation.with_room(batch, limit, opened.config)
+    room = generation.extended_for_text(batch, limit, opened.config)
     backend = choose_backend(opened, room, executor)
     job = generation.Generation.of(backend, batch, limit, width, sampling)
     bound = bind(backend, batch, given, room)

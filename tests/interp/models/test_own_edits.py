@@ -30,7 +30,7 @@ MORE = {"gpt-oss": ("gpt_oss", {"num_local_experts": 3, "num_experts_per_tok": 2
 # What analyses refuse to edit, under one version of TransformerLens or both.
 REFUSED = {
     "neurons": ("mixtral", "olmoe", "gpt-oss", "opt", "opt-350m", "falcon"),
-    "pattern": ("gpt-neo", "gptj", "opt", "opt-350m", "falcon"),
+    "pattern": ("gpt-neo", "gptj", "opt", "opt-350m", "falcon", "gemma4"),
 }
 
 
