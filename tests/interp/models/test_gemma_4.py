@@ -97,7 +97,8 @@ def test_a_layer_that_shares_keys_says_whose_they_are():
 def test_the_backends_agree_on_paths_and_positions(options):
     model, _ = built("shared")
     engine, hooks = (hw.patch(model, PAIRS, metric="logprob", executor=name, **options) for name in ("engine", "hooks"))
-    assert list(engine.effects.mean) == close(list(hooks.effects.mean))
+    # In the metric's own units: an effect is a share of a small gap, which magnifies rounding.
+    assert list(engine.to_frame().patched) == close(list(hooks.to_frame().patched))
 
 
 @pytest.mark.slow
