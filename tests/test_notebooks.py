@@ -141,7 +141,7 @@ def test_any_head_can_be_explored_in_jupyterlab_offline_and_after_a_reload_with_
         menu("Run", "Run All Cells")
         page.locator(".jp-OutputArea progress").first.wait_for(timeout=120_000)
         page.locator(".jp-OutputArea iframe").wait_for(timeout=240_000)
-        finding = page.locator(".jp-OutputArea p", has_text="The highest").inner_text()
+        finding = page.locator(".jp-OutputArea p", has_text="score of").inner_text()
         first, second, *_ = (f"L4H{head}" for head in range(12) if f"L4H{head} " not in finding)
         choose(first)
         menu("File", "Save Notebook")
