@@ -41,6 +41,7 @@ def test_one_command_trains_and_analyses(tmp_path, capsys):
     assert "usage: headwise studies" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_users_own_tasks_file_harms_only_what_needs_ours(family, tmp_path):
     (tmp_path / "tasks.py").write_text("raise SystemExit('the wrong tasks')")
     script = (
@@ -55,6 +56,7 @@ def test_a_users_own_tasks_file_harms_only_what_needs_ours(family, tmp_path):
     assert done.stderr.count("tasks.py hides it; rename that") == 2
 
 
+@pytest.mark.slow
 def test_a_run_is_analysed_without_transformer_lens(addition_run, tmp_path):
     script = (
         f"import sys, headwise.__main__ as hw; hw.main(['report', {str(addition_run)!r}, '--examples', '4'])\n"

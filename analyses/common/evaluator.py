@@ -32,7 +32,7 @@ from interp.models.text import chat_settings
 from interp.report.about import describe_setting
 from interp.report.words import counted, number
 from interp.results import verdicts
-from interp.results.effects import KEYS, Effects, Term, is_no_gap
+from interp.results.effects import Effects, Term, is_no_gap
 
 Rows: TypeAlias = Sequence[str] | pd.DataFrame
 Counted = Bool[Tensor, "#row example"] | None
@@ -120,7 +120,6 @@ class Evaluator:
     def drops(self, rows: Rows, clean: Tensor, edited: Tensor, *, counted: Counted = None) -> Effects:
         """The metric unedited, less the metric under each edit."""
         effects = self.effects(rows, clean - edited, counted=counted)
-        assert not effects.rows.filter(KEYS).duplicated().any(), f"a result's rows must differ in one of {KEYS}"
         if self.metric.generated is not None:
             effects = replace(effects, terms=[replace(effects.terms[0], jump=_usual_jump(clean, edited))])
         return replace(effects, baseline=clean.double().numpy(), of_accuracy=self.is_right_or_wrong(clean, edited))

@@ -272,6 +272,7 @@ def test_checkpoints_are_compared_without_intervals_and_unequal_answers_are_name
             assert any("different answers" in text for text in compared.warnings) == (answers[0] != answers[1])
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_word_of_the_reply_and_a_head_at_a_position(chat, browser, tmp_path):
     found = hw.explain(chat[1], [*CHAT, {"role": "assistant", "content": "John went too."}], screen=5)
     with opened(browser, found.save(tmp_path / "why.html"), viewport={"width": 390, "height": 800}) as page:

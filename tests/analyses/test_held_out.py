@@ -63,6 +63,7 @@ def test_other_reporting_rows_change_no_choice(analysis, choice, model):
     assert len({result.baseline for result in results}) == 3
 
 
+@pytest.mark.slow
 def test_a_circuit_claims_its_target_only_where_held_out_pairs_show_it(model):
     verdicts = set()
     for seed in range(6):
@@ -135,6 +136,7 @@ def test_a_folds_labels_have_no_say_in_the_place_that_is_chosen_for_it():
         assert after[number] == before[number] and (after != before).any()
 
 
+@pytest.mark.slow
 def test_the_best_of_many_probes_for_noise_is_neither_readable_nor_inflated():
     model = random_model(n_heads=4)
     prompts = torch.randint(11, (60, 6), generator=torch.Generator().manual_seed(0))

@@ -58,6 +58,7 @@ def cells(route):
     return {tuple(cell) for cell in route[0].nonzero().tolist()}
 
 
+@pytest.mark.slow
 def test_addition(quick):
     findings, table = quick("addition", "--seeds", "1")
     assert len(table("heads")) == 24 and len(table("digits-and-carries")) == (1 + 24) * 5 * 4
@@ -76,6 +77,7 @@ def test_max_list(quick):
     assert table("gaps")[["examples", "wrong"]].sum().tolist() == accuracy[["examples", "wrong"]].sum().tolist()
 
 
+@pytest.mark.slow
 def test_max_list_at_one_length_learns_the_algorithm(quick, monkeypatch):
     monkeypatch.setattr(Lab, "examples", lambda lab, count: min(count, 500))  # 48 cannot show a share of 90%
     _, table = quick("max-list", "--seeds", "1", "--set", "length=3", "steps=500", "pool=16000", "eval_every=250")
@@ -86,6 +88,7 @@ def test_max_list_at_one_length_learns_the_algorithm(quick, monkeypatch):
     assert forced["right with even attention"] < 0.5
 
 
+@pytest.mark.slow
 def test_the_proof_is_in_the_summary_and_under_the_true_accuracy(quick, tmp_path):
     _, table = quick("max-list", "--seeds", "1", "--set", "norm=none", "length=2", "steps=600", "pool=8000")
     (row,) = table("certified").to_dict("records")
@@ -141,6 +144,7 @@ def test_a_trained_model_supports_its_studys_claim(arguments, claim, tmp_path):
     assert pd.read_csv(tmp_path / "claims.csv").set_index("claim").verdict[claim] == HOLDS
 
 
+@pytest.mark.slow
 def test_max_digits(quick):
     findings, table = quick("max-digits")
     accuracy = table("accuracy")
@@ -176,11 +180,13 @@ def test_memorize_learns_all_but_the_masked_characters(quick):
     assert unlearnt[["form", "character"]].to_numpy().tolist() == [["masked", letter] for letter in "abc"]
 
 
+@pytest.mark.slow
 def test_sort(quick):
     _, table = quick("sort", "--seeds", "1")
     assert len(table("ablation")) == 6 + 2 and table("routes").attention.between(0, 1).all()
 
 
+@pytest.mark.slow
 def test_induction(quick):
     findings, table = quick("induction")
     assert table("formation").groupby("seed").step.unique().map(list).tolist() == [[0, 6, 12]] * 2

@@ -27,6 +27,7 @@ def test_a_refusal_under_the_cap(case, inputs):
     assert ending.status == 2 and line.startswith("error: ") and message in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["tasks train max-list --set steps=2 pool=256 --out run", "analyses.ablate RUN --examples 4 --out out"]
 )

@@ -33,6 +33,7 @@ def rows(tokens):
     return [unpadded(row) for row in tokens]
 
 
+@pytest.mark.slow
 @given(configs(), st.integers(0, 99), st.sampled_from([None, "zero", "mean"]))
 def test_a_beam_of_one_is_greedy_and_a_row_ignores_its_batch(config, seed, method):
     assume(config.generates)

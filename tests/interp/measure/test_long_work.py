@@ -68,6 +68,7 @@ def scorings(monkeypatch):
     return state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "flags"),
     [

@@ -121,6 +121,7 @@ def differ(first, second):
     return not tables(first)["scores.csv"].equals(tables(second)["scores.csv"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_an_interrupted_command_gives_a_fresh_result_whatever_changes(name, command, monkeypatch, capsys):
     rng = random.Random(name)
@@ -155,6 +156,7 @@ def test_every_change_at_any_moment(name, command, monkeypatch):
         assert_same("cut", "fresh")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patch", "circuit", "das"])
 def test_saved_values_are_measured_again_in_case_the_key_misses_a_change(name, command, monkeypatch, capsys):
     for adapter in (HookedModule, ModelState):

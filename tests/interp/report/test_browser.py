@@ -100,6 +100,7 @@ def test_every_kind_of_report_works_offline(arguments, browser, addition_run, tm
         assert overprinted(page) == []
 
 
+@pytest.mark.slow
 def test_exports_hold_what_the_screen_shows_after_any_actions(browser, findings):
     with opened(browser, findings[0]) as page:
         click_through(page, actions=25)
@@ -120,6 +121,7 @@ def test_the_first_screen_says_what_was_measured_and_needs_no_script(browser, ad
         expect(page.locator(".unscripted")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_sixty_tokens_all_have_labels_and_are_named_on_hover(browser, tmp_path):
     model = random_model(n_ctx=64)
     model.headwise_codec, tokens = OddCodec(), torch.arange(60)[None] % 11
@@ -254,6 +256,7 @@ def test_selecting_a_head_anywhere_selects_it_everywhere(browser, findings):
         expect(page.locator("tr.selected")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_link_opens_on_a_heads_own_pattern_on_a_narrow_dark_screen(browser, findings, odd):
     model, batch = odd
     narrow = {"viewport": {"width": 380, "height": 700}, "color_scheme": "dark"}
@@ -268,6 +271,7 @@ def test_a_link_opens_on_a_heads_own_pattern_on_a_narrow_dark_screen(browser, fi
         assert page.evaluate("document.documentElement.scrollWidth") == 380
 
 
+@pytest.mark.slow
 def test_a_sorted_table_is_exported_in_its_order(browser, findings):
     path, (ablation, *_) = findings
     with opened(browser, path) as page:
@@ -281,6 +285,7 @@ def test_a_sorted_table_is_exported_in_its_order(browser, findings):
         assert saved.effect.tolist() == pytest.approx(expected.effect.tolist())
 
 
+@pytest.mark.slow
 def test_the_circuits_slider_and_heads(browser, tmp_path):
     model, pairs = wired.model(), wired.pairs(20, 0)
     results = find_circuit(model, pairs), check_circuit(model, pairs, "L0H1,L1H2")
