@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from interp.models.adapters.bridge_layers import with_own_layers
 from interp.models.adapters.lens_model import LensModel, find
-from interp.models.adapters.rotary import rotary_scale, rows_rotated_as_if_alone
+from interp.models.adapters.rotary import rotary_embeddings, rotary_scale, rows_rotated_as_if_alone
 from interp.models.config import Config, Extras
 from interp.models.expert_hooks import experts_in
 from interp.models.families import Family, positive
@@ -84,8 +85,12 @@ class Bridge(LensModel):
             state["unembed.W_U"] = unembedding.T
         return state
 
+    @cached_property
+    def _rotary_embeddings(self) -> list[nn.Module]:
+        return rotary_embeddings(self.inner)
+
     def _rotary_scale(self, layer: int) -> float:
-        return rotary_scale(self.inner, layer)
+        return rotary_scale(self._rotary_embeddings, layer)
 
     def obstacle(self, use: Use) -> str | None:
         ignored = fields_ignored_by(self._family, self.settings) if use == "engine" else []

@@ -1,6 +1,6 @@
 """Rotary embeddings that do more than rotate: they scale, or they depend on the length of the input."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -12,9 +12,12 @@ from torch import Tensor, nn
 from interp.models.tokens import lengths
 
 
-def rotary_scale(model: nn.Module, layer: int) -> float:
-    """YaRN and LongRoPE lengthen both the query and the key, in all layers or in those of one kind."""
-    embeddings = [vars(module) for module in _embeddings(model)]
+def rotary_scale(modules: Sequence[nn.Module], layer: int) -> float:
+    """YaRN and LongRoPE lengthen both the query and the key, in all layers or in those of one kind.
+
+    The modules are those of `rotary_embeddings`.
+    """
+    embeddings = [vars(module) for module in modules]
     for own in embeddings:
         if isinstance(own["rope_type"], dict) and (kinds := getattr(own["config"], "layer_types", None)):
             return float(own.get(f"{kinds[layer]}_attention_scaling", 1))
@@ -25,7 +28,7 @@ def rotary_scale(model: nn.Module, layer: int) -> float:
 def rows_rotated_as_if_alone(model: nn.Module, tokens: Int[Tensor, "row position"]) -> Iterator[None]:
     """LongRoPE changes its frequencies for a whole batch once any row is past the original context. Undo that."""
     with ExitStack() as stack:
-        for module in _embeddings(model):
+        for module in rotary_embeddings(model):
             if module.rope_type == "longrope":
                 limit = module.config.rope_parameters["original_max_position_embeddings"]
                 if tokens.shape[1] > limit:
@@ -34,7 +37,7 @@ def rows_rotated_as_if_alone(model: nn.Module, tokens: Int[Tensor, "row position
         yield
 
 
-def _embeddings(model: nn.Module) -> list[Any]:
+def rotary_embeddings(model: nn.Module) -> list[Any]:
     """Hugging Face's own modules. A bridge's wrappers pass attributes on, so only a module's own count."""
     return [module for module in model.modules() if "rope_type" in vars(module)]
 
