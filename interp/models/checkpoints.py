@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from interp.errors import InputError, option
+from interp.models.adapters.expert_loading import experts_read_in_turn
 from interp.models.downloads import download_failure, first_line, refusal
 from interp.models.memory_check import require_memory
 from interp.models.precision import HALF
@@ -38,17 +39,18 @@ def read_checkpoint(
         dtype = asked or (settings.dtype if settings.dtype in HALF else torch.float32)
         require_memory(name, maker, settings, dtype, placement.devices)
         weights = _require_safetensors(name, revision, settings)
-        original, loading = maker.from_pretrained(
-            name,
-            config=settings,
-            dtype=dtype,
-            device_map=placement.device_map,
-            attn_implementation="eager",
-            use_kernels=False,  # or on a GPU, Transformers fetches compiled code from the hub
-            use_safetensors=True,
-            output_loading_info=True,
-            **where,
-        )
+        with experts_read_in_turn(settings):
+            original, loading = maker.from_pretrained(
+                name,
+                config=settings,
+                dtype=dtype,
+                device_map=placement.device_map,
+                attn_implementation="eager",
+                use_kernels=False,  # or on a GPU, Transformers fetches compiled code from the hub
+                use_safetensors=True,
+                output_loading_info=True,
+                **where,
+            )
         tokenizer = None
         if not folder.is_dir() or has_tokenizer(folder):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)

@@ -1,6 +1,9 @@
 """Experts and routers as components, against plain torch hooks on Hugging Face's model."""
 
+import os
+import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -193,3 +196,16 @@ def test_experts_are_drawn_by_layer_and_number():
 def test_a_missing_expert_is_refused(model_type, names, message):
     with pytest.raises(hw.InputError, match=message):
         hw.ablate(zoo.original(zoo.config(model_type)), PAIRS, components=names)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@EVERY
+def test_a_checkpoint_loads_whole_and_is_not_left_mapped_beside_its_experts(name, tmp_path):
+    model, _ = built(name)
+    model.save_pretrained(tmp_path)
+    environment = dict(os.environ)
+    loaded = hw.load_pretrained(tmp_path)
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+    assert os.environ == environment
+    found, expected = (hw.ablate(each, PAIRS, components="L0E1", method="zero")["L0E1"] for each in (loaded, model))
+    assert found == close(expected)
