@@ -22,7 +22,7 @@ from interp.models.support import field_in_the_way, fields_ignored_by, require_l
 from interp.models.weight_names import State, attention_name, block_name, final_norm_name, norm_name
 
 _MULTIPLIERS = {"mixer_out": ("residual_multiplier", "ssm_out_multiplier"), "attn_out": ("attention_out_multiplier",)}
-"""Of Granite and Falcon-H1. TransformerLens allows for Granite's only at attention and the MLP."""
+"""Of Granite and Falcon-H1. TransformerLens allows for none at another mixer, and for Falcon's from version 4."""
 
 
 class Bridge(LensModel):
@@ -109,6 +109,8 @@ class Bridge(LensModel):
         return site.kind == "q" and f"{block_name(site)}.attn.hook_q_gate" in self.hook_points
 
     def scale_after_hook(self, site: Site) -> float:
+        if site.kind == "attn_out" and find(self.module, f"{block_name(site)}.residual_contribution_scale"):
+            return 1.0  # such a block has a hook of its own, on the scaled output
         return math.prod(getattr(self._original_config, name, 1.0) for name in _MULTIPLIERS.get(site.kind, ()))
 
     def _open_to_user_hooks(self) -> Iterable[nn.Module]:

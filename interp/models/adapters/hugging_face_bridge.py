@@ -50,7 +50,7 @@ class HuggingFaceBridge(Bridge):
         family = self._family
         if family is None:
             family = Family(gain_offset=float(self.settings["model_type"] in GAIN_FROM_ONE))
-        found = super()._weights() | self._own_weights(family)
+        found = super()._weights() | (self._own_weights(family) if self._family else {})
         state = {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
         if family.gain_offset:
             state |= {name: widened(gain) + family.gain_offset for name, gain in state.items() if name.endswith(".w")}

@@ -20,6 +20,8 @@ _SIDES: dict[str, Side] = {"hook_in": "input", "hook_out": "output", "hook_patte
 _FUSED = ("c_attn", "qkv_proj", "Wqkv", "query_key_value")
 _SUBLAYERS = {"attn_out": ("self_attn",), "mlp_out": ("mlp", "shared_mlp")}
 _OUTPUT_PROJECTIONS = ("c_proj", "out_proj", "o_proj", "dense")
+_MULTIPLIERS = {"attn_out": ("residual_multiplier", "attention_out_multiplier"), "mlp_out": ("residual_multiplier",)}
+"""Where a config has one, the twin may hook the scaled output, which no module of the model gives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +55,10 @@ class Taps:
             return replace(tap, scale=self._twin.scale_after_hook(site))
         if site.kind in ("q", "k", "v", "z"):
             return self._in_attention(site)
-        if site.kind in ("attn_out", "mlp_out") and hasattr(self._given.config, "residual_multiplier"):
-            module = self._child(site, site.at("resid_pre"), _SUBLAYERS[site.kind])
-            return Tap(module, "output", scale=self._given.config.residual_multiplier)
+        for multiplier in _MULTIPLIERS.get(site.kind, ()):
+            if hasattr(self._given.config, multiplier):
+                module = self._child(site, site.at("resid_pre"), _SUBLAYERS[site.kind])
+                return Tap(module, "output", scale=getattr(self._given.config, multiplier))
         raise not_found(site)
 
     def _in_attention(self, site: Site) -> Tap:

@@ -238,6 +238,10 @@ def test_heads_mixers_and_the_stream_after_them(model_type):
     expected = logit_diff(model, CLEAN, [("L0.mixer", lambda output: output + vector / scale)])
     with hw.edited(model, hw.Edit("L0.mixer", hw.Add(vector))):
         assert logit_diff(model, CLEAN) == close(expected)
+    with hw.edited(model, hw.Edit("L1.resid_mid", hw.Add(vector))):
+        expected = logit_diff(model, CLEAN)
+    with hw.edited(model, hw.Edit("L1.attn", hw.Add(vector))):
+        assert logit_diff(model, CLEAN) == close(expected)
     if model_type.startswith("qwen"):
         assert sum(effects(hw.attribute(model, PAIRS, total=False)).values()) == close(logit_diff(model, CLEAN))
 
