@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from interp.errors import InputError, option
-from interp.models.adapters.expert_loading import experts_read_in_turn
 from interp.models.downloads import download_failure, first_line, refusal
+from interp.models.expert_loading import experts_read_in_turn
 from interp.models.memory_check import require_memory
 from interp.models.precision import HALF
 from interp.models.quantized import unpack_on_loading
