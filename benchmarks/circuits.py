@@ -5,15 +5,12 @@ Each command runs whole, in a fresh process. Both rankings are then measured at 
 
 import argparse
 import json
-import resource
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from itertools import permutations, product
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,6 +18,7 @@ from unittest import mock
 import pandas as pd
 
 from benchmarks.markdown import print_heading, table_line
+from benchmarks.processes import in_fresh_process, peak_resident_bytes
 
 _SAME_SIZE = {"ioi": 339, "greater-than": 159}
 _FRESH_SEED = 100
@@ -51,8 +49,7 @@ def run_command(arguments: list[str]) -> Cost:
     with mock.patch.object(compute, "resample", timed), redirect_stdout(sys.stderr):
         if main(arguments):
             raise SystemExit(f"headwise {' '.join(arguments)} failed")
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Cost(time.perf_counter() - began, sum(of_stability), peak)
+    return Cost(time.perf_counter() - began, sum(of_stability), peak_resident_bytes())
 
 
 def kl_of_top_edges(data: str, seed: int, out: Path) -> float:
@@ -62,11 +59,6 @@ def kl_of_top_edges(data: str, seed: int, out: Path) -> float:
     pairs = hw.load_dataset(data, model, examples=100, seed=_FRESH_SEED + seed)
     edges = pd.read_csv(out / "scores.csv").component[: _SAME_SIZE[data]]
     return float(hw.check_circuit(model, pairs, edges).summary["kl"])
-
-
-def in_fresh_process(function: Any, *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def compare_methods(data: str, seed: int, folder: Path) -> None:

@@ -3,13 +3,9 @@
 The checkpoint is in bfloat16, and takes 2.3 GB of disk. Each backend loads it in a fresh process.
 """
 
-import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +17,7 @@ from safetensors.torch import save_file
 import headwise as hw
 from benchmarks.large import random_weights
 from benchmarks.markdown import print_heading, table_line
+from benchmarks.processes import in_fresh_process, peak_resident_bytes
 from interp.backends.backend import Choice
 
 SHAPE: dict[str, Any] = {
@@ -72,13 +69,7 @@ def ablate(folder: Path, executor: Choice) -> Measured:
     began = time.process_time()
     scores = hw.ablate_heads(model, data, executor=executor)
     cpu_seconds = time.process_time() - began
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measured(scores.to_frame().effect, scores.summary["seconds"], cpu_seconds, peak)
-
-
-def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
-    with get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
+    return Measured(scores.to_frame().effect, scores.summary["seconds"], cpu_seconds, peak_resident_bytes())
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Generation under an edit, beside Hugging Face's, and its memory: `python -m benchmarks.generation`."""
 
-import multiprocessing
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from torch import Tensor
 import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import Reading, metered
+from benchmarks.processes import in_fresh_process
 from interp.models.tokens import lengths, unpadded
 
 TOKENS = 32
@@ -108,8 +108,7 @@ def main() -> None:
     print()
     print_heading("Model", "Prompts", "Peak GB")
     for count in MEMORY_PROMPTS:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            reading = pool.apply(peak, (count,))
+        reading = in_fresh_process(peak, count)
         print(table_line(MEMORY_MODEL, f"{count:,}", f"{reading.peak_bytes / 1e9:.2f}"), flush=True)
 
 

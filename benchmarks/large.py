@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ import transformers
 from safetensors.torch import save_file
 
 from benchmarks.markdown import print_heading, table_line
+from benchmarks.processes import in_fresh_process, peak_resident_bytes
 
 _QWEN_3 = {"vocab_size": 151_936, "head_dim": 128, "num_key_value_heads": 8, "tie_word_embeddings": True}
 SHAPES: dict[str, dict[str, Any]] = {
@@ -89,8 +89,7 @@ def run(command: str, folder: Path, dtype: str) -> Measured:
     if status or json.loads((out / "summary.json").read_text())["executor"] != "engine":
         raise SystemExit(f"{command} failed in {dtype}, or did not run on the engine")
     effects = pd.read_csv(out / "scores.csv").set_index("component").effect
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return Measured(effects, usage.ru_maxrss * bytes_per_unit, seconds)
+    return Measured(effects, peak_resident_bytes(usage), seconds)
 
 
 def compared(command: str, folder: Path) -> list[str]:
@@ -109,8 +108,7 @@ def main() -> None:
     for shape in sys.argv[1:] or SHAPES:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            with get_context("spawn").Pool(1) as maker:  # a child's peak starts from its parent's
-                size = maker.apply(save_random, (folder, SHAPES[shape]))
+            size = in_fresh_process(save_random, folder, SHAPES[shape])  # a child's peak starts from its parent's
             for command in COMMANDS[shape]:
                 print(table_line(shape, f"{size / 1e9:.2f}", *compared(command, folder)), flush=True)
 

@@ -1,6 +1,5 @@
 """Time and peak memory as the data grow, each size in a fresh process: `python -m benchmarks.memory`."""
 
-import multiprocessing
 from dataclasses import replace
 
 import torch
@@ -8,6 +7,7 @@ import torch
 import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import Reading, metered
+from benchmarks.processes import in_fresh_process
 
 CASES = [
     ("EleutherAI/pythia-70m", "L3H0,L4H1,L5H2", 200, None),
@@ -31,8 +31,7 @@ def measure(name: str, heads: str, count: int, length: int | None) -> tuple[Read
 def main() -> None:
     print_heading("Model", "Heads", "Prompts", "Tokens each", "Seconds", "Peak GB")
     for name, heads, count, length in CASES:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            reading, tokens = pool.apply(measure, (name, heads, count, length))
+        reading, tokens = in_fresh_process(measure, name, heads, count, length)
         figures = f"{reading.seconds:.1f}", f"{reading.peak_bytes / 1e9:.2f}"
         print(table_line(name, len(heads.split(",")), f"{count:,}", tokens, *figures), flush=True)
 

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import multiprocessing
 import time
 import zlib
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from torch import Tensor
 import headwise as hw
 from benchmarks.markdown import print_heading, table_line
 from benchmarks.meters import metered
+from benchmarks.processes import in_fresh_process
 from benchmarks.speed import TOLERANCE, spread
 from interp.models.tokens import unpadded
 
@@ -131,8 +131,7 @@ def main() -> None:
     if options.only != "speed":
         print_heading("Model", "Facts traced", "Seconds", "Peak GB")
         for count in SIZES:
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(pool.apply(grown, (count,)), flush=True)
+            print(in_fresh_process(grown, count), flush=True)
 
 
 if __name__ == "__main__":
