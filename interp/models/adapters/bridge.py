@@ -121,7 +121,7 @@ class Bridge(LensModel):
         return [*self.module.modules(), *self.inner.modules()]
 
     def forward(self, feed: Feed) -> Tensor:
-        with rows_rotated_as_if_alone(self.inner, feed.tokens):
+        with rows_rotated_as_if_alone(self._rotary_embeddings, feed.tokens):
             return super().forward(feed)
 
     def _forward_with_source(self, source: Tensor, tokens: Tensor) -> Tensor:

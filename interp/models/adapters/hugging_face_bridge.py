@@ -47,13 +47,15 @@ class HuggingFaceBridge(Bridge):
         return replace(extras, rotary_scales=() if set(scales) == {1} else scales)
 
     def _weights(self) -> State:
-        family = self._family
-        if family is None:
-            family = Family(gain_offset=float(self.settings["model_type"] in GAIN_FROM_ONE))
-        found = super()._weights() | (self._own_weights(family) if self._family else {})
+        found: block_weights.Found = {**super()._weights()}
+        if self._family is None:
+            offset = float(self.settings["model_type"] in GAIN_FROM_ONE)
+        else:
+            offset = self._family.gain_offset
+            found |= self._own_weights(self._family)
         state = {name: tensor for name, tensor in found.items() if isinstance(tensor, Tensor)}
-        if family.gain_offset:
-            state |= {name: widened(gain) + family.gain_offset for name, gain in state.items() if name.endswith(".w")}
+        if offset:
+            state |= {name: widened(gain) + offset for name, gain in state.items() if name.endswith(".w")}
         return state
 
     def _own_weights(self, family: Family) -> block_weights.Found:

@@ -25,10 +25,10 @@ def rotary_scale(modules: Sequence[nn.Module], layer: int) -> float:
 
 
 @contextmanager
-def rows_rotated_as_if_alone(model: nn.Module, tokens: Int[Tensor, "row position"]) -> Iterator[None]:
+def rows_rotated_as_if_alone(modules: Sequence[Any], tokens: Int[Tensor, "row position"]) -> Iterator[None]:
     """LongRoPE changes its frequencies for a whole batch once any row is past the original context. Undo that."""
     with ExitStack() as stack:
-        for module in rotary_embeddings(model):
+        for module in modules:
             if module.rope_type == "longrope":
                 limit = module.config.rope_parameters["original_max_position_embeddings"]
                 if tokens.shape[1] > limit:
